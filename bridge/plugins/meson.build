@@ -1,0 +1,3 @@
+subdir('reference')
+subdir('tensorflow')
+subdir('torch')

@@ -1,0 +1,35 @@
+# The toolchain that ./dev creates. Versions are pinned here because a lock file would record
+# download hosts.
+channels:
+  - conda-forge
+dependencies:
+  # Build
+  - gxx_linux-64=14
+  - meson
+  - ninja
+  - pkg-config
+  - cmake
+  - ccache
+  # The library. Static LLVM Support needs zlib and libxml2 to link.
+  - libabseil
+  - llvmdev=21
+  - zlib
+  - libxml2-devel
+  - dlpack=1.3
+  # CUDA: cuda.h and nvcc
+  - cuda-version=13.0
+  - cuda-nvcc
+  - cuda-cudart-dev
+  - cuda-driver-dev
+  # Legacy runtimes
+  - python=3.12
+  - libtensorflow=2.19
+  - tensorflow-cpu=2.19
+  - pytorch-cpu=2.10
+  # Tests, benchmarks and lint. clang-tidy needs clang for its headers.
+  - catch2=3
+  - benchmark
+  - clang-tools=21
+  - clang=21
+  - ruff
+  - mypy

@@ -1,0 +1,124 @@
+project(
+  'gangway',
+  'c',
+  'cpp',
+  version: '0.1.0',
+  license: 'Apache-2.0',
+  meson_version: '>=1.4',
+  default_options: ['c_std=c99', 'cpp_std=c++20', 'warning_level=2', 'buildtype=release'],
+)
+
+cxx = meson.get_compiler('cpp')
+fs = import('fs')
+# Designated initialisers leave fields at their defaults on purpose.
+add_project_arguments('-Wno-missing-field-initializers', language: ['c', 'cpp'])
+
+# ---- Dependencies --------------------------------------------------------------------------------
+
+threads = dependency('threads')
+dl = dependency('dl')
+
+abseil = []
+foreach part : ['status', 'statusor', 'strings', 'str_format', 'inlined_vector', 'any_invocable']
+  abseil += dependency('absl_' + part, include_type: 'system')
+endforeach
+
+dlpack = dependency('dlpack', modules: 'dlpack::dlpack', include_type: 'system', required: false)
+if not dlpack.found()
+  cxx.has_header_symbol('dlpack/dlpack.h', 'kDLFloat4_e2m1fn', required: true)
+  dlpack = declare_dependency()
+endif
+
+llvm_support = dependency(
+  'llvm',
+  modules: 'support',
+  static: true,
+  method: 'config-tool',
+  include_type: 'system',
+)
+
+# Meson's dependency('cuda') would link the CUDA runtime. Only cuda.h and nvcc are needed.
+nvcc = find_program('nvcc', required: get_option('cuda'))
+have_cuda = nvcc.found()
+if have_cuda
+  toolkit = fs.parent(fs.parent(nvcc.full_path()))
+  cuda_include = toolkit / 'targets' / host_machine.cpu_family() + '-linux' / 'include'
+  if not fs.is_dir(cuda_include)
+    cuda_include = toolkit / 'include'
+  endif
+  cuda_headers = declare_dependency(compile_args: ['-isystem', cuda_include])
+
+  # embed_fatbin.process(fatbin.process('x.cu')) gives x.fatbin.h, which defines kFatbin. It holds
+  # machine code for Ampere and Hopper, and PTX for every other GPU from Turing on.
+  fatbin = generator(
+    nvcc,
+    output: '@BASENAME@.fatbin',
+    depfile: '@BASENAME@.d',
+    arguments: [
+      '-fatbin', '-std=c++20', '-O3', '-ccbin', cxx.cmd_array()[-1],
+      '-gencode=arch=compute_75,code=compute_75',
+      '-gencode=arch=compute_80,code=sm_80',
+      '-gencode=arch=compute_90,code=sm_90',
+      '-MD', '-MF', '@DEPFILE@', '-o', '@OUTPUT@', '@INPUT@',
+    ],
+  )
+  embed_fatbin = generator(
+    find_program('bin2c', dirs: toolkit / 'bin'),
+    output: '@PLAINNAME@.h',
+    capture: true,
+    arguments: ['--const', '--static', '--type', 'longlong', '--name', 'kFatbin', '@INPUT@'],
+  )
+endif
+
+# ---- The library ---------------------------------------------------------------------------------
+
+# Each layer adds to these.
+sources = []
+public_includes = []
+private_deps = [llvm_support, dl]
+
+subdir('host_runtime')
+subdir('registry')
+subdir('gpu_runtime')
+subdir('bridge')
+
+libgangway = shared_library(
+  'gangway',
+  sources,
+  include_directories: public_includes,
+  dependencies: [abseil, dlpack, threads, private_deps],
+  gnu_symbol_visibility: 'inlineshidden',
+  link_args: '-Wl,--exclude-libs,ALL',
+  version: meson.project_version(),
+  install: true,
+)
+gangway = declare_dependency(
+  link_with: libgangway,
+  include_directories: public_includes,
+  dependencies: [abseil, dlpack, threads],
+)
+meson.override_dependency('gangway', gangway)
+
+# ---- Loadable modules ----------------------------------------------------------------------------
+
+# The library finds modules in the folder gangway/ beside itself. Each module adds itself to
+# `modules`, and the build tree gets the same folder, of links.
+module_dir = get_option('libdir') / 'gangway'
+modules = []
+plugin_abi = declare_dependency(include_directories: 'bridge/include', dependencies: dlpack)
+
+if have_cuda
+  subdir('gpu_runtime/simulator')
+endif
+subdir('bridge/plugins')
+
+module_links = meson.current_build_dir() / 'gangway'
+run_command('rm', '-rf', module_links, check: true)
+run_command('mkdir', '-p', module_links, check: true)
+foreach module : modules
+  run_command('ln', '-s', fs.relative_to(module.full_path(), module_links), module_links, check: true)
+endforeach
+
+subdir('examples')
+subdir('tests')
+subdir('benchmarks')

@@ -1,0 +1,35 @@
+// Converts arguments to TensorFlow attributes, and checks them against an op's definition.
+#ifndef GANGWAY_BRIDGE_PLUGINS_TENSORFLOW_ATTRIBUTES_H_
+#define GANGWAY_BRIDGE_PLUGINS_TENSORFLOW_ATTRIBUTES_H_
+
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "absl/status/status.h"
+#include "catalog.h"
+#include "tensorflow/core/framework/attr_value.pb.h"
+
+namespace gangway::tf {
+
+// "an int", "a list" and so on, for messages.
+const char* KindName(const gw_value& value);
+
+inline std::span<const gw_value> Items(const gw_value& list) {
+  return {list.as.list.items, list.as.list.size};
+}
+
+// Converts `value` to an attribute of `type`, which is spelled as in an OpDef: "list(int)", say.
+absl::Status ConvertAttribute(Catalog& catalog, std::string_view type, const gw_value& value,
+                              tensorflow::AttrValue& out);
+
+// Checks the definition's minimum and its allowed values.
+absl::Status CheckAttribute(const tensorflow::OpDef::AttrDef& def,
+                            const tensorflow::AttrValue& value);
+
+// Spells out the types and strings in an attribute, for messages.
+std::string Summarise(const tensorflow::AttrValue& value);
+
+}  // namespace gangway::tf
+
+#endif  // GANGWAY_BRIDGE_PLUGINS_TENSORFLOW_ATTRIBUTES_H_

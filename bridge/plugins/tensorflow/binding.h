@@ -1,0 +1,55 @@
+// Matches a call's arguments to an op's inputs and attributes, as tf.raw_ops does.
+#ifndef GANGWAY_BRIDGE_PLUGINS_TENSORFLOW_BINDING_H_
+#define GANGWAY_BRIDGE_PLUGINS_TENSORFLOW_BINDING_H_
+
+#include <span>
+#include <vector>
+
+#include "absl/container/inlined_vector.h"
+#include "absl/status/statusor.h"
+#include "catalog.h"
+#include "tensorflow/core/framework/attr_value.pb.h"
+
+namespace gangway::tf {
+
+// For each input and attribute of an op, in its definition's order, the index of its argument.
+struct Arguments {
+  static constexpr int kAbsent = -1;
+
+  absl::InlinedVector<int, 4> inputs;
+  absl::InlinedVector<int, 8> attrs;  // or kAbsent
+};
+
+// Looks only at names, so it serves before any tensor exists. Every input must be present.
+absl::StatusOr<Arguments> MatchArguments(const Op& op, const gw_call& call);
+
+// Whether to read the attributes that hold tensors. Before a run, those may not be on the host yet.
+enum class TensorAttrs { kRead, kSkip };
+
+// Gives every attribute's value, in the definition's order: inferred from the inputs, else as
+// given, else the default. Checks the inputs' kinds and types on the way.
+absl::StatusOr<std::vector<tensorflow::AttrValue>> ResolveAttributes(Catalog& catalog, const Op& op,
+                                                                     const gw_call& call,
+                                                                     const Arguments& arguments,
+                                                                     TensorAttrs tensor_attrs);
+
+// The ops and functions that a call's attributes name.
+absl::StatusOr<std::vector<const Op*>> FindCallees(Catalog& catalog, const Op& op,
+                                                   const gw_call& call, const Arguments& arguments);
+
+inline bool IsList(const tensorflow::OpDef::ArgDef& arg) {
+  return !arg.number_attr().empty() || !arg.type_list_attr().empty();
+}
+
+// The items of a list, or the value itself.
+inline std::span<const gw_value> Flatten(const gw_value& value) {
+  if (value.kind != GW_VALUE_LIST) return {&value, 1};
+  return {value.as.list.items, value.as.list.size};
+}
+
+// The device of the call's resources, a GPU before the host. Null if it has none.
+absl::StatusOr<const Device*> ResourceDevice(const Context& context, const gw_call& call);
+
+}  // namespace gangway::tf
+
+#endif  // GANGWAY_BRIDGE_PLUGINS_TENSORFLOW_BINDING_H_

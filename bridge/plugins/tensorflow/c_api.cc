@@ -1,0 +1,57 @@
+#include "c_api.h"
+
+#include <algorithm>
+#include <string>
+#include <utility>
+
+#include "absl/strings/ascii.h"
+
+namespace gangway::tf {
+namespace {
+
+// The thread's idle status, always OK. These are plain values so that they stay usable from
+// destructors that run after the thread's reaper.
+thread_local TF_Status* spare = nullptr;
+thread_local bool reaped = false;
+
+struct Reaper {
+  ~Reaper() {
+    TF_DeleteStatus(std::exchange(spare, nullptr));
+    reaped = true;
+  }
+};
+
+}  // namespace
+
+CallStatus::CallStatus() : status_(std::exchange(spare, nullptr)) {
+  if (status_ != nullptr) return;
+  if (!reaped) {
+    thread_local const Reaper reaper;
+  }
+  status_ = TF_NewStatus();
+}
+
+CallStatus::~CallStatus() {
+  if (spare == nullptr && !reaped && ok()) {
+    spare = status_;
+  } else {
+    TF_DeleteStatus(status_);
+  }
+}
+
+absl::Status CallStatus::Failure() const {
+  std::string message = TF_Message(status_);
+  // A missing kernel comes with a list of every kernel that does exist, a page long.
+  for (const std::string_view listing : {"All kernels registered", ".  Registered:"}) {
+    message.resize(std::min(message.size(), message.find(listing)));
+  }
+  std::ranges::replace_if(message, absl::ascii_isspace, ' ');
+  absl::RemoveExtraAsciiWhitespace(&message);
+  return {static_cast<absl::StatusCode>(TF_GetCode(status_)), message};
+}
+
+HandlePtr Share(TFE_TensorHandle* handle) {
+  return HandlePtr(TFE_TensorHandleCopySharingTensor(handle, CallStatus()));
+}
+
+}  // namespace gangway::tf

@@ -1,0 +1,106 @@
+#include "call_cache.h"
+
+#include <algorithm>
+#include <bit>
+#include <cstring>
+#include <iterator>
+#include <span>
+#include <string_view>
+#include <utility>
+
+#include "tensors.h"
+
+namespace gangway::tf {
+namespace {
+
+constexpr size_t kCallsPerOp = 32;
+constexpr size_t kMaxKeyWords = 1024;
+
+bool AddBytes(std::string_view bytes, CallKey& key) {
+  if (bytes.size() > kMaxKeyWords * sizeof(uint64_t)) return false;
+  key.push_back(bytes.size());
+  if (bytes.empty()) return true;
+  const size_t start = key.size();
+  key.resize(start + (bytes.size() + sizeof(uint64_t) - 1) / sizeof(uint64_t));
+  std::memcpy(&key[start], bytes.data(), bytes.size());
+  return true;
+}
+
+// Each value's kind comes first, and each length before its items, so no two calls read the same.
+bool AddValue(const gw_value& value, CallKey& key) {
+  if (key.size() > kMaxKeyWords) return false;
+  key.push_back(value.kind);
+  switch (value.kind) {
+    case GW_VALUE_NONE:
+      return true;
+    case GW_VALUE_TENSOR:
+      key.push_back(TypeOf(value));
+      return true;
+    case GW_VALUE_BOOL:
+    case GW_VALUE_INT:
+      key.push_back(value.as.integer);
+      return true;
+    case GW_VALUE_FLOAT:
+      key.push_back(std::bit_cast<uint64_t>(value.as.real));
+      return true;
+    case GW_VALUE_DTYPE:
+      key.push_back(std::bit_cast<uint32_t>(value.as.dtype));
+      return true;
+    case GW_VALUE_STRING:
+      return AddBytes(ToView(value.as.string), key);
+    case GW_VALUE_LIST:
+      key.push_back(value.as.list.size);
+      for (const gw_value& item : std::span(value.as.list.items, value.as.list.size)) {
+        if (!AddValue(item, key)) return false;
+      }
+      return true;
+    default:
+      return false;
+  }
+}
+
+}  // namespace
+
+bool MakeKey(const gw_call& call, const Device& device, CallKey& key) {
+  key.push_back(reinterpret_cast<uintptr_t>(&device));
+  for (size_t i = 0; i < call.num_args; ++i) {
+    const char* name = call.names == nullptr ? nullptr : call.names[i];
+    key.push_back(name == nullptr ? 0 : 1);
+    if ((name != nullptr && !AddBytes(name, key)) || !AddValue(call.args[i], key)) return false;
+  }
+  return true;
+}
+
+std::unique_ptr<PreparedCall> PreparedCallPool::Take(const CallKey& key) {
+  const std::scoped_lock lock(mutex_);
+  for (auto slot = idle_.rbegin(); slot != idle_.rend(); ++slot) {
+    if ((*slot)->key != key) continue;
+    std::unique_ptr<PreparedCall> call = std::move(*slot);
+    idle_.erase(std::next(slot).base());
+    return call;
+  }
+  return nullptr;
+}
+
+void PreparedCallPool::Return(std::unique_ptr<PreparedCall> call) {
+  const std::scoped_lock lock(mutex_);
+  if (idle_.size() == kCallsPerOp) idle_.erase(idle_.begin());
+  idle_.push_back(std::move(call));
+}
+
+bool PlacementCache::Find(const CallKey& key, absl::Status& status, std::span<uint8_t> flags) {
+  const std::scoped_lock lock(mutex_);
+  const auto entry = std::ranges::find(entries_, key, &Entry::key);
+  if (entry == entries_.end()) return false;
+  status = entry->status;
+  std::ranges::copy(entry->flags, flags.begin());
+  return true;
+}
+
+void PlacementCache::Add(CallKey key, const absl::Status& status, std::span<const uint8_t> flags) {
+  const std::scoped_lock lock(mutex_);
+  if (entries_.size() == kCallsPerOp) entries_.erase(entries_.begin());
+  entries_.push_back({std::move(key), status, {flags.begin(), flags.end()}});
+}
+
+}  // namespace gangway::tf

@@ -1,0 +1,124 @@
+#include "catalog.h"
+
+#include <algorithm>
+#include <array>
+#include <utility>
+
+#include "functions.h"
+#include "kernels.h"
+
+namespace gangway::tf {
+namespace {
+
+using tensorflow::OpDef;
+
+// These write their first input's buffer, and their definitions do not say so.
+constexpr auto kWriters = std::to_array<std::string_view>(
+    {"InplaceAdd", "InplaceSub", "InplaceUpdate", "_ParallelConcatUpdate"});
+
+// Switch leaves an output unset, and Recv waits for ever for a peer.
+constexpr auto kGraphOnly = std::to_array<std::string_view>(
+    {"Enter", "Exit", "LoopCond", "Merge", "NextIteration", "Recv", "Send", "Switch"});
+
+constexpr std::string_view kAbort = "Abort";
+
+// Why a primitive op cannot be called, or null if it can.
+const char* Refusal(const OpDef& def) {
+  if (def.name() == kAbort) return "it ends the process. Use tf.Assert to fail with an error";
+  if (def.name().starts_with('_')) {
+    return "it is internal to TensorFlow's graph rewrites. Use the public ops that it stands for";
+  }
+  if (std::ranges::count(kGraphOnly, def.name()) != 0) {
+    return "it only has a meaning inside a graph. Use tf.If, tf.While or a function";
+  }
+  if (std::ranges::any_of(def.input_arg(), &OpDef::ArgDef::is_ref) ||
+      std::ranges::any_of(def.output_arg(), &OpDef::ArgDef::is_ref)) {
+    return "it uses reference tensors, which eager TensorFlow lacks. Use the op's resource form "
+           "(tf.AssignVariableOp for tf.Assign, say)";
+  }
+  return nullptr;
+}
+
+template <typename Definitions>
+int IndexOf(const Definitions& definitions, std::string_view name) {
+  for (int i = 0; i < definitions.size(); ++i) {
+    if (definitions[i].name() == name) return i;
+  }
+  return -1;
+}
+
+}  // namespace
+
+int Op::FindAttr(std::string_view name) const { return IndexOf(def.attr(), name); }
+int Op::FindInput(std::string_view name) const { return IndexOf(def.input_arg(), name); }
+
+Catalog::Catalog(const Context& context) : context_(context), graph_(TF_NewGraph()) {}
+
+const Op* Catalog::Cached(std::string_view name) {
+  const std::scoped_lock lock(mutex_);
+  const auto found = ops_.find(name);
+  return found == ops_.end() ? nullptr : found->second.get();
+}
+
+const Op* Catalog::Insert(std::unique_ptr<Op> op) {
+  std::string name = op->def.name();
+  const std::scoped_lock lock(mutex_);
+  return ops_.try_emplace(std::move(name), std::move(op)).first->second.get();
+}
+
+absl::StatusOr<const Op*> Catalog::Find(std::string_view name) {
+  if (const Op* op = Cached(name)) return op;
+  if (name.find('\0') != std::string_view::npos) return Invalid("a name cannot hold a NUL byte");
+  const std::string terminated(name);
+  if (TFE_ContextHasFunction(context_.get(), terminated.c_str()) == 0) return FindPrimitive(name);
+  absl::StatusOr<std::unique_ptr<Op>> function = AnalyseFunction(*this, terminated);
+  if (!function.ok()) return function.status();
+  return Insert(*std::move(function));
+}
+
+absl::StatusOr<const Op*> Catalog::FindPrimitive(std::string_view name) {
+  if (const Op* op = Cached(name); op != nullptr && !op->is_function) return op;
+  const CallStatus status;
+  const BufferPtr buffer(TF_NewBuffer());
+  TF_GraphGetOpDef(graph_.get(), std::string(name).c_str(), buffer.get(), status);
+  if (!status.ok()) {
+    return absl::NotFoundError(
+        absl::StrCat("TensorFlow has no op or registered function named '", name, "'"));
+  }
+
+  auto op = std::make_unique<Op>();
+  GW_TF_RETURN_IF_ERROR(Parse(*buffer, op->def));
+  op->takes_functions = std::ranges::any_of(op->def.attr(), IsFunctionAttr);
+  op->stateful = op->def.is_stateful();
+  op->aborts = name == kAbort;
+  if (std::ranges::count(kWriters, name) != 0) {
+    op->written.resize(op->def.input_arg_size());
+    op->written[0] = true;
+  }
+  if (context_.has_gpus()) GW_TF_RETURN_IF_ERROR(ReadGpuKernels(op->def.name(), op->gpu_kernels));
+  return Insert(std::move(op));
+}
+
+std::vector<std::string> Catalog::List() {
+  std::vector<std::string> names;
+  tensorflow::OpList list;
+  if (!Parse(*BufferPtr(TF_GetAllOpList()), list).ok()) return names;
+  for (const OpDef& def : list.op()) {
+    if (Refusal(def) == nullptr) names.push_back(def.name());
+  }
+  return names;
+}
+
+absl::Status CheckCallable(const Op& op) {
+  const char* refusal = nullptr;
+  if (!op.is_function) {
+    refusal = Refusal(op.def);
+  } else if (op.aborts) {
+    refusal = "it contains tf.Abort, which ends the process. Use tf.Assert instead";
+  }
+  if (refusal == nullptr) return absl::OkStatus();
+  return absl::FailedPreconditionError(
+      absl::StrCat("tf.", op.def.name(), " cannot be called: ", refusal));
+}
+
+}  // namespace gangway::tf

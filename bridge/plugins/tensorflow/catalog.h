@@ -1,0 +1,79 @@
+// What is known about each op and registered function before any call: its definition, its effects
+// and its GPU kernels.
+#ifndef GANGWAY_BRIDGE_PLUGINS_TENSORFLOW_CATALOG_H_
+#define GANGWAY_BRIDGE_PLUGINS_TENSORFLOW_CATALOG_H_
+
+#include <map>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "call_cache.h"
+#include "context.h"
+#include "tensorflow/core/framework/kernel_def.pb.h"
+#include "tensorflow/core/framework/op_def.pb.h"
+
+namespace gangway::tf {
+
+// An op or a function. For a function, the effects cover everything that it calls.
+struct Op {
+  tensorflow::OpDef def;
+  bool is_function = false;
+  // An attribute names a function, so the effects depend on the call.
+  bool takes_functions = false;
+  bool stateful = false;
+  bool aborts = false;
+  // For each input, whether its buffer may be written. Empty if none may be.
+  std::vector<bool> written;
+  // The best comes first. Read only if the context has a GPU.
+  std::vector<tensorflow::KernelDef> gpu_kernels;
+  // For a function, whether every node has a GPU kernel.
+  bool body_runs_on_gpu = false;
+
+  mutable PreparedCallPool prepared;
+  mutable PlacementCache placements;
+
+  // The index of an attribute or an input, or -1.
+  int FindAttr(std::string_view name) const;
+  int FindInput(std::string_view name) const;
+};
+
+// Thread-safe. An Op lives as long as its catalog, which the context must outlive.
+class Catalog {
+ public:
+  explicit Catalog(const Context& context);
+
+  const Context& context() const { return context_; }
+
+  // Finds an op or a function by its name in TensorFlow.
+  absl::StatusOr<const Op*> Find(std::string_view name);
+  // The same, but never a function.
+  absl::StatusOr<const Op*> FindPrimitive(std::string_view name);
+
+  // The names of the ops that pass CheckCallable. The C API cannot list functions.
+  static std::vector<std::string> List();
+
+ private:
+  const Op* Cached(std::string_view name);
+  const Op* Insert(std::unique_ptr<Op> op);
+
+  const Context& context_;
+  // Empty. The C API looks op definitions up through a graph.
+  const std::unique_ptr<TF_Graph, Deleter<TF_DeleteGraph>> graph_;
+  std::mutex mutex_;
+  std::map<std::string, std::unique_ptr<Op>, std::less<>> ops_;
+};
+
+inline bool IsFunctionAttr(const tensorflow::OpDef::AttrDef& attr) {
+  return attr.type() == "func" || attr.type() == "list(func)";
+}
+
+// Refuses an op that would abort, hang or mislead if it were run eagerly.
+absl::Status CheckCallable(const Op& op);
+
+}  // namespace gangway::tf
+
+#endif  // GANGWAY_BRIDGE_PLUGINS_TENSORFLOW_CATALOG_H_

@@ -1,0 +1,101 @@
+// A TFE_Context, the plugin's own or an embedder's, and its local devices.
+#ifndef GANGWAY_BRIDGE_PLUGINS_TENSORFLOW_CONTEXT_H_
+#define GANGWAY_BRIDGE_PLUGINS_TENSORFLOW_CONTEXT_H_
+
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "c_api.h"
+#include "cuda_driver.h"
+
+namespace gangway::tf {
+
+inline bool SamePlace(DLDevice a, DLDevice b) {
+  return a.device_type == b.device_type && a.device_id == b.device_id;
+}
+
+// One of TensorFlow's logical devices. Several can be in one place.
+struct Device {
+  std::string name;
+  DLDevice place;
+  // For a GPU, a small tensor on it. Its address told the ordinal, and it is what `Fence` asks
+  // about.
+  HandlePtr probe;
+
+  bool is_gpu() const { return place.device_type == kDLCUDA; }
+};
+
+class Context {
+ public:
+  static absl::StatusOr<std::unique_ptr<Context>> Create(const gw_create_args& args);
+
+  TFE_Context* get() const { return context_; }
+  const CudaDriver& driver() const { return driver_; }
+
+  // The host comes first.
+  std::span<const Device> devices() const { return devices_; }
+  const Device& host() const { return devices_.front(); }
+  bool has_gpus() const { return devices_.back().is_gpu(); }
+  // Whether two logical devices are in one place.
+  bool has_aliases() const { return has_aliases_; }
+
+  // The first device in `place`.
+  absl::StatusOr<const Device*> DeviceAt(DLDevice place) const;
+  // The device that holds a handle's bytes, or for a resource, the resource itself.
+  absl::StatusOr<const Device*> HolderOf(TFE_TensorHandle* handle) const;
+  // Whether a handle came from an op that ran on a GPU, wherever its bytes are.
+  bool LabelledGpu(TFE_TensorHandle* handle) const;
+
+  // Blocks until the work that TensorFlow has queued in `place` has finished.
+  absl::Status Fence(DLDevice place) const;
+
+  // Makes an op that runs synchronously, whatever executor the embedder uses.
+  absl::StatusOr<OpPtr> NewOp(const std::string& name, const Device& device) const;
+  // Gives a host tensor's buffer to another host device, or copies it to a GPU.
+  absl::StatusOr<HandlePtr> CopyTo(TFE_TensorHandle* handle, const Device& device) const;
+  // Waits for the ops that this thread has left on an embedder's asynchronous executor.
+  void AwaitEmbedder() const;
+
+  // While it lives, TensorFlow moves no input between devices on this thread. Afterwards the
+  // thread's placement policy and CUDA context are as they were.
+  class ExecutionScope {
+   public:
+    ExecutionScope(const Context& context, const Device& device);
+    ExecutionScope(const ExecutionScope&) = delete;
+    ExecutionScope& operator=(const ExecutionScope&) = delete;
+    ~ExecutionScope();
+
+   private:
+    TFE_Context* context_;
+    TFE_ContextDevicePlacementPolicy policy_ = TFE_DEVICE_PLACEMENT_EXPLICIT;
+    std::optional<CudaDriver::ContextRestorer> restorer_;
+  };
+
+ private:
+  using ExecutorPtr = std::unique_ptr<TFE_Executor, Deleter<TFE_DeleteExecutor>>;
+  class SynchronousScope;
+
+  Context() = default;
+
+  bool adopted() const { return owned_ == nullptr; }
+  absl::Status Open(const gw_create_args& args);
+  absl::Status ListDevices();
+  absl::Status Locate(Device& gpu, std::span<const CudaDriver> drivers);
+  const Device* Named(const char* name) const;
+
+  // First, so that it outlives the executor and the probes.
+  std::unique_ptr<TFE_Context, Deleter<TFE_DeleteContext>> owned_;
+  TFE_Context* context_ = nullptr;
+  ExecutorPtr synchronous_;  // only for an adopted context
+  CudaDriver driver_;
+  std::vector<Device> devices_;
+  bool has_aliases_ = false;
+};
+
+}  // namespace gangway::tf
+
+#endif  // GANGWAY_BRIDGE_PLUGINS_TENSORFLOW_CONTEXT_H_

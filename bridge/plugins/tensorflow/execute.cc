@@ -1,0 +1,203 @@
+#include "execute.h"
+
+#include <memory>
+#include <span>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "binding.h"
+#include "dtypes.h"
+#include "tensors.h"
+
+namespace gangway::tf {
+namespace {
+
+using tensorflow::AttrValue;
+using tensorflow::OpDef;
+
+// An attribute can ask for any number of results, and TensorFlow sizes arrays by it unchecked.
+constexpr int kMaxResults = 1 << 16;
+
+absl::Status CountOutputs(const Op& op, std::span<const AttrValue> attrs, PreparedCall& prepared) {
+  for (const OpDef::ArgDef& output : op.def.output_arg()) {
+    int64_t count = 1;
+    if (IsList(output)) {
+      const bool numbered = !output.number_attr().empty();
+      const int attr = op.FindAttr(numbered ? output.number_attr() : output.type_list_attr());
+      if (attr < 0) return Invalid("output '", output.name(), "' uses an undeclared attribute");
+      count = numbered ? attrs[attr].i() : attrs[attr].list().type_size();
+    }
+    if (count < 0 || count > kMaxResults - prepared.num_results) {
+      return Invalid("output '", output.name(), "' would have ", count,
+                     " tensors. An op can have from 0 to ", kMaxResults, " results");
+    }
+    prepared.outputs.push_back({.count = static_cast<int>(count), .is_list = IsList(output)});
+    prepared.num_results += static_cast<int>(count);
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::unique_ptr<PreparedCall>> Prepare(Catalog& catalog, const Op& op,
+                                                      const gw_call& call, const Device& device) {
+  const absl::StatusOr<Arguments> arguments = MatchArguments(op, call);
+  if (!arguments.ok()) return arguments.status();
+  const absl::StatusOr<std::vector<AttrValue>> attrs =
+      ResolveAttributes(catalog, op, call, *arguments, TensorAttrs::kRead);
+  if (!attrs.ok()) return attrs.status();
+
+  auto prepared = std::make_unique<PreparedCall>();
+  prepared->inputs = arguments->inputs;
+  GW_TF_RETURN_IF_ERROR(CountOutputs(op, *attrs, *prepared));
+  absl::StatusOr<OpPtr> made = catalog.context().NewOp(op.def.name(), device);
+  if (!made.ok()) return made.status();
+  prepared->op = *std::move(made);
+
+  // TensorFlow may point a function call at a copy that is specialised for its inputs' values.
+  // And a key leaves out the contents of tensors, which an attribute can hold.
+  prepared->reusable = !op.is_function && !op.takes_functions;
+  const CallStatus status;
+  std::string bytes;
+  for (int i = 0; i < op.def.attr_size(); ++i) {
+    const AttrValue& value = (*attrs)[i];
+    const std::string& name = op.def.attr(i).name();
+    if (value.has_tensor() || value.list().tensor_size() != 0) prepared->reusable = false;
+    if (!value.SerializeToString(&bytes)) return Invalid("attribute '", name, "' is too large");
+    TFE_OpSetAttrValueProto(prepared->op.get(), name.c_str(), bytes.data(), bytes.size(), status);
+    GW_TF_RETURN_IF_ERROR(Prefix(status.Get(), "attribute '", name, "': "));
+  }
+  return prepared;
+}
+
+// TensorFlow treats two logical devices in one place as strangers, and Gangway cannot tell them
+// apart. Gives `handle` under the name that an op on `device` expects, or null if it has it.
+absl::StatusOr<HandlePtr> Align(const Context& context, TFE_TensorHandle* handle,
+                                const Device& device) {
+  const absl::StatusOr<const Device*> holder = context.HolderOf(handle);
+  if (!holder.ok()) return holder.status();
+  const Device& expected = SamePlace((*holder)->place, device.place) ? device : context.host();
+  if (*holder == &expected || !SamePlace((*holder)->place, expected.place) ||
+      TFE_TensorHandleDataType(handle) == TF_RESOURCE) {
+    return nullptr;
+  }
+  return Relabel(context, handle, expected);
+}
+
+absl::Status AddInputs(const Context& context, const gw_call& call, const Device& device,
+                       const PreparedCall& prepared, const CallStatus& status) {
+  for (const int index : prepared.inputs) {
+    // One at a time even for a list: the attributes are set, so nothing is left to infer.
+    for (const gw_value& item : Flatten(call.args[index])) {
+      TFE_TensorHandle* handle = FromAbi(item.as.tensor.handle);
+      if (handle == nullptr) return Invalid("argument ", index, " is a tensor with no handle");
+      HandlePtr aligned;
+      if (context.has_aliases()) {
+        absl::StatusOr<HandlePtr> relabelled = Align(context, handle, device);
+        if (!relabelled.ok()) return relabelled.status();
+        aligned = *std::move(relabelled);
+      }
+      TFE_OpAddInput(prepared.op.get(), aligned ? aligned.get() : handle, status);
+      GW_TF_RETURN_IF_ERROR(status.Get());
+    }
+  }
+  return absl::OkStatus();
+}
+
+// Holds an op's results until the sink takes them.
+class Results {
+ public:
+  explicit Results(int count) : handles_(count) {}
+  Results(const Results&) = delete;
+  Results& operator=(const Results&) = delete;
+  ~Results() {
+    for (TFE_TensorHandle* handle : handles_) TFE_DeleteTensorHandle(handle);
+  }
+
+  absl::Status Run(TFE_Op* op, const CallStatus& status) {
+    int count = static_cast<int>(handles_.size());
+    TFE_Execute(op, handles_.data(), &count, status);
+    if (!status.ok()) {
+      // TensorFlow has released what it made, and may have left the pointers behind.
+      handles_.clear();
+      return status.Get();
+    }
+    if (std::cmp_equal(count, handles_.size())) return absl::OkStatus();
+    return absl::FailedPreconditionError(
+        absl::StrCat("it gave ", count, " results, but had ", handles_.size(),
+                     " when it was looked up. Register a changed function under a new name"));
+  }
+
+  absl::Status Deliver(std::span<const PreparedCall::Output> outputs, gw_result_sink& sink,
+                       const CallStatus& status) {
+    absl::InlinedVector<gw_value, 4> tensors;
+    for (TFE_TensorHandle* handle : handles_) {
+      const TF_DataType type = TFE_TensorHandleDataType(handle);
+      const int rank = TFE_TensorHandleNumDims(handle, status);
+      GW_TF_RETURN_IF_ERROR(status.Get());
+      tensors.push_back(
+          {.kind = GW_VALUE_TENSOR,
+           .as = {.tensor = {ToAbi(handle), FormOf(type), Describe(type).dense, rank}}});
+    }
+    absl::InlinedVector<gw_value, 4> values;
+    const gw_value* next = tensors.data();
+    for (const auto& [count, is_list] : outputs) {
+      values.push_back(is_list ? gw_value{.kind = GW_VALUE_LIST,
+                                          .as = {.list = {next, static_cast<size_t>(count)}}}
+                               : *next);
+      next += count;
+    }
+    handles_.clear();
+    sink.set(&sink, values.data(), values.size());
+    return absl::OkStatus();
+  }
+
+ private:
+  absl::InlinedVector<TFE_TensorHandle*, 4> handles_;
+};
+
+absl::StatusOr<const Device*> ChooseDevice(const Context& context, const gw_call& call) {
+  if (context.devices().size() > 1) {
+    absl::StatusOr<const Device*> resource = ResourceDevice(context, call);
+    if (!resource.ok() || *resource != nullptr) return resource;
+  }
+  return context.DeviceAt(call.device);
+}
+
+}  // namespace
+
+absl::Status Execute(Catalog& catalog, const Op& op, const gw_call& call, gw_result_sink& sink) {
+  const Context& context = catalog.context();
+  const absl::StatusOr<const Device*> device = ChooseDevice(context, call);
+  if (!device.ok()) return device.status();
+
+  CallKey key;
+  const bool keyed = MakeKey(call, **device, key);
+  std::unique_ptr<PreparedCall> prepared = keyed ? op.prepared.Take(key) : nullptr;
+  if (prepared == nullptr) {
+    absl::StatusOr<std::unique_ptr<PreparedCall>> made = Prepare(catalog, op, call, **device);
+    if (!made.ok()) return made.status();
+    prepared = *std::move(made);
+    prepared->key = std::move(key);
+  }
+
+  const CallStatus status;
+  GW_TF_RETURN_IF_ERROR(AddInputs(context, call, **device, *prepared, status));
+  if (op.stateful || op.takes_functions || !op.written.empty()) context.AwaitEmbedder();
+  Results results(prepared->num_results);
+  {
+    const Context::ExecutionScope scope(context, **device);
+    GW_TF_RETURN_IF_ERROR(results.Run(prepared->op.get(), status));
+  }
+
+  // A run drops the op's inputs and keeps the rest, unless TensorFlow ran a rewritten op in its
+  // place. An op that still holds inputs would keep their memory alive, so it goes now.
+  const auto outputs = prepared->outputs;
+  if (keyed && prepared->reusable && TFE_OpGetFlatInputCount(prepared->op.get(), status) == 0) {
+    op.prepared.Return(std::move(prepared));
+  } else {
+    prepared.reset();
+  }
+  return results.Deliver(outputs, sink, status);
+}
+
+}  // namespace gangway::tf

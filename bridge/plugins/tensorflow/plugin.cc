@@ -1,0 +1,176 @@
+// The TensorFlow plugin's table. A gw_handle is a TFE_TensorHandle, and the context that an
+// embedder may pass to `create` is a TFE_Context.
+#include <exception>
+#include <memory>
+#include <new>
+#include <span>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "catalog.h"
+#include "context.h"
+#include "dtypes.h"
+#include "execute.h"
+#include "gangway/plugin_abi.h"
+#include "planning.h"
+#include "tensors.h"
+
+struct gw_legacy {
+  explicit gw_legacy(std::unique_ptr<gangway::tf::Context> opened)
+      : context(std::move(opened)), catalog(*context) {
+    for (const gangway::tf::Device& device : context->devices()) {
+      devices.push_back(device.place);
+      device_names.push_back(device.name.c_str());
+    }
+  }
+
+  std::unique_ptr<gangway::tf::Context> context;
+  gangway::tf::Catalog catalog;
+  std::vector<DLDevice> devices;
+  std::vector<const char*> device_names;
+};
+
+namespace gangway::tf {
+namespace {
+
+constexpr std::string_view kPrefix = "tf.";
+
+// Runs the body of an ABI function, and reports its status or its exception.
+template <typename Body>
+gw_code Guard(gw_error* error, Body body) noexcept {
+  try {
+    const absl::Status status = body();
+    if (!status.ok()) error->set(error, std::string(status.message()).c_str());
+    return status.raw_code();
+  } catch (const std::bad_alloc&) {
+    error->set(error, "TensorFlow ran out of host memory");
+    return GW_RESOURCE_EXHAUSTED;
+  } catch (const std::exception& exception) {
+    error->set(error, exception.what());
+    return GW_INTERNAL;
+  }
+}
+
+absl::Status HandOver(absl::StatusOr<HandlePtr> made, gw_handle** handle) {
+  if (made.ok()) *handle = ToAbi(made->release());
+  return made.status();
+}
+
+const Op& OpOf(const gw_call* call) { return *reinterpret_cast<const Op*>(call->op); }
+
+gw_code Create(const gw_create_args* args, gw_legacy** legacy, gw_legacy_info* info,
+               gw_error* error) {
+  return Guard(error, [&] {
+    absl::StatusOr<std::unique_ptr<Context>> context = Context::Create(*args);
+    if (!context.ok()) return context.status();
+    *legacy = new gw_legacy(*std::move(context));
+    info->flags = GW_LEGACY_IMMUTABLE | GW_LEGACY_READ_ONLY;
+    info->alignment = kAlignment;
+    info->dtypes = DenseTypes().data();
+    info->num_dtypes = DenseTypes().size();
+    info->devices = (*legacy)->devices.data();
+    info->device_names = (*legacy)->device_names.data();
+    info->num_devices = (*legacy)->devices.size();
+    info->max_rank = kMaxRank;
+    return absl::OkStatus();
+  });
+}
+
+gw_code FindOp(gw_legacy* legacy, const char* name, const gw_op** op, uint32_t* flags,
+               gw_error* error) {
+  return Guard(error, [&] {
+    const std::string_view full_name = name;
+    if (!full_name.starts_with(kPrefix)) {
+      return absl::NotFoundError(absl::StrCat("TensorFlow's ops start with '", kPrefix, "'"));
+    }
+    const absl::StatusOr<const Op*> found = legacy->catalog.Find(full_name.substr(kPrefix.size()));
+    if (!found.ok()) return found.status();
+    const Op& entry = **found;
+    GW_TF_RETURN_IF_ERROR(CheckCallable(entry));
+    *op = reinterpret_cast<const gw_op*>(&entry);
+    // An op that takes a function has that function's effects, which only a call reveals.
+    *flags = 0;
+    if (entry.stateful || entry.takes_functions) *flags |= GW_OP_STATEFUL;
+    if (!entry.written.empty() || entry.takes_functions) *flags |= GW_OP_WRITES;
+    return absl::OkStatus();
+  });
+}
+
+void ListOps(gw_legacy* /*legacy*/, gw_bytes_sink* sink) {
+  // There is no way to report a failure, and the list only serves suggestions and tools.
+  gw_error ignored = {[](gw_error* /*self*/, const char* /*message*/) {}};
+  Guard(&ignored, [&] {
+    for (const std::string& name : Catalog::List()) {
+      const std::string full_name = absl::StrCat(kPrefix, name);
+      sink->add(sink, {full_name.data(), full_name.size()});
+    }
+    return absl::OkStatus();
+  });
+}
+
+constexpr gw_plugin kPlugin = {
+    .struct_size = sizeof(gw_plugin),
+    .abi_version = GW_PLUGIN_ABI_VERSION,
+    .name = "tensorflow",
+    .op_prefix = kPrefix.data(),
+    .create = Create,
+    .destroy = [](gw_legacy* legacy) { delete legacy; },
+    .wrap =
+        [](gw_legacy* legacy, const gw_memory* memory, gw_handle** handle, gw_error* error) {
+          return Guard(error, [&] { return HandOver(Wrap(*legacy->context, *memory), handle); });
+        },
+    .inspect =
+        [](gw_legacy* legacy, gw_handle* handle, gw_tensor_info* info, gw_error* error) {
+          return Guard(error, [&] { return Inspect(*legacy->context, FromAbi(handle), *info); });
+        },
+    .view =
+        [](gw_legacy* legacy, gw_handle* handle, gw_memory* memory, gw_error* error) {
+          return Guard(error, [&] { return View(*legacy->context, FromAbi(handle), *memory); });
+        },
+    .retain = [](gw_legacy* /*legacy*/,
+                 gw_handle* handle) { return ToAbi(Share(FromAbi(handle)).release()); },
+    .release = [](gw_legacy* /*legacy*/,
+                  gw_handle* handle) { TFE_DeleteTensorHandle(FromAbi(handle)); },
+    .make_strings =
+        [](gw_legacy* legacy, const int64_t* shape, int32_t rank, const gw_bytes* strings,
+           gw_handle** handle, gw_error* error) {
+          return Guard(error, [&] {
+            if (rank < 0) return Invalid("rank ", rank, " is negative");
+            return HandOver(MakeStrings(*legacy->context, std::span(shape, rank), strings), handle);
+          });
+        },
+    .read_strings =
+        [](gw_legacy* legacy, gw_handle* handle, gw_bytes_sink* sink, gw_error* error) {
+          return Guard(error,
+                       [&] { return ReadStrings(*legacy->context, FromAbi(handle), *sink); });
+        },
+    .find_op = FindOp,
+    .list_ops = ListOps,
+    .effects =
+        [](gw_legacy* legacy, const gw_call* call, uint8_t* flags, gw_error* error) {
+          return Guard(error, [&] {
+            return Effects(legacy->catalog, OpOf(call), *call, {flags, call->num_args});
+          });
+        },
+    .place =
+        [](gw_legacy* legacy, const gw_call* call, uint8_t* flags, gw_error* error) {
+          return Guard(error, [&] {
+            return Place(legacy->catalog, OpOf(call), *call, {flags, call->num_args});
+          });
+        },
+    .execute =
+        [](gw_legacy* legacy, const gw_call* call, gw_result_sink* sink, gw_error* error) {
+          return Guard(error, [&] { return Execute(legacy->catalog, OpOf(call), *call, *sink); });
+        },
+    .fence =
+        [](gw_legacy* legacy, DLDevice device, void* /*stream*/, gw_error* error) {
+          return Guard(error, [&] { return legacy->context->Fence(device); });
+        },
+};
+
+}  // namespace
+}  // namespace gangway::tf
+
+const gw_plugin* gw_get_plugin() { return &gangway::tf::kPlugin; }

@@ -1,0 +1,66 @@
+// An ATen op with its schema digested, so that a call looks at no types or names that it need not.
+#ifndef GANGWAY_BRIDGE_PLUGINS_TORCH_OP_H_
+#define GANGWAY_BRIDGE_PLUGINS_TORCH_OP_H_
+
+#include <ATen/core/dispatch/Dispatcher.h>
+#include <c10/util/SmallVector.h>
+
+#include <optional>
+#include <string_view>
+#include <vector>
+
+#include "gangway/plugin_abi.h"
+#include "guards.h"
+
+namespace gangway::pytorch {
+
+enum class Kind : uint8_t {
+  kTensor,
+  kInt,
+  kFloat,
+  kBool,
+  kScalar,
+  kString,
+  kDtype,
+  kDevice,
+  kLayout,
+  kMemoryFormat,
+  kUnsupported,  // generators, storages, streams and custom classes
+};
+
+struct Parameter {
+  const c10::Argument* schema = nullptr;
+  Kind kind = Kind::kUnsupported;  // of the items, for a list
+  bool optional = false;
+  bool optional_items = false;
+  c10::TypePtr item_type;  // null unless it is a list
+  bool written = false;
+  // For a write that depends on a mode, the index of the bool parameter that turns it on.
+  std::optional<size_t> written_if;
+};
+
+// A call's arguments in the order of its op's parameters, null where left out.
+using Arguments = c10::SmallVector<const gw_value*, 16>;
+
+// Matches positional and named arguments to parameters, without looking at their values.
+Arguments Bind(const gw_call& call);
+
+bool IsWritten(const Parameter& parameter, const Arguments& arguments);
+
+}  // namespace gangway::pytorch
+
+struct gw_op {
+  explicit gw_op(c10::OperatorHandle op);
+
+  std::optional<size_t> IndexOf(std::string_view parameter) const;
+
+  c10::OperatorHandle handle;
+  std::vector<gangway::pytorch::Parameter> parameters;
+  size_t num_positional = 0;
+  uint32_t flags = 0;                  // GW_OP_*
+  std::optional<size_t> device_index;  // of a factory's `device` parameter
+  bool takes_host_scalars = false;     // its GPU kernel reads rank-0 tensors from the host
+  gangway::pytorch::Guard guard;
+};
+
+#endif  // GANGWAY_BRIDGE_PLUGINS_TORCH_OP_H_

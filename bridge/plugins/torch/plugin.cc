@@ -1,0 +1,123 @@
+// The PyTorch plugin's table: ATen's ops and tensors behind Gangway's plugin ABI.
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "dispatch.h"
+#include "error.h"
+#include "gangway/plugin_abi.h"
+#include "gpus.h"
+#include "tensors.h"
+#include "thread_state.h"
+#include "types.h"
+
+// PyTorch has one instance for the process, so this is only our view of its devices.
+struct gw_legacy {
+  gangway::pytorch::Gpus gpus;
+  std::vector<DLDevice> devices;
+  std::vector<std::string> device_names;
+  std::vector<const char*> device_name_pointers;
+};
+
+namespace gangway::pytorch {
+namespace {
+
+// Many kernels keep sets of dimensions in 64 bits.
+constexpr int32_t kMaxRank = 64;
+
+gw_legacy* Create(const gw_create_args& args, gw_legacy_info* info) {
+  if (args.num_options != 0) {
+    Fail(GW_INVALID_ARGUMENT, "unknown option '", args.option_keys[0],
+         "': the PyTorch plugin has no options");
+  }
+  if (args.context != nullptr) {
+    Fail(GW_INVALID_ARGUMENT, "PyTorch has no context to adopt. Pass null.");
+  }
+  auto legacy = std::make_unique<gw_legacy>(gw_legacy{Gpus(args.cuda_get_proc_address)});
+  legacy->devices.push_back({kDLCPU, 0});
+  legacy->device_names.emplace_back("cpu");
+  for (int i = 0; i < legacy->gpus.count(); ++i) {
+    legacy->devices.push_back({kDLCUDA, i});
+    legacy->device_names.push_back("cuda:" + std::to_string(i));
+  }
+  for (const std::string& name : legacy->device_names) {
+    legacy->device_name_pointers.push_back(name.c_str());
+  }
+
+  info->flags = GW_LEGACY_TAKES_STREAM | GW_LEGACY_STRIDED | GW_LEGACY_READ_ONLY;
+  info->alignment = 1;
+  info->dtypes = SharedDtypes().data();
+  info->num_dtypes = SharedDtypes().size();
+  info->devices = legacy->devices.data();
+  info->device_names = legacy->device_name_pointers.data();
+  info->num_devices = legacy->devices.size();
+  info->max_rank = kMaxRank;
+  return legacy.release();
+}
+
+// clang-format off
+constexpr gw_plugin kPlugin = {
+    .struct_size = sizeof(gw_plugin),
+    .abi_version = GW_PLUGIN_ABI_VERSION,
+    .name = "torch",
+    .op_prefix = kOpPrefix,
+
+    .create = [](const gw_create_args* args, gw_legacy** legacy, gw_legacy_info* info,
+                 gw_error* error) {
+      return Guarded(error, [&] { *legacy = Create(*args, info); });
+    },
+    .destroy = [](gw_legacy* legacy) { delete legacy; },
+
+    .wrap = [](gw_legacy* legacy, const gw_memory* memory, gw_handle** handle, gw_error* error) {
+      return Guarded(error, [&] { *handle = Wrap(legacy->gpus, *memory); });
+    },
+    .inspect = [](gw_legacy*, gw_handle* handle, gw_tensor_info* info, gw_error* error) {
+      return Guarded(error, [&] { Inspect(*FromHandle(handle), info); });
+    },
+    .view = [](gw_legacy*, gw_handle* handle, gw_memory* memory, gw_error* error) {
+      return Guarded(error, [&] { View(*FromHandle(handle), memory); });
+    },
+    .resolve = [](gw_legacy* legacy, gw_handle* handle, void* stream, gw_handle** resolved,
+                  gw_error* error) {
+      return Guarded(error, [&] {
+        *resolved = Resolve(legacy->gpus, *FromHandle(handle), stream);
+      });
+    },
+    .retain = [](gw_legacy*, gw_handle* handle) noexcept { return Retain(handle); },
+    .release = [](gw_legacy*, gw_handle* handle) { Release(handle); },
+
+    .find_op = [](gw_legacy*, const char* name, const gw_op** op, uint32_t* flags,
+                  gw_error* error) {
+      return Guarded(error, [&] { *op = FindOp(name, flags); });
+    },
+    .list_ops = [](gw_legacy*, gw_bytes_sink* sink) {
+      // The ABI has no way to fail here. If memory runs out, the list is short.
+      gw_error ignored = {[](gw_error*, const char*) {}};
+      Guarded(&ignored, [&] { ListOps(sink); });
+    },
+    .effects = [](gw_legacy*, const gw_call* call, uint8_t* arg_flags, gw_error* error) {
+      return Guarded(error, [&] { Effects(*call, arg_flags); });
+    },
+    .place = [](gw_legacy*, const gw_call* call, uint8_t* arg_flags, gw_error* error) {
+      return Guarded(error, [&] { Place(*call, arg_flags); });
+    },
+    .execute = [](gw_legacy* legacy, const gw_call* call, gw_result_sink* sink, gw_error* error) {
+      return Guarded(error, [&] { Execute(legacy->gpus, *call, sink); });
+    },
+
+    .capture_thread_state = [](gw_legacy*) { return CaptureThreadState(); },
+    .release_thread_state = [](gw_legacy*, gw_thread_state*) {},
+
+    .fence = [](gw_legacy* legacy, DLDevice device, void* stream, gw_error* error) {
+      return Guarded(error, [&] { legacy->gpus.Fence(ToTorch(device), stream); });
+    },
+    .follow = [](gw_legacy* legacy, DLDevice device, void* stream, gw_error* error) {
+      return Guarded(error, [&] { legacy->gpus.Follow(ToTorch(device), stream); });
+    },
+};
+// clang-format on
+
+}  // namespace
+}  // namespace gangway::pytorch
+
+const gw_plugin* gw_get_plugin() { return &gangway::pytorch::kPlugin; }

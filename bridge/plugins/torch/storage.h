@@ -1,0 +1,44 @@
+// Memory between Gangway and PyTorch: storages over foreign allocations, and pins on PyTorch's.
+#ifndef GANGWAY_BRIDGE_PLUGINS_TORCH_STORAGE_H_
+#define GANGWAY_BRIDGE_PLUGINS_TORCH_STORAGE_H_
+
+#include <c10/core/Storage.h>
+
+#include "gangway/plugin_abi.h"
+
+namespace gangway::pytorch {
+
+struct Allocation;
+
+// A resizable storage over foreign memory, which a write copies first if it is read-only. It owns
+// the memory only after Adopt, so that a failure before that takes nothing.
+class ForeignStorage {
+ public:
+  ForeignStorage(void* data, size_t size, c10::Device device, uint64_t dlpack_flags);
+
+  // Call it once.
+  c10::Storage Take() { return std::move(storage_); }
+  // The storage must still be alive.
+  void Adopt(gw_owner owner) noexcept;
+
+ private:
+  c10::Storage storage_;
+  Allocation* allocation_ = nullptr;
+};
+
+// Sets `memory`'s data pointer, size, flags and owner. The owner keeps the storage's present
+// allocation alive, whatever becomes of the storage. Other threads may pin or read it meanwhile.
+void Pin(const c10::Storage& storage, gw_memory* memory);
+
+inline bool IsCopyOnWrite(const c10::Storage& storage) {
+  // data_ptr() would throw for a storage with no memory behind it, such as a fake tensor's.
+  const c10::DataPtr& data = storage.unsafeGetStorageImpl()->_mutable_data_ptr_no_checks();
+  return data.get_deleter() == &c10::impl::cow::cow_deleter;
+}
+
+// Another storage over the bytes of a copy-on-write one.
+c10::Storage ShareCopyOnWrite(const c10::Storage& storage);
+
+}  // namespace gangway::pytorch
+
+#endif  // GANGWAY_BRIDGE_PLUGINS_TORCH_STORAGE_H_

@@ -1,0 +1,201 @@
+#include "tensors.h"
+
+#include <ATen/ScalarOps.h>
+#include <ATen/core/Tensor.h>
+#include <c10/core/GradMode.h>
+#include <c10/core/InferenceMode.h>
+
+#include <algorithm>
+#include <limits>
+#include <optional>
+
+#include "error.h"
+#include "storage.h"
+#include "types.h"
+
+namespace gangway::pytorch {
+namespace {
+
+using c10::DispatchKey;
+
+// What Extent gives for elements that no allocation can hold.
+constexpr size_t kUnbounded = std::numeric_limits<size_t>::max();
+
+bool HasPlainShape(const at::Tensor& tensor) {
+  return tensor.defined() && !tensor.is_nested() &&
+         !tensor.unsafeGetTensorImpl()->has_symbolic_sizes_strides();
+}
+
+uintptr_t StorageId(const at::Tensor& tensor) {
+  // A sparse tensor aliases the values that it was made from, and those that it gives out.
+  if (tensor.is_sparse() || tensor.is_sparse_csr()) {
+    const c10::NoGradGuard no_grad;
+    return StorageId(tensor.is_sparse() ? tensor._values() : tensor.values());
+  }
+  if (!tensor.has_storage() || tensor.is_meta()) return 0;
+  return reinterpret_cast<uintptr_t>(tensor.storage().unsafeGetStorageImpl());
+}
+
+// PyTorch aborts on a negative stride, even one that means nothing.
+void SetLayout(c10::TensorImpl& impl, const DLTensor& source, int64_t offset) {
+  const c10::IntArrayRef shape(source.shape, source.ndim);
+  const c10::IntArrayRef strides(source.strides, source.ndim);
+  const auto negative = [](int64_t number) { return number < 0; };
+  if (std::ranges::any_of(shape, negative)) {
+    Fail(GW_INVALID_ARGUMENT, "shape ", shape, " has a negative size");
+  }
+  if (std::ranges::none_of(strides, negative)) {
+    impl.set_sizes_and_strides(shape, strides, offset);
+    return;
+  }
+  const bool empty = std::ranges::count(shape, 0) != 0;
+  c10::SmallVector<int64_t, 8> usable(strides.begin(), strides.end());
+  for (size_t i = 0; i < usable.size(); ++i) {
+    if (usable[i] >= 0) continue;
+    if (shape[i] > 1 && !empty) {
+      Fail(GW_INVALID_ARGUMENT, "PyTorch cannot use the negative strides ", strides,
+           ". Copy the tensor first.");
+    }
+    usable[i] = 1;
+  }
+  impl.set_sizes_and_strides(shape, usable, offset);
+}
+
+}  // namespace
+
+gw_handle* Wrap(const Gpus& gpus, const gw_memory& memory) {
+  const DLTensor& source = memory.tensor;
+  const c10::Device device = ToTorch(source.device);
+  gpus.Check(device);
+  const auto dtype = caffe2::TypeMeta::fromScalarType(ToTorch(source.dtype));
+  if (source.ndim < 0) Fail(GW_INVALID_ARGUMENT, "rank ", source.ndim, " is negative");
+
+  // A storage offset counts elements, so the storage must start a whole number of them before the
+  // first one.
+  const size_t size = source.data != nullptr ? memory.allocation_size : 0;
+  const size_t skipped = std::min<size_t>(source.byte_offset % dtype.itemsize(), size);
+  ForeignStorage storage(static_cast<char*>(source.data) + skipped, size - skipped, device,
+                         memory.flags);
+
+  // Gangway keeps a wrapper for later ops, and an inference tensor would refuse their writes.
+  std::optional<c10::InferenceMode> normal_mode;
+  if (c10::InferenceMode::is_enabled()) normal_mode.emplace(false);
+  at::Tensor tensor = at::detail::make_tensor<c10::TensorImpl>(
+      storage.Take(), c10::DispatchKeySet(device.is_cuda() ? DispatchKey::CUDA : DispatchKey::CPU),
+      dtype);
+  SetLayout(*tensor.unsafeGetTensorImpl(), source,
+            static_cast<int64_t>(source.byte_offset / dtype.itemsize()));
+  if (!FitsStorage(tensor)) {
+    Fail(GW_INVALID_ARGUMENT, Describe(tensor), " lies outside its allocation of ", size, " bytes");
+  }
+  gw_handle* handle = ToHandle(new at::Tensor(std::move(tensor)));
+  storage.Adopt(memory.owner);
+  return handle;
+}
+
+void Inspect(const at::Tensor& tensor, gw_tensor_info* info) {
+  info->opaque_kind = OpaqueKind(tensor);
+  info->form = info->opaque_kind == nullptr ? GW_FORM_DENSE : GW_FORM_OPAQUE;
+  info->device = {kDLCPU, 0};
+  info->rank = 0;
+  if (!tensor.defined()) return;
+  info->device = ToDlpack(tensor.device());
+  info->dtype = ToDlpack(tensor.scalar_type()).value_or(DLDataType{});
+  info->flags = tensor.is_conj() || tensor.is_neg() ? GW_TENSOR_LAZY : 0;
+  info->storage_id = StorageId(tensor);
+  if (!HasPlainShape(tensor)) return;
+  const c10::IntArrayRef shape = tensor.sizes();
+  info->rank = static_cast<int32_t>(shape.size());
+  if (info->rank <= info->shape_capacity) std::ranges::copy(shape, info->shape);
+}
+
+void View(const at::Tensor& tensor, gw_memory* memory) {
+  if (const char* kind = OpaqueKind(tensor)) {
+    Fail(GW_INVALID_ARGUMENT, "a PyTorch ", kind, " has no dense form. Make a dense tensor of it",
+         " first, with an op such as aten::to_dense or aten::dequantize.self.");
+  }
+  if (!FitsStorage(tensor)) {
+    Fail(GW_FAILED_PRECONDITION, Describe(tensor), " lies outside its storage of ",
+         tensor.storage().nbytes(), " bytes, which was shrunk or freed");
+  }
+  DLTensor& view = memory->tensor;
+  view.device = ToDlpack(tensor.device());
+  view.dtype = *ToDlpack(tensor.scalar_type());
+  view.ndim = static_cast<int32_t>(tensor.dim());
+  std::ranges::copy(tensor.sizes(), view.shape);
+  std::ranges::copy(tensor.strides(), view.strides);
+  view.byte_offset = static_cast<uint64_t>(tensor.storage_offset()) * tensor.itemsize();
+  // An empty tensor's offset may be past the end of its storage.
+  view.byte_offset = std::min<uint64_t>(view.byte_offset, tensor.storage().nbytes());
+  Pin(tensor.storage(), memory);
+}
+
+gw_handle* Resolve(const Gpus& gpus, const at::Tensor& tensor, void* stream) {
+  const Gpus::Scope on_stream(gpus, tensor.device(), stream);
+  const c10::NoGradGuard no_grad;
+  return ToHandle(new at::Tensor(tensor.clone()));
+}
+
+gw_handle* Retain(gw_handle* handle) { return ToHandle(new at::Tensor(*FromHandle(handle))); }
+
+void Release(gw_handle* handle) { delete FromHandle(handle); }
+
+const char* OpaqueKind(const at::Tensor& tensor) {
+  if (!tensor.defined()) return "undefined tensor";
+  if (tensor.is_sparse() || tensor.is_sparse_csr()) return "sparse tensor";
+  if (tensor.is_meta()) return "meta tensor";
+  if (tensor.is_quantized()) return "quantised tensor";
+  if (tensor.is_nested()) return "nested tensor";
+  if (tensor.is_mkldnn()) return "mkldnn tensor";
+  if (tensor._is_zerotensor()) return "zero tensor";
+  const c10::DispatchKeySet keys = tensor.key_set();
+  if (keys.has(DispatchKey::Python) || keys.has(DispatchKey::Functionalize) ||
+      !tensor.has_storage() || !HasPlainShape(tensor)) {
+    return "tensor subclass or wrapper";
+  }
+  if (!tensor.is_cpu() && !tensor.is_cuda()) return "tensor on another kind of device";
+  if (!ToDlpack(tensor.scalar_type())) return "tensor of a dtype that DLPack lacks";
+  return nullptr;
+}
+
+size_t Extent(const at::Tensor& tensor) {
+  if (tensor.numel() == 0) return 0;
+  const c10::IntArrayRef shape = tensor.sizes();
+  const c10::IntArrayRef strides = tensor.strides();
+  size_t extent = 1;
+  for (size_t i = 0; i < shape.size(); ++i) {
+    size_t step = 0;  // A negative product overflows too.
+    if (__builtin_mul_overflow(shape[i] - 1, strides[i], &step) ||
+        __builtin_add_overflow(extent, step, &extent)) {
+      return kUnbounded;
+    }
+  }
+  return __builtin_mul_overflow(extent, tensor.itemsize(), &extent) ? kUnbounded : extent;
+}
+
+bool FitsStorage(const at::Tensor& tensor) {
+  if (tensor.numel() == 0) return true;
+  size_t end = 0;
+  return !__builtin_mul_overflow(tensor.storage_offset(), tensor.itemsize(), &end) &&
+         !__builtin_add_overflow(end, Extent(tensor), &end) && end <= tensor.storage().nbytes() &&
+         tensor.storage().data() != nullptr;
+}
+
+at::Tensor Alias(const at::Tensor& tensor) {
+  const c10::TensorImpl* impl = tensor.unsafeGetTensorImpl();
+  return at::Tensor(impl->shallow_copy_and_detach(impl->version_counter(),
+                                                  /*allow_tensor_metadata_change=*/true));
+}
+
+at::Tensor WrappedNumber(const c10::Scalar& number) {
+  at::Tensor tensor = at::detail::scalar_tensor_static(number, number.type(), c10::kCPU);
+  tensor.unsafeGetTensorImpl()->set_wrapped_number(true);
+  return tensor;
+}
+
+std::string Describe(const at::Tensor& tensor) {
+  if (!HasPlainShape(tensor)) return OpaqueKind(tensor);
+  return c10::str(DtypeName(tensor.scalar_type()), tensor.sizes(), " on ", tensor.device());
+}
+
+}  // namespace gangway::pytorch

@@ -1,0 +1,49 @@
+// Tensor handles. A gw_handle is an AtenTensorHandle: a pointer to a heap-allocated at::Tensor.
+#ifndef GANGWAY_BRIDGE_PLUGINS_TORCH_TENSORS_H_
+#define GANGWAY_BRIDGE_PLUGINS_TORCH_TENSORS_H_
+
+#include <string>
+
+#include "gangway/plugin_abi.h"
+#include "gpus.h"
+
+namespace at {
+class Tensor;
+}  // namespace at
+namespace c10 {
+class Scalar;
+}  // namespace c10
+
+namespace gangway::pytorch {
+
+inline at::Tensor* FromHandle(gw_handle* handle) { return reinterpret_cast<at::Tensor*>(handle); }
+inline gw_handle* ToHandle(at::Tensor* tensor) { return reinterpret_cast<gw_handle*>(tensor); }
+
+// As in gw_plugin, but they throw.
+gw_handle* Wrap(const Gpus& gpus, const gw_memory& memory);
+void Inspect(const at::Tensor& tensor, gw_tensor_info* info);
+void View(const at::Tensor& tensor, gw_memory* memory);
+gw_handle* Resolve(const Gpus& gpus, const at::Tensor& tensor, void* stream);
+gw_handle* Retain(gw_handle* handle);
+void Release(gw_handle* handle);
+
+// What the tensor is, if it has no dense form. Otherwise null.
+const char* OpaqueKind(const at::Tensor& tensor);
+
+// For a dense tensor: the bytes from the start of its first element to the end of its last, and
+// whether they all lie in its storage.
+size_t Extent(const at::Tensor& tensor);
+bool FitsStorage(const at::Tensor& tensor);
+
+// The same elements and version counter, with a shape that can change on its own.
+at::Tensor Alias(const at::Tensor& tensor);
+
+// A rank-0 host tensor that takes part in type promotion as a Python number does.
+at::Tensor WrappedNumber(const c10::Scalar& number);
+
+// "float32[2, 3] on cpu".
+std::string Describe(const at::Tensor& tensor);
+
+}  // namespace gangway::pytorch
+
+#endif  // GANGWAY_BRIDGE_PLUGINS_TORCH_TENSORS_H_

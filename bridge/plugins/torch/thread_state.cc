@@ -1,0 +1,77 @@
+#include "thread_state.h"
+
+#include <c10/core/GradMode.h>
+#include <c10/core/ScalarType.h>
+
+#include <array>
+#include <bit>
+
+// From ATen/autocast_mode.h, which includes the declaration of every op and takes minutes to lint.
+namespace at::autocast {
+TORCH_API bool is_autocast_enabled(c10::DeviceType device_type);
+TORCH_API void set_autocast_enabled(c10::DeviceType device_type, bool enabled);
+TORCH_API c10::ScalarType get_autocast_dtype(c10::DeviceType device_type);
+TORCH_API void set_autocast_dtype(c10::DeviceType device_type, c10::ScalarType dtype);
+TORCH_API bool is_autocast_cache_enabled();
+TORCH_API void set_autocast_cache_enabled(bool enabled);
+}  // namespace at::autocast
+
+namespace gangway::pytorch {
+namespace {
+
+constexpr std::array kAutocastDevices = {c10::kCPU, c10::kCUDA};
+
+struct Settings {
+  struct Autocast {
+    bool enabled;
+    c10::ScalarType dtype;
+  };
+
+  uint16_t never_zero = 1;
+  bool grad_mode;
+  bool inference_mode;
+  std::array<Autocast, kAutocastDevices.size()> autocast;
+};
+static_assert(std::has_unique_object_representations_v<Settings>);
+
+void SetAutocast(const Settings& settings) {
+  for (size_t i = 0; i < kAutocastDevices.size(); ++i) {
+    at::autocast::set_autocast_enabled(kAutocastDevices[i], settings.autocast[i].enabled);
+    at::autocast::set_autocast_dtype(kAutocastDevices[i], settings.autocast[i].dtype);
+  }
+}
+
+}  // namespace
+
+gw_thread_state* CaptureThreadState() noexcept {
+  const c10::AutogradState& autograd = c10::AutogradState::get_tls_state();
+  Settings settings{.grad_mode = autograd.get_grad_mode(),
+                    .inference_mode = autograd.get_inference_mode()};
+  for (size_t i = 0; i < kAutocastDevices.size(); ++i) {
+    settings.autocast[i] = {at::autocast::is_autocast_enabled(kAutocastDevices[i]),
+                            at::autocast::get_autocast_dtype(kAutocastDevices[i])};
+  }
+  return std::bit_cast<gw_thread_state*>(settings);
+}
+
+void ThreadStateScope::Enter(const gw_thread_state* state) {
+  const gw_thread_state* current = CaptureThreadState();
+  const auto settings = std::bit_cast<Settings>(state);
+  const bool autocast = settings.autocast[0].enabled || settings.autocast[1].enabled;
+  if (state == current && !autocast) return;
+  previous_ = current;
+  inference_mode_.emplace(settings.inference_mode);  // Its end restores grad mode too.
+  c10::GradMode::set_enabled(settings.grad_mode);
+  SetAutocast(settings);
+  // The cache of cast weights is cleared when an autocast region ends. No region ends here, so its
+  // entries would go stale.
+  cached_casts_ = at::autocast::is_autocast_cache_enabled();
+  at::autocast::set_autocast_cache_enabled(false);
+}
+
+void ThreadStateScope::Leave() {
+  at::autocast::set_autocast_cache_enabled(cached_casts_);
+  SetAutocast(std::bit_cast<Settings>(previous_));
+}
+
+}  // namespace gangway::pytorch

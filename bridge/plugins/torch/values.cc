@@ -1,0 +1,294 @@
+#include "values.h"
+
+#include <c10/core/GradMode.h>
+
+#include <forward_list>
+#include <memory>
+#include <span>
+#include <string>
+#include <utility>
+
+#include "error.h"
+#include "tensors.h"
+#include "types.h"
+
+namespace gangway::pytorch {
+namespace {
+
+// ---- Arguments
+// -----------------------------------------------------------------------------------
+
+constexpr std::pair<std::string_view, c10::Layout> kLayouts[] = {
+    {"strided", c10::kStrided},      {"sparse_coo", c10::kSparse},
+    {"sparse_csr", c10::kSparseCsr}, {"sparse_csc", c10::kSparseCsc},
+    {"sparse_bsr", c10::kSparseBsr}, {"sparse_bsc", c10::kSparseBsc},
+    {"mkldnn", c10::kMkldnn},        {"jagged", c10::kJagged},
+};
+
+constexpr std::pair<std::string_view, c10::MemoryFormat> kMemoryFormats[] = {
+    {"contiguous_format", c10::MemoryFormat::Contiguous},
+    {"preserve_format", c10::MemoryFormat::Preserve},
+    {"channels_last", c10::MemoryFormat::ChannelsLast},
+    {"channels_last_3d", c10::MemoryFormat::ChannelsLast3d},
+};
+
+std::string_view StringOf(const gw_value& value) {
+  return {value.as.string.data, value.as.string.size};
+}
+
+std::optional<c10::Scalar> ScalarOf(const gw_value& value) {
+  switch (value.kind) {
+    case GW_VALUE_BOOL:
+      return value.as.integer != 0;
+    case GW_VALUE_INT:
+      return value.as.integer;
+    case GW_VALUE_FLOAT:
+      return value.as.real;
+    case GW_VALUE_COMPLEX:
+      return c10::complex<double>(value.as.complex_parts[0], value.as.complex_parts[1]);
+    default:
+      return std::nullopt;
+  }
+}
+
+std::string Describe(const gw_value& value) {
+  constexpr const char* kKinds[] = {
+      "none",     "a tensor", "a bool",   "an integer", "a float", "a complex number",
+      "a string", "a dtype",  "a device", "a list"};
+  if (value.kind == GW_VALUE_STRING) return c10::str('"', StringOf(value), '"');
+  return value.kind < std::size(kKinds) ? kKinds[value.kind] : "of an unknown kind";
+}
+
+// Converts the argument for one parameter.
+class ArgumentReader {
+ public:
+  ArgumentReader(const Gpus& gpus, const Parameter& parameter)
+      : gpus_(gpus), parameter_(parameter) {}
+
+  c10::IValue Read(const gw_value& value) const {
+    if (value.kind == GW_VALUE_NONE && parameter_.optional) return {};
+    return parameter_.item_type ? ReadList(value) : ReadItem(value);
+  }
+
+ private:
+  template <typename... Parts>
+  [[noreturn]] void Reject(gw_code code, const Parts&... cause) const {
+    Fail(code, "argument '", parameter_.schema->name(), "' ", cause...);
+  }
+
+  [[noreturn]] void Expected(std::string_view wanted, const gw_value& value) const {
+    Reject(GW_INVALID_ARGUMENT, "needs ", wanted, ", but was given ", Describe(value));
+  }
+
+  c10::IValue ReadList(const gw_value& value) const {
+    c10::impl::GenericList list(parameter_.item_type);
+    if (value.kind == GW_VALUE_LIST) {
+      list.reserve(value.as.list.size);
+      for (const gw_value& item : std::span(value.as.list.items, value.as.list.size)) {
+        const bool absent = item.kind == GW_VALUE_NONE && parameter_.optional_items;
+        list.push_back(absent ? c10::IValue() : ReadItem(item));
+      }
+    } else if (const std::optional<int32_t> size = parameter_.schema->N()) {
+      list.resize(*size, ReadItem(value));  // One value stands for all of an int[2].
+    } else {
+      Expected("a list", value);
+    }
+    return list;
+  }
+
+  c10::IValue ReadItem(const gw_value& value) const {
+    switch (parameter_.kind) {
+      case Kind::kTensor:
+        return ReadTensor(value);
+      case Kind::kInt:
+        if (value.kind != GW_VALUE_INT) Expected("an integer", value);
+        return value.as.integer;
+      case Kind::kFloat:
+        if (value.kind == GW_VALUE_INT) return static_cast<double>(value.as.integer);
+        if (value.kind != GW_VALUE_FLOAT) Expected("a real number", value);
+        return value.as.real;
+      case Kind::kBool:
+        if (value.kind != GW_VALUE_BOOL && value.kind != GW_VALUE_INT) Expected("a bool", value);
+        return value.as.integer != 0;
+      case Kind::kScalar:
+        if (const std::optional<c10::Scalar> scalar = ScalarOf(value)) return *scalar;
+        Expected("a number", value);
+      case Kind::kString:
+        if (value.kind != GW_VALUE_STRING) Expected("a string", value);
+        return std::string(StringOf(value));
+      case Kind::kDtype:
+        return ReadDtype(value);
+      case Kind::kDevice:
+        return ReadDevice(value);
+      case Kind::kLayout:
+        return ReadChoice(kLayouts, value);
+      case Kind::kMemoryFormat:
+        return ReadChoice(kMemoryFormats, value);
+      case Kind::kUnsupported:
+        break;
+    }
+    Reject(GW_UNIMPLEMENTED, "has type ", parameter_.schema->real_type()->str(),
+           ", which cannot cross the bridge. Leave it out, or use another overload.");
+  }
+
+  at::Tensor ReadTensor(const gw_value& value) const {
+    if (value.kind != GW_VALUE_TENSOR) {
+      const std::optional<c10::Scalar> scalar = ScalarOf(value);
+      if (!scalar || parameter_.written) Expected("a tensor", value);
+      return WrappedNumber(*scalar);
+    }
+    const at::Tensor& tensor = *FromHandle(value.as.tensor.handle);
+    if (!tensor.defined()) Reject(GW_INVALID_ARGUMENT, "is an undefined tensor");
+    if (tensor.unsafeGetTensorImpl()->autograd_meta() != nullptr) RefuseAutograd(tensor);
+    return tensor;
+  }
+
+  void RefuseAutograd(const at::Tensor& tensor) const {
+    if (tensor.requires_grad() && c10::GradMode::is_enabled()) {
+      Reject(GW_FAILED_PRECONDITION, "(", pytorch::Describe(tensor),
+             ") requires grad, but autograd does not cross the bridge. Detach it, or run under"
+             " torch.no_grad() or inference mode.");
+    }
+    if (tensor._fw_grad(/*level=*/0).defined()) {
+      Reject(GW_FAILED_PRECONDITION, "(", pytorch::Describe(tensor),
+             ") has a tangent, but autograd does not cross the bridge. Pass its primal.");
+    }
+  }
+
+  c10::ScalarType ReadDtype(const gw_value& value) const {
+    if (value.kind == GW_VALUE_DTYPE) return ToTorch(value.as.dtype);
+    if (value.kind == GW_VALUE_STRING) {
+      if (const std::optional<c10::ScalarType> dtype = DtypeNamed(StringOf(value))) return *dtype;
+    }
+    Expected("a dtype", value);
+  }
+
+  c10::Device ReadDevice(const gw_value& value) const {
+    if (value.kind != GW_VALUE_DEVICE && value.kind != GW_VALUE_STRING) Expected("a device", value);
+    const c10::Device device = value.kind == GW_VALUE_DEVICE
+                                   ? ToTorch(value.as.device)
+                                   : c10::Device(std::string(StringOf(value)));
+    gpus_.Check(device);
+    return device.is_cpu() ? c10::Device(c10::kCPU) : device;
+  }
+
+  template <typename Choice, size_t N>
+  Choice ReadChoice(const std::pair<std::string_view, Choice> (&choices)[N],
+                    const gw_value& value) const {
+    for (const auto& [name, choice] : choices) {
+      if (value.kind == GW_VALUE_STRING && StringOf(value) == name) return choice;
+    }
+    std::string wanted = "one of";
+    for (const auto& choice : choices) wanted += c10::str(" \"", choice.first, '"');
+    Expected(wanted, value);
+  }
+
+  const Gpus& gpus_;
+  const Parameter& parameter_;
+};
+
+// ---- Results
+// -------------------------------------------------------------------------------------
+
+// Converts results, and owns what the converted values point to.
+class ResultWriter {
+ public:
+  gw_value Write(c10::IValue result, const c10::Argument& schema) {
+    if (result.isTensor()) return WriteTensor(std::move(result).toTensor());
+    switch (schema.real_type()->kind()) {
+      case c10::TypeKind::ScalarTypeType:
+        if (const std::optional<DLDataType> dtype = ToDlpack(result.toScalarType())) {
+          return {.kind = GW_VALUE_DTYPE, .as = {.dtype = *dtype}};
+        }
+        return WriteString(DtypeName(result.toScalarType()));
+      case c10::TypeKind::QSchemeType:
+        return WriteString(toString(result.toQScheme()));
+      default:
+        return WriteValue(std::move(result));
+    }
+  }
+
+  // Call it when the sink has taken the handles.
+  void Disown() {
+    for (std::unique_ptr<at::Tensor>& tensor : tensors_) std::ignore = tensor.release();
+  }
+
+ private:
+  gw_value WriteString(std::string_view text) {
+    const std::string& string = strings_.emplace_front(text);
+    return {.kind = GW_VALUE_STRING, .as = {.string = {string.data(), string.size()}}};
+  }
+
+  gw_value WriteTensor(at::Tensor tensor) {
+    if (!tensor.defined()) return {.kind = GW_VALUE_NONE};
+    // Whoever else holds the TensorImpl would see this handle's changes of shape.
+    if (tensor.use_count() > 1) tensor = Alias(tensor);
+    c10::TensorImpl* impl = tensor.unsafeGetTensorImpl();
+    if (impl->is_wrapped_number()) impl->set_wrapped_number(false);
+    tensors_.push_back(std::make_unique<at::Tensor>(std::move(tensor)));
+    return {.kind = GW_VALUE_TENSOR, .as = {.tensor = {.handle = ToHandle(tensors_.back().get())}}};
+  }
+
+  gw_value WriteList(const c10::impl::GenericList& list) {
+    std::vector<gw_value>& items = lists_.emplace_front();
+    items.reserve(list.size());
+    for (size_t i = 0; i < list.size(); ++i) items.push_back(WriteValue(list.extract(i)));
+    return {.kind = GW_VALUE_LIST, .as = {.list = {items.data(), items.size()}}};
+  }
+
+  gw_value WriteValue(c10::IValue value) {
+    if (value.isNone()) return {.kind = GW_VALUE_NONE};
+    if (value.isTensor()) return WriteTensor(std::move(value).toTensor());
+    if (value.isList()) return WriteList(value.toList());
+    if (value.isString()) return WriteString(value.toStringView());
+    if (value.isBool()) return {.kind = GW_VALUE_BOOL, .as = {.integer = value.toBool() ? 1 : 0}};
+    if (value.isInt() || value.isSymInt()) {
+      return {.kind = GW_VALUE_INT, .as = {.integer = value.toSymInt().expect_int()}};
+    }
+    if (value.isDouble()) return {.kind = GW_VALUE_FLOAT, .as = {.real = value.toDouble()}};
+    if (value.isComplexDouble()) {
+      const c10::complex<double> number = value.toComplexDouble();
+      return {.kind = GW_VALUE_COMPLEX, .as = {.complex_parts = {number.real(), number.imag()}}};
+    }
+    Fail(GW_UNIMPLEMENTED, "its result, of kind ", value.tagKind(), ", cannot cross the bridge");
+  }
+
+  c10::SmallVector<std::unique_ptr<at::Tensor>, 4> tensors_;
+  std::forward_list<std::vector<gw_value>> lists_;
+  std::forward_list<std::string> strings_;
+};
+
+}  // namespace
+
+void PushArguments(const Gpus& gpus, const gw_call& call, const Arguments& arguments,
+                   c10::Stack& stack) {
+  const gw_op& op = *call.op;
+  stack.reserve(arguments.size());
+  for (size_t i = 0; i < arguments.size(); ++i) {
+    const Parameter& parameter = op.parameters[i];
+    if (arguments[i] != nullptr) {
+      stack.push_back(ArgumentReader(gpus, parameter).Read(*arguments[i]));
+    } else if (const std::optional<c10::IValue>& otherwise = parameter.schema->default_value()) {
+      stack.push_back(*otherwise);
+    } else {
+      Fail(GW_INVALID_ARGUMENT, "argument '", parameter.schema->name(),
+           "' is missing. Its schema is ", op.handle.schema());
+    }
+  }
+  if (op.device_index && stack[*op.device_index].isNone()) {
+    stack[*op.device_index] = ToTorch(call.device);
+  }
+}
+
+void DeliverResults(const gw_op& op, c10::Stack& stack, gw_result_sink* sink) {
+  const std::vector<c10::Argument>& schemas = op.handle.schema().returns();
+  ResultWriter writer;
+  c10::SmallVector<gw_value, 4> results;
+  for (size_t i = 0; i < schemas.size(); ++i) {
+    results.push_back(writer.Write(std::move(stack.at(i)), schemas[i]));
+  }
+  sink->set(sink, results.data(), results.size());
+  writer.Disown();
+}
+
+}  // namespace gangway::pytorch

@@ -41,7 +41,7 @@ typedef struct gw_sim_report {
   char message[1024];  // names the operations, their streams and the buffer
 } gw_sim_report;
 
-// How many reports wait to be taken. Kernels are checked as they run, so wait for them first.
+// How many reports wait to be taken. Queued work is checked as it runs, so wait for it first.
 GW_SIM_API size_t gw_sim_report_count(void);
 
 // Moves the oldest report to `report`. Returns false if there is none.
@@ -74,7 +74,7 @@ GW_SIM_API bool gw_sim_release_stream(void* stream);
 
 // Makes the `nth` call from now (1 is the next) return `error`, a CUresult, and do nothing else.
 // Counts calls to `entry_point`, or all calls if it is null. Fires once, and replaces any earlier
-// request; an `nth` of 0 only cancels. Returns false for an unknown entry point or an `error` of 0.
+// request; an `nth` of 0 only cancels. Returns false for an unknown entry point or error.
 GW_SIM_API bool gw_sim_fail_call(const char* entry_point, uint64_t nth, int error);
 
 // The entry point that the last gw_sim_fail_call hit (a static string), or null if it has not.
@@ -114,11 +114,13 @@ typedef struct gw_sim_thread {
 } gw_sim_thread;
 
 // Runs one thread. `params[i]` points to a copy of the kernel's parameter i, made at the launch.
-// Threads run one after another, so a body cannot wait for its block.
+// Threads run one after another, and so do kernels: a body must not wait for anything, nor call the
+// driver or the functions in this header.
 typedef void (*gw_sim_kernel_body)(const gw_sim_thread* thread, const void* const* params);
 
 // Makes cuModuleGetFunction find `name` in any module, for the rest of the process. Replaces an
-// earlier body of that name. Returns false if an argument is null or a size is 0.
+// earlier body of that name in modules loaded later. Returns false if an argument is null, or a
+// size is 0 or more than a launch can pass.
 //
 // cuGetProcAddress finds this function too, and a real driver's does not. So a plugin can offer
 // its bodies without linking the simulator.

@@ -1,0 +1,191 @@
+#include "allocations.h"
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <cstring>
+#include <new>
+#include <utility>
+
+namespace gangway::simulator {
+namespace {
+
+constexpr size_t kGiB = size_t{1} << 30;
+constexpr size_t kDefaultCapacity = 8 * kGiB;
+constexpr size_t kMaxAllocation = 256 * kGiB;
+constexpr size_t kMaxQuarantined = 8192;
+constexpr size_t kMaxQuarantinedBytes = 32 * kGiB;
+constexpr std::align_val_t kAlignment{256};
+constexpr int kMapFlags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
+
+size_t RoundToPages(size_t size) {
+  static const auto page = static_cast<size_t>(sysconf(_SC_PAGESIZE));
+  return (size + page - 1) / page * page;
+}
+
+size_t ReservedSize(size_t size) { return RoundToPages(size) + RoundToPages(1); }
+
+std::shared_ptr<std::byte> Reserve(size_t size) {
+  const size_t reserved = ReservedSize(size);
+  void* base = mmap(nullptr, reserved, PROT_NONE, kMapFlags, -1, 0);
+  Require(base != MAP_FAILED, CUDA_ERROR_OUT_OF_MEMORY);
+  return {static_cast<std::byte*>(base), [reserved](std::byte* data) { munmap(data, reserved); }};
+}
+
+// Makes a reservation usable by the host, for as long as the result lives.
+std::shared_ptr<std::byte> Commit(const std::shared_ptr<std::byte>& reservation, size_t size) {
+  Require(mprotect(reservation.get(), size, PROT_READ | PROT_WRITE) == 0, CUDA_ERROR_OUT_OF_MEMORY);
+  return {reservation.get(), [reservation, size](std::byte* data) {
+            static_cast<void>(mmap(data, size, PROT_NONE, kMapFlags | MAP_FIXED, -1, 0));
+          }};
+}
+
+std::shared_ptr<std::byte> NewBytes(size_t size) {
+  return {static_cast<std::byte*>(operator new(size, kAlignment)),
+          [](std::byte* data) { operator delete(data, kAlignment); }};
+}
+
+// Makes unwritten floats NaN. It stops early, so that a huge buffer costs only what is used of it.
+void Scribble(std::byte* bytes, size_t size) {
+  std::memset(bytes, 0xff, std::min(size, size_t{4} << 20));
+}
+
+const char* Verb(gw_sim_access mode) { return mode == GW_SIM_WRITE ? " writes" : " reads"; }
+
+}  // namespace
+
+std::string Allocation::Describe() const {
+  const std::string where = kind == Kind::kDevice   ? "device " + std::to_string(device)
+                            : kind == Kind::kPinned ? "pinned"
+                                                    : "managed";
+  return "the " + std::to_string(size) + "-byte " + where + " buffer at " + Hex(base) + " from " +
+         allocated->name;
+}
+
+std::shared_ptr<Allocation> Memory::Create(Allocation::Kind kind, int device, size_t size,
+                                           size_t credit) const {
+  const bool on_device = kind == Allocation::Kind::kDevice;
+  Require(size <= kMaxAllocation && (!on_device || size <= Available(device, credit)),
+          CUDA_ERROR_OUT_OF_MEMORY);
+  auto allocation = std::make_shared<Allocation>();
+  allocation->kind = kind;
+  allocation->device = device;
+  allocation->size = size;
+  allocation->reservation = Reserve(size);
+  allocation->base = reinterpret_cast<CUdeviceptr>(allocation->reservation.get());
+  allocation->bytes = on_device ? NewBytes(size) : Commit(allocation->reservation, size);
+  Scribble(allocation->bytes.get(), size);
+  return allocation;
+}
+
+void Memory::Add(const std::shared_ptr<Allocation>& allocation, OperationPtr allocated) {
+  allocation->allocated = std::move(allocated);
+  all_.emplace(allocation->base, allocation);
+  if (allocation->kind == Allocation::Kind::kDevice) used_[allocation->device] += allocation->size;
+}
+
+std::shared_ptr<Allocation> Memory::Find(CUdeviceptr address) const {
+  const auto after = all_.upper_bound(address);
+  if (after == all_.begin()) return nullptr;
+  const std::shared_ptr<Allocation>& found = std::prev(after)->second;
+  return address - found->base < ReservedSize(found->size) ? found : nullptr;
+}
+
+std::shared_ptr<std::byte> Memory::Open(const Allocation& allocation) {
+  if (allocation.bytes) return allocation.bytes;
+  std::shared_ptr<std::byte> scratch = NewBytes(allocation.size);
+  Scribble(scratch.get(), allocation.size);
+  return scratch;
+}
+
+void Memory::Record(Allocation& allocation, Access access) {
+  if (access.ranges.empty()) return;
+  const OperationPtr user = access.operation;
+  const gw_sim_access mode = access.mode;
+  if (allocation.freed && allocation.freed->call < user->call) {
+    reports_.Add(GW_SIM_USE_AFTER_FREE, DescribeUseAfterFree(user->name, allocation));
+    return;
+  }
+  if (!allocation.bytes) {  // the free has overtaken this access
+    ReportEarlyFree(allocation, *user);
+    return;
+  }
+  CheckAllocatedBefore(allocation, *user);
+  if (const auto other = allocation.history.Record(std::move(access), scheduler_.Settled())) {
+    // Name the two in the order of their calls, whichever ran first.
+    std::string first = other->operation->name + Verb(other->mode);
+    std::string second = user->name + Verb(mode);
+    if (user->call < other->operation->call) first.swap(second);
+    reports_.Add(GW_SIM_RACE,
+                 first + ", and " + second + ", bytes [" + std::to_string(other->overlap.begin) +
+                     ", " + std::to_string(other->overlap.end) + ") of " + allocation.Describe() +
+                     ". Nothing orders them: make the second wait for an event "
+                     "recorded after the first.");
+  }
+}
+
+void Memory::Release(Allocation& allocation) {
+  if (allocation.freed->tick != 0 && !allocation.unchecked) {
+    CheckAllocatedBefore(allocation, *allocation.freed);
+  }
+  // A free conflicts with whatever a write of every byte would.
+  if (const auto other = allocation.history.Record(
+          {allocation.freed, GW_SIM_WRITE, {{0, allocation.size}}}, Clock())) {
+    ReportEarlyFree(allocation, *other->operation);
+  }
+  allocation.history = History();
+  allocation.bytes = nullptr;
+  if (allocation.kind == Allocation::Kind::kDevice) used_[allocation.device] -= allocation.size;
+
+  while (quarantine_.size() >= kMaxQuarantined || quarantined_bytes_ > kMaxQuarantinedBytes) {
+    quarantined_bytes_ -= all_.extract(quarantine_.front()).mapped()->size;
+    quarantine_.pop_front();
+  }
+  quarantine_.push_back(allocation.base);
+  quarantined_bytes_ += allocation.size;
+}
+
+size_t Memory::Available(int device, size_t credit) const {
+  return capacity_[device] - std::min(capacity_[device], used_[device] - credit);
+}
+
+void Memory::ResetCapacities() { capacity_.fill(kDefaultCapacity); }
+
+void Memory::CheckAllocatedBefore(const Allocation& allocation, const Operation& user) {
+  if (user.Follows(*allocation.allocated)) return;
+  reports_.Add(GW_SIM_USE_BEFORE_ALLOC,
+               user.name + " uses " + allocation.Describe() +
+                   ", but is not ordered after that allocation. Make it wait for an event recorded "
+                   "after the allocation.");
+}
+
+void Memory::ReportEarlyFree(const Allocation& allocation, const Operation& user) {
+  if (allocation.unchecked) return;
+  reports_.Add(GW_SIM_EARLY_FREE, allocation.freed->name + " frees " + allocation.Describe() +
+                                      ", but is not ordered after its use by " + user.name +
+                                      ". Wait for that work first.");
+}
+
+std::string DescribeOutOfBounds(const std::string& user, const Allocation* allocation,
+                                CUdeviceptr address, size_t size) {
+  const std::string what = user + " accesses " + std::to_string(size) + " bytes at ";
+  if (allocation == nullptr) {
+    return what + Hex(address) + ", which is not device, pinned or managed memory.";
+  }
+  return what + "offset " + std::to_string(address - allocation->base) + " of " +
+         allocation->Describe() + ".";
+}
+
+std::string DescribeUseAfterFree(const std::string& user, const Allocation& allocation) {
+  return user + " uses " + allocation.Describe() + ", which was freed by " +
+         allocation.freed->name + ".";
+}
+
+std::string DescribeNoPeerAccess(const std::string& user, int device,
+                                 const Allocation& allocation) {
+  return user + " runs on device " + std::to_string(device) + ", which has no access to " +
+         allocation.Describe() + ". Copy the data, or call " +
+         (allocation.pool ? "cuMemPoolSetAccess" : "cuCtxEnablePeerAccess") + " first.";
+}
+
+}  // namespace gangway::simulator

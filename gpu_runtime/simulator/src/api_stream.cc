@@ -1,0 +1,149 @@
+// Entry points for streams, events and host functions.
+#include <cuda.h>
+
+#include "call.h"
+
+namespace gangway::simulator {
+extern "C" {
+
+CUresult cuStreamCreate(CUstream* stream, unsigned flags) {
+  return Enter("cuStreamCreate", [&](Call& call) {
+    const int device = call.HealthyContext().device;
+    Require(stream != nullptr && flags <= CU_STREAM_NON_BLOCKING);
+    auto& streams = call.driver.streams;
+    const auto kind =
+        flags == CU_STREAM_DEFAULT ? Stream::Kind::kBlocking : Stream::Kind::kNonBlocking;
+    Out(stream) = streams.Add(
+        call.driver.scheduler.CreateStream(streams.Describe(streams.next()), device, kind), device,
+        call.number());
+  });
+}
+
+CUresult cuStreamDestroy(CUstream stream) {
+  return Enter("cuStreamDestroy", [&](Call& call) {
+    const auto entry = call.driver.streams.Remove(stream, call.name());
+    call.driver.scheduler.Retire(*entry.object);
+    return call.Health(entry.device);
+  });
+}
+
+CUresult cuStreamSynchronize(CUstream stream) {
+  return Enter("cuStreamSynchronize", [&](Call& call) {
+    const Stream& target = call.GetStream(stream);
+    call.Wait(call.driver.scheduler.Frontier(target), target.device);
+  });
+}
+
+CUresult cuStreamQuery(CUstream stream) {
+  return Enter("cuStreamQuery", [&](Call& call) {
+    const Stream& target = call.GetStream(stream);
+    return call.Query(call.driver.scheduler.Frontier(target), target.device);
+  });
+}
+
+CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned flags) {
+  return Enter("cuStreamWaitEvent", [&](Call& call) {
+    Stream& target = call.HealthyStream(stream);
+    const auto awaited = call.driver.events.Get(event, call.name());
+    call.RequireHealthy(awaited.device);
+    Require(flags == CU_EVENT_WAIT_DEFAULT);
+    target.clock.Include(awaited.object->clock);
+    call.Enqueue(target, {});
+  });
+}
+
+CUresult cuStreamGetCtx_v2(CUstream stream, CUcontext* ctx, CUgreenCtx* pGreenCtx) {
+  return Enter("cuStreamGetCtx", [&](Call& call) {
+    Out(ctx) = call.driver.contexts[call.GetStream(stream).device].handle();
+    if (pGreenCtx != nullptr) *pGreenCtx = nullptr;
+  });
+}
+
+CUresult cuStreamGetCtx(CUstream stream, CUcontext* ctx) {
+  return cuStreamGetCtx_v2(stream, ctx, nullptr);
+}
+
+CUresult cuLaunchHostFunc(CUstream stream, CUhostFn fn, void* data) {
+  return Enter("cuLaunchHostFunc", [&](Call& call) {
+    Stream& target = call.HealthyStream(stream);
+    Require(fn != nullptr);
+    call.Enqueue(target, {Task::Kind::kHostFunction, [fn, data](const OperationPtr&, Lock& lock) {
+                            const Unlocked unlocked(lock);
+                            fn(data);
+                          }});
+  });
+}
+
+CUresult cuEventCreate(CUevent* event, unsigned flags) {
+  return Enter("cuEventCreate", [&](Call& call) {
+    const int device = call.HealthyContext().device;
+    const bool timed = (flags & CU_EVENT_DISABLE_TIMING) == 0;
+    Require(event != nullptr);
+    Require(flags <= (CU_EVENT_BLOCKING_SYNC | CU_EVENT_DISABLE_TIMING | CU_EVENT_INTERPROCESS));
+    Require(!timed || (flags & CU_EVENT_INTERPROCESS) == 0);
+    Out(event) =
+        call.driver.events.Add(std::make_shared<Event>(Event{timed}), device, call.number());
+  });
+}
+
+CUresult cuEventDestroy(CUevent event) {
+  return Enter("cuEventDestroy", [&](Call& call) {
+    return call.Health(call.driver.events.Remove(event, call.name()).device);
+  });
+}
+
+CUresult cuEventRecord(CUevent event, CUstream stream) {
+  return Enter("cuEventRecord", [&](Call& call) {
+    const auto entry = call.driver.events.Get(event, call.name());
+    Stream& target = call.HealthyStream(stream);
+    call.RequireSameContext(call.driver.events.Describe(event), entry.device, target.name,
+                            target.device);
+    const auto time = entry.object->timed ? std::make_shared<Event::Time>() : nullptr;
+    call.Enqueue(target, {.run = [time](const OperationPtr&, Lock&) {
+                   if (time) *time = std::chrono::steady_clock::now();
+                 }});
+    entry.object->clock = target.clock;
+    entry.object->time = time;
+  });
+}
+
+CUresult cuEventQuery(CUevent event) {
+  return Enter("cuEventQuery", [&](Call& call) {
+    const auto entry = call.driver.events.Get(event, call.name());
+    return call.Query(entry.object->clock, entry.device);
+  });
+}
+
+CUresult cuEventSynchronize(CUevent event) {
+  return Enter("cuEventSynchronize", [&](Call& call) {
+    const auto entry = call.driver.events.Get(event, call.name());
+    const Clock captured = entry.object->clock;  // a record during the wait does not extend it
+    call.Wait(captured, entry.device);
+  });
+}
+
+CUresult cuEventElapsedTime(float* milliseconds, CUevent start, CUevent end) {
+  return Enter("cuEventElapsedTime", [&](Call& call) {
+    const auto first = call.driver.events.Get(start, call.name());
+    const auto last = call.driver.events.Get(end, call.name());
+    call.RequireSameContext("its start event", first.device, "its end event", last.device);
+    Require(first.object->time && last.object->time, CUDA_ERROR_INVALID_HANDLE);
+    Clock both = first.object->clock;
+    both.Include(last.object->clock);
+    const CUresult result = call.Query(both, first.device);
+    if (result == CUDA_SUCCESS) {
+      const auto elapsed = *last.object->time - *first.object->time;
+      Out(milliseconds) = std::chrono::duration<float, std::milli>(elapsed).count();
+    }
+    return result;
+  });
+}
+
+// CUDA 12.8 gave this entry point a new symbol with the same signature. Export the old one too.
+#undef cuEventElapsedTime
+CUresult cuEventElapsedTime(float* milliseconds, CUevent start, CUevent end) {
+  return cuEventElapsedTime_v2(milliseconds, start, end);
+}
+
+}  // extern "C"
+}  // namespace gangway::simulator

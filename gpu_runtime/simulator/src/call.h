@@ -1,0 +1,103 @@
+// One driver call in progress: its bookkeeping, and the steps that entry points share.
+//
+// An entry point passes its body to `Enter`, and fails by throwing a Failure before it has changed
+// anything. So each reads as its successful path.
+#ifndef GANGWAY_GPU_RUNTIME_SIMULATOR_SRC_CALL_H_
+#define GANGWAY_GPU_RUNTIME_SIMULATOR_SRC_CALL_H_
+
+#include <cuda.h>
+
+#include <exception>
+#include <string>
+#include <type_traits>
+
+#include "driver.h"
+
+namespace gangway::simulator {
+
+// Trivially destructible, so that it still works while a thread or the process exits.
+struct ThreadState {
+  static constexpr int kMaxDepth = 256;
+
+  Context* current() const { return depth == 0 ? nullptr : stack[depth - 1]; }
+
+  Context* stack[kMaxDepth];
+  int depth;
+  bool null_stream_is_per_thread;  // during a call through a per-thread entry point
+};
+
+ThreadState& ThisThread();
+
+// The stream that `handle` means on this thread, or null. Reports nothing.
+Stream* FindStream(Driver& driver, CUstream handle);
+
+class Call {
+ public:
+  // Takes the lock, counts the call, and fails it if it is forbidden or was chosen to fail.
+  explicit Call(const char* entry_point);
+
+  uint64_t number() const { return number_; }
+  const std::string& name() const { return name_; }  // "cuMemFree (call 9)"
+  Lock& lock() { return lock_; }
+
+  // These find a live object or fail the call. The first three accept a poisoned context.
+  Context& GetContext(CUcontext handle);
+  Context& CurrentContext();
+  Stream& GetStream(CUstream handle);
+  Context& HealthyContext();
+  Stream& HealthyStream(CUstream handle);
+
+  // The sticky error of the device's context, if any.
+  CUresult Health(int device) const { return driver.contexts[device].error; }
+  void RequireHealthy(int device) const { Require(Health(device) == CUDA_SUCCESS, Health(device)); }
+
+  // Fails the call unless `thing`, of `device`, is in the same context as `other`.
+  void RequireSameContext(const std::string& thing, int device, const std::string& other,
+                          int other_device);
+
+  OperationPtr Enqueue(Stream& stream, Task task);
+  OperationPtr HostOperation() const { return driver.scheduler.HostOperation(name_, number_); }
+
+  // Blocks until `clock` has run, or fails with the error of `device`. Gives up the lock meanwhile,
+  // so references to streams and contexts' members may be stale afterwards.
+  void Wait(const Clock& clock, int device);
+
+  // Like `Wait`, but returns CUDA_ERROR_NOT_READY rather than block.
+  CUresult Query(const Clock& clock, int device);
+
+  Driver& driver;
+
+ private:
+  Lock lock_;
+  uint64_t number_;
+  std::string name_;
+};
+
+// Runs `body(call)`, which returns a CUresult or nothing. `entry_point` is a string literal.
+template <typename Body>
+CUresult Enter(const char* entry_point, const Body& body) noexcept {
+  try {
+    Call call(entry_point);
+    if constexpr (std::is_void_v<decltype(body(call))>) {
+      body(call);
+      return CUDA_SUCCESS;
+    } else {
+      return body(call);
+    }
+  } catch (const Failure& failure) {
+    return failure.error;
+  } catch (const std::exception&) {  // the host has run out of memory or threads
+    return CUDA_ERROR_OUT_OF_MEMORY;
+  }
+}
+
+// The place for a call's result. Fails the call if it is null.
+template <typename T>
+T& Out(T* pointer) {
+  if (pointer == nullptr) throw Failure{CUDA_ERROR_INVALID_VALUE};
+  return *pointer;
+}
+
+}  // namespace gangway::simulator
+
+#endif  // GANGWAY_GPU_RUNTIME_SIMULATOR_SRC_CALL_H_

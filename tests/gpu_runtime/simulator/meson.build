@@ -1,0 +1,1 @@
+simulator_test_sources = files('checker_test.cc', 'driver_test.cc')

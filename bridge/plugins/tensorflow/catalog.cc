@@ -6,6 +6,7 @@
 
 #include "functions.h"
 #include "kernels.h"
+#include "tensors.h"
 
 namespace gangway::tf {
 namespace {
@@ -19,6 +20,13 @@ constexpr auto kWriters = std::to_array<std::string_view>(
 // Switch leaves an output unset, and Recv waits for ever for a peer.
 constexpr auto kGraphOnly = std::to_array<std::string_view>(
     {"Enter", "Exit", "LoopCond", "Merge", "NextIteration", "Recv", "Send", "Switch"});
+
+// A result of these has one dimension more than an input, or those of two inputs together.
+constexpr auto kAddOneDimension =
+    std::to_array<std::string_view>({"Bitcast", "DecodeRaw", "ExpandDims", "MatrixDiag",
+                                     "MatrixDiagV2", "MatrixDiagV3", "OneHot", "Pack"});
+constexpr auto kJoinDimensions =
+    std::to_array<std::string_view>({"Diag", "Gather", "GatherNd", "GatherV2"});
 
 constexpr std::string_view kAbort = "Abort";
 
@@ -91,6 +99,8 @@ absl::StatusOr<const Op*> Catalog::FindPrimitive(std::string_view name) {
   op->takes_functions = std::ranges::any_of(op->def.attr(), IsFunctionAttr);
   op->stateful = op->def.is_stateful();
   op->aborts = name == kAbort;
+  if (std::ranges::count(kAddOneDimension, name) != 0) op->max_input_rank = kMaxRank - 1;
+  if (std::ranges::count(kJoinDimensions, name) != 0) op->max_input_rank = kMaxRank / 2;
   if (std::ranges::count(kWriters, name) != 0) {
     op->written.resize(op->def.input_arg_size());
     op->written[0] = true;

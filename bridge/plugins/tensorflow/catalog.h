@@ -6,6 +6,7 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -26,6 +27,8 @@ struct Op {
   bool takes_functions = false;
   bool stateful = false;
   bool aborts = false;
+  // Set if the op adds dimensions, and would abort on passing TensorFlow's limit.
+  std::optional<int> max_input_rank;
   // For each input, whether its buffer may be written. Empty if none may be.
   std::vector<bool> written;
   // The best comes first. Read only if the context has a GPU.

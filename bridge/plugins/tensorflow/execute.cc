@@ -1,11 +1,15 @@
 #include "execute.h"
 
+#include <algorithm>
+#include <array>
 #include <memory>
 #include <span>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
+#include "attributes.h"
 #include "binding.h"
 #include "dtypes.h"
 #include "tensors.h"
@@ -18,6 +22,22 @@ using tensorflow::OpDef;
 
 // An attribute can ask for any number of results, and TensorFlow sizes arrays by it unchecked.
 constexpr int kMaxResults = 1 << 16;
+
+// These return their function's results. Where Tout disagrees, TensorFlow makes up empty ones.
+constexpr auto kReturnTout = std::to_array<std::string_view>(
+    {"Case", "If", "PartitionedCall", "StatefulPartitionedCall", "StatelessCase", "StatelessIf"});
+
+absl::Status CheckTout(const Op& callee, const AttrValue& tout) {
+  const auto& outputs = callee.def.output_arg();
+  if (std::ranges::any_of(outputs, IsList)) return absl::OkStatus();
+  const auto agree = [](const OpDef::ArgDef& output, int type) {
+    return !output.type_attr().empty() || output.type() == type;
+  };
+  if (std::ranges::equal(outputs, tout.list().type(), agree)) return absl::OkStatus();
+  return Invalid("attribute 'Tout' is ", Summarise(tout), ", which is not what '",
+                 callee.def.name(), "' returns. List the types of its ", outputs.size(),
+                 " results");
+}
 
 absl::Status CountOutputs(const Op& op, std::span<const AttrValue> attrs, PreparedCall& prepared) {
   for (const OpDef::ArgDef& output : op.def.output_arg()) {
@@ -45,6 +65,14 @@ absl::StatusOr<std::unique_ptr<PreparedCall>> Prepare(Catalog& catalog, const Op
   const absl::StatusOr<std::vector<AttrValue>> attrs =
       ResolveAttributes(catalog, op, call, *arguments, TensorAttrs::kRead);
   if (!attrs.ok()) return attrs.status();
+  if (std::ranges::count(kReturnTout, op.def.name()) != 0) {
+    const absl::StatusOr<std::vector<const Op*>> callees =
+        FindCallees(catalog, op, call, *arguments);
+    if (!callees.ok()) return callees.status();
+    for (const Op* callee : *callees) {
+      GW_TF_RETURN_IF_ERROR(CheckTout(*callee, (*attrs)[op.FindAttr("Tout")]));
+    }
+  }
 
   auto prepared = std::make_unique<PreparedCall>();
   prepared->inputs = arguments->inputs;
@@ -83,13 +111,23 @@ absl::StatusOr<HandlePtr> Align(const Context& context, TFE_TensorHandle* handle
   return Relabel(context, handle, expected);
 }
 
-absl::Status AddInputs(const Context& context, const gw_call& call, const Device& device,
-                       const PreparedCall& prepared, const CallStatus& status) {
+absl::Status AddInputs(const Context& context, const Op& op, const gw_call& call,
+                       const Device& device, const PreparedCall& prepared,
+                       const CallStatus& status) {
   for (const int index : prepared.inputs) {
     // One at a time even for a list: the attributes are set, so nothing is left to infer.
     for (const gw_value& item : Flatten(call.args[index])) {
       TFE_TensorHandle* handle = FromAbi(item.as.tensor.handle);
       if (handle == nullptr) return Invalid("argument ", index, " is a tensor with no handle");
+      if (op.max_input_rank) {
+        const int rank = TFE_TensorHandleNumDims(handle, status);
+        GW_TF_RETURN_IF_ERROR(status.Get());
+        if (rank > *op.max_input_rank) {
+          return Invalid("argument ", index, " has rank ", rank,
+                         ", so the result could pass TensorFlow's limit of ", kMaxRank,
+                         ". Reshape it to rank ", *op.max_input_rank, " or less");
+        }
+      }
       HandlePtr aligned;
       if (context.has_aliases()) {
         absl::StatusOr<HandlePtr> relabelled = Align(context, handle, device);
@@ -181,7 +219,7 @@ absl::Status Execute(Catalog& catalog, const Op& op, const gw_call& call, gw_res
   }
 
   const CallStatus status;
-  GW_TF_RETURN_IF_ERROR(AddInputs(context, call, **device, *prepared, status));
+  GW_TF_RETURN_IF_ERROR(AddInputs(context, op, call, **device, *prepared, status));
   if (op.stateful || op.takes_functions || !op.written.empty()) context.AwaitEmbedder();
   Results results(prepared->num_results);
   {

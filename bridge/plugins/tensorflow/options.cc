@@ -50,6 +50,7 @@ absl::Status ApplyOption(std::string_view key, std::string_view value,
                      "'. Give GPU numbers such as '1,0', or nothing for no GPU");
     }
     config.mutable_gpu_options()->set_visible_device_list(value);
+    config.mutable_pluggable_device_options()->set_visible_device_list(value);
     if (value.empty()) (*config.mutable_device_count())["GPU"] = 0;
   } else if (key != "config") {
     return Invalid("unknown option '", key,
@@ -74,9 +75,11 @@ absl::StatusOr<std::string> MakeConfig(const gw_create_args& args) {
   config.set_allow_soft_placement(false);
 
   // Left alone, TensorFlow takes nearly all of each GPU, which it shares with Gangway.
-  tensorflow::GPUOptions& gpu = *config.mutable_gpu_options();
-  if (gpu.per_process_gpu_memory_fraction() == 0 && gpu.experimental().virtual_devices().empty()) {
-    gpu.set_allow_growth(true);
+  for (auto* gpu : {config.mutable_gpu_options(), config.mutable_pluggable_device_options()}) {
+    if (gpu->per_process_gpu_memory_fraction() == 0 &&
+        gpu->experimental().virtual_devices().empty()) {
+      gpu->set_allow_growth(true);
+    }
   }
   return config.SerializeAsString();
 }

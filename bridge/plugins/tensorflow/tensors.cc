@@ -201,7 +201,8 @@ absl::StatusOr<HandlePtr> MakeStrings(const Context& context, std::span<const in
   const TensorPtr tensor(TFE_AllocateHostTensor(context.get(), TF_STRING, shape.data(),
                                                 static_cast<int>(shape.size()), status));
   GW_TF_RETURN_IF_ERROR(status.Get());
-  auto* elements = static_cast<TF_TString*>(TF_TensorData(tensor.get()));
+  // An empty tensor has no buffer, and asking for its data crashes.
+  auto* elements = *size == 0 ? nullptr : static_cast<TF_TString*>(TF_TensorData(tensor.get()));
   if (elements == nullptr && *size != 0) {
     return absl::ResourceExhaustedError(absl::StrCat("cannot allocate ", *size, " bytes"));
   }

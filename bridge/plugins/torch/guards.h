@@ -3,12 +3,11 @@
 #ifndef GANGWAY_BRIDGE_PLUGINS_TORCH_GUARDS_H_
 #define GANGWAY_BRIDGE_PLUGINS_TORCH_GUARDS_H_
 
+#include <ATen/core/ATen_fwd.h>
+
 #include <string_view>
 #include <vector>
 
-namespace at {
-class Tensor;
-}  // namespace at
 namespace c10 {
 struct FunctionSchema;
 struct IValue;

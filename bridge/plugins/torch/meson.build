@@ -30,6 +30,7 @@ modules += shared_module(
   'thread_state.cc',
   'types.cc',
   'values.cc',
+  cpp_args: '-DAT_PER_OPERATOR_HEADERS',  # Or ATen's headers declare every op.
   link_args: '-Wl,--no-undefined',
   dependencies: [plugin_abi, torch, threads, dl],
   gnu_symbol_visibility: 'inlineshidden',

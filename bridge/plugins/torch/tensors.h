@@ -2,17 +2,12 @@
 #ifndef GANGWAY_BRIDGE_PLUGINS_TORCH_TENSORS_H_
 #define GANGWAY_BRIDGE_PLUGINS_TORCH_TENSORS_H_
 
+#include <ATen/core/ATen_fwd.h>
+
 #include <string>
 
 #include "gangway/plugin_abi.h"
 #include "gpus.h"
-
-namespace at {
-class Tensor;
-}  // namespace at
-namespace c10 {
-class Scalar;
-}  // namespace c10
 
 namespace gangway::pytorch {
 

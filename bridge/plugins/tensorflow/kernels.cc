@@ -24,7 +24,7 @@ absl::Status ReadGpuKernels(const std::string& op, std::vector<KernelDef>& kerne
       kernels.push_back(kernel);
     }
   }
-  std::ranges::stable_sort(kernels, std::greater(), [](const KernelDef& kernel) {
+  std::ranges::sort(kernels, std::greater(), [](const KernelDef& kernel) {
     return std::pair(kernel.device_type() == "GPU", kernel.priority());
   });
   return absl::OkStatus();

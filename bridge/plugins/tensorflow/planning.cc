@@ -44,17 +44,13 @@ absl::StatusOr<bool> NeedsHost(const Op& op, const KernelDef* kernel, const std:
   for (const gw_value& item : Flatten(value)) {
     const TF_DataType type = TypeOf(item);
     if (type == TF_RESOURCE) continue;  // It stays where it is.
-    if (declared || type == TF_STRING) {
-      host = true;
-    } else if (type != TF_INT32 || !by_dtype) {
-      device = true;
-    } else if (op.is_function || std::ranges::count(kCallOps, op.def.name()) != 0) {
-      host = true;
-    } else {
+    const bool function_int32 = by_dtype && type == TF_INT32 && !declared;
+    if (function_int32 && !op.is_function && std::ranges::count(kCallOps, op.def.name()) == 0) {
       // The kernel would take it on the device, and hand it to a function that reads the host.
       return absl::UnimplementedError(
           absl::StrCat("input '", input, "' passes an int32 to a function"));
     }
+    (declared || function_int32 || type == TF_STRING ? host : device) = true;
   }
   if (host && device) {
     return absl::UnimplementedError(
@@ -158,7 +154,7 @@ absl::Status Place(Catalog& catalog, const Op& op, const gw_call& call, std::spa
 
   const Device& home = **resource;
   if (!home.is_gpu()) return absl::UnimplementedError("its resource is on the host");
-  const absl::Status status = PlaceOnGpu(catalog, op, call, /*pinned=*/true, flags);
+  absl::Status status = PlaceOnGpu(catalog, op, call, /*pinned=*/true, flags);
   if (absl::IsUnimplemented(status)) {
     return absl::FailedPreconditionError(absl::StrCat("its resource is on ", home.name, ", but ",
                                                       status.message(),

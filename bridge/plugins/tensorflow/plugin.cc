@@ -9,6 +9,7 @@
 #include <utility>
 #include <vector>
 
+#include "absl/strings/strip.h"
 #include "catalog.h"
 #include "context.h"
 #include "dtypes.h"
@@ -35,7 +36,7 @@ struct gw_legacy {
 namespace gangway::tf {
 namespace {
 
-constexpr std::string_view kPrefix = "tf.";
+constexpr char kPrefix[] = "tf.";
 
 // Runs the body of an ABI function, and reports its status or its exception.
 template <typename Body>
@@ -81,11 +82,11 @@ gw_code Create(const gw_create_args* args, gw_legacy** legacy, gw_legacy_info* i
 gw_code FindOp(gw_legacy* legacy, const char* name, const gw_op** op, uint32_t* flags,
                gw_error* error) {
   return Guard(error, [&] {
-    const std::string_view full_name = name;
-    if (!full_name.starts_with(kPrefix)) {
+    std::string_view bare_name = name;
+    if (!absl::ConsumePrefix(&bare_name, kPrefix)) {
       return absl::NotFoundError(absl::StrCat("TensorFlow's ops start with '", kPrefix, "'"));
     }
-    const absl::StatusOr<const Op*> found = legacy->catalog.Find(full_name.substr(kPrefix.size()));
+    const absl::StatusOr<const Op*> found = legacy->catalog.Find(bare_name);
     if (!found.ok()) return found.status();
     const Op& entry = **found;
     GW_TF_RETURN_IF_ERROR(CheckCallable(entry));
@@ -114,7 +115,7 @@ constexpr gw_plugin kPlugin = {
     .struct_size = sizeof(gw_plugin),
     .abi_version = GW_PLUGIN_ABI_VERSION,
     .name = "tensorflow",
-    .op_prefix = kPrefix.data(),
+    .op_prefix = kPrefix,
     .create = Create,
     .destroy = [](gw_legacy* legacy) { delete legacy; },
     .wrap =

@@ -1,1 +1,8 @@
-simulator_test_sources = files('checker_test.cc', 'driver_test.cc')
+simulator_test = executable(
+  'simulator_test',
+  'checker_test.cc',
+  'driver_test.cc',
+  dependencies: [catch2, simulator, cuda_headers, threads],
+  override_options: test_options,
+)
+test('simulator', simulator_test, suite: 'gpu', timeout: 300)

@@ -5,13 +5,21 @@ project(
   version: '0.1.0',
   license: 'Apache-2.0',
   meson_version: '>=1.4',
-  default_options: ['c_std=c99', 'cpp_std=c++20', 'warning_level=2', 'buildtype=release'],
+  default_options: [
+    'c_std=c99',
+    'cpp_std=c++20',
+    'warning_level=2',
+    'buildtype=release',
+    'b_ndebug=if-release',
+  ],
 )
 
 cxx = meson.get_compiler('cpp')
 fs = import('fs')
 # Designated initialisers leave fields at their defaults on purpose.
 add_project_arguments('-Wno-missing-field-initializers', language: ['c', 'cpp'])
+# GCC sees reads of uninitialised memory in abseil's unions, where there are none.
+add_project_arguments(cxx.get_supported_arguments('-Wno-maybe-uninitialized'), language: 'cpp')
 
 # ---- Dependencies --------------------------------------------------------------------------------
 
@@ -19,7 +27,7 @@ threads = dependency('threads')
 dl = dependency('dl')
 
 abseil = []
-foreach part : ['status', 'statusor', 'strings', 'str_format', 'inlined_vector', 'any_invocable']
+foreach part : ['status', 'statusor', 'strings', 'str_format', 'inlined_vector', 'hash']
   abseil += dependency('absl_' + part, include_type: 'system')
 endforeach
 
@@ -72,6 +80,9 @@ endif
 
 # ---- The library ---------------------------------------------------------------------------------
 
+# A layer includes another's private header by its path from here.
+root_include = include_directories('.')
+
 # Each layer adds to these.
 sources = []
 public_includes = []
@@ -82,13 +93,16 @@ subdir('registry')
 subdir('gpu_runtime')
 subdir('bridge')
 
+exports = meson.current_source_dir() / 'exports.map'
 libgangway = shared_library(
   'gangway',
   sources,
-  include_directories: public_includes,
+  include_directories: [public_includes, root_include],
+  cpp_args: ['-fopenmp-simd', '-fvisibility-inlines-hidden', '-fno-semantic-interposition'],
   dependencies: [abseil, dlpack, threads, private_deps],
-  gnu_symbol_visibility: 'inlineshidden',
-  link_args: '-Wl,--exclude-libs,ALL',
+  # TensorFlow exports another version of LLVM, so none of ours may show.
+  link_args: ['-Wl,--exclude-libs,ALL', '-Wl,-Bsymbolic-functions', '-Wl,--version-script=' + exports],
+  link_depends: exports,
   version: meson.project_version(),
   install: true,
 )

@@ -1,0 +1,168 @@
+// A value or an error that may not be there yet. Errors travel inside it, to dependants only.
+#ifndef GANGWAY_ASYNC_H_
+#define GANGWAY_ASYNC_H_
+
+#include <atomic>
+#include <concepts>
+#include <mutex>
+#include <optional>
+#include <type_traits>
+#include <utility>
+
+#include "absl/container/inlined_vector.h"
+#include "absl/functional/any_invocable.h"
+#include "absl/status/statusor.h"
+#include "gangway/internal/status.h"
+#include "gangway/ref.h"
+
+namespace gangway {
+
+template <typename T>
+class Async;
+template <typename T>
+class Promise;
+
+namespace internal {
+
+using Continuation = absl::AnyInvocable<void() &&>;
+
+// Runs `continuation` on this thread: now, or after the one that is running. That keeps the stack
+// flat however long a chain is.
+void RunFlat(Continuation continuation);
+
+class AsyncStateBase : public RefCounted {
+ public:
+  bool ready() const { return ready_.load(std::memory_order_acquire); }
+  void WhenReady(Continuation continuation);
+  void Wait();
+
+ protected:
+  // True for the one caller who may set the result, and must then call Publish.
+  bool Claim() { return !claimed_.exchange(true, std::memory_order_acq_rel); }
+  void Publish();
+
+ private:
+  std::atomic<bool> claimed_{false};
+  std::atomic<bool> ready_{false};
+  std::mutex mutex_;
+  absl::InlinedVector<Continuation, 1> waiting_;
+};
+
+template <typename T>
+class AsyncState final : public AsyncStateBase {
+ public:
+  bool Set(absl::StatusOr<T> result) {
+    if (!Claim()) return false;
+    result_.emplace(std::move(result));
+    Publish();
+    return true;
+  }
+  const absl::StatusOr<T>& result() const { return *result_; }
+
+ private:
+  std::optional<absl::StatusOr<T>> result_;
+};
+
+// T, for T, StatusOr<T> and Async<T>.
+template <typename T>
+struct Payload : std::type_identity<T> {};
+template <typename T>
+struct Payload<absl::StatusOr<T>> : std::type_identity<T> {};
+template <typename T>
+struct Payload<Async<T>> : std::type_identity<T> {};
+
+}  // namespace internal
+
+// Copies share one result. One that is ready from the start allocates nothing.
+template <typename T>
+class [[nodiscard]] Async {
+ public:
+  Async(T value) : ready_(std::move(value)) {}
+  Async(absl::Status error) : ready_(std::move(error)) {}
+  Async(absl::StatusOr<T> result) : ready_(std::move(result)) {}
+
+  bool IsReady() const { return !state_ || state_->ready(); }
+
+  // Blocks until the result is there.
+  const absl::StatusOr<T>& Await() const& {
+    if (!state_) return *ready_;
+    state_->Wait();
+    return state_->result();
+  }
+  absl::StatusOr<T> Await() && {
+    if (!state_) return *std::move(ready_);
+    return Await();
+  }
+
+  // Calls `callback(const absl::StatusOr<T>&)`: now if the result is there, else on the thread that
+  // sets it. It should be brief, and must not throw.
+  template <std::invocable<const absl::StatusOr<T>&> Callback>
+  void OnReady(Callback callback) const {
+    if (!state_) return std::move(callback)(*ready_);
+    state_->WhenReady([state = state_, callback = std::move(callback)]() mutable {
+      std::move(callback)(state->result());
+    });
+  }
+
+  // The result of `function(const T&)`, which returns a U, a StatusOr<U> or an Async<U>. An error
+  // skips the function and becomes the result, as does anything that the function throws.
+  template <std::invocable<const T&> Function>
+  auto Then(Function function) const {
+    using U = internal::Payload<std::invoke_result_t<Function, const T&>>::type;
+    auto apply = [function = std::move(function)](const absl::StatusOr<T>& result) mutable {
+      if (!result.ok()) return Async<U>(result.status());
+      return internal::Guarded<Async<U>>([&] { return Async<U>(std::move(function)(*result)); });
+    };
+    if (IsReady()) return apply(Await());
+    Promise<U> promise;
+    Async<U> chained = promise.async();
+    OnReady([apply = std::move(apply),
+             promise = std::move(promise)](const absl::StatusOr<T>& result) mutable {
+      if (promise.IsSet()) return;
+      apply(result).OnReady([promise = std::move(promise)](const absl::StatusOr<U>& next) mutable {
+        promise.Set(next);
+      });
+    });
+    return chained;
+  }
+
+  // Makes the result a kCancelled error, unless it is there already. Returns whether it did.
+  bool Cancel() const { return state_ && state_->Set(absl::CancelledError("cancelled")); }
+
+ private:
+  friend class Promise<T>;
+  explicit Async(Ref<internal::AsyncState<T>> state) : state_(std::move(state)) {}
+
+  std::optional<absl::StatusOr<T>> ready_;
+  Ref<internal::AsyncState<T>> state_;
+};
+
+// The producer's end. Dropping it unset gives consumers an error, so nobody waits for ever.
+template <typename T>
+class Promise {
+ public:
+  Promise() : state_(MakeRef<internal::AsyncState<T>>()) {}
+  Promise(Promise&&) noexcept = default;
+  Promise& operator=(Promise other) noexcept {
+    std::swap(state_, other.state_);
+    return *this;
+  }
+  ~Promise() {
+    if (state_ && !state_->ready()) Set(absl::AbortedError("its promise was dropped unset"));
+  }
+
+  Async<T> async() const { return Async<T>(state_); }
+  // True after Set, or a consumer's Cancel.
+  bool IsSet() const { return state_->ready(); }
+  // Whether any Async or continuation is left to see the result.
+  bool HasConsumers() const { return !state_->IsUnique(); }
+  // Sets the result and runs the continuations. Returns false, and does nothing, if it was set.
+  bool Set(absl::StatusOr<T> result) { return state_->Set(std::move(result)); }
+
+ private:
+  Ref<internal::AsyncState<T>> state_;
+};
+
+}  // namespace gangway
+
+#endif  // GANGWAY_ASYNC_H_

@@ -1,0 +1,86 @@
+// One block of memory and the device work that touches it. This is what keeps bytes alive: a
+// Buffer names one, and so does every reference lent to a legacy runtime.
+#ifndef GANGWAY_INTERNAL_ALLOCATION_H_
+#define GANGWAY_INTERNAL_ALLOCATION_H_
+
+#include <atomic>
+#include <cstddef>
+#include <mutex>
+
+#include "gangway/allocator.h"
+#include "gangway/stream.h"
+
+namespace gangway::internal {
+
+class Allocation final : public RefCounted {
+ public:
+  Allocation(Ref<Allocator> allocator, void* data, size_t size, Stream* stream);
+  // Gives the memory back, on another thread if a device has been involved.
+  ~Allocation() override;
+
+  void* data() const { return data_; }
+  size_t size() const { return size_; }
+  const Allocator& allocator() const { return *allocator_; }
+
+  // The work that `access` from `stream`, or from the host if that is null, must come after.
+  absl::StatusOr<Events> Conflicts(Access access, const Stream* stream);
+  void RecordUse(Access access, Ref<Event> event);
+  // Notes work that may have written, and that was not ordered after the uses noted so far.
+  void RecordForeignUse(Ref<Event> event);
+
+  // Whether an immutable value, such as a TensorFlow tensor, is made of these bytes.
+  bool frozen() const { return freezes_.load(std::memory_order_acquire) != 0; }
+
+  // Whether someone outside Gangway can write these bytes, or expects to see writes to them. A
+  // buffer never moves away from such memory, and copies of it are not cached.
+  bool exposed() const { return exposed_.load(std::memory_order_acquire); }
+  void set_exposed(bool exposed) { exposed_.store(exposed, std::memory_order_release); }
+
+  // Whether a legacy runtime's user may have queued device work on it that Gangway did not see.
+  bool borrowed() const { return borrowed_.load(std::memory_order_acquire); }
+  void MarkBorrowed() { borrowed_.store(true, std::memory_order_release); }
+
+ private:
+  friend class Freeze;
+
+  Ref<Allocator> allocator_;
+  void* const data_;
+  const size_t size_;
+  Ref<Stream> stream_;  // the one given to the allocator
+  std::atomic<uint32_t> freezes_{0};
+  std::atomic<bool> exposed_;
+  std::atomic<bool> borrowed_{false};
+
+  std::atomic<bool> on_device_;  // whether there is anything below to look at
+  std::mutex mutex_;
+  // The latest of each stream, back to the last write that came after everything else.
+  Events writes_;
+  Events reads_;
+  bool ordered_write_ = false;  // whether there has been one
+};
+
+// A reference to an allocation whose bytes must not change while it exists.
+class Freeze {
+ public:
+  Freeze() = default;
+  explicit Freeze(Ref<Allocation> allocation) : allocation_(std::move(allocation)) {
+    allocation_->freezes_.fetch_add(1, std::memory_order_relaxed);
+  }
+  Freeze(Freeze&&) noexcept = default;
+  Freeze& operator=(Freeze other) noexcept {
+    std::swap(allocation_, other.allocation_);
+    return *this;
+  }
+  ~Freeze() {
+    if (allocation_) allocation_->freezes_.fetch_sub(1, std::memory_order_release);
+  }
+
+  const Ref<Allocation>& allocation() const { return allocation_; }
+
+ private:
+  Ref<Allocation> allocation_;
+};
+
+}  // namespace gangway::internal
+
+#endif  // GANGWAY_INTERNAL_ALLOCATION_H_

@@ -1,0 +1,72 @@
+// What the copies of a TensorHandle share: its value, its place in the order, and its other forms.
+#ifndef GANGWAY_INTERNAL_HANDLE_STATE_H_
+#define GANGWAY_INTERNAL_HANDLE_STATE_H_
+
+#include <cstdint>
+#include <limits>
+#include <mutex>
+#include <optional>
+
+#include "absl/container/inlined_vector.h"
+#include "absl/status/statusor.h"
+#include "gangway/any_tensor.h"
+#include "gangway/internal/ordering.h"
+
+namespace gangway::internal {
+
+class HandleState final : public RefCounted {
+ public:
+  // The task number of an op that runs as it is issued.
+  static constexpr uint64_t kNow = std::numeric_limits<uint64_t>::max();
+
+  // A converted form of the value.
+  struct Form {
+    AnyTensor tensor;
+    bool copied;
+  };
+
+  explicit HandleState(absl::StatusOr<AnyTensor> value) : value_(std::move(value)) {}
+  // Pending, until the task that made `storage` calls Set and finishes.
+  explicit HandleState(const Ref<Storage>& storage) : value_(std::nullopt) {
+    storage_.Offer(storage.get());
+  }
+
+  ~HandleState() override { DropForms(); }
+
+  // Makes the storage if there is none and `sequencer` is not null.
+  Storage* storage(Sequencer* sequencer = nullptr);
+  // Whether `access` could happen right now.
+  bool Allows(Access access) {
+    Storage* claimed = storage();
+    return claimed == nullptr || claimed->Allows(access);
+  }
+
+  // Whether it has a value, even one that a write has still to change.
+  bool HasValue();
+  // The value as task `number` sees it. The caller has access.
+  absl::StatusOr<AnyTensor> Get(uint64_t number = kNow);
+  // Replaces the value and drops the other forms. Returns what the caller, a task, must pass to
+  // Finish so that the handle is ordered with the aliases of its new value.
+  std::optional<Task::Alias> Set(absl::StatusOr<AnyTensor> value);
+
+  std::optional<Form> FindForm(TensorType type, Device device);
+  // Keeps `form` until `source`, the value's buffer if it has one, is written.
+  void AddForm(Form form, const Ref<Buffer>& source);
+  void DropForms();
+
+ private:
+  friend class FormHolders;
+
+  std::mutex mutex_;
+  std::optional<absl::StatusOr<AnyTensor>> value_;
+  absl::InlinedVector<Form, 1> forms_;
+  StorageSlot storage_;
+
+  Ref<Buffer> watched_;  // whose FormHolders this is among; they guard the two links
+  HandleState* previous_holder_ = nullptr;
+  HandleState* next_holder_ = nullptr;
+};
+
+}  // namespace gangway::internal
+
+#endif  // GANGWAY_INTERNAL_HANDLE_STATE_H_

@@ -1,0 +1,68 @@
+// Shorthand for passing on and building up statuses.
+#ifndef GANGWAY_INTERNAL_STATUS_H_
+#define GANGWAY_INTERNAL_STATUS_H_
+
+#include <exception>
+#include <new>
+#include <string_view>
+#include <type_traits>
+#include <utility>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "absl/strings/str_cat.h"
+
+#define GW_RETURN_IF_ERROR(expression)                                         \
+  do {                                                                         \
+    if (absl::Status gw_status = (expression); !gw_status.ok()) [[unlikely]] { \
+      return gw_status;                                                        \
+    }                                                                          \
+  } while (false)
+
+#define GW_JOIN_IMPL(a, b) a##b
+#define GW_JOIN(a, b) GW_JOIN_IMPL(a, b)
+// NOLINTBEGIN(bugprone-macro-parentheses): `target` may be a declaration.
+#define GW_ASSIGN_OR_RETURN(target, ...)                      \
+  auto GW_JOIN(gw_result_, __LINE__) = (__VA_ARGS__);         \
+  if (!GW_JOIN(gw_result_, __LINE__).ok()) [[unlikely]] {     \
+    return std::move(GW_JOIN(gw_result_, __LINE__)).status(); \
+  }                                                           \
+  target = *std::move(GW_JOIN(gw_result_, __LINE__))
+// NOLINTEND(bugprone-macro-parentheses)
+
+namespace gangway::internal {
+
+template <typename... Parts>
+absl::Status InvalidArgument(const Parts&... parts) {
+  return absl::InvalidArgumentError(absl::StrCat(parts...));
+}
+
+template <typename... Parts>
+absl::Status FailedPrecondition(const Parts&... parts) {
+  return absl::FailedPreconditionError(absl::StrCat(parts...));
+}
+
+// The same error, as "`context`: message".
+template <typename... Parts>
+absl::Status Annotate(const absl::Status& status, const Parts&... context) {
+  if (status.ok()) return status;
+  return {status.code(), absl::StrCat(context..., ": ", status.message())};
+}
+
+// Calls code that may throw, such as a user's callback. `Result` can hold a status.
+template <typename Result, typename Function>
+Result Guarded(Function&& function) {
+  try {
+    return std::forward<Function>(function)();
+  } catch (const std::bad_alloc&) {
+    return absl::ResourceExhaustedError("out of host memory");
+  } catch (const std::exception& exception) {
+    return absl::UnknownError(absl::StrCat("a callback threw: ", exception.what()));
+  } catch (...) {
+    return absl::UnknownError("a callback threw something other than a std::exception");
+  }
+}
+
+}  // namespace gangway::internal
+
+#endif  // GANGWAY_INTERNAL_STATUS_H_

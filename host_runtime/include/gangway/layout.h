@@ -1,0 +1,57 @@
+// A dense tensor's shape and strides. A Layout is valid by construction: its sizes are
+// non-negative, and neither its element count nor any offset overflows.
+#ifndef GANGWAY_LAYOUT_H_
+#define GANGWAY_LAYOUT_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <string>
+
+#include "absl/container/inlined_vector.h"
+#include "absl/status/statusor.h"
+#include "absl/types/span.h"
+
+namespace gangway {
+
+using Dims = absl::Span<const int64_t>;
+
+class Layout {
+ public:
+  static constexpr size_t kMaxRank = 254;
+
+  // Rank 0: one element.
+  Layout() = default;
+  // Row-major, with no gaps.
+  static absl::StatusOr<Layout> Compact(Dims shape);
+  // Strides count elements, and may be zero or negative.
+  static absl::StatusOr<Layout> Strided(Dims shape, Dims strides);
+
+  size_t rank() const { return dims_.size() / 2; }
+  Dims shape() const { return {dims_.data(), rank()}; }
+  Dims strides() const { return {dims_.data() + rank(), rank()}; }
+  int64_t num_elements() const { return num_elements_; }
+
+  // The elements lie at offsets in [begin, end) from the first one. Both are 0 if there are none.
+  int64_t begin_offset() const { return begin_offset_; }
+  int64_t end_offset() const { return end_offset_; }
+
+  // These ignore the strides that address nothing: those of size-1 dimensions and empty tensors.
+  bool is_compact() const { return is_compact_; }
+  bool has_negative_stride() const { return begin_offset_ < 0; }
+
+ private:
+  static constexpr size_t kInlineRank = 5;
+
+  absl::InlinedVector<int64_t, 2 * kInlineRank> dims_;  // the shape, then the strides
+  int64_t num_elements_ = 1;
+  int64_t begin_offset_ = 0;
+  int64_t end_offset_ = 1;
+  bool is_compact_ = true;
+};
+
+// "[2,3]".
+std::string ToString(Dims dims);
+
+}  // namespace gangway
+
+#endif  // GANGWAY_LAYOUT_H_

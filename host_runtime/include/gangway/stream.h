@@ -1,0 +1,98 @@
+// Device work in the abstract: a stream runs it in order, and an event marks a point in a stream.
+#ifndef GANGWAY_STREAM_H_
+#define GANGWAY_STREAM_H_
+
+#include <atomic>
+#include <cstdint>
+#include <mutex>
+
+#include "absl/container/inlined_vector.h"
+#include "absl/functional/any_invocable.h"
+#include "absl/functional/function_ref.h"
+#include "absl/status/statusor.h"
+#include "absl/types/span.h"
+#include "gangway/device.h"
+#include "gangway/ref.h"
+
+namespace gangway {
+
+class Buffer;
+class Event;
+
+using Events = absl::InlinedVector<Ref<Event>, 2>;
+
+enum class Access : uint8_t { kRead, kWrite };
+
+struct BufferUse {
+  const Buffer* buffer;
+  Access access;
+};
+
+class Stream : public RefCounted {
+ public:
+  Device device() const { return device_; }
+  // The CUstream.
+  virtual void* native() const = 0;
+
+  // Queues work that touches `uses`, which is the way to keep them safe. Makes this stream wait for
+  // the work on other streams that conflicts, calls `enqueue` with the stream's context current,
+  // and records the new work in each buffer. The host does not wait. Returns the work's event.
+  absl::StatusOr<Ref<Event>> Submit(absl::Span<const BufferUse> uses,
+                                    absl::FunctionRef<absl::Status()> enqueue);
+
+  // An event that completes when all that is queued so far has.
+  absl::StatusOr<Ref<Event>> Record();
+  // Makes later work on this stream wait for `event`. Does nothing for the stream's own.
+  absl::Status WaitFor(const Event& event);
+  // Blocks until all that is queued so far has finished, or the device has failed for good.
+  virtual absl::Status Synchronize() = 0;
+
+  // Calls `callback` once all `events` have completed or failed, on a thread that may block and
+  // call the driver. Does neither itself.
+  virtual void WhenDone(Events events, absl::AnyInvocable<void(absl::Status) &&> callback) = 0;
+
+ protected:
+  explicit Stream(Device device) : device_(device) {}
+
+  virtual absl::StatusOr<Ref<Event>> RecordEvent() = 0;
+  virtual absl::Status WaitForEvent(const Event& event) = 0;
+  virtual absl::Status RunInContext(absl::FunctionRef<absl::Status()> function) = 0;
+
+ private:
+  const Device device_;
+  std::mutex record_mutex_;
+  uint64_t num_events_ = 0;
+};
+
+class Event : public RefCounted {
+ public:
+  Stream& stream() const { return *stream_; }
+  // The CUevent.
+  virtual void* native() const = 0;
+
+  // An error from either means that the device has failed, and will touch no memory again.
+  absl::StatusOr<bool> IsDone() const;
+  absl::Status Wait() const;
+
+  // Whether IsDone or Wait has already seen it complete. Never calls the driver.
+  bool known_done() const { return done_.load(std::memory_order_acquire); }
+  // Of two events on one stream, the later has the higher position.
+  uint64_t position() const { return position_; }
+
+ protected:
+  explicit Event(Ref<Stream> stream) : stream_(std::move(stream)) {}
+
+  virtual absl::StatusOr<bool> Query() const = 0;
+  virtual absl::Status Block() const = 0;
+
+ private:
+  friend class Stream;
+
+  const Ref<Stream> stream_;
+  uint64_t position_ = 0;
+  mutable std::atomic<bool> done_{false};
+};
+
+}  // namespace gangway
+
+#endif  // GANGWAY_STREAM_H_

@@ -1,0 +1,61 @@
+// The type-erased, possibly pending tensor that ops take and return.
+#ifndef GANGWAY_TENSOR_HANDLE_H_
+#define GANGWAY_TENSOR_HANDLE_H_
+
+#include <utility>
+
+#include "absl/status/statusor.h"
+#include "gangway/any_tensor.h"
+#include "gangway/async.h"
+#include "gangway/internal/handle_state.h"
+
+namespace gangway {
+
+// Copies are the same tensor: a write through one, or a change of shape, shows in all. Handles are
+// thread-safe, but two threads have no issue order, so they must not race a write with another use.
+class TensorHandle {
+ public:
+  // An error, until it is assigned to.
+  TensorHandle();
+  TensorHandle(AnyTensor tensor);
+  template <TensorLike T>
+  TensorHandle(T tensor) : TensorHandle(AnyTensor(std::move(tensor))) {}
+  // An error becomes the handle's, and reaches whatever depends on it.
+  template <std::convertible_to<AnyTensor> T>
+  TensorHandle(absl::StatusOr<T> tensor)
+      : state_(MakeRef<internal::HandleState>(absl::StatusOr<AnyTensor>(std::move(tensor)))) {}
+  TensorHandle(const Async<AnyTensor>& tensor);
+  template <TensorLike T>
+  TensorHandle(const Async<T>& tensor)
+      : TensorHandle(tensor.Then([](const T& ready) { return AnyTensor(ready); })) {}
+
+  // Whether Await would return at once.
+  bool IsReady() const;
+
+  // The tensor as it is after every write issued so far. A GPU tensor is ready once its work is
+  // queued: use it through Stream::Submit.
+  Async<AnyTensor> Read() const;
+  absl::StatusOr<AnyTensor> Await() const;
+
+  // A checked view: fails if the tensor is not a T. Runtime::Get converts instead.
+  template <TensorLike T>
+  absl::StatusOr<T> Await() const {
+    GW_ASSIGN_OR_RETURN(const AnyTensor tensor, Await());
+    if (const T* typed = tensor.As<T>()) return *typed;
+    return internal::FailedPrecondition(tensor.Describe(), " is a ", tensor.type().name(),
+                                        " tensor, not ", T::kTypeName, ". Convert it first.");
+  }
+
+  // For the library's own use.
+  explicit TensorHandle(Ref<internal::HandleState> state) : state_(std::move(state)) {}
+  internal::HandleState& state() const { return *state_; }
+
+ private:
+  Ref<internal::HandleState> state_;
+};
+
+static_assert(sizeof(TensorHandle) == sizeof(void*));
+
+}  // namespace gangway
+
+#endif  // GANGWAY_TENSOR_HANDLE_H_

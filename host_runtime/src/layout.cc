@@ -1,0 +1,73 @@
+#include "gangway/layout.h"
+
+#include <algorithm>
+
+#include "absl/strings/str_join.h"
+#include "gangway/internal/status.h"
+#include "llvm/Support/MathExtras.h"
+
+namespace gangway {
+namespace {
+
+using internal::InvalidArgument;
+
+// Sizes of 0 count as 1 in the overflow check, so that an empty tensor's strides fit too.
+absl::StatusOr<int64_t> CountElements(Dims shape) {
+  if (shape.size() > Layout::kMaxRank) {
+    return InvalidArgument("rank ", shape.size(), " is above the limit of ", Layout::kMaxRank);
+  }
+  int64_t count = 1;
+  bool empty = false;
+  for (const int64_t size : shape) {
+    if (size < 0) return InvalidArgument("shape ", ToString(shape), " has a negative size");
+    empty |= size == 0;
+    if (llvm::MulOverflow(count, std::max<int64_t>(size, 1), count)) {
+      return InvalidArgument("shape ", ToString(shape), " has more elements than 64 bits count");
+    }
+  }
+  return empty ? 0 : count;
+}
+
+}  // namespace
+
+absl::StatusOr<Layout> Layout::Compact(Dims shape) {
+  Layout layout;
+  GW_ASSIGN_OR_RETURN(layout.num_elements_, CountElements(shape));
+  layout.end_offset_ = layout.num_elements_;
+  layout.dims_.resize(2 * shape.size());
+  int64_t stride = 1;
+  for (size_t dim = shape.size(); dim-- > 0;) {
+    layout.dims_[dim] = shape[dim];
+    layout.dims_[shape.size() + dim] = stride;
+    stride *= std::max<int64_t>(shape[dim], 1);
+  }
+  return layout;
+}
+
+absl::StatusOr<Layout> Layout::Strided(Dims shape, Dims strides) {
+  if (shape.size() != strides.size()) {
+    return InvalidArgument("shape ", ToString(shape), " and strides ", ToString(strides),
+                           " differ in rank");
+  }
+  GW_ASSIGN_OR_RETURN(Layout layout, Compact(shape));
+  int64_t* own_strides = layout.dims_.data() + shape.size();
+  if (layout.num_elements_ != 0) {
+    layout.end_offset_ = 1;
+    for (size_t dim = 0; dim < shape.size(); ++dim) {
+      layout.is_compact_ &= shape[dim] == 1 || strides[dim] == own_strides[dim];
+      int64_t reach = 0;
+      int64_t& bound = strides[dim] < 0 ? layout.begin_offset_ : layout.end_offset_;
+      if (llvm::MulOverflow(shape[dim] - 1, strides[dim], reach) ||
+          llvm::AddOverflow(bound, reach, bound)) {
+        return InvalidArgument("shape ", ToString(shape), " with strides ", ToString(strides),
+                               " reaches further than 64 bits count");
+      }
+    }
+  }
+  std::ranges::copy(strides, own_strides);
+  return layout;
+}
+
+std::string ToString(Dims dims) { return absl::StrCat("[", absl::StrJoin(dims, ","), "]"); }
+
+}  // namespace gangway

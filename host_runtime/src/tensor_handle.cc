@@ -1,0 +1,84 @@
+#include "gangway/tensor_handle.h"
+
+namespace gangway {
+namespace {
+
+using internal::HandleState;
+using internal::Sequencer;
+using internal::Task;
+
+// Stands for whoever will set a promised tensor.
+class PromisedTensor final : public Task {
+ public:
+  PromisedTensor() : Task(MakeRef<Sequencer>()) {}
+
+  Ref<HandleState> Follow(const Async<AnyTensor>& tensor) {
+    Issue({});
+    auto state = MakeRef<HandleState>(AddResult());
+    tensor.OnReady(
+        [self = Ref<PromisedTensor>::Share(this), state](const absl::StatusOr<AnyTensor>& value) {
+          const std::optional<Alias> alias = state->Set(value);
+          self->Finish(alias ? absl::MakeConstSpan(&*alias, 1) : absl::Span<const Alias>());
+        });
+    return state;
+  }
+
+ private:
+  void Ready() override {}
+};
+
+class ReadTask final : public Task {
+ public:
+  explicit ReadTask(Ref<HandleState> state)
+      : Task(Ref<Sequencer>::Share(&state->storage()->sequencer())), state_(std::move(state)) {}
+
+  Async<AnyTensor> Start() {
+    Async<AnyTensor> value = promise_.async();
+    Issue({{state_->storage(), Access::kRead}});
+    return value;
+  }
+
+ private:
+  void Ready() override {
+    absl::StatusOr<AnyTensor> value = state_->Get(number());
+    state_ = nullptr;
+    Finish();
+    promise_.Set(std::move(value));
+  }
+
+  Ref<HandleState> state_;
+  Promise<AnyTensor> promise_;
+};
+
+}  // namespace
+
+TensorHandle::TensorHandle()
+    : state_(
+          MakeRef<HandleState>(absl::InvalidArgumentError("the handle was never given a tensor"))) {
+}
+
+TensorHandle::TensorHandle(AnyTensor tensor) : state_(MakeRef<HandleState>(std::move(tensor))) {}
+
+TensorHandle::TensorHandle(const Async<AnyTensor>& tensor)
+    : state_(tensor.IsReady() ? MakeRef<HandleState>(tensor.Await())
+                              : MakeRef<PromisedTensor>()->Follow(tensor)) {}
+
+bool TensorHandle::IsReady() const { return state_->Allows(Access::kRead); }
+
+Async<AnyTensor> TensorHandle::Read() const {
+  if (IsReady()) return state_->Get();
+  return MakeRef<ReadTask>(state_)->Start();
+}
+
+absl::StatusOr<AnyTensor> TensorHandle::Await() const {
+  GW_ASSIGN_OR_RETURN(AnyTensor tensor, Read().Await());
+  // A host tensor in managed memory is not there until the GPU has written it.
+  if (const DenseTensor* memory = tensor.box().memory(); memory && !tensor.device().is_gpu()) {
+    GW_ASSIGN_OR_RETURN(const Events writes,
+                        memory->buffer()->allocation()->Conflicts(Access::kRead, nullptr));
+    for (const Ref<Event>& write : writes) GW_RETURN_IF_ERROR(write->Wait());
+  }
+  return tensor;
+}
+
+}  // namespace gangway

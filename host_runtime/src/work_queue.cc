@@ -1,0 +1,124 @@
+#include "gangway/work_queue.h"
+
+#include <algorithm>
+#include <condition_variable>
+#include <deque>
+#include <mutex>
+#include <thread>
+#include <vector>
+
+#include "blocking.h"
+
+namespace gangway {
+namespace {
+
+// The most threads that stand in for blocked workers.
+constexpr int kMaxStandIns = 64;
+
+// Shared with the workers, because the pool's last reference may be dropped by one of them.
+class Workers : public std::enable_shared_from_this<Workers> {
+ public:
+  explicit Workers(int limit) : max_threads_(limit + kMaxStandIns), limit_(limit) {}
+
+  void Submit(WorkQueue::Work work) {
+    const std::lock_guard lock(mutex_);
+    queue_.push_back(std::move(work));
+    Staff();
+  }
+
+  void AdjustLimit(int change) {
+    const std::lock_guard lock(mutex_);
+    limit_ += change;
+    Staff();
+  }
+
+  void Stop() {
+    std::unique_lock lock(mutex_);
+    stopping_ = true;
+    wake_.notify_all();
+    while (!threads_.empty()) {
+      std::thread thread = std::move(threads_.back());
+      threads_.pop_back();
+      lock.unlock();
+      thread.get_id() == std::this_thread::get_id() ? thread.detach() : thread.join();
+      lock.lock();
+    }
+  }
+
+  static thread_local Workers* current;
+
+ private:
+  // Sees that queued work has a thread, if the limit allows. Needs the lock.
+  void Staff() {
+    if (queue_.empty() || running_ >= limit_) return;
+    if (num_threads_ < std::min(limit_, max_threads_) &&
+        std::cmp_less(num_threads_ - running_, queue_.size())) {
+      threads_.emplace_back([self = shared_from_this()] { self->Work(); });
+      ++num_threads_;
+    }
+    wake_.notify_one();
+  }
+
+  void Work() {
+    current = this;
+    std::unique_lock lock(mutex_);
+    while (true) {
+      wake_.wait(lock, [&] { return queue_.empty() ? stopping_ : running_ < limit_; });
+      if (queue_.empty()) break;
+      WorkQueue::Work work = std::move(queue_.front());
+      queue_.pop_front();
+      ++running_;
+      lock.unlock();
+      std::move(work)();
+      work = nullptr;
+      lock.lock();
+      --running_;
+    }
+    --num_threads_;
+    wake_.notify_all();
+    current = nullptr;
+  }
+
+  std::mutex mutex_;
+  std::condition_variable wake_;
+  std::deque<WorkQueue::Work> queue_;
+  std::vector<std::thread> threads_;
+  const int max_threads_;
+  int limit_;
+  int num_threads_ = 0;
+  int running_ = 0;
+  bool stopping_ = false;
+};
+
+thread_local Workers* Workers::current = nullptr;
+
+class ThreadPool final : public WorkQueue {
+ public:
+  explicit ThreadPool(int limit) : workers_(std::make_shared<Workers>(limit)) {}
+  ~ThreadPool() override {
+    const internal::BlockingScope blocking;
+    workers_->Stop();
+  }
+
+  void Submit(Work work) override { workers_->Submit(std::move(work)); }
+
+ private:
+  const std::shared_ptr<Workers> workers_;
+};
+
+}  // namespace
+
+std::shared_ptr<WorkQueue> MakeThreadPool(int num_threads) {
+  if (num_threads <= 0) num_threads = static_cast<int>(std::thread::hardware_concurrency());
+  return std::make_shared<ThreadPool>(std::max(num_threads, 1));
+}
+
+internal::BlockingScope::BlockingScope() {
+  if (Workers::current != nullptr) Workers::current->AdjustLimit(+1);
+}
+
+internal::BlockingScope::~BlockingScope() {
+  if (Workers::current != nullptr) Workers::current->AdjustLimit(-1);
+}
+
+}  // namespace gangway

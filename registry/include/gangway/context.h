@@ -1,0 +1,83 @@
+// What a caller can ask of one conversion or op, and what its function is given to do the job.
+#ifndef GANGWAY_CONTEXT_H_
+#define GANGWAY_CONTEXT_H_
+
+#include <optional>
+
+#include "absl/status/statusor.h"
+#include "gangway/allocator.h"
+#include "gangway/dense_tensor.h"
+#include "gangway/stream.h"
+
+namespace gangway {
+
+namespace internal {
+struct Environment;
+struct ConversionCounters;
+struct OpCounters;
+}  // namespace internal
+
+enum class CopyPolicy : uint8_t {
+  kNever,     // share, or fail and say why
+  kIfNeeded,  // share if possible
+  kAlways,    // the result has memory of its own; for an op's arguments, the same as kIfNeeded
+};
+
+struct CallOptions {
+  // Where the result goes, or the op runs. By default a conversion goes wherever is cheapest, and
+  // an op runs on the GPU of its first GPU argument, or else on the host.
+  std::optional<Device> device;
+  // By default kIfNeeded, or kNever in a runtime that forbids copies.
+  std::optional<CopyPolicy> copy;
+  // Each replaces the runtime's own, on its device. Results of a legacy op come from the legacy
+  // runtime's allocator.
+  Ref<Stream> stream;
+  Ref<Allocator> allocator;
+};
+
+// Given to conversion functions and native kernels. An async one may copy it, and use the copy
+// until it has set its result.
+class ConversionContext {
+ public:
+  // Where the result must be.
+  Device device() const { return device_; }
+
+  // The stream for work on a GPU.
+  absl::StatusOr<Ref<Stream>> stream(Device device) const;
+  absl::StatusOr<Ref<Stream>> stream() const { return stream(device_); }
+
+  // A compact, uninitialised tensor on `device`. If a GPU is out of memory, this waits for the
+  // memory that is on its way back, and tries again.
+  absl::StatusOr<DenseTensor> Allocate(DType dtype, Dims shape, Device device) const;
+  absl::StatusOr<DenseTensor> Allocate(DType dtype, Dims shape) const {
+    return Allocate(dtype, shape, device_);
+  }
+
+  // Call it before making the host depend on a device. It counts that, or fails if it is forbidden.
+  absl::Status RecordHostSync() const;
+  // Blocks until the host may access `buffer`. Counts a host sync if a device is using it.
+  absl::Status WaitOnHost(const Buffer& buffer, Access access) const;
+
+  // For the library's own use.
+  ConversionContext(const internal::Environment& environment, const CallOptions& options,
+                    Device device, internal::ConversionCounters& counters, internal::OpCounters* op)
+      : environment_(&environment),
+        stream_(options.stream),
+        allocator_(options.allocator),
+        device_(device),
+        counters_(&counters),
+        op_(op) {}
+  absl::Status CheckHostSyncAllowed() const;
+
+ private:
+  const internal::Environment* environment_;
+  Ref<Stream> stream_;
+  Ref<Allocator> allocator_;
+  Device device_;
+  internal::ConversionCounters* counters_;
+  internal::OpCounters* op_;
+};
+
+}  // namespace gangway
+
+#endif  // GANGWAY_CONTEXT_H_

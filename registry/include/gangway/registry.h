@@ -1,0 +1,158 @@
+// Maps pairs of tensor types to conversion functions, and plans the cheapest route between any two.
+#ifndef GANGWAY_REGISTRY_H_
+#define GANGWAY_REGISTRY_H_
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <type_traits>
+#include <utility>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "gangway/any_tensor.h"
+#include "gangway/async.h"
+#include "gangway/context.h"
+#include "gangway/report.h"
+
+namespace gangway {
+
+// What a conversion does with the bytes. A kShare or kCopy conversion stays on its device, unless
+// one of its types lives only on the host and the other only on GPUs.
+enum class Cost : uint8_t {
+  kShare,     // the result uses the source's memory
+  kCopy,      // from a type to itself, this is the copy that makes a tensor compact and aligned
+  kTransfer,  // a copy to another device
+};
+
+// Where a tensor type lives, and what it needs of memory that it adopts. The planner shares into
+// the type only when all of it holds, and otherwise copies first and records what did not.
+struct Requirements {
+  // These also say where the type lives: pageable on the host, device on GPUs.
+  std::vector<MemoryKind> memory_kinds = {MemoryKind::kPageable, MemoryKind::kPinned};
+  std::optional<std::vector<Device>> devices;  // narrows that
+  std::optional<std::vector<DType>> dtypes;    // by default, any
+  size_t alignment = 1;                        // of the first element: a power of two, up to 64
+  bool aligned_elements = false;               // each element is aligned to its own size
+  bool compact = false;
+  bool negative_strides = true;  // whether they are accepted
+  bool honours_read_only = true;
+};
+
+struct ConversionOptions {
+  // Takes the place of a conversion with the same name, or the same types and cost.
+  bool replace = false;
+  // For a LegacyTensor in the signature: which legacy runtime.
+  std::optional<TensorType> from;
+  std::optional<TensorType> to;
+};
+
+// A route, as planned for one tensor.
+struct Plan {
+  struct Step {
+    std::string conversion;
+    std::string from;
+    std::string to;
+    Device device;                     // of the step's result
+    std::optional<CopyReason> reason;  // set if the step copies
+  };
+
+  int copies() const;
+  // One line for each step.
+  std::string ToString() const;
+
+  std::vector<Step> steps;
+};
+
+namespace internal {
+
+class Router;
+
+using ConversionFunction =
+    std::function<Async<AnyTensor>(const AnyTensor&, const ConversionContext&)>;
+
+// Declared only to deduce a conversion's types from its std::function.
+template <typename Result, typename Source>
+std::type_identity<std::pair<std::remove_cvref_t<Source>, typename Payload<Result>::type>> TypesOf(
+    const std::function<Result(Source, const ConversionContext&)>&);
+
+template <typename T>
+Async<AnyTensor> Erase(T result) {
+  return absl::StatusOr<AnyTensor>(std::move(result));
+}
+template <typename T>
+Async<AnyTensor> Erase(Async<T> result) {
+  if (result.IsReady()) return Erase(std::move(result).Await());
+  return result.Then([](const T& tensor) { return AnyTensor(tensor); });
+}
+
+}  // namespace internal
+
+// Every method is thread-safe, and registering while other threads convert is too.
+class Registry {
+ public:
+  // A host-only registry, with the types dense_host and string_host. A Runtime has a fuller one.
+  Registry();
+  ~Registry();
+
+  // Needed only for a type whose requirements are not the defaults, before its first conversion.
+  template <TensorLike T>
+  absl::Status AddType(const Requirements& requirements) {
+    return AddType(kTypeOf<T>, typeid(T), requirements);
+  }
+
+  // Registers `function(const Source&, const ConversionContext&)`, which returns a Destination, a
+  // StatusOr of one or an Async of one. It may be called on any thread, concurrently. An async
+  // function must copy its source if it needs it later.
+  template <typename Function>
+  absl::Status Add(std::string_view name, Cost cost, Function function,
+                   const ConversionOptions& options = {}) {
+    using Types = decltype(internal::TypesOf(std::function(function)))::type;
+    using Source = Types::first_type;
+    using Destination = Types::second_type;
+    static_assert(TensorLike<Source> && TensorLike<Destination>,
+                  "a tensor type needs kTypeName, dtype(), shape() and device()");
+    return Add(name, cost, options.from.value_or(kTypeOf<Source>), typeid(Source),
+               options.to.value_or(kTypeOf<Destination>), typeid(Destination), options.replace,
+               [function = std::move(function)](
+                   const AnyTensor& tensor, const ConversionContext& context) -> Async<AnyTensor> {
+                 const Source* source = tensor.As<Source>();
+                 if (source == nullptr) {
+                   return internal::InvalidArgument("two classes are named ", Source::kTypeName);
+                 }
+                 return internal::Erase(function(*source, context));
+               });
+  }
+
+  // Runs the cheapest route on this thread, as far as its steps are synchronous. It knows nothing
+  // of pending ops: for a tensor that ops write, use Runtime::Convert. The registry must outlive
+  // the route's steps, and cancelling the result does not end one that has begun.
+  Async<AnyTensor> Convert(const AnyTensor& tensor, TensorType to,
+                           const CallOptions& options = {}) const;
+
+  // What Convert would do. After a step that makes a tensor whose layout cannot be foreseen, the
+  // plan assumes one that can be shared; Convert looks again after every step.
+  absl::StatusOr<Plan> Explain(const AnyTensor& tensor, TensorType to,
+                               const CallOptions& options = {}) const;
+
+  Report report() const;
+
+  // For the library's own use.
+  explicit Registry(internal::Environment environment);
+  absl::Status AddType(TensorType type, const std::type_info& cpp_type,
+                       const Requirements& requirements);
+  internal::Router& router() const { return *router_; }
+
+ private:
+  absl::Status Add(std::string_view name, Cost cost, TensorType from,
+                   const std::type_info& from_class, TensorType to, const std::type_info& to_class,
+                   bool replace, internal::ConversionFunction function);
+
+  const std::unique_ptr<internal::Router> router_;
+};
+
+}  // namespace gangway
+
+#endif  // GANGWAY_REGISTRY_H_

@@ -1,0 +1,72 @@
+#include "gangway/context.h"
+
+#include "environment.h"
+
+namespace gangway {
+
+absl::Status internal::CheckDevice(Device device, int num_gpus) {
+  if (!device.is_gpu() || (device.ordinal() >= 0 && device.ordinal() < num_gpus)) {
+    return absl::OkStatus();
+  }
+  if (num_gpus == 0) {
+    return absl::NotFoundError(absl::StrCat("there is no ", device,
+                                            ": this runtime has no GPU. Give "
+                                            "it one with RuntimeOptions::gpu."));
+  }
+  return absl::NotFoundError(
+      absl::StrCat("there is no ", device, ": the last GPU is gpu:", num_gpus - 1));
+}
+
+absl::StatusOr<Ref<Stream>> ConversionContext::stream(Device device) const {
+  if (stream_ && stream_->device() == device) return stream_;
+  if (!device.is_gpu()) return absl::InvalidArgumentError("the host has no stream");
+  GW_RETURN_IF_ERROR(environment_->Check(device));
+  GW_ASSIGN_OR_RETURN(auto resources, environment_->gpu_resources(device));
+  return std::move(resources.stream);
+}
+
+absl::StatusOr<DenseTensor> ConversionContext::Allocate(DType dtype, Dims shape,
+                                                        Device device) const {
+  Ref<Allocator> allocator =
+      allocator_ && allocator_->info().device == device ? allocator_ : nullptr;
+  if (!device.is_gpu()) {
+    return DenseTensor::Allocate(dtype, shape,
+                                 allocator ? allocator : environment_->host_allocator);
+  }
+  GW_ASSIGN_OR_RETURN(const Ref<Stream> first_user, stream(device));
+  if (!allocator) {
+    GW_RETURN_IF_ERROR(environment_->Check(device));
+    GW_ASSIGN_OR_RETURN(auto resources, environment_->gpu_resources(device));
+    allocator = std::move(resources.allocator);
+  }
+  absl::StatusOr<DenseTensor> tensor =
+      DenseTensor::Allocate(dtype, shape, allocator, first_user.get());
+  if (!absl::IsResourceExhausted(tensor.status()) || !RecordHostSync().ok()) return tensor;
+  if (environment_->reclaim) environment_->reclaim();
+  return DenseTensor::Allocate(dtype, shape, allocator, first_user.get());
+}
+
+absl::Status ConversionContext::CheckHostSyncAllowed() const {
+  if (!environment_->allow_host_syncs) {
+    return absl::FailedPreconditionError(
+        "the host would have to wait for the device, and this runtime forbids that. Keep the work "
+        "on the device, or set Policy::allow_host_syncs.");
+  }
+  return absl::OkStatus();
+}
+
+absl::Status ConversionContext::RecordHostSync() const {
+  GW_RETURN_IF_ERROR(CheckHostSyncAllowed());
+  counters_->RecordHostSync(op_);
+  return absl::OkStatus();
+}
+
+absl::Status ConversionContext::WaitOnHost(const Buffer& buffer, Access access) const {
+  GW_ASSIGN_OR_RETURN(const Events conflicts, buffer.allocation()->Conflicts(access, nullptr));
+  if (conflicts.empty()) return absl::OkStatus();
+  GW_RETURN_IF_ERROR(RecordHostSync());
+  for (const Ref<Event>& conflict : conflicts) GW_RETURN_IF_ERROR(conflict->Wait());
+  return absl::OkStatus();
+}
+
+}  // namespace gangway

@@ -1,0 +1,41 @@
+// What a registry is given by the runtime that it belongs to.
+#ifndef GANGWAY_REGISTRY_SRC_ENVIRONMENT_H_
+#define GANGWAY_REGISTRY_SRC_ENVIRONMENT_H_
+
+#include <functional>
+#include <memory>
+#include <vector>
+
+#include "gangway/allocator.h"
+#include "gangway/stream.h"
+#include "ledger.h"
+
+namespace gangway::internal {
+
+// Says what is wrong with a device that does not exist.
+absl::Status CheckDevice(Device device, int num_gpus);
+
+struct Environment {
+  struct GpuResources {
+    Ref<Stream> stream;
+    Ref<Allocator> allocator;
+  };
+
+  absl::Status Check(Device device) const { return CheckDevice(device, num_gpus); }
+
+  // Shared with plugins, whose tensors may outlive the runtime.
+  std::shared_ptr<Ledger> ledger = std::make_shared<Ledger>();
+  bool allow_copies = true;
+  bool allow_host_syncs = true;
+  Ref<Allocator> host_allocator = HostAllocator();
+
+  int num_gpus = 0;
+  // The defaults for a GPU that exists, made on first use.
+  std::function<absl::StatusOr<GpuResources>(Device)> gpu_resources;
+  // Blocks until memory that waits only for device work has been given back.
+  std::function<void()> reclaim;
+};
+
+}  // namespace gangway::internal
+
+#endif  // GANGWAY_REGISTRY_SRC_ENVIRONMENT_H_

@@ -1,0 +1,97 @@
+// The counters behind a Report. They are always on, take no lock, and grow with the number of
+// distinct ops and conversions but not with the number of calls.
+#ifndef GANGWAY_REGISTRY_SRC_LEDGER_H_
+#define GANGWAY_REGISTRY_SRC_LEDGER_H_
+
+#include <array>
+#include <atomic>
+#include <chrono>
+#include <cstdint>
+#include <map>
+#include <mutex>
+#include <string>
+#include <string_view>
+#include <tuple>
+
+#include "gangway/report.h"
+
+namespace gangway::internal {
+
+inline constexpr size_t kNumCopyReasons = static_cast<size_t>(CopyReason::kAssign) + 1;
+
+class Counter {
+ public:
+  void Add(uint64_t amount = 1) { value_.fetch_add(amount, std::memory_order_relaxed); }
+  uint64_t Read(bool reset) {
+    return reset ? value_.exchange(0, std::memory_order_relaxed)
+                 : value_.load(std::memory_order_relaxed);
+  }
+
+ private:
+  std::atomic<uint64_t> value_{0};
+};
+
+class Stopwatch {
+ public:
+  uint64_t ElapsedNs() const { return std::chrono::nanoseconds(Clock::now() - start_).count(); }
+
+ private:
+  using Clock = std::chrono::steady_clock;
+  Clock::time_point start_ = Clock::now();
+};
+
+struct OpCounters {
+  Counter native_calls;
+  Counter fallback_calls;
+  Counter declined_calls;
+  Counter host_placed_calls;
+  Counter native_ns;
+  Counter fallback_ns;
+  Counter bytes_shared;
+  Counter bytes_copied;
+  Counter host_syncs;
+};
+
+// In each of these, `op` is the op on whose behalf it happened, or null.
+struct ConversionCounters {
+  void RecordShare(size_t bytes, OpCounters* op) {
+    calls.Add();
+    bytes_shared.Add(bytes);
+    if (op != nullptr) op->bytes_shared.Add(bytes);
+  }
+  void RecordCopy(CopyReason reason, size_t bytes, OpCounters* op) {
+    calls.Add();
+    copies[static_cast<size_t>(reason)].Add();
+    bytes_copied[static_cast<size_t>(reason)].Add(bytes);
+    if (op != nullptr) op->bytes_copied.Add(bytes);
+  }
+  void RecordHostSync(OpCounters* op) {
+    host_syncs.Add();
+    if (op != nullptr) op->host_syncs.Add();
+  }
+
+  Counter calls;
+  Counter ns;
+  Counter bytes_shared;
+  Counter host_syncs;
+  std::array<Counter, kNumCopyReasons> copies;
+  std::array<Counter, kNumCopyReasons> bytes_copied;
+};
+
+class Ledger {
+ public:
+  // These find or make a row, which lives as long as the ledger. They lock, so keep the result.
+  OpCounters& Op(std::string_view name);
+  ConversionCounters& Conversion(std::string_view name, std::string_view from, std::string_view to);
+
+  Report Snapshot(bool reset);
+
+ private:
+  std::mutex mutex_;
+  std::map<std::string, OpCounters> ops_;
+  std::map<std::tuple<std::string, std::string, std::string>, ConversionCounters> conversions_;
+};
+
+}  // namespace gangway::internal
+
+#endif  // GANGWAY_REGISTRY_SRC_LEDGER_H_

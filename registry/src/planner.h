@@ -1,0 +1,57 @@
+// Finds the cheapest route over (type, device) pairs. The search also tracks what is known of the
+// memory, so a share whose requirement fails is simply not an edge, and the copy that opens it up
+// falls out of the same search.
+#ifndef GANGWAY_REGISTRY_SRC_PLANNER_H_
+#define GANGWAY_REGISTRY_SRC_PLANNER_H_
+
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "graph.h"
+
+namespace gangway::internal {
+
+// All that a route depends on, and so the key that it is cached by.
+struct RouteQuery {
+  RouteQuery(const AnyTensor& tensor, const MemoryTraits& traits, TensorType to,
+             std::optional<Device> device, bool must_copy);
+
+  bool operator==(const RouteQuery&) const = default;
+  template <typename H>
+  friend H AbslHashValue(H hash, const RouteQuery& query) {
+    return H::combine(std::move(hash), query.from, query.to, query.device.ordinal(),
+                      query.to_device.value_or(Device::Gpu(-1)).ordinal(), query.dtype,
+                      query.memory);
+  }
+
+  uint64_t from;
+  uint64_t to;
+  Device device;
+  std::optional<Device> to_device;
+  DType dtype;
+  bool must_copy;
+  uint32_t memory;  // the traits, packed, with the address reduced to its alignment
+};
+
+struct Hop {
+  bool operator==(const Hop&) const = default;
+
+  const Edge* edge;
+  Device device;                     // of its result
+  std::optional<CopyReason> reason;  // set if it copies
+  const TypeNode* demanded_by;       // the type whose requirement is the reason, or null
+};
+
+// No hops means that the tensor is already what was asked for.
+using Route = absl::StatusOr<std::vector<Hop>>;
+
+Route FindRoute(const Graph& graph, int num_gpus, const RouteQuery& query,
+                const MemoryTraits& traits);
+
+// Why `hop` cannot share a tensor like this, and what to do about it.
+std::string ExplainCopy(const Hop& hop, DType dtype, const MemoryTraits& traits);
+
+}  // namespace gangway::internal
+
+#endif  // GANGWAY_REGISTRY_SRC_PLANNER_H_

@@ -1,0 +1,61 @@
+// A grow-only hash table whose lookups take no lock and write no shared memory.
+#ifndef GANGWAY_REGISTRY_SRC_PUBLISHED_MAP_H_
+#define GANGWAY_REGISTRY_SRC_PUBLISHED_MAP_H_
+
+#include <array>
+#include <atomic>
+#include <cstddef>
+#include <deque>
+#include <utility>
+
+#include "absl/hash/hash.h"
+
+namespace gangway::internal {
+
+// `Entry` has a `key` member that never changes. The caller serialises all but Find.
+template <typename Entry>
+class PublishedMap {
+ public:
+  template <typename Key>
+  Entry* Find(const Key& key) const {
+    const size_t hash = absl::HashOf(key);
+    Node* node = buckets_[hash % kNumBuckets].load(std::memory_order_acquire);
+    while (node != nullptr && (node->hash != hash || node->entry.key != key)) node = node->next;
+    return node != nullptr ? &node->entry : nullptr;
+  }
+
+  // Builds an entry in place, for a key that is not there.
+  template <typename... Args>
+  Entry& Add(Args&&... args) {
+    Node& node = nodes_.emplace_back(std::forward<Args>(args)...);
+    std::atomic<Node*>& bucket = buckets_[node.hash % kNumBuckets];
+    node.next = bucket.load(std::memory_order_relaxed);
+    bucket.store(&node, std::memory_order_release);
+    return node.entry;
+  }
+
+  template <typename Visitor>
+  void ForEach(Visitor visit) {
+    for (Node& node : nodes_) visit(node.entry);
+  }
+
+ private:
+  static constexpr size_t kNumBuckets = 1024;
+
+  struct Node {
+    template <typename... Args>
+    explicit Node(Args&&... args)
+        : entry(std::forward<Args>(args)...), hash(absl::HashOf(entry.key)) {}
+
+    Entry entry;
+    size_t hash;
+    Node* next = nullptr;
+  };
+
+  std::array<std::atomic<Node*>, kNumBuckets> buckets_{};
+  std::deque<Node> nodes_;
+};
+
+}  // namespace gangway::internal
+
+#endif  // GANGWAY_REGISTRY_SRC_PUBLISHED_MAP_H_

@@ -1,0 +1,110 @@
+#include "gangway/registry.h"
+
+#include <algorithm>
+
+#include "gangway/string_tensor.h"
+#include "router.h"
+
+namespace gangway {
+namespace {
+
+absl::StatusOr<DenseHostTensor> CopyDense(const DenseHostTensor& tensor,
+                                          const ConversionContext& context) {
+  GW_RETURN_IF_ERROR(context.WaitOnHost(*tensor.buffer(), Access::kRead));
+  GW_ASSIGN_OR_RETURN(DenseTensor copy, context.Allocate(tensor.dtype(), tensor.shape()));
+  GW_ASSIGN_OR_RETURN(void* data, copy.MutableData());
+  tensor.CopyTo(data);
+  return DenseHostTensor::From(std::move(copy));
+}
+
+absl::StatusOr<StringHostTensor> CopyStrings(const StringHostTensor& tensor,
+                                             const ConversionContext& /*context*/) {
+  return StringHostTensor::Create(tensor.shape(), tensor.strings());
+}
+
+}  // namespace
+
+int Plan::copies() const {
+  return static_cast<int>(
+      std::ranges::count_if(steps, [](const Step& step) { return step.reason.has_value(); }));
+}
+
+std::string Plan::ToString() const {
+  std::string text = steps.empty() ? "nothing to do\n" : "";
+  for (const Step& step : steps) {
+    absl::StrAppend(&text, step.from, " -> ", step.to, " on ", step.device, " by ", step.conversion,
+                    step.reason ? absl::StrCat(": copies (", Name(*step.reason), ")") : ": shares",
+                    "\n");
+  }
+  return text;
+}
+
+Registry::Registry() : Registry(internal::Environment()) {}
+
+Registry::Registry(internal::Environment environment)
+    : router_(std::make_unique<internal::Router>(std::move(environment))) {
+  using enum MemoryKind;
+  // None of these can fail in an empty registry.
+  AddType<DenseHostTensor>(
+      {.memory_kinds = {kPageable, kPinned, kManaged}, .dtypes = internal::DenseDTypes()})
+      .IgnoreError();
+  AddType<StringHostTensor>({.dtypes = {{DType::kString}}}).IgnoreError();
+  Add("copy_on_host", Cost::kCopy, CopyDense).IgnoreError();
+  Add("copy_strings", Cost::kCopy, CopyStrings).IgnoreError();
+}
+
+Registry::~Registry() = default;
+
+absl::Status Registry::AddType(TensorType type, const std::type_info& cpp_type,
+                               const Requirements& requirements) {
+  return router_->Edit(
+      [&](internal::Graph& graph) { return graph.AddType(type, cpp_type, requirements); });
+}
+
+absl::Status Registry::Add(std::string_view name, Cost cost, TensorType from,
+                           const std::type_info& from_class, TensorType to,
+                           const std::type_info& to_class, bool replace,
+                           internal::ConversionFunction function) {
+  if (from.name().empty() || to.name().empty()) {
+    return internal::InvalidArgument("conversion ", name,
+                                     " does not say which legacy runtime it is "
+                                     "for. Set ConversionOptions::from or ConversionOptions::to.");
+  }
+  const auto add = [&](internal::Graph& graph) -> absl::Status {
+    GW_ASSIGN_OR_RETURN(const internal::TypeNode* source, graph.Declare(from, from_class));
+    GW_ASSIGN_OR_RETURN(const internal::TypeNode* destination, graph.Declare(to, to_class));
+    auto& counters = router_->environment().ledger->Conversion(name, from.name(), to.name());
+    return graph.AddEdge(
+        {std::string(name), cost, source, destination, std::move(function), &counters}, replace);
+  };
+  // A failure declares no type, so AddType can still give it requirements.
+  return router_->Edit([&](internal::Graph& graph) {
+    const bool knew_source = graph.Find(from.id()) != nullptr;
+    const bool knew_destination = graph.Find(to.id()) != nullptr;
+    absl::Status status = add(graph);
+    if (!status.ok() && !knew_source) graph.Forget(from);
+    if (!status.ok() && !knew_destination) graph.Forget(to);
+    return status;
+  });
+}
+
+Async<AnyTensor> Registry::Convert(const AnyTensor& tensor, TensorType to,
+                                   const CallOptions& options) const {
+  return router_->Convert(tensor, router_->RequestFor(to, options), options)
+      .Then([](const internal::Router::Converted& converted) { return converted.tensor; });
+}
+
+absl::StatusOr<Plan> Registry::Explain(const AnyTensor& tensor, TensorType to,
+                                       const CallOptions& options) const {
+  GW_ASSIGN_OR_RETURN(const auto hops, router_->Plan(tensor, router_->RequestFor(to, options)));
+  Plan plan;
+  for (const internal::Hop& hop : hops) {
+    plan.steps.push_back(
+        {hop.edge->name, hop.edge->from->name, hop.edge->to->name, hop.device, hop.reason});
+  }
+  return plan;
+}
+
+Report Registry::report() const { return router_->environment().ledger->Snapshot(/*reset=*/false); }
+
+}  // namespace gangway

@@ -1,0 +1,138 @@
+#include "router.h"
+
+#include <algorithm>
+
+#include "absl/strings/str_join.h"
+
+namespace gangway::internal {
+namespace {
+
+// A conversion that does not deliver what the planner expects could otherwise be tried for ever.
+constexpr int kMaxHops = 4096;
+
+// Checks and counts what a hop produced.
+absl::StatusOr<Router::Converted> Account(const Hop& hop, const Router::Request& request,
+                                          const Router::Converted& source,
+                                          absl::StatusOr<AnyTensor> result) {
+  const Edge& edge = *hop.edge;
+  if (result.ok() && (result->device() != hop.device || result->type().id() != edge.to->id)) {
+    result = absl::InternalError(absl::StrCat("it returned ", result->type().name(), " on ",
+                                              result->device(), ", not ", edge.to->name, " on ",
+                                              hop.device));
+  }
+  if (!result.ok()) {
+    return Annotate(result.status(), "conversion ", edge.name, " of ", source.tensor.Describe());
+  }
+  if (!hop.reason) {
+    edge.counters->RecordShare(result->size_bytes(), request.op);
+  } else {
+    const bool transfer = hop.reason == CopyReason::kOtherDevice;
+    edge.counters->RecordCopy(
+        transfer ? request.transfer_reason.value_or(*hop.reason) : *hop.reason,
+        result->size_bytes(), request.op);
+  }
+  return Router::Converted{*std::move(result), source.copied || hop.reason};
+}
+
+}  // namespace
+
+Router::Request Router::RequestFor(TensorType to, const CallOptions& options) const {
+  const CopyPolicy usual = environment_.allow_copies ? CopyPolicy::kIfNeeded : CopyPolicy::kNever;
+  return {to, options.device, options.copy.value_or(usual)};
+}
+
+absl::StatusOr<absl::Span<const Hop>> Router::Plan(const AnyTensor& tensor,
+                                                   const Request& request) {
+  const MemoryTraits traits = tensor.box().traits();
+  const RouteQuery query(tensor, traits, request.to, request.device,
+                         request.copy == CopyPolicy::kAlways);
+  const CachedRoute* cached = routes_.Find(query);
+  const Route* route =
+      cached != nullptr ? cached->current.load(std::memory_order_acquire) : nullptr;
+  const auto refuse = [&](const absl::Status& cause) {
+    return Annotate(cause, "cannot convert ", tensor.Describe(), " from ", tensor.type().name(),
+                    " to ", request.to.name());
+  };
+  if (route == nullptr) {
+    const absl::StatusOr<const Route*> planned = PlanAndCache(tensor, request, query, traits);
+    if (!planned.ok()) return refuse(planned.status());
+    route = *planned;
+  }
+  if (!route->ok()) return refuse(route->status());
+  if (request.copy == CopyPolicy::kNever) {
+    for (const Hop& hop : **route) {
+      if (!hop.reason) continue;
+      return FailedPrecondition("cannot share ", tensor.Describe(), " with ", request.to.name(),
+                                ": ", ExplainCopy(hop, tensor.dtype(), traits));
+    }
+  }
+  return **route;
+}
+
+// Unknown names and devices are refused without being cached, which keeps the cache bounded.
+absl::StatusOr<const Route*> Router::PlanAndCache(const AnyTensor& tensor, const Request& request,
+                                                  const RouteQuery& query,
+                                                  const MemoryTraits& traits) {
+  GW_RETURN_IF_ERROR(environment_.Check(tensor.device()));
+  if (request.device) GW_RETURN_IF_ERROR(environment_.Check(*request.device));
+  const std::lock_guard lock(mutex_);
+  for (const TensorType type : {tensor.type(), request.to}) {
+    if (graph_.Find(type.id()) != nullptr) continue;
+    return absl::NotFoundError(absl::StrCat("there is no tensor type ", type.name(),
+                                            ". Load its plugin, or register a conversion for it. "
+                                            "The types are: ",
+                                            absl::StrJoin(graph_.TypeNames(), ", ")));
+  }
+  CachedRoute* cached = routes_.Find(query);
+  if (cached == nullptr) cached = &routes_.Add(query);
+  Route route = FindRoute(graph_, environment_.num_gpus, query, traits);
+  auto same = std::ranges::find(cached->versions, route);
+  const Route* current =
+      same != cached->versions.end() ? &*same : &cached->versions.emplace_back(std::move(route));
+  cached->current.store(current, std::memory_order_release);
+  return current;
+}
+
+// Plans again after every hop, so each is chosen for the tensor that it really gets.
+Async<Router::Converted> Router::Continue(Converted current, Request request,
+                                          const CallOptions& options, int hops_run) {
+  for (const Edge* previous = nullptr; hops_run < kMaxHops; ++hops_run) {
+    if (current.copied && request.copy == CopyPolicy::kAlways) request.copy = CopyPolicy::kIfNeeded;
+    if (current.tensor.type() == request.to && request.copy != CopyPolicy::kAlways &&
+        current.tensor.device() == request.device.value_or(current.tensor.device())) {
+      return current;
+    }
+    GW_ASSIGN_OR_RETURN(const absl::Span<const Hop> hops, Plan(current.tensor, request));
+    const Hop& hop = hops.front();
+    // A second copy would be no better than the first.
+    if (std::exchange(previous, hop.edge) == hop.edge && hop.edge->cost == Cost::kCopy) break;
+    // The caller's name may not outlive the call.
+    request.to = TensorType(hops.back().edge->to->name);
+
+    const Stopwatch stopwatch;
+    const ConversionContext context(environment_, options, hop.device, *hop.edge->counters,
+                                    request.op);
+    auto result =
+        Guarded<Async<AnyTensor>>([&] { return hop.edge->function(current.tensor, context); });
+    hop.edge->counters->ns.Add(stopwatch.ElapsedNs());
+
+    if (!result.IsReady()) {
+      Promise<Converted> promise;
+      Async<Converted> next = promise.async();
+      result.OnReady([&hop, request, current, promise = std::move(promise)](
+                         const absl::StatusOr<AnyTensor>& value) mutable {
+        promise.Set(Account(hop, request, current, value));
+      });
+      return next.Then([this, request, options, hops_run](const Converted& converted) {
+        return Continue(converted, request, options, hops_run + 1);
+      });
+    }
+    GW_ASSIGN_OR_RETURN(current, Account(hop, request, current, std::move(result).Await()));
+  }
+  return absl::InternalError(absl::StrCat("cannot convert ", current.tensor.Describe(), " to ",
+                                          request.to.name(),
+                                          ": copying it does not meet that type's requirements. "
+                                          "Check that the allocator aligns to 64 bytes."));
+}
+
+}  // namespace gangway::internal

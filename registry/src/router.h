@@ -1,0 +1,74 @@
+// The registry's engine: it caches planned routes and runs them.
+#ifndef GANGWAY_REGISTRY_SRC_ROUTER_H_
+#define GANGWAY_REGISTRY_SRC_ROUTER_H_
+
+#include <atomic>
+#include <deque>
+#include <mutex>
+#include <optional>
+
+#include "environment.h"
+#include "graph.h"
+#include "planner.h"
+#include "published_map.h"
+
+namespace gangway::internal {
+
+class Router {
+ public:
+  struct Request {
+    TensorType to;
+    std::optional<Device> device;
+    CopyPolicy copy;
+    // The op that the conversion is for, and what to call a transfer that it causes.
+    OpCounters* op = nullptr;
+    std::optional<CopyReason> transfer_reason;
+  };
+  struct Converted {
+    AnyTensor tensor;
+    bool copied;
+  };
+
+  explicit Router(Environment environment) : environment_(std::move(environment)) {}
+
+  const Environment& environment() const { return environment_; }
+  Request RequestFor(TensorType to, const CallOptions& options) const;
+
+  // Calls `edit(Graph&)` under the lock, and forgets the cached routes.
+  template <typename Editor>
+  absl::Status Edit(Editor edit) {
+    const std::lock_guard lock(mutex_);
+    routes_.ForEach([](CachedRoute& cached) { cached.current.store(nullptr); });
+    return edit(graph_);
+  }
+
+  // The route that the request allows. Takes no lock if one like it has been planned before.
+  absl::StatusOr<absl::Span<const Hop>> Plan(const AnyTensor& tensor, const Request& request);
+  // Only the stream and the allocator are taken from `options`.
+  Async<Converted> Convert(AnyTensor tensor, Request request, const CallOptions& options) {
+    return Continue({std::move(tensor), false}, request, options, 0);
+  }
+
+ private:
+  struct CachedRoute {
+    explicit CachedRoute(const RouteQuery& key) : key(key) {}
+
+    const RouteQuery key;
+    std::atomic<const Route*> current{nullptr};
+    std::deque<Route> versions;  // a reader may still hold an earlier one
+  };
+
+  absl::StatusOr<const Route*> PlanAndCache(const AnyTensor& tensor, const Request& request,
+                                            const RouteQuery& query, const MemoryTraits& traits);
+  Async<Converted> Continue(Converted current, Request request, const CallOptions& options,
+                            int hops_run);
+
+  const Environment environment_;
+  std::mutex mutex_;
+  Graph graph_;
+  PublishedMap<CachedRoute> routes_;
+};
+
+}  // namespace gangway::internal
+
+#endif  // GANGWAY_REGISTRY_SRC_ROUTER_H_

@@ -1,0 +1,74 @@
+// The CUDA driver, loaded at run time: its devices, streams and memory. Everything uses each
+// device's primary context, and leaves the calling thread's current context as it was.
+#ifndef GANGWAY_GPU_H_
+#define GANGWAY_GPU_H_
+
+#include <cstddef>
+#include <functional>
+#include <memory>
+#include <string>
+#include <utility>
+
+#include "absl/status/statusor.h"
+#include "gangway/buffer.h"
+#include "gangway/internal/status.h"
+#include "gangway/stream.h"
+
+namespace gangway {
+
+struct GpuOptions {
+  // "real", "simulated", or the path of a driver library. If empty, GANGWAY_CUDA_DRIVER decides,
+  // and without that it is "real". The simulator is never a silent stand-in.
+  std::string driver;
+  // The most pinned memory that transfers of pageable memory use.
+  size_t staging_bytes = size_t{32} << 20;
+  // How much freed memory each device's allocator keeps for reuse when it is idle.
+  size_t retained_bytes = size_t{1} << 30;
+  // Hears of a failed driver call that has no caller to fail, such as a free. It may be called on
+  // any thread, and must not call Gangway. By default the error goes to stderr.
+  std::function<void(const absl::Status&)> on_background_error;
+};
+
+// Thread-safe. What it makes keeps the driver open, and may outlive it.
+class Gpu : public RefCounted {
+ public:
+  static absl::StatusOr<Ref<Gpu>> Open(const GpuOptions& options = {});
+
+  // What was opened, as GpuOptions::driver would name it.
+  virtual const std::string& driver() const = 0;
+  virtual int num_devices() const = 0;
+  virtual absl::StatusOr<std::string> DeviceName(Device device) = 0;
+
+  // A stream that does not synchronise with the default one.
+  virtual absl::StatusOr<Ref<Stream>> CreateStream(Device device) = 0;
+  // Uses your CUstream, which must belong to the device's primary context. Buffers refer to the
+  // streams that used them, so it must stay valid until `owner` is dropped.
+  virtual absl::StatusOr<Ref<Stream>> AdoptStream(Device device, void* stream,
+                                                  std::shared_ptr<void> owner = nullptr) = 0;
+
+  // Stream-ordered: freeing makes neither the host nor another stream wait.
+  virtual absl::StatusOr<Ref<Allocator>> DeviceAllocator(Device device) = 0;
+  virtual absl::StatusOr<Ref<Allocator>> ManagedAllocator(Device device) = 0;
+  virtual absl::StatusOr<Ref<Allocator>> PinnedAllocator() = 0;
+
+  // Asks the driver where `size` bytes at `data` are. Fails if they are not all in one allocation
+  // that the driver knows.
+  virtual absl::StatusOr<MemoryInfo> Locate(const void* data, size_t size) = 0;
+
+  // Buffer::Adopt for device, managed or pinned memory. If the work that fills it is still queued,
+  // tell the buffer with RecordUse.
+  template <typename Owner>
+  absl::StatusOr<Ref<Buffer>> Adopt(void* data, size_t size, Owner owner,
+                                    Access access = Access::kWrite) {
+    GW_ASSIGN_OR_RETURN(MemoryInfo info, Locate(data, size));
+    info.read_only = access == Access::kRead;
+    return Buffer::Adopt(data, size, std::move(owner), info);
+  }
+
+  // Blocks until every buffer that has already lost its last reference has been given back.
+  virtual void Reclaim() = 0;
+};
+
+}  // namespace gangway
+
+#endif  // GANGWAY_GPU_H_

@@ -1,0 +1,21 @@
+public_includes += include_directories('include')
+install_subdir('include/gangway', install_dir: get_option('includedir'))
+
+sources += files('src/gpu_tensor.cc')
+if have_cuda
+  private_deps += cuda_headers
+  sources += embed_fatbin.process(fatbin.process('src/kernels/kernels.cu'))
+  sources += files(
+    'src/conversions.cc',
+    'src/cuda_allocator.cc',
+    'src/cuda_context.cc',
+    'src/cuda_gpu.cc',
+    'src/cuda_stream.cc',
+    'src/driver.cc',
+    'src/kernel_module.cc',
+    'src/poller.cc',
+    'src/staging.cc',
+  )
+else
+  sources += files('src/no_cuda.cc')
+endif

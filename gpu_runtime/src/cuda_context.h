@@ -1,0 +1,51 @@
+// One device's primary context, with the events and the memory pool that Gangway keeps in it.
+#ifndef GANGWAY_GPU_RUNTIME_SRC_CUDA_CONTEXT_H_
+#define GANGWAY_GPU_RUNTIME_SRC_CUDA_CONTEXT_H_
+
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include "driver.h"
+
+namespace gangway::internal {
+
+class CudaContext final : public RefCounted {
+ public:
+  static absl::StatusOr<Ref<CudaContext>> Retain(std::shared_ptr<Driver> driver, int ordinal,
+                                                 size_t retained_bytes);
+  ~CudaContext() override;
+
+  Driver& driver() const { return *driver_; }
+  Device device() const { return device_; }
+  CUdevice cu_device() const { return cu_device_; }
+  CUcontext native() const { return context_; }
+  CUmemoryPool pool() const { return pool_; }
+
+  // Calls `function` with this context current, and then restores the thread's.
+  absl::Status Run(absl::FunctionRef<absl::Status()> function) const;
+
+  // Events are reused, since there is one for each op. Take needs the context to be current. Give
+  // never calls the driver.
+  absl::StatusOr<CUevent> TakeEvent();
+  void GiveEvent(CUevent event);
+
+ private:
+  CudaContext(std::shared_ptr<Driver> driver, int ordinal)
+      : driver_(std::move(driver)), device_(Device::Gpu(ordinal)) {}
+
+  absl::Status CreatePool(size_t retained_bytes);
+
+  const std::shared_ptr<Driver> driver_;
+  const Device device_;
+  CUdevice cu_device_ = 0;
+  CUcontext context_ = nullptr;
+  CUmemoryPool pool_ = nullptr;
+
+  std::mutex mutex_;
+  std::vector<CUevent> spare_events_;
+};
+
+}  // namespace gangway::internal
+
+#endif  // GANGWAY_GPU_RUNTIME_SRC_CUDA_CONTEXT_H_

@@ -1,0 +1,212 @@
+#include "cuda_gpu.h"
+
+#include <algorithm>
+
+#include "absl/strings/str_format.h"
+#include "cuda_allocator.h"
+#include "cuda_stream.h"
+
+namespace gangway {
+
+absl::StatusOr<Ref<Gpu>> Gpu::Open(const GpuOptions& options) {
+  if (options.staging_bytes < internal::StagingPool::kMinBytes) {
+    return internal::InvalidArgument("staging_bytes must be at least ",
+                                     internal::StagingPool::kMinBytes);
+  }
+  GW_ASSIGN_OR_RETURN(std::shared_ptr<internal::Driver> driver, internal::Driver::Load(options));
+  int count = 0;
+  GW_RETURN_IF_ERROR(GW_CUDA(*driver, DeviceGetCount, &count));
+  if (count == 0) return absl::UnavailableError("the CUDA driver has no device");
+  return Ref<Gpu>(MakeRef<internal::CudaGpu>(std::move(driver), count, options));
+}
+
+namespace internal {
+
+absl::Status CudaGpu::Check(Device device) const {
+  if (device.is_gpu() && device.ordinal() >= 0 && device.ordinal() < num_devices())
+    return absl::OkStatus();
+  return absl::NotFoundError(
+      absl::StrCat(device, " is not one of the GPUs, gpu:0 to gpu:", num_devices() - 1));
+}
+
+absl::StatusOr<Ref<CudaContext>> CudaGpu::Context(Device device) {
+  GW_RETURN_IF_ERROR(Check(device));
+  const std::lock_guard lock(mutex_);
+  Ref<CudaContext>& context = devices_[device.ordinal()].context;
+  if (!context) {
+    GW_ASSIGN_OR_RETURN(context,
+                        CudaContext::Retain(driver_, device.ordinal(), options_.retained_bytes));
+  }
+  return context;
+}
+
+absl::StatusOr<Ref<CudaContext>> CudaGpu::AnyContext() {
+  {
+    const std::lock_guard lock(mutex_);
+    for (const PerDevice& device : devices_) {
+      if (device.context) return device.context;
+    }
+  }
+  return Context(Device::Gpu(0));
+}
+
+absl::StatusOr<const KernelModule*> CudaGpu::Kernels(Device device) {
+  GW_ASSIGN_OR_RETURN(Ref<CudaContext> context, Context(device));
+  const std::lock_guard lock(mutex_);
+  std::unique_ptr<KernelModule>& kernels = devices_[device.ordinal()].kernels;
+  if (!kernels) {
+    GW_ASSIGN_OR_RETURN(kernels, KernelModule::Load(std::move(context)));
+  }
+  return kernels.get();
+}
+
+absl::StatusOr<StagingPool*> CudaGpu::Staging() {
+  GW_ASSIGN_OR_RETURN(Ref<Allocator> pinned, PinnedAllocator());
+  const std::lock_guard lock(mutex_);
+  if (!staging_)
+    staging_ = std::make_shared<StagingPool>(std::move(pinned), options_.staging_bytes);
+  return staging_.get();
+}
+
+absl::StatusOr<bool> CudaGpu::EnablePeerAccess(Device reader, Device owner) {
+  GW_ASSIGN_OR_RETURN(const Ref<CudaContext> from, Context(reader));
+  GW_ASSIGN_OR_RETURN(const Ref<CudaContext> to, Context(owner));
+  const std::lock_guard lock(mutex_);
+  if (const auto known = peer_access_.find({reader, owner}); known != peer_access_.end())
+    return known->second;
+  int offered = 0;
+  GW_RETURN_IF_ERROR(
+      GW_CUDA(*driver_, DeviceCanAccessPeer, &offered, from->cu_device(), to->cu_device()));
+  if (offered != 0) {
+    GW_RETURN_IF_ERROR(from->Run([&]() -> absl::Status {
+      const CUresult result = driver_->CtxEnablePeerAccess(to->native(), 0);
+      if (result != CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED) {
+        GW_RETURN_IF_ERROR(driver_->Check(result, "cuCtxEnablePeerAccess"));
+      }
+      // That does not extend to memory pools.
+      CUmemAccessDesc access{};
+      access.location.type = CU_MEM_LOCATION_TYPE_DEVICE;
+      access.location.id = reader.ordinal();
+      access.flags = CU_MEM_ACCESS_FLAGS_PROT_READWRITE;
+      return GW_CUDA(*driver_, MemPoolSetAccess, to->pool(), &access, 1);
+    }));
+  }
+  return peer_access_[{reader, owner}] = offered != 0;
+}
+
+absl::StatusOr<std::string> CudaGpu::DeviceName(Device device) {
+  GW_RETURN_IF_ERROR(Check(device));
+  CUdevice handle = 0;
+  GW_RETURN_IF_ERROR(GW_CUDA(*driver_, DeviceGet, &handle, device.ordinal()));
+  char name[256] = {};
+  GW_RETURN_IF_ERROR(GW_CUDA(*driver_, DeviceGetName, name, sizeof(name) - 1, handle));
+  return name;
+}
+
+absl::StatusOr<Ref<Stream>> CudaGpu::CreateStream(Device device) {
+  GW_ASSIGN_OR_RETURN(const Ref<CudaContext> context, Context(device));
+  return CreateCudaStream(context);
+}
+
+absl::StatusOr<Ref<Stream>> CudaGpu::AdoptStream(Device device, void* stream,
+                                                 std::shared_ptr<void> owner) {
+  GW_ASSIGN_OR_RETURN(const Ref<CudaContext> context, Context(device));
+  return AdoptCudaStream(context, static_cast<CUstream>(stream), std::move(owner));
+}
+
+absl::StatusOr<Ref<Allocator>> CudaGpu::DeviceAllocator(Device device) {
+  GW_ASSIGN_OR_RETURN(Ref<CudaContext> context, Context(device));
+  return MakeCudaAllocator(std::move(context), MemoryKind::kDevice);
+}
+
+absl::StatusOr<Ref<Allocator>> CudaGpu::ManagedAllocator(Device device) {
+  GW_ASSIGN_OR_RETURN(Ref<CudaContext> context, Context(device));
+  return MakeCudaAllocator(std::move(context), MemoryKind::kManaged);
+}
+
+absl::StatusOr<Ref<Allocator>> CudaGpu::PinnedAllocator() {
+  GW_ASSIGN_OR_RETURN(Ref<CudaContext> context, AnyContext());
+  return MakeCudaAllocator(std::move(context), MemoryKind::kPinned);
+}
+
+absl::StatusOr<MemoryInfo> CudaGpu::Locate(const void* data, size_t size) {
+  unsigned int type = 0;
+  unsigned int managed = 0;
+  int ordinal = 0;
+  CUdeviceptr start = 0;
+  size_t range = 0;
+  CUpointer_attribute keys[] = {CU_POINTER_ATTRIBUTE_MEMORY_TYPE, CU_POINTER_ATTRIBUTE_IS_MANAGED,
+                                CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
+                                CU_POINTER_ATTRIBUTE_RANGE_START_ADDR,
+                                CU_POINTER_ATTRIBUTE_RANGE_SIZE};
+  void* values[] = {&type, &managed, &ordinal, &start, &range};
+  GW_ASSIGN_OR_RETURN(const Ref<CudaContext> context, AnyContext());
+  GW_RETURN_IF_ERROR(context->Run([&] {
+    return GW_CUDA(*driver_, PointerGetAttributes, std::size(keys), keys, values,
+                   DevicePointer(data));
+  }));
+  if (type == 0) {
+    return InvalidArgument(absl::StrFormat("%p", data), " is not device, managed or pinned memory");
+  }
+  if (size > start + range - DevicePointer(data)) {
+    return absl::OutOfRangeError(
+        absl::StrFormat("%d bytes at %p run past the end of their allocation", size, data));
+  }
+  if (managed != 0) return MemoryInfo{Device::Gpu(std::max(ordinal, 0)), MemoryKind::kManaged};
+  if (type == CU_MEMORYTYPE_HOST) return MemoryInfo{Device::Cpu(), MemoryKind::kPinned};
+  return MemoryInfo{Device::Gpu(ordinal), MemoryKind::kDevice};
+}
+
+absl::Status CudaGpu::Copy(Stream& stream, const DenseTensor& from, const DenseTensor& to) {
+  if (from.size_bytes() == 0) return absl::OkStatus();
+  GW_ASSIGN_OR_RETURN(const KernelModule* kernels, Kernels(stream.device()));
+  const CopyPlan plan = CopyPlan::Between(from, to);
+  const auto copy = [&] {
+    return kernels->Copy(stream, plan, from.data(), const_cast<void*>(to.data()), 0, plan.count);
+  };
+  return stream
+      .Submit({{from.buffer().get(), Access::kRead}, {to.buffer().get(), Access::kWrite}}, copy)
+      .status();
+}
+
+absl::Status CudaGpu::Elementwise(Stream& stream, ElementwiseOp op, const DenseTensor& a,
+                                  const DenseTensor& b, const DenseTensor& out) {
+  if (out.num_elements() == 0) return absl::OkStatus();
+  GW_ASSIGN_OR_RETURN(const KernelModule* kernels, Kernels(stream.device()));
+  const auto launch = [&] {
+    return kernels->Elementwise(
+        stream, op, static_cast<const float*>(a.data()), static_cast<const float*>(b.data()),
+        static_cast<float*>(const_cast<void*>(out.data())), out.num_elements());
+  };
+  const BufferUse uses[] = {{a.buffer().get(), Access::kRead},
+                            {b.buffer().get(), Access::kRead},
+                            {out.buffer().get(), Access::kWrite}};
+  return stream.Submit(uses, launch).status();
+}
+
+absl::Status CudaGpu::InContext(Device device, absl::FunctionRef<absl::Status()> function) {
+  GW_ASSIGN_OR_RETURN(const Ref<CudaContext> context, Context(device));
+  return context->Run(function);
+}
+
+absl::Status CudaGpu::WaitForDevice(Device device) {
+  return InContext(device, [&] { return GW_CUDA_INSIST(*driver_, CtxSynchronize); });
+}
+
+void CudaGpu::Trim() {
+  Reclaim();
+  for (const PerDevice& device : devices_) {
+    std::unique_lock lock(mutex_);
+    const Ref<CudaContext> context = device.context;
+    lock.unlock();
+    if (!context) continue;
+    const auto trim = [&]() -> absl::Status {
+      GW_RETURN_IF_ERROR(GW_CUDA_INSIST(*driver_, CtxSynchronize));
+      return GW_CUDA_INSIST(*driver_, MemPoolTrimTo, context->pool(), 0);
+    };
+    context->Run(trim).IgnoreError();
+  }
+}
+
+}  // namespace internal
+}  // namespace gangway

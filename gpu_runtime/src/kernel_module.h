@@ -1,0 +1,41 @@
+// The embedded kernels, loaded on one device.
+#ifndef GANGWAY_GPU_RUNTIME_SRC_KERNEL_MODULE_H_
+#define GANGWAY_GPU_RUNTIME_SRC_KERNEL_MODULE_H_
+
+#include <array>
+#include <memory>
+
+#include "cuda_context.h"
+#include "host_runtime/src/elementwise.h"
+#include "host_runtime/src/strided_copy.h"
+
+namespace gangway::internal {
+
+// The launches are for use inside Stream::Submit, which orders them and sets the context.
+class KernelModule {
+ public:
+  static absl::StatusOr<std::unique_ptr<KernelModule>> Load(Ref<CudaContext> context);
+  ~KernelModule();
+
+  absl::Status Elementwise(const Stream& stream, ElementwiseOp op, const float* a, const float* b,
+                           float* out, int64_t count) const;
+  // CopyPlan::Run on the device. A contiguous plan goes to the copy engine instead.
+  absl::Status Copy(const Stream& stream, const CopyPlan& plan, const void* from, void* to,
+                    int64_t first, int64_t count) const;
+
+ private:
+  explicit KernelModule(Ref<CudaContext> context) : context_(std::move(context)) {}
+
+  absl::Status Launch(const Stream& stream, CUfunction kernel, int64_t work_items,
+                      void* args) const;
+
+  const Ref<CudaContext> context_;
+  CUmodule module_ = nullptr;
+  std::array<CUfunction, 3> elementwise_{};  // by ElementwiseOp
+  CUfunction strided_copy_ = nullptr;
+  int num_multiprocessors_ = 0;
+};
+
+}  // namespace gangway::internal
+
+#endif  // GANGWAY_GPU_RUNTIME_SRC_KERNEL_MODULE_H_

@@ -1,0 +1,38 @@
+// Runs callbacks when events complete, on one thread that starts with the first of them.
+//
+// It polls, because cuLaunchHostFunc will not do: its callback may not call CUDA, and never runs
+// after a context error.
+#ifndef GANGWAY_GPU_RUNTIME_SRC_POLLER_H_
+#define GANGWAY_GPU_RUNTIME_SRC_POLLER_H_
+
+#include <memory>
+
+#include "absl/functional/any_invocable.h"
+#include "absl/status/status.h"
+#include "gangway/stream.h"
+
+namespace gangway::internal {
+
+class Poller {
+ public:
+  using Callback = absl::AnyInvocable<void(absl::Status) &&>;
+
+  Poller();
+  // Callbacks keep the poller's owner alive, so none is left. May run on the poller's own thread.
+  ~Poller();
+
+  void WhenDone(Events events, Callback callback);
+
+  // Blocks until the callbacks added so far, and any that they add, have run and been destroyed.
+  // Inside a callback it returns at once.
+  void Flush();
+
+ private:
+  class Loop;
+
+  const std::shared_ptr<Loop> loop_;
+};
+
+}  // namespace gangway::internal
+
+#endif  // GANGWAY_GPU_RUNTIME_SRC_POLLER_H_

@@ -14,3 +14,29 @@ gpu_support = declare_dependency(
 )
 
 subdir('simulator')
+
+gpu_test_sources = files('gpu_test.cc', 'kernels_test.cc', 'transfers_test.cc')
+gpu_test_modules = modules
+if have_reference
+  gpu_test_sources += files(
+    'broken_plugins_test.cc',
+    'failures_test.cc',
+    'ordering_test.cc',
+    'random_programs_test.cc',
+    'sharing_test.cc',
+    'sweep_test.cc',
+  )
+  gpu_test_modules += shared_module(
+    'gangway_variant',
+    'variant_plugin.cc',
+    dependencies: [plugin_abi, cuda_headers],
+    override_options: test_options,
+  )
+endif
+gpu_test = executable(
+  'gpu_test',
+  gpu_test_sources,
+  dependencies: gpu_support,
+  override_options: test_options,
+)
+test('gpu', gpu_test, suite: 'gpu', depends: gpu_test_modules, timeout: 300)

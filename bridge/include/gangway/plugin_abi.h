@@ -80,7 +80,7 @@ enum {
 typedef struct gw_legacy_info {
   size_t struct_size;
   uint32_t flags;  // GW_LEGACY_*
-  // Of the first element given to `wrap`, in bytes: a power of two, at most 256. Elements are
+  // Of the first element given to `wrap`, in bytes: a power of two, at most 64. Elements are
   // always aligned to their own size as well.
   uint32_t alignment;
   // The dtypes that `wrap` accepts.

@@ -1,12 +1,12 @@
-# Needs have_tensorflow and have_cuda. Only TensorFlow's Python package has the headers for a
-# PluggableDevice; they go last, so that they shadow nothing.
+# Only TensorFlow's Python package has the headers for a PluggableDevice. They go last, so that they
+# shadow nothing.
 tensorflow_package = run_command(
   find_program('python3'),
   '-c', 'import importlib.util as u; print(u.find_spec("tensorflow").submodule_search_locations[0])',
   check: true,
 ).stdout().strip()
 
-tensorflow_device = shared_module(
+tensorflow_device = shared_library(
   'tensorflow_device',
   'gpu.cc',
   'ops.cc',
@@ -18,3 +18,20 @@ tensorflow_device = shared_module(
   gnu_symbol_visibility: 'inlineshidden',
   link_args: '-Wl,-z,defs',
 )
+
+device_test = executable(
+  'tensorflow_device_test',
+  'sharing_test.cc',
+  'streams_test.cc',
+  link_with: tensorflow_device,
+  dependencies: [tensorflow_support, gpu_support],
+  override_options: test_options,
+)
+# TensorFlow numbers its GPUs once for each process.
+foreach name, run : {
+  'tensorflow_device': {},
+  'tensorflow_device_swapped': {'env': {'GANGWAY_TEST_GPUS': '1,0'}},
+  'tensorflow_visible_devices': {'args': '[visible_devices]'},
+}
+  test(name, device_test, suite: ['tensorflow', 'gpu'], depends: modules, timeout: 300, kwargs: run)
+endforeach

@@ -1,0 +1,157 @@
+// The bridge itself: runs ops natively where it can and in a legacy runtime where it cannot, on the
+// same memory.
+#ifndef GANGWAY_RUNTIME_H_
+#define GANGWAY_RUNTIME_H_
+
+#include <dlpack/dlpack.h>
+
+#include <map>
+#include <memory>
+#include <optional>
+#include <set>
+#include <source_location>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "gangway/gpu.h"
+#include "gangway/gpu_tensor.h"
+#include "gangway/kernel.h"
+#include "gangway/legacy_tensor.h"
+#include "gangway/registry.h"
+#include "gangway/results.h"
+#include "gangway/string_tensor.h"
+#include "gangway/variable.h"
+#include "gangway/work_queue.h"
+
+namespace gangway {
+
+namespace internal {
+struct Core;
+}
+
+// What a runtime may do. Whatever is forbidden fails, and names what it would have taken.
+struct Policy {
+  // The ops that may fall back: all of them by default, and none if the set is empty.
+  std::optional<std::set<std::string, std::less<>>> fallback_ops;
+  bool allow_copies = true;
+  bool allow_host_syncs = true;
+  // Whether a GPU op whose plugin has no kernel for it may run on the host.
+  bool allow_host_placement = true;
+};
+
+struct RuntimeOptions {
+  Policy policy;
+  // Without it, the runtime has only the host.
+  Ref<Gpu> gpu;
+  // Each replaces the default for its device.
+  std::vector<Ref<Stream>> streams;
+  std::vector<Ref<Allocator>> allocators;
+  // By default, a pool with a thread per core, which starts none until an op needs one.
+  std::shared_ptr<WorkQueue> work_queue;
+  // Gangway's own float32 add, multiply and relu, under their TensorFlow and ATen names.
+  bool builtin_kernels = true;
+};
+
+struct PluginOptions {
+  // Your framework context, such as a TFE_Context. It must outlive the runtime, and every tensor
+  // that has been in it.
+  void* context = nullptr;
+  std::map<std::string, std::string> settings;  // each plugin documents its own
+};
+
+// Every method is thread-safe. Results are those of running ops one at a time, in issue order.
+class Runtime {
+ public:
+  using Location = std::source_location;
+
+  static absl::StatusOr<std::unique_ptr<Runtime>> Create(RuntimeOptions options = {});
+  // Cancels the ops that have not started, and waits for those that have. Tensors may outlive it.
+  ~Runtime();
+
+  // ---- Setting up ----
+
+  // Loads "tensorflow", "torch", "reference", another plugin in a folder of GANGWAY_PLUGIN_PATH,
+  // or the library at a path. That adds a tensor type, its conversions, and its ops.
+  absl::Status LoadPlugin(std::string_view name, const PluginOptions& options = {});
+  Registry& registry();
+  // Registers a kernel under the legacy name of the op that it replaces.
+  absl::Status AddKernel(std::string_view op, Kernel kernel, const KernelOptions& options = {});
+
+  // Takes "gpu:0", "cuda:0" and "cpu", or a loaded plugin's own name for a device in its long or
+  // short form. A plugin's "GPU:0" need not be gpu:0.
+  absl::StatusOr<Device> FindDevice(std::string_view name) const;
+
+  // ---- Ops ----
+
+  // Issues an op, and never waits for an input. A cheap op with ready inputs runs here and now.
+  Results Execute(std::string_view op, absl::Span<const Value> args,
+                  absl::Span<const Attr> attrs = {}, const CallOptions& options = {},
+                  Location location = Location::current());
+  // Runs an op on this thread, after any earlier op that it depends on. It uses no work queue. GPU
+  // work is queued when it returns, not finished.
+  absl::StatusOr<Values> ExecuteSync(std::string_view op, absl::Span<const Value> args,
+                                     absl::Span<const Attr> attrs = {},
+                                     const CallOptions& options = {},
+                                     Location location = Location::current());
+
+  // ---- Conversions, in order with the ops ----
+
+  // A shared result is an alias: a later write to either shows in both. The exception is an
+  // immutable runtime such as TensorFlow, whose values never change and come back read-only.
+  TensorHandle Convert(const TensorHandle& tensor, TensorType to, const CallOptions& options = {},
+                       Location location = Location::current());
+  // Convert, on this thread.
+  absl::StatusOr<AnyTensor> Get(const TensorHandle& tensor, TensorType to,
+                                const CallOptions& options = {});
+  template <TensorLike T>
+  absl::StatusOr<T> Get(const TensorHandle& tensor, const CallOptions& options = {}) {
+    static_assert(!T::kTypeName.empty(), "say which legacy runtime: Get(tensor, \"tensorflow\")");
+    GW_ASSIGN_OR_RETURN(const AnyTensor converted, Get(tensor, kTypeOf<T>, options));
+    if (const T* typed = converted.As<T>()) return *typed;
+    return internal::InvalidArgument("two classes are named ", T::kTypeName);
+  }
+
+  // ---- Tensors from and to the outside ----
+
+  // Makes a tensor of a plugin's own C handle, such as a TFE_TensorHandle, and takes that handle
+  // unless it fails. Gangway's work on it comes after what the framework has queued so far.
+  absl::StatusOr<TensorHandle> Adopt(TensorType plugin, void* handle);
+  // Shares a DLPack tensor, and takes it: its deleter runs once, even on failure. A GPU tensor must
+  // be ready on the stream of `options`, or else on the runtime's.
+  absl::StatusOr<TensorHandle> FromDLPack(DLManagedTensorVersioned* tensor,
+                                          const CallOptions& options = {});
+  // Waits for the tensor and shares it. The caller must call the deleter. A GPU tensor is ready on
+  // the stream of `options`, or else on the runtime's, and all use of it must be queued there.
+  absl::StatusOr<DLManagedTensorVersioned*> ToDLPack(const TensorHandle& tensor,
+                                                     const CallOptions& options = {});
+
+  // ---- Variables ----
+
+  // The variable's value at this point, read-only. Later assigns do not change it.
+  TensorHandle Read(const Variable& variable, Location location = Location::current());
+  // Adopts the value's buffer if `value` is its last reference, so move it in. Else copies it: into
+  // the variable's own buffer if nobody shares that and it is large enough, or into a new one.
+  Results Assign(const Variable& variable, TensorHandle value, const CallOptions& options = {},
+                 Location location = Location::current());
+
+  // ---- Observing ----
+
+  // Waits for every op issued so far, for the runtime's own streams, and for the memory that was
+  // waiting on them to be given back. Fails only if a device has.
+  absl::Status Synchronize();
+  // The stream that ops use on a GPU unless they are given another.
+  absl::StatusOr<Ref<Stream>> stream(Device device);
+  Report report() const;
+  // Returns the report, and starts a new one.
+  Report ResetReport();
+
+ private:
+  explicit Runtime(std::unique_ptr<internal::Core> core);
+
+  const std::unique_ptr<internal::Core> core_;
+};
+
+}  // namespace gangway
+
+#endif  // GANGWAY_RUNTIME_H_

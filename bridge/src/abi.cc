@@ -1,0 +1,82 @@
+#include "abi.h"
+
+#include "gangway/gpu_tensor.h"
+#include "llvm/Support/MathExtras.h"
+
+namespace gangway::internal {
+
+absl::StatusOr<Device> FromDLDevice(DLDevice device) {
+  switch (device.device_type) {
+    case kDLCPU:
+    case kDLCUDAHost:
+      return Device::Cpu();
+    case kDLCUDA:
+    case kDLCUDAManaged:
+      return Device::Gpu(device.device_id);
+    default:
+      return InvalidArgument("DLPack device type ", int{device.device_type},
+                             " is neither the host nor CUDA. Move the tensor to one of them.");
+  }
+}
+
+absl::StatusOr<DType> FromDLDataType(DLDataType dtype) {
+  if (const std::optional<DType> known = DTypeFromDLPack(dtype)) return *known;
+  return InvalidArgument("DLPack dtype (code ", dtype.code, ", ", dtype.bits, " bits, ",
+                         dtype.lanes, " lanes) is unknown",
+                         dtype.lanes != 1 ? ". Make the lanes a dimension." : "");
+}
+
+absl::StatusOr<Layout> LayoutOf(const DLTensor& tensor) {
+  if (tensor.ndim < 0 || std::cmp_greater(tensor.ndim, Layout::kMaxRank)) {
+    return InvalidArgument("rank ", tensor.ndim, " is not between 0 and ", Layout::kMaxRank);
+  }
+  if (tensor.ndim != 0 && tensor.shape == nullptr) return InvalidArgument("the shape is null");
+  const Dims shape(tensor.shape, tensor.ndim);
+  return tensor.strides == nullptr ? Layout::Compact(shape)
+                                   : Layout::Strided(shape, {tensor.strides, shape.size()});
+}
+
+absl::StatusOr<AddressRange> SpanOf(const DLTensor& tensor, DType dtype, const Layout& layout) {
+  if (layout.num_elements() == 0) return AddressRange(nullptr, 0);
+  if (tensor.data == nullptr)
+    return InvalidArgument("it has ", layout.num_elements(), " elements, but null data");
+  // No real tensor comes near this, and below it nothing here can overflow.
+  constexpr int64_t kLimit = int64_t{1} << 55;
+  const auto data = reinterpret_cast<intptr_t>(tensor.data);
+  if (layout.begin_offset() > -kLimit && layout.end_offset() < kLimit &&
+      tensor.byte_offset < kLimit && data > 0 && data < kLimit * 4) {
+    const int64_t first = data + static_cast<int64_t>(tensor.byte_offset);
+    const int64_t begin = first + layout.begin_offset() * BitWidth(dtype) / 8;
+    const int64_t end = first + llvm::divideCeilSigned(layout.end_offset() * BitWidth(dtype), 8);
+    if (begin > 0) return AddressRange(reinterpret_cast<const void*>(begin), end - begin);
+  }
+  return InvalidArgument("shape ", ToString(layout.shape()), " with strides ",
+                         ToString(layout.strides()), " reaches outside the address space");
+}
+
+AddressRange RangeOf(const Allocation& allocation) {
+  return {allocation.data(), allocation.size()};
+}
+
+DLTensor Describe(const DenseTensor& tensor, Device device) {
+  return {
+      .data = const_cast<void*>(tensor.buffer()->data()),
+      .device = ToDLDevice(device),
+      .ndim = static_cast<int32_t>(tensor.shape().size()),
+      .dtype = *ToDLPack(tensor.dtype()),
+      .shape = const_cast<int64_t*>(tensor.shape().data()),
+      .strides = const_cast<int64_t*>(tensor.strides().data()),
+      .byte_offset = tensor.byte_offset(),
+  };
+}
+
+absl::StatusOr<AnyTensor> OnDevice(DenseTensor tensor, Device device) {
+  if (device.is_gpu()) return DenseGpuTensor::From(std::move(tensor));
+  return DenseHostTensor::From(std::move(tensor));
+}
+
+TensorType DenseTypeOn(Device device) {
+  return device.is_gpu() ? kTypeOf<DenseGpuTensor> : kTypeOf<DenseHostTensor>;
+}
+
+}  // namespace gangway::internal

@@ -1,0 +1,79 @@
+// Translations between Gangway's types and those of DLPack and the plugin ABI.
+#ifndef GANGWAY_BRIDGE_SRC_ABI_H_
+#define GANGWAY_BRIDGE_SRC_ABI_H_
+
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "address_index.h"
+#include "gangway/any_tensor.h"
+#include "gangway/plugin_abi.h"
+
+namespace gangway::internal {
+
+// Calls `function(gw_error*)`, which returns a gw_code.
+template <typename Function>
+absl::Status CallAbi(Function function) {
+  struct Error : gw_error {
+    std::string message;
+  } error;
+  error.set = [](gw_error* self, const char* message) {
+    static_cast<Error*>(self)->message = message != nullptr ? message : "";
+  };
+  const gw_code code = function(&error);
+  if (code == GW_OK) return absl::OkStatus();
+  const bool known = code > GW_OK && code <= GW_UNAUTHENTICATED;
+  return {known ? static_cast<absl::StatusCode>(code) : absl::StatusCode::kUnknown,
+          error.message.empty() ? "the plugin failed and gave no reason" : error.message};
+}
+
+// Collects what `function(gw_bytes_sink*)` adds.
+template <typename Function>
+std::vector<std::string> CollectBytes(Function function) {
+  struct Sink : gw_bytes_sink {
+    std::vector<std::string> strings;
+  } sink;
+  sink.add = [](gw_bytes_sink* self, gw_bytes bytes) {
+    static_cast<Sink*>(self)->strings.emplace_back(std::string_view(bytes.data, bytes.size));
+  };
+  function(&sink);
+  return std::move(sink.strings);
+}
+
+// Owns a gw_owner.
+class ForeignOwner {
+ public:
+  explicit ForeignOwner(gw_owner owner) : owner_(owner) {}
+  ForeignOwner(ForeignOwner&& other) noexcept : owner_(std::exchange(other.owner_, {})) {}
+  ~ForeignOwner() {
+    if (owner_.drop != nullptr) owner_.drop(owner_.context);
+  }
+
+ private:
+  gw_owner owner_;
+};
+
+inline DLDevice ToDLDevice(Device device) {
+  return {device.is_gpu() ? kDLCUDA : kDLCPU, device.ordinal()};
+}
+absl::StatusOr<Device> FromDLDevice(DLDevice device);
+absl::StatusOr<DType> FromDLDataType(DLDataType dtype);
+
+// Checks the rank and the pointers, and accepts null strides as compact.
+absl::StatusOr<Layout> LayoutOf(const DLTensor& tensor);
+// The bytes that a tensor's elements span. Fails if they wrap around the address space.
+absl::StatusOr<AddressRange> SpanOf(const DLTensor& tensor, DType dtype, const Layout& layout);
+AddressRange RangeOf(const Allocation& allocation);
+
+// Borrows the shape and strides.
+DLTensor Describe(const DenseTensor& tensor, Device device);
+
+// `tensor` as a DenseHostTensor or a DenseGpuTensor.
+absl::StatusOr<AnyTensor> OnDevice(DenseTensor tensor, Device device);
+TensorType DenseTypeOn(Device device);
+
+}  // namespace gangway::internal
+
+#endif  // GANGWAY_BRIDGE_SRC_ABI_H_

@@ -1,0 +1,60 @@
+#include "exposed_buffers.h"
+
+#include <vector>
+
+namespace gangway::internal {
+namespace {
+
+// Only a task can merge storages.
+class MergeTask final : public Task {
+ public:
+  static void Merge(const Buffer& a, const Buffer& b) {
+    const auto task = Ref<MergeTask>::Adopt(new MergeTask);
+    Storage* first = a.storage().Get(&task->sequencer());
+    Storage* second = b.storage().Get(&task->sequencer());
+    task->Issue({{first, Access::kRead}});
+    task->Finish({{first, second}});
+  }
+
+ private:
+  MergeTask() : Task(MakeRef<Sequencer>()) {}
+  void Ready() override {}
+};
+
+}  // namespace
+
+void ExposedBuffers::Add(const Ref<Buffer>& buffer) {
+  if (buffer->read_only()) return;
+  buffer->allocation()->set_exposed(true);
+  buffer->form_holders().DropAll();
+  if (buffer->size() == 0) return;
+  const AddressRange range(buffer->data(), buffer->size());
+  std::vector<Ref<Buffer>> overlapping;
+  {
+    const std::lock_guard lock(mutex_);
+    bool known = false;
+    index_.ForEachOverlap(range, [&](AddressRange /*covered*/, Buffer* other) {
+      known = other == buffer.get();
+      if (auto alive = Ref<Buffer>::ShareIfAlive(other)) overlapping.push_back(std::move(alive));
+      return !known;
+    });
+    if (known) return;
+    buffer->OnDestroy([self = shared_from_this(), position = index_.Add(range, buffer.get())] {
+      const std::lock_guard lock(self->mutex_);
+      self->index_.Remove(position);
+    });
+  }
+  for (const Ref<Buffer>& other : overlapping) MergeTask::Merge(*buffer, *other);
+}
+
+Ref<Buffer> ExposedBuffers::Find(AddressRange range) {
+  Ref<Buffer> found;
+  const std::lock_guard lock(mutex_);
+  index_.ForEachOverlap(range, [&](AddressRange covered, Buffer* buffer) {
+    if (covered.Contains(range)) found = Ref<Buffer>::ShareIfAlive(buffer);
+    return !found;
+  });
+  return found;
+}
+
+}  // namespace gangway::internal

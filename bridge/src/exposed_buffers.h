@@ -1,0 +1,30 @@
+// The buffers that someone outside Gangway can reach. When their memory comes in again under
+// another name, this is how it is recognised, so that ops on both are ordered.
+#ifndef GANGWAY_BRIDGE_SRC_EXPOSED_BUFFERS_H_
+#define GANGWAY_BRIDGE_SRC_EXPOSED_BUFFERS_H_
+
+#include <memory>
+#include <mutex>
+
+#include "address_index.h"
+#include "gangway/buffer.h"
+
+namespace gangway::internal {
+
+class ExposedBuffers : public std::enable_shared_from_this<ExposedBuffers> {
+ public:
+  // Marks the buffer as exposed, remembers it for as long as it lives, and gives it one order with
+  // the buffers that it overlaps. A read-only buffer needs none of that.
+  void Add(const Ref<Buffer>& buffer);
+
+  // A buffer that holds all of `range`, or null.
+  Ref<Buffer> Find(AddressRange range);
+
+ private:
+  std::mutex mutex_;
+  AddressIndex<Buffer*> index_;
+};
+
+}  // namespace gangway::internal
+
+#endif  // GANGWAY_BRIDGE_SRC_EXPOSED_BUFFERS_H_

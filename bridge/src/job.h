@@ -1,0 +1,105 @@
+// An op, conversion or variable access that takes a place in the order and runs later.
+#ifndef GANGWAY_BRIDGE_SRC_JOB_H_
+#define GANGWAY_BRIDGE_SRC_JOB_H_
+
+#include <list>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include "gangway/results.h"
+#include "gangway/work_queue.h"
+
+namespace gangway::internal {
+
+class Job;
+
+// A runtime's unfinished jobs, and where they run.
+class Scheduler {
+ public:
+  explicit Scheduler(std::shared_ptr<WorkQueue> queue) : queue_(std::move(queue)) {}
+
+  Sequencer& sequencer() const { return *sequencer_; }
+  // Blocks until the jobs issued so far have finished.
+  void Wait();
+  // Cancels the jobs that have not started, waits for the rest, and lets go of the queue.
+  void Shutdown();
+
+ private:
+  friend class Job;
+
+  std::vector<Ref<Job>> Unfinished();
+
+  const Ref<Sequencer> sequencer_ = MakeRef<Sequencer>();
+  std::mutex mutex_;
+  std::shared_ptr<WorkQueue> queue_;
+  std::list<Ref<Job>> jobs_;
+};
+
+class Job final : public Task {
+ public:
+  struct Spec {
+    absl::InlinedVector<Use, 3> uses;
+    // Does the work. It is destroyed before anything that waits for the job is let go.
+    absl::AnyInvocable<Async<Values>(Job&)> body;
+    // Marks what the job should have written, if it is cancelled or fails without Spare.
+    absl::AnyInvocable<void(const absl::Status&, uint64_t number)> on_failure;
+    // Names the job in the error for a cancellation.
+    absl::AnyInvocable<std::string() const> describe;
+  };
+
+  // Runs it on the work queue when its turn comes.
+  static Results Enqueue(std::shared_ptr<Scheduler> scheduler, Spec spec);
+  // Waits for its turn, and runs it on this thread.
+  static absl::StatusOr<Values> RunHere(std::shared_ptr<Scheduler> scheduler, Spec spec);
+
+  TensorHandle Result(size_t index, const Async<Values>& values);
+  bool Cancel(std::string_view why);
+
+  // For the body: gives a handle that it writes another value.
+  void Rebind(HandleState& handle, AnyTensor value);
+  // For the body: says whether failing now would leave what it writes as good as it was.
+  void Spare(bool spared) { spared_ = spared; }
+
+ private:
+  friend class Scheduler;
+  struct Unit {};
+
+  Job(std::shared_ptr<Scheduler> scheduler, Spec spec);
+
+  void Start();
+  void Ready() override;
+  void Run();
+  void Keep(Alias alias);
+  void Complete(absl::StatusOr<Values> values);
+
+  const std::shared_ptr<Scheduler> scheduler_;
+  std::list<Ref<Job>>::iterator position_;
+  Spec spec_;
+  std::atomic<bool> started_{false};  // or cancelled
+  bool spared_ = false;
+  absl::InlinedVector<Alias, 1> aliases_;
+  absl::InlinedVector<Ref<Storage>, 1> aliased_;  // keeps those alive
+  std::optional<Promise<Unit>> turn_;             // for RunHere
+  Promise<Values> values_;
+  Promise<Unit> finished_;
+
+  std::mutex mutex_;
+  bool completing_ = false;
+  std::map<size_t, TensorHandle> pending_results_;
+};
+
+// Calls `visit(TensorHandle&)` for each tensor in a value, through any lists.
+template <typename MaybeConstValue, typename Visitor>
+void ForEachTensor(MaybeConstValue& value, Visitor&& visit) {
+  if (auto* tensor = value.template As<TensorHandle>()) {
+    visit(*tensor);
+  } else if (auto* list = value.template As<Value::List>()) {
+    for (auto& item : *list) ForEachTensor(item, visit);
+  }
+}
+
+}  // namespace gangway::internal
+
+#endif  // GANGWAY_BRIDGE_SRC_JOB_H_

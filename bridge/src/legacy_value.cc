@@ -1,0 +1,310 @@
+#include "legacy_value.h"
+
+#include <algorithm>
+
+#include "host_runtime/src/blocking.h"
+#include "lender.h"
+
+namespace gangway::internal {
+namespace {
+
+// Members are destroyed last to first, so the plugin outlives its memory.
+struct ViewOwner {
+  Ref<Plugin> plugin;
+  ForeignOwner memory;
+};
+
+absl::Status Broken(const Plugin& plugin, const absl::Status& cause) {
+  return absl::InternalError(absl::StrCat("plugin ", plugin.type().name(),
+                                          " described a tensor wrongly: ", cause.message()));
+}
+
+// The driver, not the plugin, has the last word on where GPU memory is.
+absl::StatusOr<MemoryInfo> LocateView(const Plugin& plugin, Device device, AddressRange span) {
+  if (!device.is_gpu()) return MemoryInfo{};
+  if (span.begin == span.end) return MemoryInfo{device, MemoryKind::kDevice};
+  absl::StatusOr<MemoryInfo> info = plugin.host().devices->gpu()->Locate(
+      reinterpret_cast<void*>(span.begin), span.end - span.begin);
+  if (info.ok() && info->device != device && info->kind != MemoryKind::kManaged) {
+    return Broken(plugin,
+                  InvalidArgument("it says ", device, ", but the bytes are on ", info->device));
+  }
+  if (info.ok()) info->device = device;
+  return info;
+}
+
+}  // namespace
+
+absl::StatusOr<Ref<LegacyValue>> LegacyValue::Take(Plugin& plugin, gw_handle* handle) {
+  if (handle == nullptr) return Broken(plugin, InvalidArgument("its handle is null"));
+  auto value = Ref<LegacyValue>::Adopt(new LegacyValue(plugin, handle));
+  GW_RETURN_IF_ERROR(value->Inspect());
+  return value;
+}
+
+absl::StatusOr<Ref<LegacyValue>> LegacyValue::Adopt(Plugin& plugin, gw_handle* handle) {
+  auto value = Ref<LegacyValue>::Adopt(new LegacyValue(plugin, handle));
+  const absl::Status status = [&]() -> absl::Status {
+    GW_RETURN_IF_ERROR(value->Inspect());
+    if (!plugin.immutable()) {
+      value->MarkVolatile();
+      if (IsDense(value->dtype_)) {
+        GW_ASSIGN_OR_RETURN(const DenseTensor* home, value->FindHome());
+        plugin.host().exposed->Add(home->buffer());
+      }
+    }
+    if (!value->device_.is_gpu() || !plugin.takes_stream()) return absl::OkStatus();
+    GW_RETURN_IF_ERROR(value->Track(nullptr));
+    GW_ASSIGN_OR_RETURN(const Ref<Stream> stream, plugin.host().devices->StreamOf(value->device_));
+    GW_ASSIGN_OR_RETURN(Ref<Event> queued, plugin.FenceInto(*stream));
+    value->tracker()->allocation()->RecordForeignUse(std::move(queued));
+    return absl::OkStatus();
+  }();
+  if (status.ok()) return value;
+  value->handle_ = nullptr;
+  return status;
+}
+
+absl::StatusOr<Ref<LegacyValue>> LegacyValue::Wrap(Plugin& plugin, const DenseTensor& tensor,
+                                                   const ConversionContext& context) {
+  if (tensor.shape().size() > plugin.max_rank()) {
+    return InvalidArgument(plugin.type().name(), " takes a rank of at most ", plugin.max_rank(),
+                           ". Reshape it first.");
+  }
+  const Device device = context.device();
+  const Buffer& buffer = *tensor.buffer();
+  if (!device.is_gpu() || !plugin.takes_stream()) {
+    // Getting the memory back from a hidden stream takes a wait as well.
+    if (device.is_gpu() && buffer.size() != 0) GW_RETURN_IF_ERROR(context.CheckHostSyncAllowed());
+    GW_RETURN_IF_ERROR(context.WaitOnHost(buffer, Access::kRead));
+  }
+  gw_memory memory = {
+      .struct_size = sizeof(memory),
+      .tensor = Describe(tensor, device),
+      .allocation_size = buffer.size(),
+      .flags = buffer.read_only() ? DLPACK_FLAG_BITMASK_READ_ONLY : 0,
+      .owner = plugin.lender().Lend(buffer.allocation(), device),
+  };
+  gw_handle* handle = nullptr;
+  if (absl::Status status = plugin.Call(&gw_plugin::wrap, &memory, &handle); !status.ok()) {
+    memory.owner.drop(memory.owner.context);
+    return status;
+  }
+  if (!plugin.immutable() || plugin.takes_stream()) {
+    GW_ASSIGN_OR_RETURN(Ref<LegacyValue> value, Take(plugin, handle));
+    if (!plugin.immutable()) {
+      value->SetHome(tensor);
+    } else {
+      GW_RETURN_IF_ERROR(value->FindHome().status());
+    }
+    return value;
+  }
+  auto value = Ref<LegacyValue>::Adopt(new LegacyValue(plugin, handle));
+  value->dtype_ = tensor.dtype();
+  value->device_ = device;
+  value->shape_.assign(tensor.shape().begin(), tensor.shape().end());
+  if (tensor.layout().is_compact()) {
+    value->allocation_ = buffer.allocation();
+    value->wrapped_offset_ = tensor.byte_offset();
+  }
+  return value;
+}
+
+LegacyValue::~LegacyValue() {
+  if (handle_ != nullptr) plugin_->table().release(plugin_->legacy(), handle_);
+}
+
+absl::Status LegacyValue::Inspect() {
+  gw_tensor_info info{};
+  for (size_t room = shape_.capacity(); room != 0;
+       room = std::cmp_greater(info.rank, room) ? info.rank : 0) {
+    shape_.resize(room);
+    info = {.struct_size = sizeof(info),
+            .shape_capacity = static_cast<int32_t>(room),
+            .shape = shape_.data()};
+    GW_RETURN_IF_ERROR(plugin_->Call(&gw_plugin::inspect, handle_, &info));
+    if (info.rank < 0) return Broken(*plugin_, InvalidArgument("its rank is ", info.rank));
+  }
+  shape_.resize(info.rank);
+  flags_ = info.flags;
+  storage_id_ = info.storage_id;
+  GW_ASSIGN_OR_RETURN(device_, FromDLDevice(info.device));
+  GW_RETURN_IF_ERROR(plugin_->host().devices->Check(device_));
+  if (info.form == GW_FORM_DENSE) {
+    GW_ASSIGN_OR_RETURN(dtype_, FromDLDataType(info.dtype));
+  } else if (info.form == GW_FORM_STRINGS) {
+    dtype_ = DType::kString;
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<DenseTensor> LegacyValue::View(const Ref<Buffer>& alias) const {
+  absl::InlinedVector<int64_t, 10> dims(2 * shape_.size());
+  gw_memory memory = {.struct_size = sizeof(memory)};
+  memory.tensor.shape = dims.data();
+  memory.tensor.strides = dims.data() + shape_.size();
+  GW_RETURN_IF_ERROR(plugin_->host().devices->Run(device_, [&] {
+    std::optional<BlockingScope> blocking;
+    if (NeedsWait()) blocking.emplace();
+    return plugin_->Call(&gw_plugin::view, handle_, &memory);
+  }));
+  ViewOwner owner = {plugin_, ForeignOwner(memory.owner)};
+
+  const AddressRange allocation(memory.tensor.data, memory.allocation_size);
+  absl::StatusOr<Layout> layout =
+      Layout::Strided({dims.data(), shape_.size()}, {dims.data() + shape_.size(), shape_.size()});
+  if (!layout.ok()) return Broken(*plugin_, layout.status());
+  const absl::StatusOr<AddressRange> span = SpanOf(memory.tensor, dtype_, *layout);
+  if (!span.ok()) return Broken(*plugin_, span.status());
+  const bool empty = span->begin == span->end;
+  if (layout->shape() != shape() || (!empty && !allocation.Contains(*span))) {
+    return Broken(*plugin_,
+                  InvalidArgument("its view of ", dtype_, ToString(shape()), " has shape ",
+                                  ToString(layout->shape()), " in an allocation of ",
+                                  memory.allocation_size, " bytes"));
+  }
+
+  // Memory that Gangway knows already keeps its buffer, so that wrappers do not pile up.
+  Ref<Buffer> buffer;
+  if (plugin_->immutable()) {
+    if (Ref<Allocation> lent = plugin_->lender().Find(*span))
+      buffer = Buffer::Frozen(std::move(lent));
+  } else if (alias && RangeOf(*alias->allocation()).Contains(empty ? allocation : *span)) {
+    buffer = alias;
+  } else if (is_volatile()) {
+    buffer = plugin_->host().exposed->Find(allocation);
+  }
+  if (!buffer) {
+    GW_ASSIGN_OR_RETURN(MemoryInfo info, LocateView(*plugin_, device_, *span));
+    info.read_only = plugin_->immutable() || (memory.flags & DLPACK_FLAG_BITMASK_READ_ONLY) != 0 ||
+                     (alias && alias->read_only());
+    GW_ASSIGN_OR_RETURN(
+        buffer, Buffer::Adopt(memory.tensor.data, memory.allocation_size, std::move(owner), info));
+    buffer->allocation()->set_exposed(false);  // only Gangway holds the handle
+  }
+  // A lazy value cannot be made again from its home, so its memory has to stay where it is.
+  if (lazy() && !buffer->read_only()) buffer->allocation()->set_exposed(true);
+  const size_t offset =
+      allocation.begin + memory.tensor.byte_offset - RangeOf(*buffer->allocation()).begin;
+  const size_t inside = empty ? std::min(offset, buffer->size()) : offset;
+  return DenseTensor::Create(std::move(buffer), dtype_, *std::move(layout), inside);
+}
+
+bool LegacyValue::NeedsWait() const {
+  return device_.is_gpu() && !plugin_->takes_stream() && !wrapped_offset_ && home() == nullptr;
+}
+
+absl::StatusOr<const DenseTensor*> LegacyValue::FindHome(const Ref<Buffer>& alias) {
+  if (home() != nullptr) return home();
+  if (!IsDense(dtype_)) return InvalidArgument("a value of dtype ", dtype_, " has no dense form");
+  if (wrapped_offset_) {
+    GW_ASSIGN_OR_RETURN(DenseTensor frozen,
+                        DenseTensor::Create(Buffer::Frozen(allocation_), dtype_,
+                                            *Layout::Compact(shape()), *wrapped_offset_));
+    SetHome(std::move(frozen));
+  } else {
+    GW_ASSIGN_OR_RETURN(DenseTensor viewed, View(alias));
+    SetHome(std::move(viewed));
+  }
+  return home();
+}
+
+// If two threads race to find the home, the first one's stands.
+void LegacyValue::SetHome(DenseTensor home) {
+  const std::lock_guard lock(mutex_);
+  if (home_) return;
+  if (Storage* claimed = storage_.Get()) home.buffer()->storage().Offer(claimed);
+  if (!wrapped_offset_) allocation_ = home.buffer()->allocation();
+  home_ = std::move(home);
+  has_home_.store(true, std::memory_order_release);
+}
+
+absl::Status LegacyValue::Rehouse(const Ref<Buffer>& buffer) {
+  GW_ASSIGN_OR_RETURN(DenseTensor viewed, View(buffer));
+  const Ref<Allocation>& memory = viewed.buffer()->allocation();
+  if (viewed.buffer() != buffer && !buffer->allocation()->exposed() &&
+      memory->size() >= buffer->size() && viewed.device() == buffer->device()) {
+    buffer->MoveTo(memory);
+    GW_ASSIGN_OR_RETURN(viewed,
+                        DenseTensor::Create(buffer, dtype_, viewed.layout(), viewed.byte_offset()));
+  }
+  SetHome(std::move(viewed));
+  return absl::OkStatus();
+}
+
+absl::Status LegacyValue::Track(const Ref<Event>& produced, const Ref<Buffer>& alias) {
+  if (IsDense(dtype_)) {
+    GW_RETURN_IF_ERROR(FindHome(alias).status());
+  } else {
+    GW_ASSIGN_OR_RETURN(Ref<LegacyValue> twin, Reinspect());
+    GW_ASSIGN_OR_RETURN(stand_in_,
+                        Buffer::Adopt(nullptr, 0, std::move(twin), {device_, MemoryKind::kDevice}));
+  }
+  if (produced && tracker() != alias.get()) tracker()->allocation()->RecordForeignUse(produced);
+  return absl::OkStatus();
+}
+
+MemoryTraits LegacyValue::traits() {
+  // In a mutable runtime it is cheap to look, and anything may be there.
+  if (!plugin_->immutable() && IsDense(dtype_) && !NeedsWait()) FindHome().IgnoreError();
+  MemoryTraits traits =
+      home() != nullptr ? MemoryTraits::Of(*home()) : MemoryTraits::Fresh(device_);
+  traits.read_only |= plugin_->immutable();
+  traits.lazy = lazy();
+  traits.host_resident = (flags_ & GW_TENSOR_HOST_RESIDENT) != 0;
+  return traits;
+}
+
+Storage* LegacyValue::storage(Sequencer* sequencer) {
+  const std::lock_guard lock(mutex_);
+  return (home_ ? home_->buffer()->storage() : storage_).Get(sequencer);
+}
+
+absl::StatusOr<Ref<LegacyValue>> LegacyValue::Reinspect() const {
+  GW_ASSIGN_OR_RETURN(Ref<LegacyValue> fresh,
+                      Take(*plugin_, plugin_->table().retain(plugin_->legacy(), handle_)));
+  if (is_volatile()) fresh->MarkVolatile();
+  fresh->stand_in_ = stand_in_;
+  return fresh;
+}
+
+absl::StatusOr<void*> LegacyValue::Borrow() {
+  if (left_behind()) {
+    return FailedPrecondition(
+        "an op has moved this tensor to other memory. Get it again with Runtime::Get.");
+  }
+  if (!plugin_->immutable()) {
+    if (IsDense(dtype_)) {
+      GW_ASSIGN_OR_RETURN(const DenseTensor* memory, FindHome());
+      plugin_->host().exposed->Add(memory->buffer());
+    }
+    MarkVolatile();
+  }
+  if (device_.is_gpu() && plugin_->takes_stream()) {
+    Allocation& allocation = *tracker()->allocation();
+    allocation.MarkBorrowed();
+    GW_ASSIGN_OR_RETURN(const Ref<Stream> stream, plugin_->host().devices->StreamOf(device_));
+    const auto follow = [&] {
+      return plugin_->Call(&gw_plugin::follow, ToDLDevice(device_), stream->native());
+    };
+    const Access access = tracker()->read_only() ? Access::kRead : Access::kWrite;
+    GW_RETURN_IF_ERROR(stream->Submit({{tracker(), access}}, follow).status());
+  }
+  return handle_;
+}
+
+absl::StatusOr<AnyTensor> Refresh(AnyTensor tensor) {
+  const LegacyValue* value = AsLegacy(tensor);
+  if (value == nullptr) return tensor;
+  if (value->left_behind()) return OnDevice(*value->home(), value->device());
+  if (!value->is_volatile()) return tensor;
+  GW_ASSIGN_OR_RETURN(Ref<LegacyValue> fresh, value->Reinspect());
+  if (IsDense(fresh->dtype())) {
+    const Ref<Buffer> before = value->home() != nullptr ? value->home()->buffer() : nullptr;
+    GW_ASSIGN_OR_RETURN(const DenseTensor* home, fresh->FindHome(before));
+    if (home->buffer() != before) fresh->plugin().host().exposed->Add(home->buffer());
+  }
+  return AnyTensor(LegacyTensor(std::move(fresh)));
+}
+
+}  // namespace gangway::internal

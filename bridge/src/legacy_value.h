@@ -1,0 +1,115 @@
+// One reference to a legacy handle, with what is known of its memory.
+//
+// A value's home is that memory as a dense tensor. One that was made by wrapping has it from the
+// start. A result gets it only when needed: when it is converted, when it aliases something, or
+// when it is on a GPU stream that Gangway orders. Aliases share their home's buffer.
+#ifndef GANGWAY_BRIDGE_SRC_LEGACY_VALUE_H_
+#define GANGWAY_BRIDGE_SRC_LEGACY_VALUE_H_
+
+#include <atomic>
+#include <mutex>
+#include <optional>
+
+#include "gangway/legacy_tensor.h"
+#include "plugin.h"
+
+namespace gangway::internal {
+
+class LegacyValue final : public RefCounted {
+ public:
+  // Takes `handle`, even if it fails.
+  static absl::StatusOr<Ref<LegacyValue>> Take(Plugin& plugin, gw_handle* handle);
+  // Takes a handle of the embedder's, unless it fails.
+  static absl::StatusOr<Ref<LegacyValue>> Adopt(Plugin& plugin, gw_handle* handle);
+  // Shares a tensor that meets the plugin's requirements, on the context's device.
+  static absl::StatusOr<Ref<LegacyValue>> Wrap(Plugin& plugin, const DenseTensor& tensor,
+                                               const ConversionContext& context);
+  ~LegacyValue() override;
+
+  Plugin& plugin() const { return *plugin_; }
+  gw_handle* handle() const { return handle_; }
+  DType dtype() const { return dtype_; }
+  Dims shape() const { return shape_; }
+  Device device() const { return device_; }
+  size_t size_bytes() const {
+    return dtype_ == DType::kString ? string_bytes_ : DenseSizeBytes(dtype_, shape_);
+  }
+  void set_string_bytes(size_t bytes) { string_bytes_ = bytes; }
+  bool lazy() const { return (flags_ & GW_TENSOR_LAZY) != 0; }
+  uintptr_t storage_id() const { return storage_id_; }
+  MemoryTraits traits();
+  Storage* storage(Sequencer* sequencer);
+
+  // Null until FindHome has succeeded.
+  const DenseTensor* home() const {
+    return has_home_.load(std::memory_order_acquire) ? &*home_ : nullptr;
+  }
+  // `alias` is a buffer that it may lie in. Waits for a hidden stream if NeedsWait().
+  absl::StatusOr<const DenseTensor*> FindHome(const Ref<Buffer>& alias = nullptr);
+  bool NeedsWait() const;
+  // After an op has reallocated the storage of `buffer`: moves that to this value's home.
+  absl::Status Rehouse(const Ref<Buffer>& buffer);
+
+  // Starts ordering a value that is on a GPU of a runtime that takes a stream. If its memory is
+  // new to Gangway, `produced` is the work that fills it.
+  absl::Status Track(const Ref<Event>& produced, const Ref<Buffer>& alias = nullptr);
+  // What records the device work on a tracked value: its home's buffer, or a stand-in for it.
+  const Buffer* tracker() const {
+    return home() != nullptr ? home()->buffer().get() : stand_in_.get();
+  }
+
+  // A new value for the same handle, which reads its shape and memory afresh.
+  absl::StatusOr<Ref<LegacyValue>> Reinspect() const;
+  // From now on the handle may change behind this value's back.
+  void MarkVolatile() { volatile_.store(true, std::memory_order_release); }
+  bool is_volatile() const { return volatile_.load(std::memory_order_acquire); }
+  // Whether its home has moved to other memory, which the handle knows nothing of.
+  bool left_behind() const {
+    return home() != nullptr && home()->buffer()->allocation() != allocation_;
+  }
+
+  absl::StatusOr<void*> Borrow();
+
+ private:
+  LegacyValue(Plugin& plugin, gw_handle* handle)
+      : plugin_(Ref<Plugin>::Share(&plugin)), handle_(handle) {}
+
+  absl::Status Inspect();
+  absl::StatusOr<DenseTensor> View(const Ref<Buffer>& alias) const;
+  void SetHome(DenseTensor home);
+
+  const Ref<Plugin> plugin_;
+  gw_handle* handle_;
+  DType dtype_ = DType::kOpaque;
+  Device device_;
+  uint32_t flags_ = 0;
+  uintptr_t storage_id_ = 0;
+  size_t string_bytes_ = 0;  // known only for strings that Gangway copied in
+  absl::InlinedVector<int64_t, 5> shape_;
+  std::atomic<bool> volatile_{false};
+
+  // The memory that the handle refers to, once known. For a wrapper in an immutable runtime that is
+  // before it has a home, which must be a frozen buffer and is rarely wanted.
+  Ref<Allocation> allocation_;
+  std::optional<size_t> wrapped_offset_;
+  Ref<Buffer> stand_in_;
+
+  std::mutex mutex_;
+  std::atomic<bool> has_home_{false};
+  std::optional<DenseTensor> home_;
+  StorageSlot storage_;  // until it has a home
+};
+
+// Null unless it is a LegacyTensor.
+inline LegacyValue* AsLegacy(const AnyTensor& tensor) {
+  const auto* legacy = tensor.As<LegacyTensor>();
+  return legacy != nullptr ? &legacy->value() : nullptr;
+}
+
+// The tensor as it is now. That is `tensor` itself, unless it is a legacy value that is volatile or
+// has been left behind.
+absl::StatusOr<AnyTensor> Refresh(AnyTensor tensor);
+
+}  // namespace gangway::internal
+
+#endif  // GANGWAY_BRIDGE_SRC_LEGACY_VALUE_H_

@@ -1,0 +1,130 @@
+#include "lender.h"
+
+#include <set>
+
+namespace gangway::internal {
+namespace {
+
+// Set while this thread settles loans, which it cannot wait for.
+thread_local bool settling = false;
+
+}  // namespace
+
+struct Lender::Loan {
+  std::shared_ptr<Lender> lender;
+  Ref<Allocation> allocation;
+  Device device;
+  bool hidden_stream;
+  Freeze freeze;  // for an immutable runtime, with its place in the index
+  AddressIndex<Allocation*>::Position position;
+};
+
+Lender::Lender(Plugin& plugin)
+    : host_(plugin.host()),
+      counters_(host_.ledger->Conversion(absl::StrCat(plugin.type().name(), "_release"),
+                                         plugin.type().name(), DenseGpuTensor::kTypeName)),
+      plugin_(&plugin) {}
+
+Lender::~Lender() = default;
+
+gw_owner Lender::Lend(const Ref<Allocation>& allocation, Device device) {
+  auto* loan = new Loan{shared_from_this(), allocation, device, !plugin_->takes_stream()};
+  if (plugin_->immutable()) {
+    loan->freeze = Freeze(allocation);
+    const std::lock_guard lock(mutex_);
+    loan->position = frozen_.Add(RangeOf(*allocation), allocation.get());
+  }
+  return {loan, [](void* context) {
+            std::unique_ptr<Loan> returned(static_cast<Loan*>(context));
+            const std::shared_ptr<Lender> lender = std::move(returned->lender);
+            lender->Return(std::move(returned));
+          }};
+}
+
+Ref<Allocation> Lender::Find(AddressRange range) {
+  Ref<Allocation> found;
+  const std::lock_guard lock(mutex_);
+  frozen_.ForEachOverlap(range, [&](AddressRange covered, Allocation* allocation) {
+    if (covered.Contains(range)) found = Ref<Allocation>::Share(allocation);
+    return !found;
+  });
+  return found;
+}
+
+void Lender::Return(std::unique_ptr<Loan> loan) {
+  if (loan->freeze.allocation()) {
+    const std::lock_guard lock(mutex_);
+    frozen_.Remove(loan->position);
+  }
+  if (!loan->device.is_gpu() || loan->allocation->size() == 0) return;
+  if (!loan->hidden_stream) {
+    if (loan->allocation->borrowed()) FenceUsers(*loan);
+    return;
+  }
+  {
+    const std::lock_guard lock(mutex_);
+    ++num_returned_;
+    returned_.push_back(std::move(loan));
+    if (returned_.size() > 1) return;  // it joins a batch that is already due
+  }
+  settler_->Submit([self = shared_from_this()] { self->SettleReturned(); });
+}
+
+void Lender::FenceUsers(const Loan& loan) {
+  if (const Ref<Plugin> plugin = LivePlugin()) {
+    const absl::Status fenced = [&]() -> absl::Status {
+      GW_ASSIGN_OR_RETURN(const Ref<Stream> stream, host_.devices->StreamOf(loan.device));
+      GW_ASSIGN_OR_RETURN(Ref<Event> event, plugin->FenceInto(*stream));
+      loan.allocation->RecordForeignUse(std::move(event));
+      return absl::OkStatus();
+    }();
+    if (fenced.ok()) return;
+    host_.devices->gpu()->ReportBackgroundError(fenced);
+  }
+  counters_.RecordHostSync(nullptr);
+  host_.devices->gpu()->WaitForDevice(loan.device).IgnoreError();
+}
+
+void Lender::SettleReturned() {
+  settling = true;
+  std::vector<std::unique_ptr<Loan>> loans;
+  {
+    const std::lock_guard lock(mutex_);
+    loans.swap(returned_);
+  }
+  std::set<Device> devices;
+  for (const std::unique_ptr<Loan>& loan : loans) devices.insert(loan->device);
+  for (const Device device : devices) {
+    counters_.RecordHostSync(nullptr);
+    if (const Ref<Plugin> plugin = LivePlugin()) {
+      const absl::Status fenced = plugin->WaitFor(device);
+      if (fenced.ok()) continue;
+      host_.devices->gpu()->ReportBackgroundError(fenced);
+    }
+    host_.devices->gpu()->WaitForDevice(device).IgnoreError();
+  }
+  const size_t count = loans.size();
+  loans.clear();
+  const std::lock_guard lock(mutex_);
+  num_settled_ += count;
+  settled_.notify_all();
+}
+
+void Lender::Flush() {
+  if (settling) return;
+  std::unique_lock lock(mutex_);
+  const uint64_t due = num_returned_;
+  settled_.wait(lock, [&] { return num_settled_ >= due; });
+}
+
+void Lender::ForgetPlugin() {
+  const std::lock_guard lock(mutex_);
+  plugin_ = nullptr;
+}
+
+Ref<Plugin> Lender::LivePlugin() {
+  const std::lock_guard lock(mutex_);
+  return plugin_ != nullptr ? Ref<Plugin>::ShareIfAlive(plugin_) : nullptr;
+}
+
+}  // namespace gangway::internal

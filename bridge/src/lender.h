@@ -1,0 +1,56 @@
+// Our memory while one legacy runtime holds it, and its safe return.
+//
+// A release callback does not mean that the legacy runtime's stream has finished. If that runtime
+// takes a stream, the work that it did for ops is in the allocation's events already, and only its
+// users' own work needs a fence. If it hides its stream, a thread waits for it.
+#ifndef GANGWAY_BRIDGE_SRC_LENDER_H_
+#define GANGWAY_BRIDGE_SRC_LENDER_H_
+
+#include <condition_variable>
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include "plugin.h"
+
+namespace gangway::internal {
+
+class Lender : public std::enable_shared_from_this<Lender> {
+ public:
+  explicit Lender(Plugin& plugin);
+  ~Lender();
+
+  // A reference to `allocation` for the plugin's `wrap`, to be used on `device`.
+  gw_owner Lend(const Ref<Allocation>& allocation, Device device);
+  // What is on loan to an immutable runtime and holds all of `range`, or null.
+  Ref<Allocation> Find(AddressRange range);
+
+  // Blocks until the loans that have been returned are no longer held for a hidden stream.
+  void Flush();
+  // Loans can outlive the plugin, if the framework's context is the embedder's.
+  void ForgetPlugin();
+
+ private:
+  struct Loan;
+
+  void Return(std::unique_ptr<Loan> loan);
+  void FenceUsers(const Loan& loan);
+  void SettleReturned();
+  Ref<Plugin> LivePlugin();
+
+  const PluginHost host_;
+  ConversionCounters& counters_;
+  const std::shared_ptr<WorkQueue> settler_ = MakeThreadPool(1);
+
+  std::mutex mutex_;
+  Plugin* plugin_;
+  AddressIndex<Allocation*> frozen_;
+  std::vector<std::unique_ptr<Loan>> returned_;  // and waiting for a hidden stream
+  uint64_t num_returned_ = 0;
+  uint64_t num_settled_ = 0;
+  std::condition_variable settled_;
+};
+
+}  // namespace gangway::internal
+
+#endif  // GANGWAY_BRIDGE_SRC_LENDER_H_

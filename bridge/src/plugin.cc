@@ -1,0 +1,163 @@
+#include "plugin.h"
+
+#include <algorithm>
+#include <cstdlib>
+#include <cstring>
+#include <filesystem>
+
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
+#include "host_runtime/src/blocking.h"
+#include "host_runtime/src/shared_library.h"
+#include "lender.h"
+
+namespace gangway::internal {
+namespace {
+
+absl::StatusOr<std::string> FindLibrary(std::string_view name) {
+  if (name.find('/') != std::string_view::npos || name.ends_with(".so"))
+    return std::filesystem::absolute(name);
+  const char* variable = std::getenv("GANGWAY_PLUGIN_PATH");
+  std::vector<std::string> folders =
+      absl::StrSplit(variable != nullptr ? variable : "", ':', absl::SkipEmpty());
+  folders.push_back(ModuleFolder());
+  const std::string file = absl::StrCat("libgangway_", name, ".so");
+  for (const std::string& folder : folders) {
+    std::string path = absl::StrCat(folder, "/", file);
+    if (std::error_code ignored; std::filesystem::exists(path, ignored)) return path;
+  }
+  return absl::NotFoundError(absl::StrCat("there is no ", file, " in ",
+                                          absl::StrJoin(folders, " or "),
+                                          ". Build it, or add its folder to GANGWAY_PLUGIN_PATH."));
+}
+
+// `parts` pairs a name with whether the plugin lacks it.
+absl::Status RequireAll(std::initializer_list<std::pair<const char*, bool>> parts) {
+  std::vector<std::string_view> missing;
+  for (const auto& [name, is_missing] : parts) {
+    if (is_missing) missing.emplace_back(name);
+  }
+  if (missing.empty()) return absl::OkStatus();
+  return FailedPrecondition("its table lacks ", absl::StrJoin(missing, ", "),
+                            ". See gangway/plugin_abi.h.");
+}
+
+absl::StatusOr<gw_plugin> ReadTable(const std::string& library) {
+  GW_ASSIGN_OR_RETURN(void* entry, LoadSymbol(library, "gw_get_plugin"));
+  const gw_plugin* exported = reinterpret_cast<decltype(&gw_get_plugin)>(entry)();
+  if (exported == nullptr) return FailedPrecondition("gw_get_plugin returned null");
+  gw_plugin table{};
+  std::memcpy(&table, exported, std::min(exported->struct_size, sizeof(table)));
+  if (table.abi_version != GW_PLUGIN_ABI_VERSION) {
+    return FailedPrecondition("it has ABI version ", table.abi_version, ", and this Gangway has ",
+                              GW_PLUGIN_ABI_VERSION, ". Build it against this Gangway's headers.");
+  }
+  const auto blank = [](const char* text) { return text == nullptr || *text == '\0'; };
+  GW_RETURN_IF_ERROR(RequireAll({
+      {"name", blank(table.name)},
+      {"op_prefix", blank(table.op_prefix)},
+      {"create", table.create == nullptr},
+      {"destroy", table.destroy == nullptr},
+      {"wrap", table.wrap == nullptr},
+      {"inspect", table.inspect == nullptr},
+      {"view", table.view == nullptr},
+      {"retain", table.retain == nullptr},
+      {"release", table.release == nullptr},
+      {"find_op", table.find_op == nullptr},
+      {"list_ops", table.list_ops == nullptr},
+      {"execute", table.execute == nullptr},
+      {"read_strings", table.make_strings != nullptr && table.read_strings == nullptr},
+      {"release_thread_state",
+       table.capture_thread_state != nullptr && table.release_thread_state == nullptr},
+  }));
+  return table;
+}
+
+}  // namespace
+
+absl::StatusOr<Ref<Plugin>> Plugin::Load(std::string_view name, const PluginOptions& options,
+                                         PluginHost host) {
+  GW_ASSIGN_OR_RETURN(const std::string library, FindLibrary(name));
+  GW_ASSIGN_OR_RETURN(const gw_plugin table, ReadTable(library));
+  auto plugin = Ref<Plugin>::Adopt(new Plugin(table, std::move(host)));
+  GW_RETURN_IF_ERROR(plugin->Start(options));
+  return plugin;
+}
+
+Plugin::Plugin(const gw_plugin& table, PluginHost host)
+    : table_(table),
+      type_(table.name),
+      host_(std::move(host)),
+      lender_(std::make_shared<Lender>(*this)) {}
+
+Plugin::~Plugin() {
+  lender_->ForgetPlugin();
+  if (started_) table_.destroy(legacy_);
+  lender_->Flush();
+}
+
+absl::Status Plugin::Start(const PluginOptions& options) {
+  std::vector<const char*> keys;
+  std::vector<const char*> values;
+  for (const auto& [key, value] : options.settings) {
+    keys.push_back(key.c_str());
+    values.push_back(value.c_str());
+  }
+  const GpuBackend* gpu = host_.devices->gpu();
+  const gw_create_args args = {
+      sizeof(args), options.context, gpu != nullptr ? gpu->get_proc_address() : nullptr,
+      keys.data(),  values.data(),   keys.size()};
+  GW_RETURN_IF_ERROR(
+      CallAbi([&](gw_error* error) { return table_.create(&args, &legacy_, &info_, error); }));
+  started_ = true;
+
+  for (size_t i = 0; i < info_.num_devices; ++i) {
+    GW_ASSIGN_OR_RETURN(const Device device, FromDLDevice(info_.devices[i]));
+    // A GPU that this runtime was not given is of no use.
+    if (host_.devices->Check(device).ok()) devices_.push_back({info_.device_names[i], device});
+  }
+  const bool has_gpu = std::ranges::any_of(devices_, &Device::is_gpu, &NamedDevice::device);
+  return RequireAll({
+      {"place", has_gpu && table_.place == nullptr},
+      {"fence", has_gpu && table_.fence == nullptr},
+      {"follow", has_gpu && takes_stream() && table_.follow == nullptr},
+  });
+}
+
+bool Plugin::Has(Device device) const {
+  return std::ranges::count(devices_, device, &NamedDevice::device) != 0;
+}
+
+Requirements Plugin::requirements() const {
+  using enum MemoryKind;
+  Requirements requirements = {
+      .memory_kinds = {kPageable, kPinned, kDevice, kManaged},
+      .devices = std::vector<Device>(),
+      .dtypes = std::vector<DType>(),
+      .alignment = info_.alignment,
+      .aligned_elements = true,
+      .compact = (info_.flags & (GW_LEGACY_STRIDED | GW_LEGACY_NEGATIVE_STRIDES)) == 0,
+      .negative_strides = (info_.flags & GW_LEGACY_NEGATIVE_STRIDES) != 0,
+      .honours_read_only = (info_.flags & GW_LEGACY_READ_ONLY) != 0,
+  };
+  for (const NamedDevice& named : devices_) requirements.devices->push_back(named.device);
+  for (const DLDataType dtype : absl::MakeSpan(info_.dtypes, info_.num_dtypes)) {
+    if (const std::optional<DType> known = DTypeFromDLPack(dtype))
+      requirements.dtypes->push_back(*known);
+  }
+  if (table_.make_strings != nullptr) requirements.dtypes->push_back(DType::kString);
+  return requirements;
+}
+
+absl::Status Plugin::WaitFor(Device device) const {
+  const BlockingScope blocking;
+  return host_.devices->Run(device,
+                            [&] { return Call(&gw_plugin::fence, ToDLDevice(device), nullptr); });
+}
+
+absl::StatusOr<Ref<Event>> Plugin::FenceInto(Stream& stream) const {
+  return stream.Submit(
+      {}, [&] { return Call(&gw_plugin::fence, ToDLDevice(stream.device()), stream.native()); });
+}
+
+}  // namespace gangway::internal

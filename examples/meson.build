@@ -1,0 +1,18 @@
+if not get_option('examples').allowed()
+  subdir_done()
+endif
+
+if have_cuda and have_tensorflow
+  sparse_tensor = executable('sparse_tensor', 'sparse_tensor.cc', dependencies: gangway)
+endif
+
+if have_cuda and have_tensorflow and have_reference
+  image_pipeline = executable('image_pipeline', 'image_pipeline.cc', dependencies: gangway)
+  demo_modules = []
+  foreach module : modules
+    if module.name() != 'gangway_torch'
+      demo_modules += module
+    endif
+  endforeach
+  alias_target('demo', image_pipeline, demo_modules)
+endif

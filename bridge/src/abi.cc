@@ -58,6 +58,22 @@ AddressRange RangeOf(const Allocation& allocation) {
   return {allocation.data(), allocation.size()};
 }
 
+AddressRange RangeOf(const DenseTensor& tensor) {
+  const int64_t bits = BitWidth(tensor.dtype());
+  const Layout& layout = tensor.layout();
+  return {static_cast<const char*>(tensor.data()) + layout.begin_offset() * bits / 8,
+          static_cast<size_t>(((layout.end_offset() - layout.begin_offset()) * bits + 7) / 8)};
+}
+
+bool MayOverlap(const DenseTensor& a, const DenseTensor& b) {
+  return RangeOf(a).Overlaps(RangeOf(b));
+}
+
+bool SameElements(const DenseTensor& a, const DenseTensor& b) {
+  return a.data() == b.data() && a.dtype() == b.dtype() && a.shape() == b.shape() &&
+         a.strides() == b.strides();
+}
+
 DLTensor Describe(const DenseTensor& tensor, Device device) {
   return {
       .data = const_cast<void*>(tensor.buffer()->data()),

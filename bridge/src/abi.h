@@ -66,6 +66,11 @@ absl::StatusOr<Layout> LayoutOf(const DLTensor& tensor);
 // The bytes that a tensor's elements span. Fails if they wrap around the address space.
 absl::StatusOr<AddressRange> SpanOf(const DLTensor& tensor, DType dtype, const Layout& layout);
 AddressRange RangeOf(const Allocation& allocation);
+AddressRange RangeOf(const DenseTensor& tensor);
+// Whether any byte lies between the first and last elements of both.
+bool MayOverlap(const DenseTensor& a, const DenseTensor& b);
+// Whether they are the same elements of the same memory.
+bool SameElements(const DenseTensor& a, const DenseTensor& b);
 
 // Borrows the shape and strides.
 DLTensor Describe(const DenseTensor& tensor, Device device);

@@ -24,7 +24,10 @@ class MergeTask final : public Task {
 }  // namespace
 
 void ExposedBuffers::Add(const Ref<Buffer>& buffer) {
-  if (buffer->read_only()) return;
+  if (!buffer->read_only()) AddImport(buffer);
+}
+
+void ExposedBuffers::AddImport(const Ref<Buffer>& buffer) {
   buffer->allocation()->set_exposed(true);
   buffer->form_holders().DropAll();
   if (buffer->size() == 0) return;
@@ -47,14 +50,22 @@ void ExposedBuffers::Add(const Ref<Buffer>& buffer) {
   for (const Ref<Buffer>& other : overlapping) MergeTask::Merge(*buffer, *other);
 }
 
-Ref<Buffer> ExposedBuffers::Find(AddressRange range) {
-  Ref<Buffer> found;
+std::vector<Ref<Buffer>> ExposedBuffers::Overlapping(AddressRange range) {
+  std::vector<Ref<Buffer>> overlapping;
   const std::lock_guard lock(mutex_);
-  index_.ForEachOverlap(range, [&](AddressRange covered, Buffer* buffer) {
-    if (covered.Contains(range)) found = Ref<Buffer>::ShareIfAlive(buffer);
-    return !found;
+  index_.ForEachOverlap(range, [&](AddressRange /*covered*/, Buffer* buffer) {
+    if (auto alive = Ref<Buffer>::ShareIfAlive(buffer)) overlapping.push_back(std::move(alive));
+    return true;
   });
-  return found;
+  return overlapping;
+}
+
+Ref<Buffer> ExposedBuffers::Find(AddressRange range) {
+  for (const Ref<Buffer>& buffer : Overlapping(range)) {
+    if (!buffer->read_only() && AddressRange(buffer->data(), buffer->size()).Contains(range))
+      return buffer;
+  }
+  return nullptr;
 }
 
 }  // namespace gangway::internal

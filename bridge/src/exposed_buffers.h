@@ -5,6 +5,7 @@
 
 #include <memory>
 #include <mutex>
+#include <vector>
 
 #include "address_index.h"
 #include "gangway/buffer.h"
@@ -17,7 +18,11 @@ class ExposedBuffers : public std::enable_shared_from_this<ExposedBuffers> {
   // the buffers that it overlaps. A read-only buffer needs none of that.
   void Add(const Ref<Buffer>& buffer);
 
-  // A buffer that holds all of `range`, or null.
+  // The same for memory that is read-only to Gangway, but that its owner may write.
+  void AddImport(const Ref<Buffer>& buffer);
+
+  std::vector<Ref<Buffer>> Overlapping(AddressRange range);
+  // A writable buffer that holds all of `range`, or null.
   Ref<Buffer> Find(AddressRange range);
 
  private:

@@ -93,6 +93,7 @@ void Job::Start() {
 
 void Job::Ready() {
   if (turn_) return void(turn_->Set(Unit{}));
+  if (instant_) return Run();
   std::unique_lock lock(scheduler_->mutex_);
   const std::shared_ptr<WorkQueue> queue = scheduler_->queue_;
   lock.unlock();
@@ -169,14 +170,15 @@ void Job::Complete(absl::StatusOr<Values> values) {
   }
 
   // What runs next may ask whether it has the last reference to a result.
-  std::optional<Promise<Values>> promise = std::move(values_);
-  if (!promise->HasConsumers()) values = Values();
-  Finish(aliases_);
-  promise->Set(std::move(values));
-  promise.reset();
-  finished_.Set(Unit{});
-  const std::lock_guard lock(scheduler_->mutex_);
-  scheduler_->jobs_.erase(position_);  // the caller holds another reference
+  if (!values_.HasConsumers()) values = Values();
+  // Continuations run after all of this, so they may wait for the runtime, or destroy it.
+  RunFlat([self = Ref<Job>::Share(this), values = std::move(values)]() mutable {
+    self->Finish(self->aliases_);
+    Promise<Values>(std::move(self->values_)).Set(std::move(values));
+    self->finished_.Set(Unit{});
+    const std::lock_guard lock(self->scheduler_->mutex_);
+    self->scheduler_->jobs_.erase(self->position_);
+  });
 }
 
 }  // namespace internal

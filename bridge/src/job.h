@@ -47,6 +47,8 @@ class Job final : public Task {
     absl::AnyInvocable<void(const absl::Status&, uint64_t number)> on_failure;
     // Names the job in the error for a cancellation.
     absl::AnyInvocable<std::string() const> describe;
+    // Too brief for the work queue: it runs on whichever thread clears its way.
+    bool instant = false;
   };
 
   // Runs it on the work queue when its turn comes.
@@ -77,6 +79,7 @@ class Job final : public Task {
   const std::shared_ptr<Scheduler> scheduler_;
   std::list<Ref<Job>>::iterator position_;
   Spec spec_;
+  const bool instant_ = spec_.instant;
   std::atomic<bool> started_{false};  // or cancelled
   bool spared_ = false;
   absl::InlinedVector<Alias, 1> aliases_;
@@ -89,6 +92,13 @@ class Job final : public Task {
   bool completing_ = false;
   std::map<size_t, TensorHandle> pending_results_;
 };
+
+// Whether an error that came before any write is one that trying again would give again. Such an op
+// leaves what it would have written as it was.
+inline bool IsRefusal(const absl::Status& status) {
+  return absl::IsFailedPrecondition(status) || absl::IsInvalidArgument(status) ||
+         absl::IsNotFound(status) || absl::IsUnimplemented(status);
+}
 
 // Calls `visit(TensorHandle&)` for each tensor in a value, through any lists.
 template <typename MaybeConstValue, typename Visitor>

@@ -302,7 +302,11 @@ absl::StatusOr<AnyTensor> Refresh(AnyTensor tensor) {
   if (IsDense(fresh->dtype())) {
     const Ref<Buffer> before = value->home() != nullptr ? value->home()->buffer() : nullptr;
     GW_ASSIGN_OR_RETURN(const DenseTensor* home, fresh->FindHome(before));
-    if (home->buffer() != before) fresh->plugin().host().exposed->Add(home->buffer());
+    if (home->buffer() != before) {
+      fresh->plugin().host().exposed->Add(home->buffer());
+    } else if (SameElements(*home, *value->home()) && fresh->lazy() == value->lazy()) {
+      return tensor;
+    }
   }
   return AnyTensor(LegacyTensor(std::move(fresh)));
 }

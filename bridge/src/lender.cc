@@ -51,6 +51,16 @@ Ref<Allocation> Lender::Find(AddressRange range) {
   return found;
 }
 
+bool Lender::Holds(AddressRange range) {
+  bool held = false;
+  const std::lock_guard lock(mutex_);
+  frozen_.ForEachOverlap(range, [&](AddressRange /*covered*/, Allocation* /*allocation*/) {
+    held = true;
+    return false;
+  });
+  return held;
+}
+
 void Lender::Return(std::unique_ptr<Loan> loan) {
   if (loan->freeze.allocation()) {
     const std::lock_guard lock(mutex_);

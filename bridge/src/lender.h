@@ -25,6 +25,9 @@ class Lender : public std::enable_shared_from_this<Lender> {
   // What is on loan to an immutable runtime and holds all of `range`, or null.
   Ref<Allocation> Find(AddressRange range);
 
+  // Whether any of `range` is on loan to an immutable runtime.
+  bool Holds(AddressRange range);
+
   // Blocks until the loans that have been returned are no longer held for a hidden stream.
   void Flush();
   // Loans can outlive the plugin, if the framework's context is the embedder's.

@@ -1,0 +1,120 @@
+#include "convert.h"
+
+#include "legacy_value.h"
+
+namespace gangway {
+namespace internal {
+namespace {
+
+absl::StatusOr<AnyTensor> ValueOf(const TensorHandle& handle, uint64_t number) {
+  GW_ASSIGN_OR_RETURN(AnyTensor tensor, handle.state().Get(number));
+  return Refresh(std::move(tensor));
+}
+
+// Whether the route only shares ordinary host memory, so that it cannot wait or take long.
+bool IsInstant(Core& core, const AnyTensor& tensor, const Router::Request& request) {
+  if (tensor.device().is_gpu() || tensor.box().traits().kind != MemoryKind::kPageable) return false;
+  const auto hops = core.router().Plan(tensor, request);
+  return hops.ok() &&
+         std::ranges::none_of(*hops, [](const Hop& hop) { return hop.reason.has_value(); });
+}
+
+Async<AnyTensor> ConvertAt(Core& core, AnyTensor tensor, const Router::Request& request,
+                           const CallOptions& options, std::source_location location) {
+  const auto finish =
+      [location](absl::StatusOr<Router::Converted> converted) -> absl::StatusOr<AnyTensor> {
+    if (converted.ok()) return std::move(converted->tensor);
+    return Annotate(converted.status(), IssuedAt("Convert", location));
+  };
+  Async<Router::Converted> converted = Convert(core, std::move(tensor), request, options);
+  if (converted.IsReady()) return finish(std::move(converted).Await());
+  Promise<AnyTensor> promise;
+  Async<AnyTensor> result = promise.async();
+  converted.OnReady(
+      [finish, promise = std::move(promise)](
+          const absl::StatusOr<Router::Converted>& ready) mutable { promise.Set(finish(ready)); });
+  return result;
+}
+
+}  // namespace
+
+Async<Router::Converted> Convert(Core& core, AnyTensor tensor, const Router::Request& request,
+                                 const CallOptions& options) {
+  LegacyValue* legacy = AsLegacy(tensor);
+  if (legacy != nullptr && legacy->plugin().host().ledger != core.host.ledger) {
+    if (!IsDense(legacy->dtype()) || legacy->lazy()) {
+      return FailedPrecondition(
+          tensor.Describe(), " belongs to the ", tensor.type().name(),
+          " of another Runtime, and has no dense form to share. Convert it there first.");
+    }
+    if (legacy->NeedsWait())
+      GW_RETURN_IF_ERROR(core.Context(options, tensor.device(), request.op).RecordHostSync());
+    GW_ASSIGN_OR_RETURN(const DenseTensor* home, legacy->FindHome());
+    GW_ASSIGN_OR_RETURN(tensor, OnDevice(*home, tensor.device()));
+  }
+  return core.router().Convert(std::move(tensor), request, options);
+}
+
+absl::Status WithTensor(Core& core, const TensorHandle& handle, Access access,
+                        absl::FunctionRef<absl::Status(AnyTensor)> use) {
+  const auto run = [&](uint64_t number) -> absl::Status {
+    GW_ASSIGN_OR_RETURN(AnyTensor tensor, ValueOf(handle, number));
+    return use(std::move(tensor));
+  };
+  if (handle.state().Allows(access)) return run(HandleState::kNow);
+  Job::Spec spec = {
+      .uses = {{handle.state().storage(), access, /*is_tensor=*/false}},
+      .body = [&](Job& job) -> Async<Values> {
+        GW_RETURN_IF_ERROR(run(job.number()));
+        return Values();
+      },
+      .describe = [] { return "waiting for a tensor"; },
+  };
+  return Job::RunHere(core.scheduler, std::move(spec)).status();
+}
+
+}  // namespace internal
+
+TensorHandle Runtime::Convert(const TensorHandle& tensor, TensorType to, const CallOptions& options,
+                              Location location) {
+  internal::Core& core = *core_;
+  if (tensor.IsReady()) {
+    absl::StatusOr<AnyTensor> value = internal::ValueOf(tensor, internal::HandleState::kNow);
+    if (!value.ok()) return value;
+    const internal::Router::Request request = core.router().RequestFor(to, options);
+    if (internal::IsInstant(core, *value, request)) {
+      return internal::ConvertAt(core, *std::move(value), request, options, location);
+    }
+  }
+  internal::Job::Spec spec = {
+      .uses = {{tensor.state().storage(&core.scheduler->sequencer()), Access::kRead}},
+      .body = [&core, tensor, to = std::string(to.name()), options,
+               location](internal::Job& job) -> Async<Values> {
+        GW_ASSIGN_OR_RETURN(AnyTensor value, internal::ValueOf(tensor, job.number()));
+        return internal::ConvertAt(core, std::move(value),
+                                   core.router().RequestFor(TensorType(to), options), options,
+                                   location)
+            .Then([](const AnyTensor& converted) { return Values{converted}; });
+      },
+      .describe = [location] { return internal::IssuedAt("Convert", location); },
+  };
+  return internal::Job::Enqueue(core.scheduler, std::move(spec))[0];
+}
+
+absl::StatusOr<AnyTensor> Runtime::Get(const TensorHandle& tensor, TensorType to,
+                                       const CallOptions& options) {
+  std::optional<AnyTensor> result;
+  GW_RETURN_IF_ERROR(
+      internal::WithTensor(*core_, tensor, Access::kRead, [&](AnyTensor value) -> absl::Status {
+        const internal::Router::Request request = core_->router().RequestFor(to, options);
+        GW_ASSIGN_OR_RETURN(auto converted,
+                            internal::Convert(*core_, std::move(value), request, options).Await());
+        result = std::move(converted.tensor);
+        const DenseTensor* memory = result->box().memory();
+        if (memory == nullptr || result->device().is_gpu()) return absl::OkStatus();
+        return core_->Context(options, Device::Cpu()).WaitOnHost(*memory->buffer(), Access::kRead);
+      }));
+  return *std::move(result);
+}
+
+}  // namespace gangway

@@ -1,0 +1,52 @@
+#include "core.h"
+
+#include "lender.h"
+
+namespace gangway::internal {
+namespace {
+
+Environment EnvironmentOf(Core& core, Ref<Allocator> host_allocator) {
+  return {
+      .ledger = core.host.ledger,
+      .allow_copies = core.policy.allow_copies,
+      .allow_host_syncs = core.policy.allow_host_syncs,
+      .host_allocator = std::move(host_allocator),
+      .num_gpus = core.host.devices->num_gpus(),
+      .gpu_resources = [&core](Device device) { return core.host.devices->Get(device); },
+      .reclaim =
+          [&core] {
+            core.FlushLoans();
+            core.gpu()->Trim();
+          },
+  };
+}
+
+}  // namespace
+
+Core::Rows::Rows(Ledger& ledger)
+    : wait(ledger.Conversion("wait_for_device", "gpu", "host")),
+      private_copy(ledger.Conversion("private_copy", "tensor", "tensor")),
+      write_back(ledger.Conversion("write_back", "argument", "tensor")),
+      assign_adopt(ledger.Conversion("assign_adopt", "tensor", "variable")),
+      assign_reuse(ledger.Conversion("assign_reuse", "tensor", "variable")),
+      assign_allocate(ledger.Conversion("assign_allocate", "tensor", "variable")) {}
+
+Core::Core(RuntimeOptions options, std::shared_ptr<Devices> devices, Ref<Allocator> host_allocator)
+    : policy(std::move(options.policy)),
+      host{std::move(devices), std::make_shared<ExposedBuffers>(), std::make_shared<Ledger>()},
+      rows(*host.ledger),
+      ops(policy, *host.ledger),
+      registry(EnvironmentOf(*this, std::move(host_allocator))),
+      scheduler(std::make_shared<Scheduler>(options.work_queue ? std::move(options.work_queue)
+                                                               : MakeThreadPool())) {}
+
+void Core::FlushLoans() {
+  for (const Ref<Plugin>& plugin : ops.plugins()) plugin->lender().Flush();
+}
+
+std::string IssuedAt(std::string_view what, const std::source_location& location) {
+  if (location.line() == 0) return std::string(what);
+  return absl::StrCat(what, " at ", location.file_name(), ":", location.line());
+}
+
+}  // namespace gangway::internal

@@ -1,0 +1,55 @@
+// Everything that a Runtime is made of. Its jobs refer to it, and end before it does.
+#ifndef GANGWAY_BRIDGE_SRC_CORE_H_
+#define GANGWAY_BRIDGE_SRC_CORE_H_
+
+#include <memory>
+#include <source_location>
+#include <string>
+
+#include "job.h"
+#include "op_table.h"
+#include "registry/src/router.h"
+
+namespace gangway::internal {
+
+struct Core {
+  // Ledger rows for what happens outside any registered conversion.
+  struct Rows {
+    explicit Rows(Ledger& ledger);
+
+    ConversionCounters& wait;
+    ConversionCounters& private_copy;
+    ConversionCounters& write_back;
+    ConversionCounters& assign_adopt;
+    ConversionCounters& assign_reuse;
+    ConversionCounters& assign_allocate;
+  };
+
+  Core(RuntimeOptions options, std::shared_ptr<Devices> devices, Ref<Allocator> host_allocator);
+
+  Router& router() const { return registry.router(); }
+  GpuBackend* gpu() const { return host.devices->gpu(); }
+  ConversionContext Context(const CallOptions& options, Device device,
+                            OpCounters* op = nullptr) const {
+    return {router().environment(), options, device, rows.wait, op};
+  }
+  bool AllowsCopies(const CallOptions& options) const {
+    return options.copy ? *options.copy != CopyPolicy::kNever : policy.allow_copies;
+  }
+  // Blocks until no hidden stream keeps memory that its runtime has let go of.
+  void FlushLoans();
+
+  const Policy policy;
+  const PluginHost host;
+  const Rows rows;
+  OpTable ops;
+  Registry registry;
+  const std::shared_ptr<Scheduler> scheduler;
+};
+
+// "what at file:line".
+std::string IssuedAt(std::string_view what, const std::source_location& location);
+
+}  // namespace gangway::internal
+
+#endif  // GANGWAY_BRIDGE_SRC_CORE_H_

@@ -1,0 +1,148 @@
+// Issues ops: finds out what each reads and writes, and runs it at once or gives it a job.
+#include "invocation.h"
+
+namespace gangway {
+namespace internal {
+namespace {
+
+absl::Status FindEffects(Call& call) {
+  const auto mark = [&](size_t argument) {
+    call.effects.resize(call.args.size() + call.attrs.size());
+    call.effects[argument] |= GW_ARG_WRITTEN;
+  };
+  for (const NativeKernel* kernel : call.kernels) {
+    if (kernel == nullptr) continue;
+    for (const size_t argument : kernel->writes) {
+      if (argument < call.args.size()) mark(argument);
+    }
+  }
+  if (call.legacy == nullptr || (call.legacy->flags & GW_OP_WRITES) == 0) return absl::OkStatus();
+  AbiCall abi(call.legacy->op, call.args, call.attrs, nullptr);
+  AbiCall::Flags flags(call.args.size() + call.attrs.size());
+  GW_RETURN_IF_ERROR(
+      call.legacy->plugin->Call(&gw_plugin::effects, abi.On(Device::Cpu()), flags.data()));
+  for (size_t argument = 0; argument < flags.size(); ++argument) {
+    if ((flags[argument] & GW_ARG_WRITTEN) != 0) mark(argument);
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Resolve(Core& core, std::string_view name, Call& call) {
+  GW_ASSIGN_OR_RETURN(call.op, core.ops.Find(name));
+  call.kernels = {call.op->kernels[0].load(std::memory_order_acquire),
+                  call.op->kernels[1].load(std::memory_order_acquire)};
+  call.legacy = call.op->legacy.load(std::memory_order_acquire);
+  for (const Attr& attr : call.attrs) {
+    if (attr.name.empty() || attr.name.find('\0') != std::string::npos) {
+      return InvalidArgument("an attribute's name is empty, or has a NUL byte in it");
+    }
+  }
+  return FindEffects(call);
+}
+
+bool IsStateful(const Call& call) {
+  return call.legacy != nullptr && (call.legacy->flags & GW_OP_STATEFUL) != 0;
+}
+
+// Whether the op could run now without taking a place in the order.
+bool NeedsNoTurn(const Call& call) {
+  bool free = call.effects.empty() && !IsStateful(call);
+  call.ForEachTensor(
+      [&](const TensorHandle& tensor, size_t /*argument*/) { free = free && tensor.IsReady(); });
+  return free;
+}
+
+// A job for the call, less its body.
+Job::Spec SpecFor(Core& core, const Call& call) {
+  Job::Spec spec;
+  std::vector<Ref<Storage>> written;
+  call.ForEachTensor([&](const TensorHandle& tensor, size_t argument) {
+    Storage* storage = tensor.state().storage(&core.scheduler->sequencer());
+    spec.uses.push_back({storage, call.Writes(argument) ? Access::kWrite : Access::kRead});
+    if (call.Writes(argument)) written.push_back(Ref<Storage>::Share(storage));
+  });
+  if (IsStateful(call))
+    spec.uses.push_back({call.legacy->state, Access::kWrite, /*is_tensor=*/false});
+  if (!written.empty()) {
+    spec.on_failure = [written = std::move(written)](const absl::Status& error, uint64_t number) {
+      for (const Ref<Storage>& storage : written) storage->Poison(error, number);
+    };
+  }
+  spec.describe = [op = call.op, location = call.location] { return IssuedAt(op->key, location); };
+  return spec;
+}
+
+// A call that outlives its caller's arguments, and runs on another thread.
+class QueuedCall {
+ public:
+  explicit QueuedCall(Call call)
+      : args_(call.args.begin(), call.args.end()),
+        attrs_(call.attrs.begin(), call.attrs.end()),
+        options_(*call.options),
+        call_(std::move(call)) {
+    call_.args = args_;
+    call_.attrs = attrs_;
+    call_.options = &options_;
+    if (call_.legacy != nullptr && plugin().table().capture_thread_state != nullptr) {
+      call_.thread_state = thread_state_ = plugin().table().capture_thread_state(plugin().legacy());
+    }
+  }
+  QueuedCall(const QueuedCall&) = delete;
+  QueuedCall& operator=(const QueuedCall&) = delete;
+  ~QueuedCall() {
+    if (thread_state_ != nullptr)
+      plugin().table().release_thread_state(plugin().legacy(), thread_state_);
+  }
+
+  const Call& call() const { return call_; }
+
+ private:
+  Plugin& plugin() const { return *call_.legacy->plugin; }
+
+  const absl::InlinedVector<Value, 3> args_;
+  const std::vector<Attr> attrs_;
+  const CallOptions options_;
+  Call call_;
+  gw_thread_state* thread_state_ = nullptr;
+};
+
+}  // namespace
+}  // namespace internal
+
+Results Runtime::Execute(std::string_view op, absl::Span<const Value> args,
+                         absl::Span<const Attr> attrs, const CallOptions& options,
+                         Location location) {
+  internal::Core& core = *core_;
+  internal::Call call = {.args = args, .attrs = attrs, .options = &options, .location = location};
+  if (const absl::Status status = internal::Resolve(core, op, call); !status.ok()) {
+    return Results(internal::Annotate(status, internal::IssuedAt(op, location)));
+  }
+  if (internal::NeedsNoTurn(call)) {
+    if (auto values = internal::Invocation(core, call, nullptr).RunIfQuick())
+      return Results(*std::move(values));
+  }
+  internal::Job::Spec spec = internal::SpecFor(core, call);
+  spec.body = [&core, queued = std::make_unique<internal::QueuedCall>(std::move(call))](
+                  internal::Job& job) {
+    return Async<Values>(internal::Invocation(core, queued->call(), &job).Run());
+  };
+  return internal::Job::Enqueue(core.scheduler, std::move(spec));
+}
+
+absl::StatusOr<Values> Runtime::ExecuteSync(std::string_view op, absl::Span<const Value> args,
+                                            absl::Span<const Attr> attrs,
+                                            const CallOptions& options, Location location) {
+  internal::Core& core = *core_;
+  internal::Call call = {.args = args, .attrs = attrs, .options = &options, .location = location};
+  if (const absl::Status status = internal::Resolve(core, op, call); !status.ok()) {
+    return internal::Annotate(status, internal::IssuedAt(op, location));
+  }
+  if (internal::NeedsNoTurn(call)) return internal::Invocation(core, call, nullptr).Run();
+  internal::Job::Spec spec = internal::SpecFor(core, call);
+  spec.body = [&](internal::Job& job) {
+    return Async<Values>(internal::Invocation(core, call, &job).Run());
+  };
+  return internal::Job::RunHere(core.scheduler, std::move(spec));
+}
+
+}  // namespace gangway

@@ -1,0 +1,151 @@
+// Imports and exports DLPack tensors.
+#include "convert.h"
+
+namespace gangway {
+namespace internal {
+namespace {
+
+struct CallDeleter {
+  void operator()(DLManagedTensorVersioned* tensor) const {
+    if (tensor->deleter != nullptr) tensor->deleter(tensor);
+  }
+};
+using Imported = std::unique_ptr<DLManagedTensorVersioned, CallDeleter>;
+
+struct Exported {
+  static void Delete(DLManagedTensorVersioned* managed) {
+    const std::unique_ptr<Exported> self(static_cast<Exported*>(managed->manager_ctx));
+    if (!self->stream) return;
+    // The consumer's work on the stream has to end before the memory can be used again.
+    absl::StatusOr<Ref<Event>> used = self->stream->Record();
+    if (!used.ok()) return self->stream->Synchronize().IgnoreError();
+    self->tensor.buffer()->allocation()->RecordForeignUse(*std::move(used));
+  }
+
+  DenseTensor tensor;
+  Ref<Stream> stream;
+  DLManagedTensorVersioned managed;
+};
+
+// The driver, not the label, has the last word on where GPU memory is.
+absl::StatusOr<MemoryInfo> LocateImport(Core& core, DLDevice label, Device device,
+                                        AddressRange span) {
+  GW_RETURN_IF_ERROR(core.host.devices->Check(device));
+  if (span.begin == span.end)
+    return MemoryInfo{device, device.is_gpu() ? MemoryKind::kDevice : MemoryKind::kPageable};
+  if (label.device_type == kDLCPU || core.gpu() == nullptr) return MemoryInfo{};
+  GW_ASSIGN_OR_RETURN(MemoryInfo info, core.gpu()->Locate(reinterpret_cast<void*>(span.begin),
+                                                          span.end - span.begin));
+  if (info.device != device && !(info.kind == MemoryKind::kManaged && device.is_gpu())) {
+    return InvalidArgument("it says ", device, ", but its bytes are on ", info.device);
+  }
+  return info;
+}
+
+absl::StatusOr<AnyTensor> Import(Core& core, Imported managed, const CallOptions& options) {
+  if (!managed) return InvalidArgument("it is null");
+  if (managed->version.major != DLPACK_MAJOR_VERSION) {
+    return InvalidArgument("it has version ", managed->version.major,
+                           ", and Gangway reads version ", DLPACK_MAJOR_VERSION);
+  }
+  const DLTensor tensor = managed->dl_tensor;
+  GW_ASSIGN_OR_RETURN(const DType dtype, FromDLDataType(tensor.dtype));
+  if (BitWidth(dtype) < 8 && (managed->flags & DLPACK_FLAG_BITMASK_IS_SUBBYTE_TYPE_PADDED) != 0) {
+    return InvalidArgument("its ", dtype,
+                           " elements are padded. Pack them, or pass them as uint8.");
+  }
+  GW_ASSIGN_OR_RETURN(const Device device, FromDLDevice(tensor.device));
+  GW_ASSIGN_OR_RETURN(Layout layout, LayoutOf(tensor));
+  GW_ASSIGN_OR_RETURN(const AddressRange span, SpanOf(tensor, dtype, layout));
+  const bool empty = span.begin == span.end;
+  const bool read_only = (managed->flags & DLPACK_FLAG_BITMASK_READ_ONLY) != 0;
+
+  // One of Gangway's own that has come home is unwrapped.
+  Ref<Buffer> buffer;
+  if (managed->deleter == &Exported::Delete && !empty) {
+    const Ref<Buffer>& own = static_cast<Exported*>(managed->manager_ctx)->tensor.buffer();
+    if (own->read_only() == read_only && RangeOf(*own->allocation()).Contains(span)) buffer = own;
+  }
+  if (!buffer) {
+    GW_ASSIGN_OR_RETURN(MemoryInfo info, LocateImport(core, tensor.device, device, span));
+    info.read_only = read_only;
+    GW_ASSIGN_OR_RETURN(buffer, Buffer::Adopt(reinterpret_cast<void*>(span.begin),
+                                              span.end - span.begin, std::move(managed), info));
+    core.host.exposed->AddImport(buffer);
+  }
+  const Device home = device.is_gpu() ? buffer->device() : device;
+  if (home.is_gpu() && !empty) {
+    GW_ASSIGN_OR_RETURN(const Ref<Stream> stream, core.host.devices->StreamOf(home, options));
+    GW_ASSIGN_OR_RETURN(Ref<Event> ready, stream->Record());
+    buffer->allocation()->RecordForeignUse(std::move(ready));
+  }
+  const uintptr_t first = reinterpret_cast<uintptr_t>(tensor.data) + tensor.byte_offset;
+  const size_t offset = empty ? 0 : first - reinterpret_cast<uintptr_t>(buffer->data());
+  GW_ASSIGN_OR_RETURN(DenseTensor dense,
+                      DenseTensor::Create(std::move(buffer), dtype, std::move(layout), offset));
+  return OnDevice(std::move(dense), home);
+}
+
+absl::StatusOr<DLManagedTensorVersioned*> Export(Core& core, AnyTensor value,
+                                                 const CallOptions& options) {
+  const Device device = options.device.value_or(value.device());
+  Router::Request request = core.router().RequestFor(DenseTypeOn(device), options);
+  request.device = device;
+  GW_ASSIGN_OR_RETURN(const auto converted,
+                      Convert(core, std::move(value), request, options).Await());
+  auto exported = std::make_unique<Exported>(*converted.tensor.box().memory());
+  const DenseTensor& tensor = exported->tensor;
+  const Buffer& buffer = *tensor.buffer();
+
+  // The consumer must not write bytes that an immutable runtime holds.
+  buffer.form_holders().DropAll();
+  if (device.is_gpu() && buffer.allocation()->frozen()) core.FlushLoans();
+  const bool read_only = buffer.read_only() || buffer.allocation()->frozen();
+  const Access access = read_only ? Access::kRead : Access::kWrite;
+  const ConversionContext context = core.Context(options, device);
+  if (!device.is_gpu()) {
+    GW_RETURN_IF_ERROR(context.WaitOnHost(buffer, access));
+  } else if (tensor.size_bytes() != 0) {
+    GW_ASSIGN_OR_RETURN(exported->stream, context.stream());
+    GW_RETURN_IF_ERROR(exported->stream->Submit({{&buffer, access}}, absl::OkStatus).status());
+  }
+  core.host.exposed->Add(tensor.buffer());
+
+  DLTensor described = Describe(tensor, device);
+  // Many consumers ignore or refuse a byte offset.
+  described.data = tensor.num_elements() != 0 ? const_cast<void*>(tensor.data()) : nullptr;
+  described.byte_offset = 0;
+  exported->managed = {
+      .version = {DLPACK_MAJOR_VERSION, DLPACK_MINOR_VERSION},
+      .manager_ctx = exported.get(),
+      .deleter = &Exported::Delete,
+      .flags = (read_only ? DLPACK_FLAG_BITMASK_READ_ONLY : 0) |
+               (converted.copied ? DLPACK_FLAG_BITMASK_IS_COPIED : 0),
+      .dl_tensor = described,
+  };
+  return &exported.release()->managed;
+}
+
+}  // namespace
+}  // namespace internal
+
+absl::StatusOr<TensorHandle> Runtime::FromDLPack(DLManagedTensorVersioned* tensor,
+                                                 const CallOptions& options) {
+  absl::StatusOr<AnyTensor> imported =
+      internal::Import(*core_, internal::Imported(tensor), options);
+  if (!imported.ok()) return internal::Annotate(imported.status(), "cannot import a DLPack tensor");
+  return TensorHandle(*std::move(imported));
+}
+
+absl::StatusOr<DLManagedTensorVersioned*> Runtime::ToDLPack(const TensorHandle& tensor,
+                                                            const CallOptions& options) {
+  absl::StatusOr<DLManagedTensorVersioned*> exported;
+  // The consumer may write, so earlier readers have to finish too.
+  GW_RETURN_IF_ERROR(internal::WithTensor(*core_, tensor, Access::kWrite, [&](AnyTensor value) {
+    exported = internal::Export(*core_, std::move(value), options);
+    return internal::Annotate(exported.status(), "cannot export a DLPack tensor");
+  }));
+  return exported;
+}
+
+}  // namespace gangway

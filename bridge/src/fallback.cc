@@ -1,0 +1,344 @@
+// Runs an op in its legacy runtime: places it, lends it the operands, and works out afterwards what
+// it wrote and what its results are made of.
+#include <algorithm>
+
+#include "convert.h"
+#include "invocation.h"
+#include "writes.h"
+
+namespace gangway::internal {
+namespace {
+
+LegacyValue& FormOf(const Operand& operand) { return *AsLegacy(*operand.form); }
+
+bool RepeatsElements(const DenseTensor& tensor) {
+  for (size_t dim = 0; dim < tensor.shape().size(); ++dim) {
+    if (tensor.shape()[dim] > 1 && tensor.strides()[dim] == 0) return tensor.num_elements() != 0;
+  }
+  return false;
+}
+
+class Fallback {
+ public:
+  Fallback(Invocation& invocation, const LegacyOp& op)
+      : invocation_(invocation),
+        core_(invocation.core),
+        call_(invocation.call),
+        operands_(absl::MakeSpan(invocation.operands)),
+        plugin_(*op.plugin),
+        is_view_((op.flags & GW_OP_VIEW) != 0),
+        abi_(op.op, call_.args, call_.attrs, call_.thread_state),
+        device_(invocation.device) {}
+
+  // Moves the op to the host if the plugin has no kernel for the device.
+  absl::Status Place() {
+    if (!device_.is_gpu()) return absl::OkStatus();
+    if (plugin_.Has(device_)) {
+      for (size_t i = 0; i < operands_.size(); ++i) {
+        const LegacyValue* own = Own(operands_[i]);
+        abi_.SetTensor(i, operands_[i].tensor, own != nullptr ? own->handle() : nullptr);
+      }
+      placement_.resize(call_.args.size() + call_.attrs.size());
+      absl::Status placed = plugin_.Call(&gw_plugin::place, abi_.On(device_), placement_.data());
+      if (!absl::IsUnimplemented(placed)) return placed;
+    }
+    if (!core_.policy.allow_host_placement) {
+      return FailedPrecondition(plugin_.type().name(), " has no kernel for it on ", device_,
+                                ", and the policy forbids running it on the host. Add a kernel, or "
+                                "set Policy::allow_host_placement.");
+    }
+    device_ = Device::Cpu();
+    return absl::OkStatus();
+  }
+
+  bool host_placed() const { return device_ != invocation_.device; }
+  // Whether nothing in Run would wait for a device.
+  bool NeverWaits() const {
+    const auto on_host = [](uint8_t flags) { return (flags & GW_ARG_ON_HOST) != 0; };
+    return !invocation_.device.is_gpu() ||
+           (on_stream() && std::ranges::none_of(placement_, on_host));
+  }
+
+  absl::StatusOr<Values> Run() {
+    GW_RETURN_IF_ERROR(PrepareWrites(invocation_));
+    // Written operands go first, so that one that is also read is the same tensor in both roles.
+    for (Operand& operand : operands_) {
+      if (operand.written) GW_RETURN_IF_ERROR(LendForWriting(operand));
+    }
+    for (size_t i = 0; i < operands_.size(); ++i) {
+      if (!operands_[i].written) GW_RETURN_IF_ERROR(Lend(operands_[i]));
+      GW_RETURN_IF_ERROR(CheckCopy(operands_[i]));
+      abi_.SetTensor(i, *operands_[i].form, FormOf(operands_[i]).handle());
+    }
+
+    AbiResults results;
+    absl::Status status = Execute(results.sink());
+    status.Update(results.Take(plugin_));
+    GW_RETURN_IF_ERROR(status);
+    for (Operand& operand : operands_) {
+      if (operand.written) GW_RETURN_IF_ERROR(FinishWrite(operand));
+    }
+    for (size_t i = 0; i < results.tensors.size(); ++i) {
+      GW_ASSIGN_OR_RETURN(*results.tensors[i].slot,
+                          Settle(results.tensors[i].value, {results.tensors.data(), i}));
+    }
+    invocation_.UpdateCaches();
+    return std::move(results.values);
+  }
+
+ private:
+  bool on_stream() const { return device_.is_gpu() && plugin_.takes_stream(); }
+
+  // The operand's value, if it is in this plugin already.
+  LegacyValue* Own(const Operand& operand) const {
+    LegacyValue* legacy = AsLegacy(operand.tensor);
+    return legacy != nullptr && &legacy->plugin() == &plugin_ ? legacy : nullptr;
+  }
+
+  Router::Request RequestFor(const Operand& operand) const {
+    const bool on_host = operand.tensor.dtype() == DType::kString || !device_.is_gpu() ||
+                         (placement_[operand.argument] & GW_ARG_ON_HOST) != 0;
+    Router::Request request =
+        invocation_.Request(plugin_.type(), on_host ? Device::Cpu() : device_);
+    // Only its own runtime could move a value with no dense form.
+    if (!IsDense(operand.tensor.dtype()) && Own(operand) != nullptr)
+      request.device = operand.tensor.device();
+    if (host_placed()) request.transfer_reason = CopyReason::kNoDeviceKernel;
+    return request;
+  }
+
+  absl::Status Lend(Operand& operand) { return invocation_.Load(operand, RequestFor(operand)); }
+
+  // An op may change the shape or the storage of a handle that it writes, and other tensors may be
+  // using the same handle. So it gets a new one, except where only the old one will do: one that
+  // the framework's user holds, or that is more than its memory.
+  absl::Status LendForWriting(Operand& operand) {
+    const Router::Request request = RequestFor(operand);
+    const auto twin = std::ranges::find(
+        operands_.begin(), &operand, operand.handle,
+        [](const Operand& other) { return other.written ? other.handle : nullptr; });
+    LegacyValue* own = operand.tensor.device() == request.device ? Own(operand) : nullptr;
+    if (twin != &operand) {
+      operand.form = twin->form;
+      operand.copied = twin->copied;
+      operand.written = false;  // once is enough
+    } else if (own != nullptr && (own->is_volatile() || own->lazy() || !operand.target)) {
+      own->MarkVolatile();
+      operand.form = operand.tensor;
+    } else if (own != nullptr) {
+      GW_ASSIGN_OR_RETURN(
+          Ref<LegacyValue> fresh,
+          LegacyValue::Wrap(plugin_, *operand.target, invocation_.Context(own->device())));
+      operand.form = LegacyTensor(std::move(fresh));
+    } else {
+      GW_ASSIGN_OR_RETURN(auto converted,
+                          Convert(core_, operand.tensor, request, *call_.options).Await());
+      operand.form = std::move(converted.tensor);
+      operand.copied = converted.copied;
+    }
+    return absl::OkStatus();
+  }
+
+  // Refuses what a copy of the operand would get wrong.
+  absl::Status CheckCopy(const Operand& operand) const {
+    if (!operand.copied || call_.effects.empty()) return absl::OkStatus();
+    if (is_view_) return DetachedView(operand);
+    if (!operand.written) return absl::OkStatus();
+    const auto overlaps = [&](const Operand& other) {
+      return other.handle != operand.handle && other.target &&
+             MayOverlap(*other.target, *operand.target);
+    };
+    if (operand.tensor.box().traits().lazy || RepeatsElements(*operand.target) ||
+        std::ranges::any_of(operands_, overlaps)) {
+      return FailedPrecondition(
+          "cannot write ", operand.tensor.Describe(), ": it has to be copied for ",
+          plugin_.type().name(),
+          ", and the write cannot be copied back, because it is lazy or overlaps memory that is "
+          "written too. Write to a compact copy.");
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status Execute(gw_result_sink* sink) {
+    const ConversionContext context = invocation_.Context(device_);
+    absl::InlinedVector<BufferUse, 4> uses;
+    for (const Operand& operand : operands_) {
+      const Access access = operand.written ? Access::kWrite : Access::kRead;
+      const Buffer* buffer = operand.written && !operand.copied && operand.target
+                                 ? operand.target->buffer().get()
+                                 : FormOf(operand).tracker();
+      if (buffer == nullptr) continue;
+      if (!on_stream() || !operand.form->device().is_gpu())
+        GW_RETURN_IF_ERROR(context.WaitOnHost(*buffer, access));
+      // An immutable runtime sees a copy as read-only, but nothing else can see it at all.
+      if (on_stream() && buffer->memory_kind() != MemoryKind::kPageable) {
+        uses.push_back({buffer, buffer->read_only() ? Access::kRead : access});
+      }
+    }
+    const auto execute = [&](void* stream) {
+      // An op that only rearranges a handle leaves the bytes as they were, even if it fails.
+      if (!is_view_) invocation_.BeginWriting();
+      return plugin_.Call(&gw_plugin::execute, abi_.On(device_, stream), sink);
+    };
+    if (!device_.is_gpu()) return execute(nullptr);
+    if (on_stream()) {
+      GW_ASSIGN_OR_RETURN(const Ref<Stream> stream, context.stream());
+      GW_ASSIGN_OR_RETURN(event_, stream->Submit(uses, [&] { return execute(stream->native()); }));
+      return absl::OkStatus();
+    }
+    // No event can stand for work on a hidden stream. What that work reads is safe if it is frozen.
+    const bool must_wait =
+        !plugin_.immutable() || std::ranges::any_of(operands_, &Operand::written);
+    if (must_wait) GW_RETURN_IF_ERROR(context.RecordHostSync());
+    absl::Status status = core_.host.devices->Run(device_, [&] { return execute(nullptr); });
+    if (must_wait) status.Update(plugin_.WaitFor(device_));
+    return status;
+  }
+
+  // Records the op's device work in a value that it made, or gave other memory.
+  absl::Status Track(LegacyValue& value, const Ref<Buffer>& alias) {
+    if (!value.device().is_gpu() || !plugin_.takes_stream()) return absl::OkStatus();
+    if (value.device() == device_) return value.Track(event_, alias);
+    GW_ASSIGN_OR_RETURN(const Ref<Stream> stream,
+                        core_.host.devices->StreamOf(value.device(), *call_.options));
+    GW_ASSIGN_OR_RETURN(const Ref<Event> fence, plugin_.FenceInto(*stream));
+    return value.Track(fence, alias);
+  }
+
+  // The operand that `value` is an alias of, or null. A written one is preferred.
+  Operand* BaseOf(const LegacyValue& value) const {
+    Operand* base = nullptr;
+    for (Operand& operand : operands_) {
+      if (value.storage_id() == 0 || FormOf(operand).storage_id() != value.storage_id()) continue;
+      if (base == nullptr || operand.written) base = &operand;
+    }
+    return base;
+  }
+
+  // Brings the caller's handle and memory up to date with what the op did to their form.
+  absl::Status FinishWrite(Operand& operand) {
+    const AnyTensor before = *operand.form;
+    if (plugin_.immutable()) return operand.copied ? WriteBack(operand, before) : absl::OkStatus();
+    GW_ASSIGN_OR_RETURN(const Ref<LegacyValue> fresh, FormOf(operand).Reinspect());
+    if (fresh->device() != before.device()) {
+      return FailedPrecondition("it would move ", operand.tensor.Describe(), " to ",
+                                fresh->device(),
+                                ", and a tensor never changes device. Convert it instead.");
+    }
+    GW_RETURN_IF_ERROR(Relocate(*fresh, FormOf(operand)));
+    const DenseTensor* was = before.box().memory();
+    const DenseTensor* now = fresh->home();
+    operand.form = LegacyTensor(fresh);
+    if (operand.copied) return WriteBack(operand, before);
+    if (was != nullptr && now != nullptr && was->buffer() == now->buffer() &&
+        SameElements(*was, *now)) {
+      return absl::OkStatus();
+    }
+    if (now != nullptr && fresh->is_volatile()) core_.host.exposed->Add(now->buffer());
+    if (Own(operand) != nullptr || now == nullptr || fresh->lazy())
+      return Rebind(operand, *operand.form);
+    return Rebind(operand, OnDevice(*now, operand.tensor.device()));
+  }
+
+  // Finds the memory of a written handle: what it had, another operand's, or a new allocation.
+  absl::Status Relocate(LegacyValue& fresh, const LegacyValue& before) {
+    if (!IsDense(fresh.dtype())) return absl::OkStatus();
+    const Ref<Buffer> buffer = before.home() != nullptr ? before.home()->buffer() : nullptr;
+    if (buffer && (fresh.storage_id() == before.storage_id() ||
+                   (buffer->size() == 0 && BaseOf(fresh) == nullptr))) {
+      const Ref<Allocation> old = buffer->allocation();
+      GW_RETURN_IF_ERROR(fresh.Rehouse(buffer));
+      return fresh.home()->buffer()->allocation() != old ? Track(fresh, nullptr) : absl::OkStatus();
+    }
+    Ref<Buffer> alias = buffer;
+    if (Operand* base = BaseOf(fresh)) {
+      GW_ASSIGN_OR_RETURN(const DenseTensor* home, FormOf(*base).FindHome());
+      alias = home->buffer();
+      base->origin = Operand::Origin::kOwn;  // its form is no longer Gangway's alone
+    }
+    GW_RETURN_IF_ERROR(fresh.FindHome(alias).status());
+    return Track(fresh, alias);
+  }
+
+  absl::Status WriteBack(Operand& operand, const AnyTensor& before) {
+    const Device home = operand.tensor.device();
+    GW_ASSIGN_OR_RETURN(const DenseTensor* written, FormOf(operand).FindHome());
+    GW_ASSIGN_OR_RETURN(AnyTensor source, OnDevice(*written, before.device()));
+    Router::Request request = invocation_.Request(DenseTypeOn(home), home);
+    request.transfer_reason = CopyReason::kWriteBack;
+    GW_ASSIGN_OR_RETURN(auto back,
+                        core_.router().Convert(std::move(source), request, *call_.options).Await());
+    if (written->shape() != before.shape() || written->dtype() != before.dtype())
+      return Rebind(operand, std::move(back.tensor));
+    GW_RETURN_IF_ERROR(
+        CopyInto(core_, invocation_.Context(home), *back.tensor.box().memory(), *operand.target));
+    core_.rows.write_back.RecordCopy(CopyReason::kWriteBack, written->size_bytes(),
+                                     &call_.op->counters);
+    return absl::OkStatus();
+  }
+
+  absl::Status Rebind(Operand& operand, absl::StatusOr<AnyTensor> tensor) {
+    GW_ASSIGN_OR_RETURN(operand.tensor, std::move(tensor));
+    invocation_.job->Rebind(*operand.handle, operand.tensor);
+    return absl::OkStatus();
+  }
+
+  // Gives a result the buffer, and so the order, of whatever it is an alias of.
+  absl::StatusOr<AnyTensor> Settle(const Ref<LegacyValue>& result,
+                                   absl::Span<const AbiResults::Tensor> earlier) {
+    Operand* base = BaseOf(*result);
+    LegacyValue* source = base != nullptr ? &FormOf(*base) : nullptr;
+    for (const AbiResults::Tensor& other : earlier) {
+      if (source != nullptr || result->storage_id() == 0) break;
+      if (other.value->storage_id() == result->storage_id()) source = other.value.get();
+    }
+    Ref<Buffer> alias;
+    if (source != nullptr && IsDense(source->dtype()) && IsDense(result->dtype())) {
+      GW_ASSIGN_OR_RETURN(const DenseTensor* home, source->FindHome());
+      alias = home->buffer();
+      if (source->is_volatile()) result->MarkVolatile();
+      GW_RETURN_IF_ERROR(result->FindHome(alias).status());
+    }
+    GW_RETURN_IF_ERROR(Track(*result, alias));
+    if (base == nullptr || !base->copied) return LegacyTensor(result);
+    if (base->written && result->home() != nullptr &&
+        SameElements(*result->home(), *source->home()))
+      return base->tensor;
+    if (is_view_ || base->written) return DetachedView(*base);
+    return invocation_.KeepCopy(*base, LegacyTensor(result));
+  }
+
+  Invocation& invocation_;
+  Core& core_;
+  const Call& call_;
+  const absl::Span<Operand> operands_;
+  Plugin& plugin_;
+  const bool is_view_;
+  AbiCall abi_;
+  Device device_;
+  AbiCall::Flags placement_;
+  Ref<Event> event_;  // of the op's work, if it was queued on our stream
+};
+
+}  // namespace
+
+absl::StatusOr<Values> RunFallback(Invocation& invocation, const LegacyOp& op, bool declined) {
+  const bool at_hand = invocation.OperandsAtHand();
+  if (invocation.Defer(at_hand && op.pace.quick())) return Values();
+  const Stopwatch stopwatch;
+  Fallback fallback(invocation, op);
+  GW_RETURN_IF_ERROR(fallback.Place());
+  if (invocation.Defer(fallback.NeverWaits())) return Values();
+  absl::StatusOr<Values> values = fallback.Run();
+
+  const uint64_t ns = stopwatch.ElapsedNs();
+  if (at_hand && values.ok()) op.pace.Note(ns);
+  OpCounters& counters = invocation.call.op->counters;
+  counters.fallback_calls.Add();
+  counters.fallback_ns.Add(ns);
+  if (declined) counters.declined_calls.Add();
+  if (fallback.host_placed()) counters.host_placed_calls.Add();
+  return values;
+}
+
+}  // namespace gangway::internal

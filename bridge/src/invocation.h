@@ -1,0 +1,110 @@
+// One run of an op, once its turn has come: its tensors, and the forms that they take for it.
+#ifndef GANGWAY_BRIDGE_SRC_INVOCATION_H_
+#define GANGWAY_BRIDGE_SRC_INVOCATION_H_
+
+#include <optional>
+
+#include "abi_call.h"
+#include "core.h"
+
+namespace gangway::internal {
+
+// An op as it was issued. Borrows everything.
+struct Call {
+  // Calls `visit(const TensorHandle&, size_t argument)`. Attributes count on from the arguments.
+  template <typename Visitor>
+  void ForEachTensor(Visitor visit) const {
+    for (size_t i = 0; i < args.size() + attrs.size(); ++i) {
+      internal::ForEachTensor(argument(i), [&](const TensorHandle& tensor) { visit(tensor, i); });
+    }
+  }
+  const Value& argument(size_t i) const {
+    return i < args.size() ? args[i] : attrs[i - args.size()].value;
+  }
+  bool Writes(size_t argument) const {
+    return !effects.empty() && (effects[argument] & GW_ARG_WRITTEN) != 0;
+  }
+
+  const Op* op;
+  // What the op was then, which is what its place in the order was worked out from.
+  std::array<const NativeKernel*, 2> kernels;
+  const LegacyOp* legacy;
+
+  absl::Span<const Value> args;
+  absl::Span<const Attr> attrs;
+  const CallOptions* options;
+  std::source_location location;
+  AbiCall::Flags effects;  // empty if it writes nothing
+  const gw_thread_state* thread_state = nullptr;
+};
+
+// A tensor among the arguments.
+struct Operand {
+  HandleState* handle;
+  size_t argument;
+  AnyTensor tensor;  // the handle's value
+  bool written;
+
+  std::optional<AnyTensor> form;  // what the kernel gets
+  bool copied = false;            // whether that has memory of its own
+  enum class Origin : uint8_t { kOwn, kConverted, kCache } origin = Origin::kOwn;
+  std::optional<DenseTensor> target;  // for a written operand, the caller's memory
+};
+
+class Invocation {
+ public:
+  // `job` is null for an op that writes nothing and had nothing to wait for.
+  Invocation(Core& core, const Call& call, Job* job) : core(core), call(call), job(job) {}
+
+  absl::StatusOr<Values> Run();
+  // Nothing, and no effect, unless the op is known to be quick and can wait for nothing.
+  std::optional<absl::StatusOr<Values>> RunIfQuick();
+
+  // ---- For native.cc and fallback.cc ----
+
+  ConversionContext Context(Device on) const {
+    return core.Context(*call.options, on, &call.op->counters);
+  }
+  Router::Request Request(TensorType type, Device on) const;
+
+  // Gives the operand a form of that type and device: its own value, a cached one, or a new one.
+  absl::Status Load(Operand& operand, const Router::Request& request);
+  // For a result that is made of a copied operand's memory. Returns one that nothing else can see.
+  absl::StatusOr<AnyTensor> KeepCopy(Operand& operand, AnyTensor result);
+  // Caches the forms that were made, and drops those that the op's writes have made stale.
+  void UpdateCaches();
+
+  // From here on a failure may have left the written operands half written.
+  void BeginWriting() { writing_ = true; }
+  // Whether the op must not go on, because the caller wanted it quick and it may not be.
+  bool Defer(bool quick) { return deferred_ = only_if_quick_ && !quick; }
+  // Whether getting the operands to `device` takes no time to speak of, and no wait.
+  bool OperandsAtHand() const;
+
+  Core& core;
+  const Call& call;
+  Job* const job;
+  Device device;
+  absl::InlinedVector<Operand, 3> operands;
+
+ private:
+  absl::Status ReadOperands();
+  Device ChooseDevice() const;
+  absl::StatusOr<Values> Dispatch();
+  std::string Describe() const;
+
+  bool only_if_quick_ = false;
+  bool deferred_ = false;
+  bool writing_ = false;
+};
+
+// The error for a view of an operand that had to be copied.
+absl::Status DetachedView(const Operand& operand);
+
+// Gives kUnimplemented if the kernel declines.
+absl::StatusOr<Values> RunNative(Invocation& invocation, const NativeKernel& kernel);
+absl::StatusOr<Values> RunFallback(Invocation& invocation, const LegacyOp& op, bool declined);
+
+}  // namespace gangway::internal
+
+#endif  // GANGWAY_BRIDGE_SRC_INVOCATION_H_

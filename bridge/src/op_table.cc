@@ -1,0 +1,149 @@
+#include "op_table.h"
+
+#include <algorithm>
+
+#include "absl/strings/escaping.h"
+#include "absl/strings/str_join.h"
+#include "llvm/ADT/StringRef.h"
+
+namespace gangway::internal {
+namespace {
+
+// Up to three of `names` that are a slip away from `name`, or are its overloads.
+std::string Suggest(llvm::StringRef name, std::vector<std::string> names) {
+  const unsigned limit = std::clamp<size_t>(name.size() / 4, 1, 4);
+  std::vector<std::pair<unsigned, std::string>> near;
+  for (std::string& other : names) {
+    const llvm::StringRef candidate = other;
+    unsigned distance =
+        candidate.edit_distance_insensitive(name, /*AllowReplacements=*/true, limit);
+    if (candidate.starts_with(name) && candidate.drop_front(name.size()).starts_with("."))
+      distance = 0;
+    if (candidate.ends_with(name) && !name.empty()) distance = std::min(distance, limit);
+    if (distance <= limit) near.emplace_back(distance, std::move(other));
+  }
+  std::ranges::sort(near);
+  near.erase(std::unique(near.begin(), near.end()), near.end());
+  if (near.empty()) return "";
+  near.resize(std::min<size_t>(near.size(), 3));
+  const auto name_of = [](std::string* text, const auto& entry) { *text += entry.second; };
+  return absl::StrCat(" Did you mean ", absl::StrJoin(near, " or ", name_of), "?");
+}
+
+}  // namespace
+
+absl::Status OpTable::AddPlugin(const Ref<Plugin>& plugin,
+                                absl::FunctionRef<absl::Status()> add_conversions) {
+  const std::lock_guard lock(mutex_);
+  for (const Loaded& loaded : plugins_) {
+    if (loaded.plugin->type() == plugin->type() ||
+        loaded.plugin->op_prefix() == plugin->op_prefix()) {
+      return absl::AlreadyExistsError(absl::StrCat("plugin ", loaded.plugin->type().name(),
+                                                   ", with the prefix ", loaded.plugin->op_prefix(),
+                                                   ", is loaded already"));
+    }
+  }
+  GW_RETURN_IF_ERROR(add_conversions());
+  plugins_.push_back({plugin, MakeRef<Storage>(MakeRef<Sequencer>())});
+  ops_.ForEach([&](Op& op) {
+    if (op.legacy.load() == nullptr) op.legacy.store(Ask(op.key).value_or(nullptr));
+  });
+  return absl::OkStatus();
+}
+
+std::vector<Ref<Plugin>> OpTable::plugins() {
+  std::vector<Ref<Plugin>> plugins;
+  const std::lock_guard lock(mutex_);
+  std::ranges::transform(plugins_, std::back_inserter(plugins), &Loaded::plugin);
+  return plugins;
+}
+
+absl::StatusOr<Ref<Plugin>> OpTable::FindPlugin(TensorType type) {
+  const std::lock_guard lock(mutex_);
+  for (const Loaded& loaded : plugins_) {
+    if (loaded.plugin->type() == type) return loaded.plugin;
+  }
+  return absl::NotFoundError(
+      absl::StrCat("plugin ", type.name(), " is not loaded. Load it with Runtime::LoadPlugin."));
+}
+
+absl::Status OpTable::AddKernel(std::string_view name, Kernel kernel,
+                                const KernelOptions& options) {
+  if (name.empty() || !kernel) return InvalidArgument("a kernel needs an op's name and a function");
+  const std::lock_guard lock(mutex_);
+  Op* op = ops_.Find(name);
+  if (op != nullptr && op->kernels[options.on_gpu].load() != nullptr && !options.replace) {
+    return absl::AlreadyExistsError(
+        absl::StrCat(name, " has a kernel for ", options.on_gpu ? "GPUs" : "the host",
+                     " already. Set KernelOptions::replace to take its place."));
+  }
+  if (op == nullptr) {
+    const LegacyOp* legacy = Ask(name).value_or(nullptr);
+    op = &ops_.Add(name, ledger_.Op(name), legacy);
+  }
+  op->kernels[options.on_gpu].store(&kernels_.emplace_back(std::move(kernel), options.writes));
+  return absl::OkStatus();
+}
+
+// Only ops that exist get an entry, which keeps the table and the ledger bounded.
+absl::StatusOr<const Op*> OpTable::Resolve(std::string_view name) {
+  {
+    const std::lock_guard lock(mutex_);
+    if (const Op* op = ops_.Find(name)) return op;
+    const absl::StatusOr<const LegacyOp*> legacy = Ask(name);
+    if (legacy.ok()) return &ops_.Add(name, ledger_.Op(name), *legacy);
+    if (!absl::IsNotFound(legacy.status())) return legacy.status();
+  }
+  return ExplainMissing(name);
+}
+
+const OpTable::Loaded* OpTable::OwnerOf(std::string_view name) const {
+  const Loaded* owner = nullptr;
+  for (const Loaded& loaded : plugins_) {
+    const std::string_view prefix = loaded.plugin->op_prefix();
+    if (!name.starts_with(prefix)) continue;
+    if (owner == nullptr || prefix.size() > owner->plugin->op_prefix().size()) owner = &loaded;
+  }
+  return owner;
+}
+
+absl::StatusOr<const LegacyOp*> OpTable::Ask(std::string_view name) {
+  const Loaded* owner = OwnerOf(name);
+  if (owner == nullptr || name.find('\0') != std::string_view::npos) return absl::NotFoundError("");
+  const gw_op* op = nullptr;
+  uint32_t flags = 0;
+  GW_RETURN_IF_ERROR(
+      owner->plugin->Call(&gw_plugin::find_op, std::string(name).c_str(), &op, &flags));
+  if ((flags & GW_OP_WRITES) != 0 && owner->plugin->table().effects == nullptr) {
+    return absl::InternalError("its plugin says that it writes, but has no `effects` to say what");
+  }
+  const bool allowed = !policy_.fallback_ops || policy_.fallback_ops->contains(name);
+  return &legacy_ops_.emplace_back(owner->plugin.get(), op, flags, allowed, owner->state.get());
+}
+
+absl::Status OpTable::ExplainMissing(std::string_view name) {
+  const std::lock_guard lock(mutex_);
+  std::vector<std::string> names;
+  std::vector<std::string_view> prefixes;
+  ops_.ForEach([&](const Op& op) {
+    if (op.key != name) names.push_back(op.key);
+  });
+  for (const auto& [plugin, state] : plugins_) {
+    prefixes.push_back(plugin->op_prefix());
+    const Plugin& lister = *plugin;
+    std::ranges::move(
+        CollectBytes([&](gw_bytes_sink* sink) { lister.table().list_ops(lister.legacy(), sink); }),
+        std::back_inserter(names));
+  }
+  const Loaded* owner = OwnerOf(name);
+  const std::string cause =
+      owner != nullptr ? absl::StrCat(owner->plugin->type().name(), " has no op ",
+                                      absl::Utf8SafeCEscape(name), ".")
+                       : absl::StrCat("no plugin owns the op ", absl::Utf8SafeCEscape(name),
+                                      ". Load one with Runtime::LoadPlugin (",
+                                      prefixes.empty() ? "none is loaded" : "loaded prefixes: ",
+                                      absl::StrJoin(prefixes, " "), ").");
+  return absl::NotFoundError(cause + Suggest(name, std::move(names)));
+}
+
+}  // namespace gangway::internal

@@ -1,0 +1,19 @@
+// Making a caller's memory safe to write, and copying into it.
+#ifndef GANGWAY_BRIDGE_SRC_WRITES_H_
+#define GANGWAY_BRIDGE_SRC_WRITES_H_
+
+#include "invocation.h"
+
+namespace gangway::internal {
+
+// Finds the memory of each written operand, sets its `target`, and sees to it that writing there
+// changes nothing that must not change. Refuses before it changes anything.
+absl::Status PrepareWrites(Invocation& invocation);
+
+// Copies between tensors of one dtype and shape on the context's device.
+absl::Status CopyInto(Core& core, const ConversionContext& context, const DenseTensor& from,
+                      const DenseTensor& to);
+
+}  // namespace gangway::internal
+
+#endif  // GANGWAY_BRIDGE_SRC_WRITES_H_

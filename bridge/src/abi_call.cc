@@ -12,6 +12,7 @@ size_t CountItems(const Value& value) {
 }
 
 gw_value Text(std::string_view text) {
+  // NOLINTNEXTLINE(bugprone-suspicious-stringview-data-usage): the size goes with it
   return {GW_VALUE_STRING, {.string = {text.data(), text.size()}}};
 }
 

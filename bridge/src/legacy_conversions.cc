@@ -49,7 +49,7 @@ absl::StatusOr<StringHostTensor> ReadStrings(const LegacyTensor& tensor,
   return StringHostTensor::Create(tensor.shape(), std::move(strings));
 }
 
-Async<AnyTensor> Resolve(const AnyTensor& tensor, const ConversionContext& context) {
+Async<AnyTensor> ResolveLazy(const AnyTensor& tensor, const ConversionContext& context) {
   const LegacyValue& lazy = *AsLegacy(tensor);
   Plugin& plugin = lazy.plugin();
   Ref<LegacyValue> resolved;
@@ -98,7 +98,7 @@ absl::Status AddLegacyConversions(Registry& registry, const Ref<Plugin>& plugin)
   return registry.router().Edit([&](Graph& graph) {
     const TypeNode* node = graph.Find(type.id());
     return graph.AddEdge(
-        {name, Cost::kCopy, node, node, Resolve, &counters, /*resolves_lazy=*/true},
+        {name, Cost::kCopy, node, node, ResolveLazy, &counters, /*resolves_lazy=*/true},
         /*replace=*/false);
   });
 }

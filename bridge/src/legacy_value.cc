@@ -44,7 +44,7 @@ absl::StatusOr<Ref<LegacyValue>> LegacyValue::Take(Plugin& plugin, gw_handle* ha
 
 absl::StatusOr<Ref<LegacyValue>> LegacyValue::Adopt(Plugin& plugin, gw_handle* handle) {
   auto value = Ref<LegacyValue>::Adopt(new LegacyValue(plugin, handle));
-  const absl::Status status = [&]() -> absl::Status {
+  absl::Status status = [&]() -> absl::Status {
     GW_RETURN_IF_ERROR(value->Inspect());
     if (!plugin.immutable()) {
       value->MarkVolatile();

@@ -15,7 +15,8 @@ constexpr auto kAll = [] {
   std::ranges::transform(kDTypeTable, all.begin(), &internal::DTypeRow::dtype);
   return all;
 }();
-static_assert(std::ranges::is_sorted(kAll) && kAll.size() == size_t{1} + size_t(DType::kOpaque),
+static_assert(std::ranges::is_sorted(kAll) &&
+                  kAll.size() == static_cast<size_t>(DType::kOpaque) + 1,
               "the table has one row per dtype, in the enum's order");
 
 constexpr size_t kNumCodes = kDLFloat4_e2m1fn + 1;

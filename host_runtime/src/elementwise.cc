@@ -12,7 +12,7 @@ namespace gangway::internal {
 GW_FOR_EACH_CPU
 void RunElementwise(ElementwiseOp op, const float* a, const float* b, float* out, int64_t count) {
   switch (op) {
-    case ElementwiseOp::kAdd:
+    case ElementwiseOp::kAdd:  // NOLINT(bugprone-branch-clone): it cannot see past a pragma
 #pragma omp simd
       for (int64_t i = 0; i < count; ++i) out[i] = a[i] + b[i];
       break;

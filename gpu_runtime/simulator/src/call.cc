@@ -71,8 +71,9 @@ Call::Call(const char* entry_point)
                             "the work to another thread.");
   }
   InjectedFailure& injected = driver.injected;
-  if (injected.countdown > 0 && (injected.entry_point.empty() || injected.entry_point == called) &&
-      --injected.countdown == 0) {
+  const bool counts =
+      injected.countdown > 0 && (injected.entry_point.empty() || injected.entry_point == called);
+  if (counts && --injected.countdown == 0) {
     injected.hit = entry_point;
     throw Failure{injected.error};
   }

@@ -56,26 +56,28 @@ if have_cuda
   endif
   cuda_headers = declare_dependency(compile_args: ['-isystem', cuda_include])
 
-  # embed_fatbin.process(fatbin.process('x.cu')) gives x.fatbin.h, which defines kFatbin. It holds
-  # machine code for Ampere and Hopper, and PTX for every other GPU from Turing on.
-  fatbin = generator(
-    nvcc,
-    output: '@BASENAME@.fatbin',
-    depfile: '@BASENAME@.d',
-    arguments: [
-      '-fatbin', '-std=c++20', '-O3', '-ccbin', cxx.cmd_array()[-1],
+  # Arguments of custom_target. `fatbin` compiles x.cu to machine code for Ampere and Hopper, and to
+  # PTX for every other GPU from Turing on. `embed_fatbin` makes that x.fatbin.h, which defines
+  # kFatbin.
+  fatbin = {
+    'output': '@BASENAME@.fatbin',
+    'depfile': '@BASENAME@.d',
+    'command': [
+      nvcc, '-fatbin', '-std=c++20', '-O3', '-ccbin', cxx.cmd_array()[-1],
       '-gencode=arch=compute_75,code=compute_75',
       '-gencode=arch=compute_80,code=sm_80',
       '-gencode=arch=compute_90,code=sm_90',
       '-MD', '-MF', '@DEPFILE@', '-o', '@OUTPUT@', '@INPUT@',
     ],
-  )
-  embed_fatbin = generator(
-    find_program('bin2c', dirs: toolkit / 'bin'),
-    output: '@PLAINNAME@.h',
-    capture: true,
-    arguments: ['--const', '--static', '--type', 'longlong', '--name', 'kFatbin', '@INPUT@'],
-  )
+  }
+  embed_fatbin = {
+    'output': '@PLAINNAME@.h',
+    'capture': true,
+    'command': [
+      find_program('bin2c', dirs: toolkit / 'bin'),
+      '--const', '--static', '--type', 'longlong', '--name', 'kFatbin', '@INPUT@',
+    ],
+  }
 endif
 
 # ---- The library ---------------------------------------------------------------------------------
@@ -87,6 +89,7 @@ root_include = include_directories('.')
 sources = []
 public_includes = []
 private_deps = [llvm_support, dl]
+generated_headers = []
 
 subdir('host_runtime')
 subdir('registry')
@@ -136,3 +139,8 @@ endforeach
 subdir('examples')
 subdir('tests')
 subdir('benchmarks')
+
+# All that clang-tidy needs built.
+if generated_headers.length() > 0
+  alias_target('generated', generated_headers)
+endif

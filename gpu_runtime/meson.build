@@ -4,7 +4,12 @@ install_subdir('include/gangway', install_dir: get_option('includedir'))
 sources += files('src/gpu_tensor.cc')
 if have_cuda
   private_deps += cuda_headers
-  sources += embed_fatbin.process(fatbin.process('src/kernels/kernels.cu'))
+  kernels_fatbin = custom_target(
+    input: custom_target(input: 'src/kernels/kernels.cu', kwargs: fatbin),
+    kwargs: embed_fatbin,
+  )
+  generated_headers += kernels_fatbin
+  sources += kernels_fatbin
   sources += files(
     'src/conversions.cc',
     'src/cuda_allocator.cc',

@@ -7,7 +7,12 @@ reference_sources = files('ops.cc', 'plugin.cc', 'tensor.cc')
 reference_deps = [plugin_abi, threads]
 if have_cuda
   reference_sources += files('driver.cc', 'gpu.cc')
-  reference_sources += embed_fatbin.process(fatbin.process('elementwise.cu'))
+  elementwise_fatbin = custom_target(
+    input: custom_target(input: 'elementwise.cu', kwargs: fatbin),
+    kwargs: embed_fatbin,
+  )
+  generated_headers += elementwise_fatbin
+  reference_sources += elementwise_fatbin
   # Headers only: the driver, real or simulated, arrives at run time.
   reference_deps += cuda_headers
   reference_deps += declare_dependency(include_directories: '../../../gpu_runtime/simulator/include')

@@ -71,6 +71,12 @@ absl::StatusOr<void*> DenseTensor::MutableData() const {
         read_only() ? "it is read-only. Write to a copy."
                     : "an immutable runtime holds its bytes. Write through an op, or to a copy.");
   }
+  if (buffer_->memory_kind() != MemoryKind::kDevice) {
+    // An upload of pinned memory is finished, as an op, while the device has yet to read it.
+    GW_ASSIGN_OR_RETURN(const Events users,
+                        buffer_->allocation()->Conflicts(Access::kWrite, nullptr));
+    for (const Ref<Event>& user : users) GW_RETURN_IF_ERROR(user->Wait());
+  }
   return const_cast<void*>(data());
 }
 

@@ -38,6 +38,10 @@ bool Driver::CanAccess(int device, const Allocation& allocation, uint64_t call) 
 void Driver::Poison(Context& context, CUresult error) {
   if (context.error != CUDA_SUCCESS) return;
   context.error = *context.error_for_waits = error;
+  // Work that waits for what is dropped would otherwise run, and succeed, on unwritten memory.
+  for (Context& other : contexts) {
+    if (scheduler.WaitsFor(other.device, context.device)) Poison(other, error);
+  }
   scheduler.DropQueued(context.device);
 }
 

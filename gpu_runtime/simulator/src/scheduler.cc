@@ -152,6 +152,18 @@ bool Scheduler::IsIdle(int device) const {
   });
 }
 
+bool Scheduler::WaitsFor(int device, int other) const {
+  for (const auto& stream : streams_) {
+    if (stream->device != device || stream->queue.empty()) continue;
+    for (const auto& awaited : streams_) {
+      if (awaited->device == other && stream->clock[awaited->slot] > LastFinished(*awaited)) {
+        return true;
+      }
+    }
+  }
+  return false;
+}
+
 void Scheduler::SetDelays(uint64_t seed, uint32_t max_microseconds) {
   random_.seed(seed);
   max_delay_ = max_microseconds;

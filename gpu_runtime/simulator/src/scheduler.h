@@ -112,6 +112,8 @@ class Scheduler {
   // Drops the device's tasks that have not started. Its past can race with nothing after this.
   void DropQueued(int device);
   bool IsIdle(int device) const;
+  // Whether a task queued on `device` waits for one of `other` that has not finished.
+  bool WaitsFor(int device, int other) const;
 
   void SetDelays(uint64_t seed, uint32_t max_microseconds);
   void ResetDelays();

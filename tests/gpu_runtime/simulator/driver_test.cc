@@ -284,7 +284,8 @@ TEST_CASE_METHOD(Simulator, "a poisoned context drops its work, fails its waits,
   REQUIRE_CU(cuLaunchHostFunc(a, SetFlag, &ran));
   CUevent event = Record(a);
   REQUIRE_CU(cuCtxPushCurrent(contexts[1]));
-  REQUIRE_CU(cuStreamWaitEvent(nullptr, event, 0));
+  const bool other_waits = GENERATE(false, true);
+  if (other_waits) REQUIRE_CU(cuStreamWaitEvent(nullptr, event, 0));
 
   CUresult waited = CUDA_SUCCESS;
   std::thread waiter([&] { waited = cuEventSynchronize(event); });
@@ -292,7 +293,7 @@ TEST_CASE_METHOD(Simulator, "a poisoned context drops its work, fails its waits,
   CHECK(gw_sim_poison_context(0, kError));
   waiter.join();
   CHECK(waited == kError);
-  CHECK(cuCtxSynchronize() == CUDA_SUCCESS);  // the other device carries on
+  CHECK(cuCtxSynchronize() == (other_waits ? kError : CUDA_SUCCESS));
   REQUIRE_CU(cuCtxPopCurrent(nullptr));
 
   CHECK(cuCtxSynchronize() == kError);

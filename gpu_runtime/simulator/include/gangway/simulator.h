@@ -17,8 +17,7 @@
 extern "C" {
 #endif
 
-// ---- Reports
-// -------------------------------------------------------------------------------------
+// ---- Reports ------------------------------------------------------------------------------------
 
 typedef enum gw_sim_report_kind {
   GW_SIM_RACE,                // two unordered accesses to the same bytes, at least one a write
@@ -56,8 +55,7 @@ GW_SIM_API size_t gw_sim_check_leaks(void);
 // valid, but no longer count as leaks.
 GW_SIM_API void gw_sim_reset(void);
 
-// ---- Timing
-// --------------------------------------------------------------------------------------
+// ---- Timing -------------------------------------------------------------------------------------
 
 // Each queued operation waits up to `max_microseconds` before it runs. 0 turns delays off.
 GW_SIM_API void gw_sim_set_delays(uint64_t seed, uint32_t max_microseconds);
@@ -67,10 +65,10 @@ GW_SIM_API void gw_sim_set_delays(uint64_t seed, uint32_t max_microseconds);
 GW_SIM_API bool gw_sim_hold_stream(void* stream);
 GW_SIM_API bool gw_sim_release_stream(void* stream);
 
-// ---- Failures
-// ------------------------------------------------------------------------------------ Entry points
-// are named without a version suffix: "cuMemAlloc". cuGetProcAddress, cuGetErrorName and
-// cuGetErrorString are never counted or failed.
+// ---- Failures -----------------------------------------------------------------------------------
+
+// Entry points are named without a version suffix: "cuMemAlloc". cuGetProcAddress, cuGetErrorName
+// and cuGetErrorString are never counted or failed.
 
 // Makes the `nth` call from now (1 is the next) return `error`, a CUresult, and do nothing else.
 // Counts calls to `entry_point`, or all calls if it is null. Fires once, and replaces any earlier
@@ -89,15 +87,15 @@ GW_SIM_API bool gw_sim_cap_memory(int device, size_t bytes);
 
 // Gives the device's context the sticky `error`, a CUresult, as a faulting kernel would. Queued
 // work is dropped, host functions never run, and waits and later calls return `error`. Frees and
-// destroys return it too, but take effect. A reset, or the context's last release, clears it.
+// destroys return it too, but take effect. The other device gets the error too if it was waiting
+// for the dropped work. A reset, or the context's last release, clears it.
 // Returns false if there is no such device or `error` is 0.
 GW_SIM_API bool gw_sim_poison_context(int device, int error);
 
 // Whether the two devices offer peer access to each other. They do by default.
 GW_SIM_API void gw_sim_offer_peer_access(bool offered);
 
-// ---- Kernels
-// -------------------------------------------------------------------------------------
+// ---- Kernels ------------------------------------------------------------------------------------
 
 typedef enum gw_sim_access { GW_SIM_READ, GW_SIM_WRITE } gw_sim_access;
 

@@ -13,11 +13,13 @@
 namespace gangway::internal {
 namespace {
 
-using std::chrono::microseconds;
+using std::chrono::nanoseconds;
 
-// The pause between polls doubles while nothing completes.
-constexpr microseconds kShortestPause(10);
-constexpr microseconds kLongestPause(500);
+// While nothing completes, each pause between polls is 1/kGrowth longer than the last. So a long
+// transfer is seen to end late by no more than about that share of its time.
+constexpr nanoseconds kShortestPause = std::chrono::microseconds(10);
+constexpr nanoseconds kLongestPause = std::chrono::microseconds(500);
+constexpr int kGrowth = 32;
 
 }  // namespace
 
@@ -100,7 +102,7 @@ class Poller::Loop : public std::enable_shared_from_this<Loop> {
 
   void Run() {
     std::list<Entry> entries;
-    microseconds pause = kShortestPause;
+    nanoseconds pause = kShortestPause;
     while (true) {
       {
         std::unique_lock lock(mutex_);
@@ -110,7 +112,8 @@ class Poller::Loop : public std::enable_shared_from_this<Loop> {
         if (!added_.empty()) pause = kShortestPause;
         entries.splice(entries.end(), added_);
       }
-      pause = RunFinished(entries) ? kShortestPause : std::min(2 * pause, kLongestPause);
+      pause =
+          RunFinished(entries) ? kShortestPause : std::min(pause + pause / kGrowth, kLongestPause);
     }
   }
 

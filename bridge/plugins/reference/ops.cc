@@ -9,8 +9,7 @@
 namespace reference {
 namespace {
 
-// ---- Arguments
-// -----------------------------------------------------------------------------------
+// ---- Arguments ----------------------------------------------------------------------------------
 
 template <typename... Parts>
 [[noreturn]] void Reject(const Invocation& in, size_t index, const Parts&... cause) {
@@ -55,8 +54,7 @@ const Tensor& SameShapeAs(const Tensor& first, const Invocation& in) {
   return second;
 }
 
-// ---- Elementwise ops
-// -----------------------------------------------------------------------------
+// ---- Elementwise ops ----------------------------------------------------------------------------
 
 float* Floats(const Tensor& tensor) { return reinterpret_cast<float*>(tensor.data()); }
 
@@ -154,8 +152,7 @@ Result AddInPlace(const Invocation& in) {
   return x;
 }
 
-// ---- Views
-// ---------------------------------------------------------------------------------------
+// ---- Views --------------------------------------------------------------------------------------
 
 Result Identity(const Invocation& in) { return AnyTensor(in, 0); }
 
@@ -187,8 +184,7 @@ Result Split(const Invocation& in) {
   return views;
 }
 
-// ---- Host-only ops
-// -------------------------------------------------------------------------------
+// ---- Host-only ops ------------------------------------------------------------------------------
 
 Result Sum(const Invocation& in) {
   const Tensor& x = FloatTensor(in, 0);

@@ -26,8 +26,7 @@ struct gw_legacy {
 namespace reference {
 namespace {
 
-// ---- The runtime
-// ---------------------------------------------------------------------------------
+// ---- The runtime --------------------------------------------------------------------------------
 
 gw_code Create(const gw_create_args* args, gw_legacy** out, gw_legacy_info* info, gw_error* error) {
   return Guarded(error, [&] {
@@ -77,8 +76,7 @@ Gpu* GpuOf(const gw_legacy& legacy, DLDevice device) {
   return device == kHost ? nullptr : legacy.gpus[device.device_id].get();
 }
 
-// ---- Tensors
-// -------------------------------------------------------------------------------------
+// ---- Tensors ------------------------------------------------------------------------------------
 
 gw_code Wrap(gw_legacy* legacy, const gw_memory* memory, gw_handle** handle, gw_error* error) {
   return Guarded(error, [&] {
@@ -153,8 +151,7 @@ gw_code ReadStrings(gw_legacy* /*legacy*/, gw_handle* handle, gw_bytes_sink* sin
   });
 }
 
-// ---- Ops
-// -----------------------------------------------------------------------------------------
+// ---- Ops ----------------------------------------------------------------------------------------
 
 gw_code FindOp(gw_legacy* /*legacy*/, const char* name, const gw_op** op, uint32_t* flags,
                gw_error* error) {
@@ -226,8 +223,7 @@ gw_code Execute(gw_legacy* legacy, const gw_call* call, gw_result_sink* results,
   });
 }
 
-// ---- Stream order
-// --------------------------------------------------------------------------------
+// ---- Stream order -------------------------------------------------------------------------------
 
 gw_code Fence(gw_legacy* legacy, DLDevice device, void* stream, gw_error* error) {
   return Guarded(error, [&] {

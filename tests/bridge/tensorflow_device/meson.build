@@ -11,7 +11,7 @@ tensorflow_device = shared_library(
   'gpu.cc',
   'ops.cc',
   'platform.cc',
-  embed_fatbin.process(fatbin.process('../../../gpu_runtime/src/kernels/kernels.cu')),
+  kernels_fatbin,
   include_directories: include_directories('../../../gpu_runtime/src/kernels'),
   cpp_args: '-idirafter' + tensorflow_package / 'include',
   dependencies: [tensorflow, cuda_headers, dl, threads],

@@ -22,6 +22,12 @@ absl::StatusOr<Ref<Gpu>> Gpu::Open(const GpuOptions& options) {
 
 namespace internal {
 
+// The staging slots are freed on the poller's thread, which must not outlast a process's last Gpu.
+CudaGpu::~CudaGpu() {
+  staging_ = nullptr;
+  driver_->poller().Flush();
+}
+
 absl::Status CudaGpu::Check(Device device) const {
   if (device.is_gpu() && device.ordinal() >= 0 && device.ordinal() < num_devices())
     return absl::OkStatus();

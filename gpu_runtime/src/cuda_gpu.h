@@ -18,6 +18,7 @@ class CudaGpu final : public GpuBackend {
  public:
   CudaGpu(std::shared_ptr<Driver> driver, int num_devices, GpuOptions options)
       : driver_(std::move(driver)), options_(std::move(options)), devices_(num_devices) {}
+  ~CudaGpu() override;
 
   const std::string& driver() const override { return driver_->name(); }
   int num_devices() const override { return static_cast<int>(devices_.size()); }

@@ -71,7 +71,9 @@ GpuTest::~GpuTest() {
   if (!simulated_) return;
   gw_sim_fail_call(nullptr, 0, CUDA_ERROR_UNKNOWN);
   if (check_leaks_) gw_sim_check_leaks();
-  for (const gw_sim_report& report : TakeReports()) FAIL_CHECK(report.message);
+  std::string reports;
+  for (const gw_sim_report& report : TakeReports()) reports.append(report.message).append("\n");
+  if (!reports.empty()) FAIL_CHECK(reports);
 }
 
 std::unique_ptr<Runtime> GpuTest::NewRuntime(std::initializer_list<std::string_view> plugins,

@@ -1,5 +1,7 @@
 #include "gangway/stream.h"
 
+#include <algorithm>
+
 #include "blocking.h"
 #include "gangway/buffer.h"
 #include "gangway/internal/status.h"
@@ -15,10 +17,14 @@ absl::StatusOr<Ref<Event>> Stream::Submit(absl::Span<const BufferUse> uses,
   }
   Ref<Event> event;
   GW_RETURN_IF_ERROR(RunInContext([&]() -> absl::Status {
+    Events awaited;
     for (const BufferUse& use : uses) {
-      GW_ASSIGN_OR_RETURN(const Events conflicts,
-                          use.buffer->allocation()->Conflicts(use.access, this));
-      for (const Ref<Event>& conflict : conflicts) GW_RETURN_IF_ERROR(WaitFor(*conflict));
+      GW_ASSIGN_OR_RETURN(Events conflicts, use.buffer->allocation()->Conflicts(use.access, this));
+      for (Ref<Event>& conflict : conflicts) {
+        if (std::ranges::count(awaited, conflict) != 0) continue;
+        GW_RETURN_IF_ERROR(WaitFor(*conflict));
+        awaited.push_back(std::move(conflict));
+      }
     }
     // Even a failed `enqueue` may have queued something.
     absl::Status status = internal::Guarded<absl::Status>(enqueue);

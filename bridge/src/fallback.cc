@@ -27,6 +27,7 @@ class Fallback {
         operands_(absl::MakeSpan(invocation.operands)),
         plugin_(*op.plugin),
         is_view_((op.flags & GW_OP_VIEW) != 0),
+        is_stateful_((op.flags & GW_OP_STATEFUL) != 0),
         abi_(op.op, call_.args, call_.attrs, call_.thread_state),
         device_(invocation.device) {}
 
@@ -73,6 +74,7 @@ class Fallback {
 
     AbiResults results;
     absl::Status status = Execute(results.sink());
+    if (absl::IsResourceExhausted(status) && Reclaim()) status = Execute(results.sink());
     status.Update(results.Take(plugin_));
     GW_RETURN_IF_ERROR(status);
     for (Operand& operand : operands_) {
@@ -195,6 +197,15 @@ class Fallback {
     return status;
   }
 
+  // Gives the driver back what Gangway holds unused, if the op can safely be tried again.
+  bool Reclaim() {
+    if (!device_.is_gpu() || is_stateful_ || !call_.effects.empty()) return false;
+    if (!invocation_.Context(device_).RecordHostSync().ok()) return false;
+    core_.FlushLoans();
+    core_.gpu()->Trim();
+    return true;
+  }
+
   // Records the op's device work in a value that it made, or gave other memory.
   absl::Status Track(LegacyValue& value, const Ref<Buffer>& alias) {
     if (!value.device().is_gpu() || !plugin_.takes_stream()) return absl::OkStatus();
@@ -314,6 +325,7 @@ class Fallback {
   const absl::Span<Operand> operands_;
   Plugin& plugin_;
   const bool is_view_;
+  const bool is_stateful_;
   AbiCall abi_;
   Device device_;
   AbiCall::Flags placement_;

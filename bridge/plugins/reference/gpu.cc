@@ -11,12 +11,13 @@
 namespace reference {
 namespace {
 
-// Giving up on a clean-up call would leak or leave work unordered, so it gets a second try. Returns
-// the first result, which the caller still reports if it can.
+// Giving up on a clean-up call would leak or leave work unordered, so an error that may pass gets a
+// second try. After a fault on the device the call may have taken effect, and must not be repeated.
+// Returns the first result, which the caller still reports if it can.
 template <typename Call>
 CUresult Insist(const Call& call) {
   const CUresult result = call();
-  if (result != CUDA_SUCCESS) call();
+  if (result == CUDA_ERROR_UNKNOWN || result == CUDA_ERROR_OUT_OF_MEMORY) call();
   return result;
 }
 

@@ -130,10 +130,13 @@ class Loans {
     input = OnStorage(input, loan->lent);
   }
 
-  // Makes a result that aliases a lent storage alias the original.
+  // Makes a result that aliases a lent storage alias the original. Over read-only memory it gets a
+  // storage of its own, so that a PyTorch user who writes it changes no other tensor.
   void Return(at::Tensor& result) const {
     for (const Loan& loan : loans_) {
-      if (loan.lent.is_alias_of(result.storage())) result = OnStorage(result, loan.original);
+      if (!loan.lent.is_alias_of(result.storage())) continue;
+      const c10::Storage& original = loan.original;
+      result = OnStorage(result, IsReadOnly(original) ? ShareCopyOnWrite(original) : original);
     }
   }
 
@@ -152,7 +155,7 @@ bool MayBeCopyOnWrite(const c10::IValue& value) {
   return value.toTensor().has_storage() && IsCopyOnWrite(value.toTensor().storage());
 }
 
-void Call(const gw_op& op, const Arguments& arguments, c10::Stack& stack) {
+void Invoke(const gw_op& op, const Arguments& arguments, c10::Stack& stack) {
   const bool writing = (op.flags & GW_OP_WRITES) != 0;
   const bool view = (op.flags & GW_OP_VIEW) != 0;
   Writes writes;
@@ -161,11 +164,14 @@ void Call(const gw_op& op, const Arguments& arguments, c10::Stack& stack) {
     ForEachDense(stack[i], [&](const at::Tensor& tensor) { writes.Add(tensor); });
   }
   Loans loans;
-  for (size_t i = 0; !view && i < stack.size(); ++i) {
+  for (size_t i = 0; i < stack.size(); ++i) {
     if (op.parameters[i].kind != Kind::kTensor || arguments[i] == nullptr) continue;
     if (writing ? IsWritten(op.parameters[i], arguments) : !MayBeCopyOnWrite(stack[i])) continue;
     ForEachDense(stack[i], [&](at::Tensor& input) {
-      if (!writes.Join(input) && IsCopyOnWrite(input.storage())) loans.Lend(input);
+      // A view touches no elements, and must keep a user's own storage.
+      const bool lend = view ? IsReadOnly(input.storage())
+                             : !writes.Join(input) && IsCopyOnWrite(input.storage());
+      if (lend) loans.Lend(input);
     });
   }
 
@@ -195,7 +201,7 @@ void Execute(const Gpus& gpus, const gw_call& call, gw_result_sink* sink) {
   // No argument needs autograd, so its kernels would only cost time. Version counters still count.
   const c10::impl::ExcludeDispatchKeyGuard below_autograd(c10::autograd_dispatch_keyset);
   if (op.guard.before != nullptr) op.guard.before(op.handle.schema(), stack);
-  Call(op, arguments, stack);
+  Invoke(op, arguments, stack);
   if (op.guard.after != nullptr) op.guard.after(stack.front().toTensor());
   DeliverResults(op, stack, sink);
 }

@@ -34,6 +34,8 @@ modules += shared_module(
   link_args: '-Wl,--no-undefined',
   dependencies: [plugin_abi, torch, threads, dl],
   gnu_symbol_visibility: 'inlineshidden',
+  # ATen's headers take far longer to compile than these files do, so parse them once.
+  override_options: ['unity=on', 'unity_size=100'],
   install: true,
   install_dir: module_dir,
 )

@@ -68,8 +68,7 @@ bool Contains(const std::string_view (&names)[N], std::string_view name) {
   return std::ranges::count(names, name) != 0;
 }
 
-// ---- Schemas
-// -------------------------------------------------------------------------------------
+// ---- Schemas ------------------------------------------------------------------------------------
 
 Kind KindOf(const c10::Type& type) {
   switch (type.kind()) {
@@ -251,7 +250,8 @@ gw_op::gw_op(c10::OperatorHandle op) : handle(std::move(op)) {
   }
 
   if (std::ranges::any_of(parameters, &pytorch::Parameter::written)) flags |= GW_OP_WRITES;
-  if (pytorch::IsView(schema, name)) flags |= GW_OP_VIEW;
+  // After t_ or resize_, callers rely on the tensor still aliasing what it did.
+  if (pytorch::IsView(schema, name) || handle.hasTag(at::Tag::inplace_view)) flags |= GW_OP_VIEW;
   if (handle.hasTag(at::Tag::nondeterministic_seeded) ||
       pytorch::Contains(pytorch::kStateful, name)) {
     flags |= GW_OP_STATEFUL;

@@ -129,6 +129,11 @@ void Pin(const c10::Storage& storage, gw_memory* memory) {
   memory->owner = {Share(data).release_context(), data.get_deleter()};
 }
 
+bool IsReadOnly(const c10::Storage& storage) {
+  return IsCopyOnWrite(storage) &&
+         storage.allocator() == NoLazyCloneAllocator::For(storage.device());
+}
+
 c10::Storage ShareCopyOnWrite(const c10::Storage& storage) {
   return Anchor(Share(storage.data_ptr()), storage.nbytes(),
                 NoLazyCloneAllocator::For(storage.device()));

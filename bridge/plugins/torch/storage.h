@@ -36,6 +36,9 @@ inline bool IsCopyOnWrite(const c10::Storage& storage) {
   return data.get_deleter() == &c10::impl::cow::cow_deleter;
 }
 
+// Whether it is copy-on-write over read-only memory from Gangway, rather than a user's lazy clone.
+bool IsReadOnly(const c10::Storage& storage);
+
 // Another storage over the bytes of a copy-on-write one.
 c10::Storage ShareCopyOnWrite(const c10::Storage& storage);
 

@@ -33,7 +33,10 @@ uintptr_t StorageId(const at::Tensor& tensor) {
     return StorageId(tensor.is_sparse() ? tensor._values() : tensor.values());
   }
   if (!tensor.has_storage() || tensor.is_meta()) return 0;
-  return reinterpret_cast<uintptr_t>(tensor.storage().unsafeGetStorageImpl());
+  // Aliases of read-only memory have a storage each, and share only its copy-on-write context.
+  const c10::Storage& storage = tensor.storage();
+  return reinterpret_cast<uintptr_t>(IsReadOnly(storage) ? storage.data_ptr().get_context()
+                                                         : storage.unsafeGetStorageImpl());
 }
 
 // PyTorch aborts on a negative stride, even one that means nothing.
@@ -133,7 +136,7 @@ void View(const at::Tensor& tensor, gw_memory* memory) {
 gw_handle* Resolve(const Gpus& gpus, const at::Tensor& tensor, void* stream) {
   const Gpus::Scope on_stream(gpus, tensor.device(), stream);
   const c10::NoGradGuard no_grad;
-  return ToHandle(new at::Tensor(tensor.clone()));
+  return ToHandle(new at::Tensor(tensor.clone(c10::MemoryFormat::Contiguous)));
 }
 
 gw_handle* Retain(gw_handle* handle) { return ToHandle(new at::Tensor(*FromHandle(handle))); }

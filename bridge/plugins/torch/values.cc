@@ -15,8 +15,7 @@
 namespace gangway::pytorch {
 namespace {
 
-// ---- Arguments
-// -----------------------------------------------------------------------------------
+// ---- Arguments ----------------------------------------------------------------------------------
 
 constexpr std::pair<std::string_view, c10::Layout> kLayouts[] = {
     {"strided", c10::kStrided},      {"sparse_coo", c10::kSparse},
@@ -51,7 +50,7 @@ std::optional<c10::Scalar> ScalarOf(const gw_value& value) {
   }
 }
 
-std::string Describe(const gw_value& value) {
+std::string DescribeValue(const gw_value& value) {
   constexpr const char* kKinds[] = {
       "none",     "a tensor", "a bool",   "an integer", "a float", "a complex number",
       "a string", "a dtype",  "a device", "a list"};
@@ -77,7 +76,7 @@ class ArgumentReader {
   }
 
   [[noreturn]] void Expected(std::string_view wanted, const gw_value& value) const {
-    Reject(GW_INVALID_ARGUMENT, "needs ", wanted, ", but was given ", Describe(value));
+    Reject(GW_INVALID_ARGUMENT, "needs ", wanted, ", but was given ", DescribeValue(value));
   }
 
   c10::IValue ReadList(const gw_value& value) const {
@@ -145,12 +144,12 @@ class ArgumentReader {
 
   void RefuseAutograd(const at::Tensor& tensor) const {
     if (tensor.requires_grad() && c10::GradMode::is_enabled()) {
-      Reject(GW_FAILED_PRECONDITION, "(", pytorch::Describe(tensor),
+      Reject(GW_FAILED_PRECONDITION, "(", Describe(tensor),
              ") requires grad, but autograd does not cross the bridge. Detach it, or run under"
              " torch.no_grad() or inference mode.");
     }
     if (tensor._fw_grad(/*level=*/0).defined()) {
-      Reject(GW_FAILED_PRECONDITION, "(", pytorch::Describe(tensor),
+      Reject(GW_FAILED_PRECONDITION, "(", Describe(tensor),
              ") has a tangent, but autograd does not cross the bridge. Pass its primal.");
     }
   }
@@ -187,8 +186,7 @@ class ArgumentReader {
   const Parameter& parameter_;
 };
 
-// ---- Results
-// -------------------------------------------------------------------------------------
+// ---- Results ------------------------------------------------------------------------------------
 
 // Converts results, and owns what the converted values point to.
 class ResultWriter {

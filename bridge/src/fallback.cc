@@ -294,9 +294,23 @@ class Fallback {
     return absl::OkStatus();
   }
 
+  // For aliases of which one or both have no dense form, such as a sparse tensor and its values.
+  // Gangway cannot see what an opaque value is made of, so it counts as an outside holder.
+  absl::Status TieToOpaque(LegacyValue& result, LegacyValue& source) {
+    result.OrderWith(source, core_.scheduler->sequencer());
+    for (LegacyValue* value : {&source, &result}) {
+      if (!IsDense(value->dtype())) continue;
+      GW_ASSIGN_OR_RETURN(const DenseTensor* home, value->FindHome());
+      core_.host.exposed->Add(home->buffer());
+    }
+    return absl::OkStatus();
+  }
+
   // Gives a result the buffer, and so the order, of whatever it is an alias of.
   absl::StatusOr<AnyTensor> Settle(const Ref<LegacyValue>& result,
                                    absl::Span<const AbiResults::Tensor> earlier) {
+    // Nothing writes strings, so whether they alias cannot show.
+    if (result->dtype() == DType::kString) return LegacyTensor(result);
     Operand* base = BaseOf(*result);
     LegacyValue* source = base != nullptr ? &FormOf(*base) : nullptr;
     for (const AbiResults::Tensor& other : earlier) {
@@ -309,6 +323,8 @@ class Fallback {
       alias = home->buffer();
       if (source->is_volatile()) result->MarkVolatile();
       GW_RETURN_IF_ERROR(result->FindHome(alias).status());
+    } else if (source != nullptr) {
+      GW_RETURN_IF_ERROR(TieToOpaque(*result, *source));
     }
     GW_RETURN_IF_ERROR(Track(*result, alias));
     if (base == nullptr || !base->copied) return LegacyTensor(result);

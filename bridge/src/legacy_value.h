@@ -39,6 +39,10 @@ class LegacyValue final : public RefCounted {
   uintptr_t storage_id() const { return storage_id_; }
   MemoryTraits traits();
   Storage* storage(Sequencer* sequencer);
+  // Makes a new result take its turns with `alias`, where the two cannot share a buffer.
+  void OrderWith(LegacyValue& alias, Sequencer& sequencer) {
+    storage_.Offer(alias.storage(&sequencer));
+  }
 
   // Null until FindHome has succeeded.
   const DenseTensor* home() const {

@@ -5,6 +5,8 @@ sources += files(
   'src/abi.cc',
   'src/abi_call.cc',
   'src/builtin_kernels.cc',
+  'src/c_api.cc',
+  'src/c_api_ops.cc',
   'src/convert.cc',
   'src/core.cc',
   'src/device_names.cc',

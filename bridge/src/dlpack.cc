@@ -64,7 +64,9 @@ absl::StatusOr<AnyTensor> Import(Core& core, Imported managed, const CallOptions
   Ref<Buffer> buffer;
   if (managed->deleter == &Exported::Delete && !empty) {
     const Ref<Buffer>& own = static_cast<Exported*>(managed->manager_ctx)->tensor.buffer();
-    if (own->read_only() == read_only && RangeOf(*own->allocation()).Contains(span)) buffer = own;
+    if (own->read_only() == read_only && own->device() == device &&
+        RangeOf(*own->allocation()).Contains(span))
+      buffer = own;
   }
   if (!buffer) {
     GW_ASSIGN_OR_RETURN(MemoryInfo info, LocateImport(core, tensor.device, device, span));

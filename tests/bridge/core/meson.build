@@ -1,0 +1,25 @@
+if not have_reference
+  subdir_done()
+endif
+
+core_sources = files('dispatch_test.cc', 'dlpack_test.cc')
+if have_cuda
+  core_sources += files('devices_test.cc', 'variable_test.cc')
+endif
+core_test = executable(
+  'core_test',
+  core_sources,
+  dependencies: have_cuda ? gpu_support : support,
+  override_options: test_options,
+)
+test('bridge', core_test, suite: 'bridge', depends: modules, timeout: 300)
+
+c_api_test = executable('c_api_test', 'c_api_test.c', c_args: '-pedantic', dependencies: [gangway, dl])
+# For each plugin, an addition that has no native kernel.
+additions = {'reference': 'ref.Add', 'tensorflow': 'tf.Add', 'torch': 'aten::_add_relu.Tensor'}
+foreach module : modules
+  plugin = module.name().replace('gangway_', '')
+  if plugin in additions
+    test('c_api_' + plugin, c_api_test, args: [module, additions[plugin]], suite: 'bridge', timeout: 300)
+  endif
+endforeach

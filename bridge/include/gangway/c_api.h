@@ -1,0 +1,138 @@
+// Gangway for generated code and other languages. C99. gangway/runtime.h has the full contracts.
+//
+// A function that can fail returns null, or a status that the caller frees. It then leaves its
+// outputs null. Arguments are borrowed unless their comment says "takes". All are thread-safe.
+#ifndef GANGWAY_C_API_H_
+#define GANGWAY_C_API_H_
+
+#include <dlpack/dlpack.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include "gangway/c_types.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef struct gw_status gw_status;
+typedef struct gw_runtime gw_runtime;
+// A tensor of any type, which may be pending. It may outlive its runtime.
+typedef struct gw_tensor gw_tensor;
+// What an op gives back, possibly before it has run.
+typedef struct gw_results gw_results;
+
+// Each of these accepts null, which is success.
+GW_EXPORT gw_code gw_status_code(const gw_status* status);
+GW_EXPORT const char* gw_status_message(const gw_status* status);
+GW_EXPORT void gw_status_free(gw_status* status);
+
+// ---- Runtimes ----
+
+// Zero it, and set `struct_size`. It may gain fields at its end.
+typedef struct gw_runtime_options {
+  size_t struct_size;
+  // Null for no GPU. Else "real", "simulated", a path, or "" to let GANGWAY_CUDA_DRIVER decide.
+  const char* cuda_driver;
+} gw_runtime_options;
+
+// `options` may be null.
+GW_EXPORT gw_status* gw_runtime_create(const gw_runtime_options* options, gw_runtime** runtime);
+// Cancels the ops that have not started, and waits for those that have. Accepts null.
+GW_EXPORT void gw_runtime_destroy(gw_runtime* runtime);
+// `context` is your framework context, such as a TFE_Context, or null.
+GW_EXPORT gw_status* gw_runtime_load_plugin(gw_runtime* runtime, const char* name, void* context);
+// Waits for every op issued so far.
+GW_EXPORT gw_status* gw_runtime_synchronize(gw_runtime* runtime);
+// The CUstream that ops on a GPU use, and that DLPack tensors are exchanged on.
+GW_EXPORT gw_status* gw_runtime_stream(gw_runtime* runtime, int32_t gpu, void** stream);
+// The report as one JSON object. The caller frees it with free().
+GW_EXPORT gw_status* gw_runtime_report(gw_runtime* runtime, char** json);
+
+// ---- Tensors ----
+
+// Takes `managed`: its deleter runs once, even on failure.
+GW_EXPORT gw_status* gw_tensor_from_dlpack(gw_runtime* runtime, DLManagedTensorVersioned* managed,
+                                           gw_tensor** tensor);
+// Waits for the tensor and shares it, on `device` or, if that is null, where it is. The caller
+// calls the deleter.
+GW_EXPORT gw_status* gw_tensor_to_dlpack(gw_runtime* runtime, const gw_tensor* tensor,
+                                         const DLDevice* device,
+                                         DLManagedTensorVersioned** managed);
+
+// Takes a plugin's own C handle, such as a TFE_TensorHandle, unless it fails. The dtype, shape and
+// device are read from the handle.
+GW_EXPORT gw_status* gw_tensor_from_legacy(gw_runtime* runtime, const char* plugin, void* handle,
+                                           gw_tensor** tensor);
+// Waits for the tensor and gives the plugin's own C handle to it, which is valid until `tensor` is
+// released. Takes no reference, and gives the same handle each time, unless an op has moved the
+// tensor or it is writable and has to be copied.
+GW_EXPORT gw_status* gw_tensor_borrow_legacy(gw_runtime* runtime, gw_tensor* tensor,
+                                             const char* plugin, void** handle);
+
+#define GW_MAX_RANK 254
+
+typedef struct gw_tensor_description {
+  const char* dtype_name;  // static text: "float32", "string", "opaque"
+  DLDataType dtype;        // zero for strings and opaque values
+  DLDevice device;
+  int32_t rank;
+  int64_t shape[GW_MAX_RANK];
+} gw_tensor_description;
+
+// Waits for the tensor, and gives its error if it has one. `description` may be null.
+GW_EXPORT gw_status* gw_tensor_wait(const gw_tensor* tensor, gw_tensor_description* description);
+// Accepts null.
+GW_EXPORT void gw_tensor_release(gw_tensor* tensor);
+
+// ---- Ops ----
+
+enum {
+  GW_OPERAND_NONE = 0,
+  GW_OPERAND_TENSOR = 1,
+  GW_OPERAND_BOOL = 2,
+  GW_OPERAND_INT = 3,
+  GW_OPERAND_FLOAT = 4,
+  GW_OPERAND_COMPLEX = 5,
+  GW_OPERAND_STRING = 6,
+  GW_OPERAND_DTYPE = 7,
+  GW_OPERAND_DEVICE = 8,
+  GW_OPERAND_LIST = 9,
+};
+
+// An argument or a result.
+typedef struct gw_operand {
+  const char* name;  // of an attribute or a keyword, and otherwise null
+  uint32_t kind;     // GW_OPERAND_*
+  union {
+    gw_tensor* tensor;
+    int64_t integer;  // GW_OPERAND_BOOL too
+    double real;
+    double complex_parts[2];
+    gw_bytes string;
+    DLDataType dtype;
+    DLDevice device;
+    struct {
+      const struct gw_operand* items;
+      size_t size;
+    } list;
+  } as;
+} gw_operand;
+
+// Issues an op, and never waits for an input. Fails only for malformed arguments: the op's own
+// error is in its results. Lists nest at most 32 deep.
+GW_EXPORT gw_status* gw_execute(gw_runtime* runtime, const char* op, const gw_operand* args,
+                                size_t num_args, gw_results** results);
+// The op's `index`th tensor, counting through any lists. Never waits. The caller releases it.
+GW_EXPORT gw_status* gw_results_tensor(const gw_results* results, size_t index, gw_tensor** tensor);
+// Waits for the op. `values` and `count` may both be null. If not, they get all its results,
+// tensors or not, which `results` owns.
+GW_EXPORT gw_status* gw_results_wait(gw_results* results, const gw_operand** values, size_t* count);
+// Does not cancel the op. Accepts null.
+GW_EXPORT void gw_results_release(gw_results* results);
+
+#ifdef __cplusplus
+}  // extern "C"
+#endif
+
+#endif  // GANGWAY_C_API_H_

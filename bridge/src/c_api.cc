@@ -1,0 +1,164 @@
+// The C API's statuses, runtimes and tensors.
+#include <algorithm>
+#include <cstddef>
+#include <cstring>
+
+#include "c_objects.h"
+#include "legacy_value.h"
+
+using gangway::AnyTensor;
+using gangway::internal::CallFromC;
+using gangway::internal::Cleared;
+
+static_assert(GW_MAX_RANK == gangway::Layout::kMaxRank);
+
+namespace gangway::internal {
+namespace {
+
+const void* DataOf(const AnyTensor& tensor) {
+  return tensor.box().memory() != nullptr ? tensor.box().memory()->data() : nullptr;
+}
+
+absl::StatusOr<LegacyTensor> BorrowLegacy(Runtime& runtime, gw_tensor& tensor, TensorType plugin) {
+  const std::lock_guard lock(tensor.mutex);
+  GW_ASSIGN_OR_RETURN(AnyTensor source, tensor.handle.Await());
+  for (const gw_tensor::Borrowed& earlier : tensor.borrowed) {
+    if (earlier.legacy.type() == plugin && &earlier.source.box() == &source.box() &&
+        (earlier.data == nullptr || earlier.data == DataOf(source)) &&
+        !earlier.legacy.value().left_behind()) {
+      return earlier.legacy;
+    }
+  }
+  const LegacyValue* own = AsLegacy(source);
+  const bool as_it_is = own != nullptr && source.type() == plugin && !own->left_behind();
+  GW_ASSIGN_OR_RETURN(const AnyTensor converted,
+                      as_it_is ? source : runtime.Get(tensor.handle, plugin));
+  const auto* legacy = converted.As<LegacyTensor>();
+  if (legacy == nullptr) return InvalidArgument(plugin.name(), " is not a plugin");
+
+  // A copy of what may be written is kept alive, but is never given out again.
+  const bool constant = source.dtype() == DType::kString || source.box().traits().read_only;
+  const bool shared =
+      as_it_is || runtime.registry().Explain(source, plugin, {.copy = CopyPolicy::kNever}).ok();
+  const void* data = DataOf(source);
+  tensor.borrowed.push_back({constant || shared ? std::move(source) : converted, data, *legacy});
+  return *legacy;
+}
+
+}  // namespace
+}  // namespace gangway::internal
+
+gw_code gw_status_code(const gw_status* status) { return status != nullptr ? status->code : GW_OK; }
+
+const char* gw_status_message(const gw_status* status) {
+  return status != nullptr ? status->message.c_str() : "";
+}
+
+void gw_status_free(gw_status* status) { delete status; }
+
+gw_status* gw_runtime_create(const gw_runtime_options* options, gw_runtime** runtime) {
+  return CallFromC(__func__, {Cleared(runtime)}, [&]() -> absl::Status {
+    gw_runtime_options given{};
+    if (options != nullptr) {
+      if (options->struct_size < sizeof(size_t))
+        return absl::InvalidArgumentError("set gw_runtime_options::struct_size");
+      std::memcpy(&given, options, std::min(options->struct_size, sizeof(given)));
+    }
+    gangway::RuntimeOptions settings;
+    if (given.cuda_driver != nullptr) {
+      GW_ASSIGN_OR_RETURN(settings.gpu, gangway::Gpu::Open({.driver = given.cuda_driver}));
+    }
+    GW_ASSIGN_OR_RETURN(auto created, gangway::Runtime::Create(std::move(settings)));
+    *runtime = new gw_runtime{std::move(created)};
+    return absl::OkStatus();
+  });
+}
+
+void gw_runtime_destroy(gw_runtime* runtime) { delete runtime; }
+
+gw_status* gw_runtime_load_plugin(gw_runtime* runtime, const char* name, void* context) {
+  return CallFromC(__func__, {runtime, name},
+                   [&] { return runtime->runtime->LoadPlugin(name, {.context = context}); });
+}
+
+gw_status* gw_runtime_synchronize(gw_runtime* runtime) {
+  return CallFromC(__func__, {runtime}, [&] { return runtime->runtime->Synchronize(); });
+}
+
+gw_status* gw_runtime_stream(gw_runtime* runtime, int32_t gpu, void** stream) {
+  return CallFromC(__func__, {runtime, Cleared(stream)}, [&]() -> absl::Status {
+    GW_ASSIGN_OR_RETURN(const auto own, runtime->runtime->stream(gangway::Device::Gpu(gpu)));
+    *stream = own->native();
+    return absl::OkStatus();
+  });
+}
+
+gw_status* gw_runtime_report(gw_runtime* runtime, char** json) {
+  return CallFromC(__func__, {runtime, Cleared(json)}, [&] {
+    *json = strdup(runtime->runtime->report().ToJson().c_str());
+    return *json != nullptr ? absl::OkStatus() : absl::ResourceExhaustedError("out of host memory");
+  });
+}
+
+gw_status* gw_tensor_from_dlpack(gw_runtime* runtime, DLManagedTensorVersioned* managed,
+                                 gw_tensor** tensor) {
+  if ((runtime == nullptr || tensor == nullptr) && managed != nullptr &&
+      managed->deleter != nullptr)
+    managed->deleter(managed);
+  return CallFromC(__func__, {runtime, Cleared(tensor)}, [&]() -> absl::Status {
+    GW_ASSIGN_OR_RETURN(auto imported, runtime->runtime->FromDLPack(managed));
+    *tensor = new gw_tensor(std::move(imported));
+    return absl::OkStatus();
+  });
+}
+
+gw_status* gw_tensor_to_dlpack(gw_runtime* runtime, const gw_tensor* tensor, const DLDevice* device,
+                               DLManagedTensorVersioned** managed) {
+  return CallFromC(__func__, {runtime, tensor, Cleared(managed)}, [&]() -> absl::Status {
+    gangway::CallOptions options;
+    if (device != nullptr) {
+      GW_ASSIGN_OR_RETURN(options.device, gangway::internal::FromDLDevice(*device));
+    }
+    GW_ASSIGN_OR_RETURN(*managed, runtime->runtime->ToDLPack(tensor->handle, options));
+    return absl::OkStatus();
+  });
+}
+
+gw_status* gw_tensor_from_legacy(gw_runtime* runtime, const char* plugin, void* handle,
+                                 gw_tensor** tensor) {
+  return CallFromC(__func__, {runtime, plugin, Cleared(tensor)}, [&]() -> absl::Status {
+    GW_ASSIGN_OR_RETURN(auto adopted, runtime->runtime->Adopt(plugin, handle));
+    *tensor = new gw_tensor(std::move(adopted));
+    return absl::OkStatus();
+  });
+}
+
+gw_status* gw_tensor_borrow_legacy(gw_runtime* runtime, gw_tensor* tensor, const char* plugin,
+                                   void** handle) {
+  return CallFromC(__func__, {runtime, tensor, plugin, Cleared(handle)}, [&]() -> absl::Status {
+    GW_ASSIGN_OR_RETURN(const auto legacy,
+                        gangway::internal::BorrowLegacy(*runtime->runtime, *tensor, plugin));
+    GW_ASSIGN_OR_RETURN(*handle, legacy.Borrow());
+    return absl::OkStatus();
+  });
+}
+
+gw_status* gw_tensor_wait(const gw_tensor* tensor, gw_tensor_description* description) {
+  return CallFromC(__func__, {tensor}, [&]() -> absl::Status {
+    GW_ASSIGN_OR_RETURN(AnyTensor value, tensor->handle.Await());
+    if (description == nullptr) return absl::OkStatus();
+    GW_ASSIGN_OR_RETURN(value, gangway::internal::Refresh(std::move(value)));
+    if (value.shape().size() > GW_MAX_RANK) {
+      return gangway::internal::InvalidArgument("its rank of ", value.shape().size(),
+                                                " is above GW_MAX_RANK");
+    }
+    description->dtype_name = Name(value.dtype()).data();
+    description->dtype = ToDLPack(value.dtype()).value_or(DLDataType{});
+    description->device = gangway::internal::ToDLDevice(value.device());
+    description->rank = static_cast<int32_t>(value.shape().size());
+    std::ranges::copy(value.shape(), description->shape);
+    return absl::OkStatus();
+  });
+}
+
+void gw_tensor_release(gw_tensor* tensor) { delete tensor; }

@@ -1,0 +1,133 @@
+// The C API's ops and results.
+#include "abi.h"
+#include "c_objects.h"
+
+using gangway::internal::CallFromC;
+using gangway::internal::Cleared;
+
+namespace gangway::internal {
+namespace {
+
+// Bounds the recursion, even for a list that contains itself.
+constexpr int kMaxListDepth = 32;
+
+absl::StatusOr<Value> FromOperand(const gw_operand& operand, int depth) {
+  const auto& as = operand.as;
+  switch (operand.kind) {
+    case GW_OPERAND_NONE:
+      return Value();
+    case GW_OPERAND_TENSOR:
+      if (as.tensor == nullptr) return InvalidArgument("its tensor is null");
+      return Value(as.tensor->handle);
+    case GW_OPERAND_BOOL:
+      return Value(as.integer != 0);
+    case GW_OPERAND_INT:
+      return Value(as.integer);
+    case GW_OPERAND_FLOAT:
+      return Value(as.real);
+    case GW_OPERAND_COMPLEX:
+      return Value(std::complex(as.complex_parts[0], as.complex_parts[1]));
+    case GW_OPERAND_STRING:
+      if (as.string.data == nullptr && as.string.size != 0)
+        return InvalidArgument("its string is null");
+      return Value(std::string_view(as.string.data, as.string.size));
+    case GW_OPERAND_DTYPE: {
+      GW_ASSIGN_OR_RETURN(const DType dtype, FromDLDataType(as.dtype));
+      return Value(dtype);
+    }
+    case GW_OPERAND_DEVICE: {
+      GW_ASSIGN_OR_RETURN(const Device device, FromDLDevice(as.device));
+      return Value(device);
+    }
+    case GW_OPERAND_LIST: {
+      if (as.list.items == nullptr && as.list.size != 0) return InvalidArgument("its list is null");
+      if (depth == kMaxListDepth)
+        return InvalidArgument("its lists nest more than ", kMaxListDepth, " deep");
+      Value::List list(as.list.size);
+      for (size_t i = 0; i < list.size(); ++i) {
+        GW_ASSIGN_OR_RETURN(list[i], FromOperand(as.list.items[i], depth + 1));
+      }
+      return Value(std::move(list));
+    }
+    default:
+      return InvalidArgument("its kind, ", operand.kind, ", is not a GW_OPERAND_*");
+  }
+}
+
+const gw_operand* ToOperands(absl::Span<const Value> values, gw_results& owner);
+
+gw_operand ToOperand(const Value& value, gw_results& owner) {
+  if (const auto* tensor = value.As<TensorHandle>())
+    return {nullptr, GW_OPERAND_TENSOR, {.tensor = &owner.tensors.emplace_back(*tensor)}};
+  if (const auto* flag = value.As<bool>())
+    return {nullptr, GW_OPERAND_BOOL, {.integer = *flag ? 1 : 0}};
+  if (const auto* integer = value.As<int64_t>())
+    return {nullptr, GW_OPERAND_INT, {.integer = *integer}};
+  if (const auto* real = value.As<double>()) return {nullptr, GW_OPERAND_FLOAT, {.real = *real}};
+  if (const auto* complex = value.As<std::complex<double>>()) {
+    return {nullptr, GW_OPERAND_COMPLEX, {.complex_parts = {complex->real(), complex->imag()}}};
+  }
+  if (const auto* text = value.As<std::string>())
+    return {nullptr, GW_OPERAND_STRING, {.string = {text->data(), text->size()}}};
+  if (const auto* dtype = value.As<DType>()) {
+    if (const auto dense = ToDLPack(*dtype)) return {nullptr, GW_OPERAND_DTYPE, {.dtype = *dense}};
+    return {nullptr, GW_OPERAND_STRING, {.string = {Name(*dtype).data(), Name(*dtype).size()}}};
+  }
+  if (const auto* device = value.As<Device>())
+    return {nullptr, GW_OPERAND_DEVICE, {.device = ToDLDevice(*device)}};
+  if (const auto* list = value.As<Value::List>())
+    return {nullptr, GW_OPERAND_LIST, {.list = {ToOperands(*list, owner), list->size()}}};
+  return {};
+}
+
+const gw_operand* ToOperands(absl::Span<const Value> values, gw_results& owner) {
+  std::vector<gw_operand>& operands = owner.lists.emplace_back();
+  for (const Value& value : values) operands.push_back(ToOperand(value, owner));
+  return operands.data();
+}
+
+}  // namespace
+}  // namespace gangway::internal
+
+gw_status* gw_execute(gw_runtime* runtime, const char* op, const gw_operand* args, size_t num_args,
+                      gw_results** results) {
+  const void* needed_args = num_args != 0 ? static_cast<const void*>(args) : op;
+  return CallFromC(__func__, {runtime, op, needed_args, Cleared(results)}, [&]() -> absl::Status {
+    absl::InlinedVector<gangway::Value, 4> positional;
+    std::vector<gangway::Attr> named;
+    for (size_t i = 0; i < num_args; ++i) {
+      absl::StatusOr<gangway::Value> value = gangway::internal::FromOperand(args[i], 0);
+      GW_RETURN_IF_ERROR(gangway::internal::Annotate(value.status(), "argument ", i, " of ", op));
+      args[i].name != nullptr ? named.push_back({args[i].name, *std::move(value)})
+                              : positional.push_back(*std::move(value));
+    }
+    // A place in this file would tell the caller nothing.
+    *results = new gw_results(
+        runtime->runtime->Execute(op, positional, named, {}, std::source_location()));
+    return absl::OkStatus();
+  });
+}
+
+gw_status* gw_results_tensor(const gw_results* results, size_t index, gw_tensor** tensor) {
+  return CallFromC(__func__, {results, Cleared(tensor)}, [&] {
+    *tensor = new gw_tensor(results->results[index]);
+    return absl::OkStatus();
+  });
+}
+
+gw_status* gw_results_wait(gw_results* results, const gw_operand** values, size_t* count) {
+  Cleared(values);
+  Cleared(count);
+  return CallFromC(__func__, {results}, [&]() -> absl::Status {
+    if ((values == nullptr) != (count == nullptr))
+      return absl::InvalidArgumentError("pass both `values` and `count`, or neither");
+    const absl::StatusOr<gangway::Values>& ready = results->results.values().Await();
+    if (!ready.ok() || values == nullptr) return ready.status();
+    std::call_once(results->exported, [&] { gangway::internal::ToOperands(*ready, *results); });
+    *values = results->lists.front().data();
+    *count = ready->size();
+    return absl::OkStatus();
+  });
+}
+
+void gw_results_release(gw_results* results) { delete results; }

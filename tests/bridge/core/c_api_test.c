@@ -1,0 +1,206 @@
+// Tests the C API from C99. Usage: c_api_test PLUGIN_LIBRARY ADD_OP.
+#include "gangway/c_api.h"
+
+#include <dlfcn.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "gangway/plugin_abi.h"
+
+static int checks = 0;
+static int failures = 0;
+
+static void Check(int holds, const char* what, int line) {
+  ++checks;
+  if (holds) return;
+  ++failures;
+  fprintf(stderr, "c_api_test.c:%d: %s\n", line, what);
+}
+
+static void Ok(gw_status* status, int line) {
+  Check(status == NULL, gw_status_message(status), line);
+  if (status != NULL) exit(1);
+}
+
+static void Fails(gw_status* status, gw_code code, const char* part, int line) {
+  const char* message = status != NULL ? gw_status_message(status) : "it succeeded";
+  Check(gw_status_code(status) == code && strstr(message, part) != NULL, message, line);
+  gw_status_free(status);
+}
+
+#define CHECK(condition) Check((condition) != 0, #condition, __LINE__)
+#define OK(call) Ok(call, __LINE__)
+#define FAILS(call, code, part) Fails(call, code, part, __LINE__)
+
+// Four floats on a 64-byte boundary, and a count of their deleter's calls.
+typedef struct Source {
+  float room[20];
+  float* data;
+  int64_t shape[1];
+  int deleted;
+  DLManagedTensorVersioned managed;
+} Source;
+
+static void CountDeletion(DLManagedTensorVersioned* managed) {
+  ++((Source*)managed->manager_ctx)->deleted;
+}
+
+static DLManagedTensorVersioned* Describe(Source* source) {
+  memset(source, 0, sizeof(*source));
+  source->data = source->room + (64 - (uintptr_t)source->room % 64) % 64 / sizeof(float);
+  for (int i = 0; i < 4; ++i) source->data[i] = (float)i + 1;
+  source->shape[0] = 4;
+  source->managed = (DLManagedTensorVersioned){
+      .version = {DLPACK_MAJOR_VERSION, DLPACK_MINOR_VERSION},
+      .manager_ctx = source,
+      .deleter = CountDeletion,
+      .dl_tensor = {.data = source->data,
+                    .device = {kDLCPU, 0},
+                    .ndim = 1,
+                    .dtype = {kDLFloat, 32, 1},
+                    .shape = source->shape},
+  };
+  return &source->managed;
+}
+
+static void TestExecuteOnSharedMemory(gw_runtime* runtime, const char* add) {
+  Source source;
+  gw_tensor* x = NULL;
+  OK(gw_tensor_from_dlpack(runtime, Describe(&source), &x));
+  const gw_operand args[] = {{NULL, GW_OPERAND_TENSOR, {.tensor = x}},
+                             {NULL, GW_OPERAND_TENSOR, {.tensor = x}}};
+  gw_results* results = NULL;
+  gw_tensor* sum = NULL;
+  OK(gw_execute(runtime, add, args, 2, &results));
+  OK(gw_results_tensor(results, 0, &sum));
+  gw_tensor_release(x);
+
+  const gw_operand* values = NULL;
+  size_t count = 0;
+  OK(gw_results_wait(results, &values, &count));
+  CHECK(count == 1 && values[0].kind == GW_OPERAND_TENSOR);
+  gw_tensor_description description;
+  OK(gw_tensor_wait(values[0].as.tensor, &description));
+  CHECK(strcmp(description.dtype_name, "float32") == 0 && description.dtype.bits == 32);
+  CHECK(description.rank == 1 && description.shape[0] == 4 &&
+        description.device.device_type == kDLCPU);
+  gw_results_release(results);
+  OK(gw_runtime_synchronize(runtime));
+  CHECK(source.deleted == 1);
+
+  DLManagedTensorVersioned* exported = NULL;
+  OK(gw_tensor_to_dlpack(runtime, sum, NULL, &exported));
+  gw_tensor_release(sum);
+  const float* sums = exported->dl_tensor.data;
+  CHECK(sums[0] == 2 && sums[1] == 4 && sums[2] == 6 && sums[3] == 8);
+  exported->deleter(exported);
+
+  char* json = NULL;
+  OK(gw_runtime_report(runtime, &json));
+  CHECK(strstr(json, "\"fallback_ops\":1,") != NULL && strstr(json, "\"copies\":[]") != NULL);
+  free(json);
+}
+
+static void TestLegacyRoundTrip(gw_runtime* runtime, const gw_plugin* table) {
+  const char* plugin = table->name;
+  Source source;
+  Describe(&source)->dl_tensor.dtype.code = kDLInt;
+  gw_tensor* ours = NULL;
+  OK(gw_tensor_from_dlpack(runtime, &source.managed, &ours));
+  void* first = NULL;
+  void* again = NULL;
+  OK(gw_tensor_borrow_legacy(runtime, ours, plugin, &first));
+  for (int i = 0; i < 3; ++i) {
+    OK(gw_tensor_borrow_legacy(runtime, ours, plugin, &again));
+    CHECK(again == first);
+  }
+
+  // Generated code would take its own reference with the framework's C API. This test includes no
+  // framework, so it asks the plugin, whose `retain` needs no runtime.
+  void* owned = table->retain(NULL, first);
+  gw_tensor_release(ours);
+  CHECK(source.deleted == 0);
+  gw_tensor* created = NULL;
+  FAILS(gw_tensor_from_legacy(runtime, "absent", owned, &created), GW_NOT_FOUND, "not loaded");
+  OK(gw_tensor_from_legacy(runtime, plugin, owned, &created));
+  gw_tensor_description description;
+  OK(gw_tensor_wait(created, &description));
+  CHECK(description.dtype.code == kDLInt && description.dtype.bits == 32);
+  OK(gw_tensor_borrow_legacy(runtime, created, plugin, &again));
+  CHECK(again == owned);
+
+  DLManagedTensorVersioned* exported = NULL;
+  OK(gw_tensor_to_dlpack(runtime, created, NULL, &exported));
+  CHECK(exported->dl_tensor.data == source.data);
+  exported->deleter(exported);
+  gw_tensor_release(created);
+  CHECK(source.deleted == 1);
+}
+
+static void TestEveryKindOfResult(gw_runtime* runtime) {
+  Source source;
+  gw_tensor* x = NULL;
+  OK(gw_tensor_from_dlpack(runtime, Describe(&source), &x));
+  const gw_operand args[] = {{"parts", GW_OPERAND_INT, {.integer = 2}},
+                             {NULL, GW_OPERAND_TENSOR, {.tensor = x}}};
+  gw_results* results = NULL;
+  const gw_operand* values = NULL;
+  size_t count = 0;
+  OK(gw_execute(runtime, "ref.Split", args, 2, &results));
+  OK(gw_results_wait(results, &values, &count));
+  CHECK(count == 1 && values[0].kind == GW_OPERAND_LIST && values[0].as.list.size == 2);
+  CHECK(values[0].as.list.items[1].kind == GW_OPERAND_TENSOR);
+  gw_results_release(results);
+  gw_tensor_release(x);
+
+  OK(gw_execute(runtime, "ref.Counter", NULL, 0, &results));
+  OK(gw_results_wait(results, &values, &count));
+  CHECK(count == 1 && values[0].kind == GW_OPERAND_INT);
+  gw_results_release(results);
+  OK(gw_runtime_synchronize(runtime));
+  CHECK(source.deleted == 1);
+}
+
+static void TestBadInput(gw_runtime* runtime, const char* add) {
+  gw_results* results = NULL;
+  gw_tensor* tensor = NULL;
+  OK(gw_execute(runtime, "no.Such", NULL, 0, &results));
+  OK(gw_results_tensor(results, 0, &tensor));
+  FAILS(gw_results_wait(results, NULL, NULL), GW_NOT_FOUND, "no.Such");
+  FAILS(gw_tensor_wait(tensor, NULL), GW_NOT_FOUND, "no.Such");
+  gw_tensor_release(tensor);
+  gw_results_release(results);
+
+  gw_operand bad = {NULL, GW_OPERAND_TENSOR, {.tensor = NULL}};
+  FAILS(gw_execute(runtime, add, &bad, 1, &results), GW_INVALID_ARGUMENT, "argument 0");
+  CHECK(results == NULL);
+  bad = (gw_operand){NULL, GW_OPERAND_LIST, {.list = {&bad, 1}}};
+  FAILS(gw_execute(runtime, add, &bad, 1, &results), GW_INVALID_ARGUMENT, "nest");
+  bad.kind = 77;
+  FAILS(gw_execute(runtime, add, &bad, 1, &results), GW_INVALID_ARGUMENT, "77");
+  FAILS(gw_execute(runtime, add, NULL, 1, &results), GW_INVALID_ARGUMENT, "null");
+  FAILS(gw_runtime_load_plugin(runtime, "absent", NULL), GW_NOT_FOUND, "absent");
+  void* stream = NULL;
+  FAILS(gw_runtime_stream(runtime, 0, &stream), GW_NOT_FOUND, "no GPU");
+
+  Source source;
+  FAILS(gw_tensor_from_dlpack(NULL, Describe(&source), &tensor), GW_INVALID_ARGUMENT, "null");
+  CHECK(source.deleted == 1 && tensor == NULL);
+}
+
+int main(int argc, char** argv) {
+  if (argc != 3) return 2;
+  gw_runtime* runtime = NULL;
+  OK(gw_runtime_create(NULL, &runtime));
+  OK(gw_runtime_load_plugin(runtime, argv[1], NULL));
+  TestExecuteOnSharedMemory(runtime, argv[2]);
+  const gw_plugin* (*get_plugin)(void) = NULL;
+  *(void**)&get_plugin = dlsym(dlopen(argv[1], RTLD_NOW), "gw_get_plugin");
+  TestLegacyRoundTrip(runtime, get_plugin());
+  if (strcmp(get_plugin()->name, "reference") == 0) TestEveryKindOfResult(runtime);
+  TestBadInput(runtime, argv[2]);
+  gw_runtime_destroy(runtime);
+  printf("%d of %d checks held\n", checks - failures, checks);
+  return failures != 0;
+}

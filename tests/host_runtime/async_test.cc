@@ -178,6 +178,20 @@ TEST_CASE("when setting races with cancelling, one wins and every consumer sees 
   CHECK(agreed == promises.size());
 }
 
+TEST_CASE("an error can be read on one thread and last dropped on another") {
+  std::optional<Async<int>> failed = absl::DataLossError("lost");
+  // Relaxed, so that only the error's own reference count orders the read before the free.
+  std::atomic<size_t> length = 0;
+  const std::jthread reader([&length, copy = failed]() mutable {
+    const size_t seen = copy->Await().status().message().size();
+    copy.reset();
+    length.store(seen, std::memory_order_relaxed);
+  });
+  while (length.load(std::memory_order_relaxed) == 0) std::this_thread::yield();
+  failed.reset();
+  CHECK(length == 4);
+}
+
 TEST_CASE("a pool runs as much work at once as it has threads, and no more") {
   std::latch together(3);
   std::atomic<int> running = 0;

@@ -5,11 +5,9 @@
 
 #include "absl/strings/match.h"
 
-// Abseil is prebuilt, so ThreadSanitizer misses the atomic decrement in StatusRep::Unref, and takes
+// Abseil is prebuilt, so ThreadSanitizer misses the atomic decrement under Status::Unref, and takes
 // the last reference's free for a race with other threads' earlier reads of the error.
-extern "C" const char* __tsan_default_suppressions() {
-  return "race:absl::*::status_internal::StatusRep::Unref\n";
-}
+extern "C" const char* __tsan_default_suppressions() { return "race:absl::*::Status::Unref\n"; }
 
 namespace gangway::test {
 

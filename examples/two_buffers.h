@@ -71,7 +71,8 @@ class Planar {
 
   // Copies both planes to the context's device as `Dense` tensors, and gives them to `combine`.
   template <typename Dense, typename Combine>
-  auto Move(const AnyTensor& real, const AnyTensor& imag, Context context, Combine combine) const {
+  auto Move(const AnyTensor& real, const AnyTensor& imag, Context context,
+            const Combine& combine) const {
     const gangway::CallOptions options = {.device = context.device(),
                                           .copy = gangway::CopyPolicy::kAlways,
                                           .stream = context.stream().value_or(nullptr)};

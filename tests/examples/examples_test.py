@@ -86,7 +86,8 @@ def brightest_spots(pixels: Pixels) -> list[float]:
     x = image / 256 - 1 / 16
     light = np.maximum(x * x + x, 0).sum(axis=2)
     around = np.lib.stride_tricks.sliding_window_view(light, (3, 3)).sum(axis=(2, 3))
-    return sorted((2.125 * light[1:-1, 1:-1] - 0.125 * around).flat, reverse=True)[:5]
+    sharpened = 2.125 * light[1:-1, 1:-1] - 0.125 * around
+    return sorted(map(float, sharpened.flat), reverse=True)[:5]
 
 
 def run(*command: str | Path, **settings: str) -> subprocess.CompletedProcess[str]:

@@ -28,7 +28,7 @@ class Value {
   Value(std::nullopt_t /*none*/) {}
   template <typename T>
     requires(!std::same_as<T, Value> && std::convertible_to<T, TensorHandle>)
-  Value(T tensor) : value_(TensorHandle(std::move(tensor))) {}
+  Value(T tensor) : value_(TensorHandle(std::move(tensor))) {}  // NOLINT(*-value-param)
   template <std::integral T>
   Value(T number)
       : value_(static_cast<std::conditional_t<std::same_as<T, bool>, bool, int64_t>>(number)) {}

@@ -15,7 +15,7 @@ namespace {
 // What a handle in host memory calls its device, even in a job that has another name.
 constexpr char kDefaultHostName[] = "/job:localhost/replica:0/task:0/device:CPU:0";
 
-std::string ListNames(std::span<const Device> devices) {
+std::string JoinDeviceNames(std::span<const Device> devices) {
   return absl::StrJoin(devices, ", ", [](std::string* out, const Device& device) {
     absl::StrAppend(out, device.name);
     if (device.is_gpu()) absl::StrAppend(out, " (CUDA device ", device.place.device_id, ")");
@@ -160,7 +160,7 @@ absl::StatusOr<const Device*> Context::DeviceAt(DLDevice place) const {
       place.device_type == kDLCUDA
           ? absl::StrCat("CUDA device ", place.device_id)
           : absl::StrCat("DLPack device ", place.device_type, ":", place.device_id);
-  return Invalid("TensorFlow does not have ", wanted, ". It has ", ListNames(devices_));
+  return Invalid("TensorFlow does not have ", wanted, ". It has ", JoinDeviceNames(devices_));
 }
 
 absl::StatusOr<const Device*> Context::HolderOf(TFE_TensorHandle* handle) const {
@@ -172,7 +172,7 @@ absl::StatusOr<const Device*> Context::HolderOf(TFE_TensorHandle* handle) const 
   GW_TF_RETURN_IF_ERROR(status.Get());
   if (const Device* device = Named(name)) return device;
   return Invalid("the tensor is on ", name, ", which is not a local CPU or GPU. Copy it to one of ",
-                 ListNames(devices_));
+                 JoinDeviceNames(devices_));
 }
 
 bool Context::LabelledGpu(TFE_TensorHandle* handle) const {

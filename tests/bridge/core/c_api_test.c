@@ -48,7 +48,7 @@ static void CountDeletion(DLManagedTensorVersioned* managed) {
 
 static DLManagedTensorVersioned* Describe(Source* source) {
   memset(source, 0, sizeof(*source));
-  source->data = source->room + (64 - (uintptr_t)source->room % 64) % 64 / sizeof(float);
+  source->data = (float*)((char*)source->room + (64 - (uintptr_t)source->room % 64) % 64);
   for (int i = 0; i < 4; ++i) source->data[i] = (float)i + 1;
   source->shape[0] = 4;
   source->managed = (DLManagedTensorVersioned){

@@ -47,7 +47,8 @@ TEST_CASE("an assign adopts, reuses or allocates, for every dtype") {
     const Variable variable(dtype, test.device);
     TensorHandle only = test.Fresh(dtype, 16, 1);
     const void* adopted = test.Address(only);
-    CHECK(test.Assign(variable, std::move(only)) == "assign_adopt");
+    const std::string first = test.Assign(variable, std::move(only));
+    CHECK(first == "assign_adopt");
     CHECK(test.Address(runtime.Read(variable)) == adopted);
     CHECK(test.Holds(runtime.Read(variable), 16, 1));
 
@@ -74,7 +75,8 @@ TEST_CASE("a reference that another runtime holds counts as sharing") {
   const Variable variable(DType::kFloat32, test.device);
   TensorHandle value = test.Fresh(DType::kFloat32, 4, 1);
   const AnyTensor lent_value = Ok(runtime.Get(value, "reference"));
-  CHECK(test.Assign(variable, std::move(value)) == "assign_allocate");
+  const std::string first = test.Assign(variable, std::move(value));
+  CHECK(first == "assign_allocate");
 
   const AnyTensor lent_read = Ok(runtime.Get(runtime.Read(variable), "reference"));
   const TensorHandle next = test.Fresh(DType::kFloat32, 4, 2);
@@ -88,8 +90,10 @@ TEST_CASE(
   const Variable variable(DType::kFloat32, test.device);
   TensorHandle value = test.Fresh(DType::kFloat32, 4, 1);
   TensorHandle sum = test.runtime->Execute("ref.Add", {value, value})[0];
-  CHECK(test.Assign(variable, std::move(value)) == "assign_adopt");
-  CHECK(test.Assign(variable, std::move(sum)) == "assign_adopt");
+  const std::string first = test.Assign(variable, std::move(value));
+  const std::string second = test.Assign(variable, std::move(sum));
+  CHECK(first == "assign_adopt");
+  CHECK(second == "assign_adopt");
 }
 
 TEST_CASE("a variable does not see a later write to its value, and its reads cannot be written") {

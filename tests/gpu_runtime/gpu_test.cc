@@ -1,0 +1,140 @@
+// Opening a driver, and its streams, allocators and foreign memory.
+#include <cuda.h>
+
+#include <catch2/generators/catch_generators.hpp>
+
+#include "tests/gpu_runtime/helpers.h"
+
+namespace gangway::test {
+namespace {
+
+TEST_CASE("a driver that cannot be used is an error that gives the remedy") {
+  Fails(Gpu::Open({.driver = "/no/such/libcuda.so"}),
+        {"/no/such/libcuda.so", "GANGWAY_CUDA_DRIVER=simulated"});
+  Fails(Gpu::Open({.driver = "libm.so.6"}), {"cuGetProcAddress"});
+  Fails(Gpu::Open({.driver = "simulated", .staging_bytes = 1}), {"staging_bytes", "at least"});
+}
+
+TEST_CASE_METHOD(GpuTest, "a device that is not one of the GPUs is an error") {
+  const auto runtime = NewRuntime();
+  for (const Device device : {Device::Gpu(gpu->num_devices()), Device::Gpu(-1), Device::Cpu()}) {
+    const std::string name = device.ToString();
+    Fails(gpu->DeviceName(device), {name});
+    Fails(gpu->CreateStream(device), {name});
+    Fails(gpu->DeviceAllocator(device), {name});
+    Fails(runtime->Get<DenseGpuTensor>(Iota({1}), {.device = device}), {name});
+  }
+}
+
+TEST_CASE_METHOD(SimulatorTest, "a device is set up only when it is first used") {
+  const auto runtime = NewRuntime();
+  CHECK(gw_sim_call_count("cuDevicePrimaryCtxRetain") == 0);
+  Fetch(*runtime, Upload(*runtime, Iota({1}), kGpu1));
+  CHECK(gw_sim_call_count("cuDevicePrimaryCtxRetain") == 1);
+}
+
+TEST_CASE_METHOD(GpuTest, "adopted memory is where the driver says it is") {
+  const Ref<Stream> stream = Ok(gpu->CreateStream(Device::Gpu(gpu->num_devices() - 1)));
+  for (const Ref<Allocator>& allocator :
+       {Ok(gpu->DeviceAllocator(stream->device())), Ok(gpu->ManagedAllocator(stream->device())),
+        Ok(gpu->PinnedAllocator())}) {
+    const MemoryInfo& info = allocator->info();
+    CAPTURE(Name(info.kind));
+    const Ref<Buffer> block =
+        Ok(Buffer::Allocate(256, allocator, info.device.is_gpu() ? stream.get() : nullptr));
+    char* inside = static_cast<char*>(const_cast<void*>(block->data())) + 56;
+    const Ref<Buffer> adopted = Ok(gpu->Adopt(inside, 200, block, Access::kRead));
+    CHECK(adopted->device() == info.device);
+    CHECK(adopted->memory_kind() == info.kind);
+    CHECK(adopted->read_only());
+    Fails(stream->Submit({{adopted.get(), Access::kWrite}}, absl::OkStatus), {"read-only"});
+
+    const Releases releases;
+    Fails(gpu->Adopt(inside, size_t{1} << 40, releases.Owner()), {"past the end"});
+    CHECK(releases.count() == 1);
+  }
+  int pageable = 0;
+  Fails(gpu->Locate(&pageable, sizeof(pageable)), {"not device, managed or pinned"});
+}
+
+TEST_CASE_METHOD(GpuTest, "a tensor's type must match its memory") {
+  const DenseGpuTensor on_gpu = Upload(*NewRuntime(), Iota({2}));
+  Fails(DenseHostTensor::From(on_gpu), {"gpu:0"});
+  Fails(DenseGpuTensor::From(Iota({2})), {"host memory"});
+  Fails(Buffer::Allocate(8, Ok(gpu->DeviceAllocator(kGpu0))), {"Pass a stream"});
+}
+
+TEST_CASE_METHOD(GpuTest, "a tensor outlives its runtime and its Gpu") {
+  const DenseGpuTensor tensor = Upload(*NewRuntime(), Iota({3}));
+  GpuOptions options = {.driver = gpu->driver()};
+  gpu = Ok(Gpu::Open(options));
+  CHECK(Read(*NewRuntime(), tensor) == Floats{0, 1, 2});
+}
+
+TEST_CASE_METHOD(SimulatorTest, "only a stream that Gangway can use is adopted") {
+  const Ref<Stream> other = Ok(gpu->CreateStream(kGpu1));
+  const Releases releases;
+  Fails(gpu->AdoptStream(kGpu0, other->native(), releases.Owner()), {"primary context", "gpu:0"});
+  Fails(gpu->AdoptStream(kGpu0, CU_STREAM_PER_THREAD, releases.Owner()), {"per-thread"});
+  CHECK(releases.count() == 2);
+}
+
+TEST_CASE_METHOD(GpuTest, "a runtime works on the legacy default stream") {
+  const auto runtime = NewRuntime({}, {.streams = {Ok(gpu->AdoptStream(kGpu0, nullptr))}});
+  const TensorHandle x = Upload(*runtime, Iota({3}));
+  const TensorHandle sum =
+      Queue(*runtime, "tf.AddV2", {x, x}, {.stream = Ok(gpu->CreateStream(kGpu0))});
+  CHECK(Read(*runtime, Queue(*runtime, "tf.Mul", {sum, x})) == Floats{0, 2, 8});
+}
+
+TEST_CASE_METHOD(SimulatorTest, "an embedder's stream and allocator replace Gangway's") {
+  const bool per_call = GENERATE(false, true);
+  const Ref<Stream> own = Ok(gpu->CreateStream(kGpu0));
+  const auto arena = MakeRef<Arena>(*gpu, 4);
+  const Releases releases;
+  {
+    const Ref<Stream> stream = Ok(gpu->AdoptStream(kGpu0, own->native(), releases.Owner()));
+    CallOptions options = {.device = kGpu0};
+    RuntimeOptions defaults;
+    if (per_call) {
+      options.stream = stream;
+      options.allocator = arena;
+    } else {
+      defaults = {.streams = {stream}, .allocators = {arena}};
+    }
+    const auto runtime = NewRuntime({}, defaults);
+    const uint64_t streams = gw_sim_call_count("cuStreamCreate");
+    const uint64_t allocations = gw_sim_call_count("cuMemAllocFromPoolAsync");
+
+    Hold hold(own);
+    const TensorHandle x = Ok(runtime->Get<DenseGpuTensor>(Iota({3}), options));
+    const TensorHandle sum = Queue(*runtime, "tf.AddV2", {x, x}, options);
+    CHECK(arena->in_use() == 2);
+    const TensorHandle result =
+        runtime->Convert(sum, kTypeOf<DenseHostTensor>, {.stream = options.stream});
+    CHECK_FALSE(result.IsReady());
+    hold.Release();
+    CHECK(Read(*runtime, result) == Floats{0, 2, 4});
+    CHECK(gw_sim_call_count("cuStreamCreate") == streams);
+    CHECK(gw_sim_call_count("cuMemAllocFromPoolAsync") == allocations);
+  }
+  gpu->Reclaim();
+  CHECK(arena->in_use() == 0);
+}
+
+TEST_CASE_METHOD(SimulatorTest,
+                 "an adopted stream's owner lasts as long as a buffer that used it") {
+  const Releases releases;
+  {
+    const auto own = std::make_shared<Ref<Stream>>(Ok(gpu->CreateStream(kGpu0)));
+    Ref<Stream> stream = Ok(gpu->AdoptStream(kGpu0, (*own)->native(), releases.Owner(own)));
+    const auto buffer = Ok(Buffer::Allocate(8, Ok(gpu->DeviceAllocator(kGpu0)), stream.get()));
+    stream = nullptr;
+    CHECK(releases.count() == 0);
+  }
+  gpu->Reclaim();
+  CHECK(releases.count() == 1);
+}
+
+}  // namespace
+}  // namespace gangway::test

@@ -1,0 +1,26 @@
+if not have_cuda
+  subdir_done()
+endif
+
+gpu_bench = executable(
+  'gpu_bench',
+  'gpu_bench.cc',
+  dependencies: [gangway, google_benchmark, cuda_headers, dl],
+)
+
+if not catch2.found()
+  subdir_done()
+endif
+test('gpu_bench', gpu_bench, args: '--benchmark_min_time=1x', suite: 'gpu', depends: modules, timeout: 300)
+
+# The bundle is made of the libraries of ./dev's toolchain.
+if have_reference and cxx.cmd_array()[-1].contains('conda')
+  test(
+    'gpu_bundle',
+    find_program('python3'),
+    args: [files('../../tests/gpu_runtime/bundle_test.py'), meson.project_build_root()],
+    suite: 'gpu',
+    depends: [gpu_bench, gpu_test, simulator_test, gpu_test_modules],
+    timeout: 300,
+  )
+endif

@@ -2,6 +2,7 @@
 #ifndef GANGWAY_BRIDGE_SRC_CORE_H_
 #define GANGWAY_BRIDGE_SRC_CORE_H_
 
+#include <atomic>
 #include <memory>
 #include <source_location>
 #include <string>
@@ -45,6 +46,7 @@ struct Core {
   OpTable ops;
   Registry registry;
   const std::shared_ptr<Scheduler> scheduler;
+  std::atomic<bool> has_embedder_context{false};  // see PluginOptions::context
 };
 
 // "what at file:line".

@@ -1,6 +1,7 @@
 #include "lender.h"
 
 #include <set>
+#include <utility>
 
 namespace gangway::internal {
 namespace {
@@ -71,12 +72,14 @@ void Lender::Return(std::unique_ptr<Loan> loan) {
     if (loan->allocation->borrowed()) FenceUsers(*loan);
     return;
   }
-  {
-    const std::lock_guard lock(mutex_);
-    ++num_returned_;
-    returned_.push_back(std::move(loan));
-    if (returned_.size() > 1) return;  // it joins a batch that is already due
+  std::unique_lock lock(mutex_);
+  if (plugin_ == nullptr) {
+    lock.unlock();
+    return WaitFor(nullptr, loan->device);
   }
+  ++num_returned_;
+  returned_.push_back(std::move(loan));
+  if (std::exchange(draining_, true)) return;
   settler_->Submit([self = shared_from_this()] { self->SettleReturned(); });
 }
 
@@ -91,33 +94,38 @@ void Lender::FenceUsers(const Loan& loan) {
     if (fenced.ok()) return;
     host_.devices->gpu()->ReportBackgroundError(fenced);
   }
-  counters_.RecordHostSync(nullptr);
-  host_.devices->gpu()->WaitForDevice(loan.device).IgnoreError();
+  WaitFor(nullptr, loan.device);
 }
 
+void Lender::WaitFor(const Plugin* plugin, Device device) {
+  counters_.RecordHostSync(nullptr);
+  if (plugin != nullptr) {
+    const absl::Status fenced = plugin->WaitFor(device);
+    if (fenced.ok()) return;
+    host_.devices->gpu()->ReportBackgroundError(fenced);
+  }
+  host_.devices->gpu()->WaitForDevice(device).IgnoreError();
+}
+
+// It takes no reference to the plugin, which would then outlive its last user, and perhaps the
+// embedder's context. ForgetPlugin waits for this instead.
 void Lender::SettleReturned() {
   settling = true;
-  std::vector<std::unique_ptr<Loan>> loans;
-  {
-    const std::lock_guard lock(mutex_);
-    loans.swap(returned_);
+  std::unique_lock lock(mutex_);
+  while (!returned_.empty()) {
+    std::vector<std::unique_ptr<Loan>> loans = std::exchange(returned_, {});
+    const Plugin* plugin = plugin_;
+    lock.unlock();
+    std::set<Device> devices;
+    for (const std::unique_ptr<Loan>& loan : loans) devices.insert(loan->device);
+    for (const Device device : devices) WaitFor(plugin, device);
+    const size_t count = loans.size();
+    loans.clear();
+    lock.lock();
+    num_settled_ += count;
+    settled_.notify_all();
   }
-  std::set<Device> devices;
-  for (const std::unique_ptr<Loan>& loan : loans) devices.insert(loan->device);
-  for (const Device device : devices) {
-    counters_.RecordHostSync(nullptr);
-    if (const Ref<Plugin> plugin = LivePlugin()) {
-      const absl::Status fenced = plugin->WaitFor(device);
-      if (fenced.ok()) continue;
-      host_.devices->gpu()->ReportBackgroundError(fenced);
-    }
-    host_.devices->gpu()->WaitForDevice(device).IgnoreError();
-  }
-  const size_t count = loans.size();
-  loans.clear();
-  const std::lock_guard lock(mutex_);
-  num_settled_ += count;
-  settled_.notify_all();
+  draining_ = false;
 }
 
 void Lender::Flush() {
@@ -128,8 +136,11 @@ void Lender::Flush() {
 }
 
 void Lender::ForgetPlugin() {
+  Flush();
+  std::shared_ptr<WorkQueue> settler;  // finishes its work as it goes, after the lock
   const std::lock_guard lock(mutex_);
   plugin_ = nullptr;
+  settler.swap(settler_);
 }
 
 Ref<Plugin> Lender::LivePlugin() {

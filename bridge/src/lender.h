@@ -30,7 +30,8 @@ class Lender : public std::enable_shared_from_this<Lender> {
 
   // Blocks until the loans that have been returned are no longer held for a hidden stream.
   void Flush();
-  // Loans can outlive the plugin, if the framework's context is the embedder's.
+  // Blocks until no thread of the lender's uses the plugin. Loans can outlive it, if the
+  // framework's context is the embedder's. Whoever returns one of those waits for its device.
   void ForgetPlugin();
 
  private:
@@ -38,15 +39,18 @@ class Lender : public std::enable_shared_from_this<Lender> {
 
   void Return(std::unique_ptr<Loan> loan);
   void FenceUsers(const Loan& loan);
+  // Blocks for the plugin's work on the device, or without a plugin for all work there.
+  void WaitFor(const Plugin* plugin, Device device);
   void SettleReturned();
   Ref<Plugin> LivePlugin();
 
   const PluginHost host_;
   ConversionCounters& counters_;
-  const std::shared_ptr<WorkQueue> settler_ = MakeThreadPool(1);
 
   std::mutex mutex_;
   Plugin* plugin_;
+  std::shared_ptr<WorkQueue> settler_ = MakeThreadPool(1);
+  bool draining_ = false;  // SettleReturned is due or running
   AddressIndex<Allocation*> frozen_;
   std::vector<std::unique_ptr<Loan>> returned_;  // and waiting for a hidden stream
   uint64_t num_returned_ = 0;

@@ -41,13 +41,18 @@ Runtime::Runtime(std::unique_ptr<internal::Core> core) : core_(std::move(core)) 
 
 Runtime::~Runtime() {
   core_->scheduler->Shutdown();
+  // The embedder may destroy its context next, so no handle may still be on its way back to it.
+  const bool reclaim = core_->gpu() != nullptr && core_->has_embedder_context;
+  if (reclaim) core_->gpu()->Reclaim();
   core_->FlushLoans();
+  if (reclaim) core_->gpu()->Reclaim();
 }
 
 absl::Status Runtime::LoadPlugin(std::string_view name, const PluginOptions& options) {
   const auto load = [&]() -> absl::Status {
     GW_ASSIGN_OR_RETURN(const Ref<internal::Plugin> plugin,
                         internal::Plugin::Load(name, options, core_->host));
+    if (options.context != nullptr) core_->has_embedder_context = true;
     return core_->ops.AddPlugin(
         plugin, [&] { return internal::AddLegacyConversions(core_->registry, plugin); });
   };

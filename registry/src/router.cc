@@ -109,6 +109,11 @@ Async<Router::Converted> Router::Continue(Converted current, Request request,
     // The caller's name may not outlive the call.
     request.to = TensorType(hops.back().edge->to->name);
 
+    // Only the source knows that it is host-resident, and it is gone by the time of the upload.
+    if (std::ranges::count(hops, CopyReason::kHostResident, &Hop::reason) != 0) {
+      request.transfer_reason = CopyReason::kHostResident;
+    }
+
     const Stopwatch stopwatch;
     const ConversionContext context(environment_, options, hop.device, *hop.edge->counters,
                                     request.op);

@@ -34,6 +34,7 @@ class Fallback {
   // Moves the op to the host if the plugin has no kernel for the device.
   absl::Status Place() {
     if (!device_.is_gpu()) return absl::OkStatus();
+    std::string cause;
     if (plugin_.Has(device_)) {
       for (size_t i = 0; i < operands_.size(); ++i) {
         const LegacyValue* own = Own(operands_[i]);
@@ -42,9 +43,12 @@ class Fallback {
       placement_.resize(call_.args.size() + call_.attrs.size());
       absl::Status placed = plugin_.Call(&gw_plugin::place, abi_.On(device_), placement_.data());
       if (!absl::IsUnimplemented(placed)) return placed;
+      if (!core_.policy.allow_host_placement && !placed.message().empty()) {
+        cause = absl::StrCat(" (", placed.message(), ")");
+      }
     }
     if (!core_.policy.allow_host_placement) {
-      return FailedPrecondition(plugin_.type().name(), " has no kernel for it on ", device_,
+      return FailedPrecondition(plugin_.type().name(), " has no kernel for it on ", device_, cause,
                                 ", and the policy forbids running it on the host. Add a kernel, or "
                                 "set Policy::allow_host_placement.");
     }

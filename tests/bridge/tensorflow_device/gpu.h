@@ -65,8 +65,9 @@ struct Gpu {
   std::vector<CUstream> streams;  // TensorFlow's
 };
 
-// Empty, after a message on stderr, if the driver cannot be used.
-std::deque<Gpu>& Gpus();
+// Empty, after a message on stderr, if the driver cannot be used. Exported, so that a test can
+// hold TensorFlow's streams.
+[[gnu::visibility("default")]] std::deque<Gpu>& Gpus();
 // Valid if there is a Gpu.
 const Driver& Cuda();
 

@@ -115,6 +115,12 @@ gangway = declare_dependency(
   dependencies: [abseil, dlpack, threads],
 )
 meson.override_dependency('gangway', gangway)
+import('pkgconfig').generate(
+  libgangway,
+  description: 'A bridge from a new tensor runtime to the ops of a legacy one',
+  libraries: [abseil, threads],
+  subdirs: '.',
+)
 
 # ---- Loadable modules ----------------------------------------------------------------------------
 

@@ -6,6 +6,10 @@ if have_cuda and have_tensorflow
   sparse_tensor = executable('sparse_tensor', 'sparse_tensor.cc', dependencies: gangway)
 endif
 
+if have_tensorflow and have_torch
+  quick_start = executable('quick_start', 'quick_start.cc', dependencies: gangway)
+endif
+
 if have_cuda and have_tensorflow and have_reference
   image_pipeline = executable('image_pipeline', 'image_pipeline.cc', dependencies: gangway)
   demo_modules = []

@@ -1,6 +1,7 @@
 // Runs an op, after making its tensors look to PyTorch as they would in a plain PyTorch program.
 #include <c10/core/impl/LocalDispatchKeySet.h>
 
+#include <algorithm>
 #include <utility>
 
 #include "dispatch.h"
@@ -155,6 +156,11 @@ bool MayBeCopyOnWrite(const c10::IValue& value) {
   return value.toTensor().has_storage() && IsCopyOnWrite(value.toTensor().storage());
 }
 
+bool HasLazyTensor(const c10::IValue& value) {
+  if (value.isTensorList()) return std::ranges::any_of(value.toListRef(), HasLazyTensor);
+  return value.isTensor() && (value.toTensor().is_conj() || value.toTensor().is_neg());
+}
+
 void Invoke(const gw_op& op, const Arguments& arguments, c10::Stack& stack) {
   const bool writing = (op.flags & GW_OP_WRITES) != 0;
   const bool view = (op.flags & GW_OP_VIEW) != 0;
@@ -199,7 +205,10 @@ void Execute(const Gpus& gpus, const gw_call& call, gw_result_sink* sink) {
   PushArguments(gpus, call, arguments, stack);
 
   // No argument needs autograd, so its kernels would only cost time. Version counters still count.
-  const c10::impl::ExcludeDispatchKeyGuard below_autograd(c10::autograd_dispatch_keyset);
+  // But below autograd a composite op gets a copy of a lazy tensor, and cannot return an alias.
+  const c10::impl::ExcludeDispatchKeyGuard below_autograd(std::ranges::any_of(stack, HasLazyTensor)
+                                                              ? c10::DispatchKeySet()
+                                                              : c10::autograd_dispatch_keyset);
   if (op.guard.before != nullptr) op.guard.before(op.handle.schema(), stack);
   Invoke(op, arguments, stack);
   if (op.guard.after != nullptr) op.guard.after(stack.front().toTensor());

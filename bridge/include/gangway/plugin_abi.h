@@ -249,8 +249,8 @@ typedef struct gw_plugin {
   // the allocation alive even if the handle is released or given other memory. A runtime that
   // hides its stream returns only when the work that produces the tensor has finished.
   gw_code (*view)(gw_legacy* legacy, gw_handle* handle, gw_memory* memory, gw_error* error);
-  // Copies a lazy tensor's values to new memory on its device. `stream` is as in gw_call. May be
-  // null if no tensor is ever lazy.
+  // Copies a lazy tensor's values to new, compact memory on its device. `stream` is as in gw_call.
+  // May be null if no tensor is ever lazy.
   gw_code (*resolve)(gw_legacy* legacy, gw_handle* handle, void* stream, gw_handle** resolved,
                      gw_error* error);
   // Returns another reference to the same value, which may be another pointer. Cannot fail.

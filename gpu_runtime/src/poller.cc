@@ -10,6 +10,9 @@
 #include <set>
 #include <thread>
 
+#include "gangway/work_queue.h"
+#include "host_runtime/src/blocking.h"
+
 namespace gangway::internal {
 namespace {
 
@@ -28,16 +31,17 @@ class Poller::Loop : public std::enable_shared_from_this<Loop> {
   void Add(Events events, Callback callback) {
     const std::lock_guard lock(mutex_);
     // What a callback adds is part of it, as far as Flush is concerned.
-    const uint64_t ticket = OnOwnThread() ? running_ticket_ : ++last_ticket_;
+    const uint64_t ticket = running_.loop == this ? running_.ticket : ++last_ticket_;
     tickets_.insert(ticket);
     added_.push_back({std::move(events), std::move(callback), ticket});
-    if (!thread_.joinable()) thread_ = std::thread([self = shared_from_this()] { self->Run(); });
+    if (!thread_.joinable()) thread_ = std::thread([this] { Run(); });
     wake_.notify_one();
   }
 
   void Flush() {
+    if (running_.loop == this) return;
+    const BlockingScope blocking;
     std::unique_lock lock(mutex_);
-    if (OnOwnThread()) return;
     const uint64_t ticket = last_ticket_;
     finished_.wait(lock, [&] { return tickets_.empty() || *tickets_.begin() > ticket; });
   }
@@ -46,28 +50,33 @@ class Poller::Loop : public std::enable_shared_from_this<Loop> {
     std::unique_lock lock(mutex_);
     stopping_ = true;
     wake_.notify_one();
-    if (!thread_.joinable()) return;
-    if (OnOwnThread()) return thread_.detach();
     std::thread thread = std::move(thread_);
     lock.unlock();
-    thread.join();
+    if (thread.joinable()) thread.join();
+    callers_ = nullptr;
   }
 
  private:
   struct Entry {
-    Events events;  // those not yet seen to finish
+    Events events;  // dropping one can drop a user's stream, so they go with the callback
     Callback callback;
     uint64_t ticket;
+    size_t num_finished = 0;
     absl::Status status;
   };
   // For each stream, the earliest position that this round found unfinished.
   using Unfinished = std::map<const Stream*, uint64_t>;
 
-  bool OnOwnThread() const { return thread_.get_id() == std::this_thread::get_id(); }
+  // The callback that this thread is in.
+  struct Running {
+    const Loop* loop;
+    uint64_t ticket;
+  };
+  static inline thread_local Running running_ = {};
 
   static bool Poll(Entry& entry, Unfinished& unfinished) {
-    for (; !entry.events.empty(); entry.events.pop_back()) {
-      const Event& event = *entry.events.back();
+    for (; entry.num_finished < entry.events.size(); ++entry.num_finished) {
+      const Event& event = *entry.events[entry.num_finished];
       const auto known = unfinished.find(&event.stream());
       if (known != unfinished.end() && known->second <= event.position()) return false;
       const absl::StatusOr<bool> done = event.IsDone();
@@ -80,24 +89,27 @@ class Poller::Loop : public std::enable_shared_from_this<Loop> {
     return true;
   }
 
-  // Returns whether any callback ran.
-  bool RunFinished(std::list<Entry>& entries) {
-    bool progressed = false;
+  void Call(Entry entry) {
+    running_ = {this, entry.ticket};
+    entry.events.clear();
+    std::move(entry.callback)(entry.status);
+    entry.callback = nullptr;
+    running_ = {};
+    const std::lock_guard lock(mutex_);
+    tickets_.erase(tickets_.find(entry.ticket));
+    finished_.notify_all();
+  }
+
+  // Returns whether any entry had finished.
+  bool CallFinished(std::list<Entry>& entries) {
     Unfinished unfinished;
-    for (auto entry = entries.begin(); entry != entries.end();) {
-      const uint64_t ticket = running_ticket_ = entry->ticket;
-      if (!Poll(*entry, unfinished)) {
-        ++entry;
-        continue;
-      }
-      std::move(entry->callback)(entry->status);
-      entry = entries.erase(entry);
-      progressed = true;
-      const std::lock_guard lock(mutex_);
-      tickets_.erase(tickets_.find(ticket));
-      finished_.notify_all();
-    }
-    return progressed;
+    return 0 != entries.remove_if([&](Entry& entry) {
+      if (!Poll(entry, unfinished)) return false;
+      callers_->Submit([self = shared_from_this(), entry = std::move(entry)]() mutable {
+        self->Call(std::move(entry));
+      });
+      return true;
+    });
   }
 
   void Run() {
@@ -113,7 +125,7 @@ class Poller::Loop : public std::enable_shared_from_this<Loop> {
         entries.splice(entries.end(), added_);
       }
       pause =
-          RunFinished(entries) ? kShortestPause : std::min(pause + pause / kGrowth, kLongestPause);
+          CallFinished(entries) ? kShortestPause : std::min(pause + pause / kGrowth, kLongestPause);
     }
   }
 
@@ -123,9 +135,11 @@ class Poller::Loop : public std::enable_shared_from_this<Loop> {
   std::list<Entry> added_;
   std::multiset<uint64_t> tickets_;  // of every entry that is not finished with
   uint64_t last_ticket_ = 0;
-  uint64_t running_ticket_ = 0;  // only the poller's thread uses it
   bool stopping_ = false;
   std::thread thread_;
+  // A callback can set off a user's continuation, which may wait for another callback. The pool
+  // runs them in order, and makes up for one that waits.
+  std::shared_ptr<WorkQueue> callers_ = MakeThreadPool(1);
 };
 
 Poller::Poller() : loop_(std::make_shared<Loop>()) {}

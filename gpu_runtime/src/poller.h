@@ -1,4 +1,4 @@
-// Runs callbacks when events complete, on one thread that starts with the first of them.
+// Runs callbacks when events complete, on threads that start with the first of them.
 //
 // It polls, because cuLaunchHostFunc will not do: its callback may not call CUDA, and never runs
 // after a context error.
@@ -18,7 +18,7 @@ class Poller {
   using Callback = absl::AnyInvocable<void(absl::Status) &&>;
 
   Poller();
-  // Callbacks keep the poller's owner alive, so none is left. May run on the poller's own thread.
+  // Callbacks keep the poller's owner alive, so none is left. May run inside a callback.
   ~Poller();
 
   void WhenDone(Events events, Callback callback);

@@ -129,6 +129,18 @@ TEST_CASE("pageable transfers share one bounded pool, and queue for it without b
   CHECK(DriverWaits() == 0);
 }
 
+TEST_CASE_METHOD(SimulatorTest, "a download's continuation may wait for another download") {
+  const auto runtime = NewRuntime();
+  const TensorHandle on_gpu = Upload(*runtime, Iota({3}));
+  Hold hold(*runtime, kGpu0);
+  const Async<DenseHostTensor> second =
+      runtime->Convert(on_gpu, kTypeOf<DenseHostTensor>)
+          .Read()
+          .Then([&](const AnyTensor& /*first*/) { return runtime->Get<DenseHostTensor>(on_gpu); });
+  hold.Release();
+  CHECK(Ok(Ok(second).ToVector<float>()) == Floats{0, 1, 2});
+}
+
 TEST_CASE_METHOD(SimulatorTest, "a pageable source may change as soon as its upload is queued") {
   const auto runtime = NewRuntime();
   const DenseHostTensor source = Iota({4});

@@ -41,7 +41,7 @@ absl::StatusOr<LegacyTensor> BorrowLegacy(Runtime& runtime, gw_tensor& tensor, T
   const bool shared =
       as_it_is || runtime.registry().Explain(source, plugin, {.copy = CopyPolicy::kNever}).ok();
   const void* data = DataOf(source);
-  tensor.borrowed.push_back({constant || shared ? std::move(source) : converted, data, *legacy});
+  tensor.borrowed.push_back({constant || shared ? source : converted, data, *legacy});
   return *legacy;
 }
 

@@ -71,6 +71,7 @@ gw_operand ToOperand(const Value& value, gw_results& owner) {
     return {nullptr, GW_OPERAND_STRING, {.string = {text->data(), text->size()}}};
   if (const auto* dtype = value.As<DType>()) {
     if (const auto dense = ToDLPack(*dtype)) return {nullptr, GW_OPERAND_DTYPE, {.dtype = *dense}};
+    // NOLINTNEXTLINE(bugprone-suspicious-stringview-data-usage): the size goes with it
     return {nullptr, GW_OPERAND_STRING, {.string = {Name(*dtype).data(), Name(*dtype).size()}}};
   }
   if (const auto* device = value.As<Device>())

@@ -17,7 +17,7 @@
 #endif
 
 // Calls X(symbol, body) for every kernel. Each takes its body's `Args` as its one parameter.
-#define GW_FOR_EACH_KERNEL(X)                                          \
+#define GW_FOR_EACH_KERNEL(X)                                           \
   X(gw_add_f32, gangway::kernels::Elementwise<gangway::kernels::Add>)   \
   X(gw_mul_f32, gangway::kernels::Elementwise<gangway::kernels::Mul>)   \
   X(gw_relu_f32, gangway::kernels::Elementwise<gangway::kernels::Relu>) \

@@ -18,8 +18,8 @@ struct HardwareThread {
 
 }  // namespace
 
-#define GW_DEFINE_KERNEL(symbol, Body)                                    \
+#define GW_DEFINE_KERNEL(symbol, Body)                                         \
   extern "C" __global__ void symbol(const __grid_constant__ Body::Args args) { \
-    Body::Run(HardwareThread{}, args);                                    \
+    Body::Run(HardwareThread{}, args);                                         \
   }
 GW_FOR_EACH_KERNEL(GW_DEFINE_KERNEL)

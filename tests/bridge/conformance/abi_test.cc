@@ -303,7 +303,8 @@ TEST_CASE_METHOD(Abi, "ops are listed and found by their full names") {
            GW_NOT_FOUND;
   };
   std::erase_if(listed.strings, std::not_fn(is_missing));
-  CHECK(listed.strings == std::vector<std::string>{});
+  CAPTURE(listed.strings);
+  CHECK(listed.strings.empty());
   CHECK(Find(instance, ops.add).flags == 0);
   CHECK(Find(instance, ops.stateful).flags == GW_OP_STATEFUL);
 

@@ -30,9 +30,16 @@ Results::Results(Ref<internal::Job> job, Async<Values> values)
     : job_(std::move(job)), values_(std::move(values)) {}
 Results::Results(const Results& other) = default;
 Results::Results(Results&& other) noexcept = default;
-Results& Results::operator=(const Results& other) = default;
-Results& Results::operator=(Results&& other) noexcept = default;
-Results::~Results() = default;
+Results& Results::operator=(const Results& other) { return *this = Results(other); }
+Results& Results::operator=(Results&& other) noexcept {
+  Results taken(std::move(other));
+  std::swap(job_, taken.job_);
+  std::swap(values_, taken.values_);
+  return *this;
+}
+Results::~Results() {
+  if (job_) job_->AwaitHandOver();
+}
 
 TensorHandle Results::operator[](size_t index) const {
   return values_.IsReady() ? TensorAt(values_.Await(), index) : job_->Result(index, values_);
@@ -174,7 +181,10 @@ void Job::Complete(absl::StatusOr<Values> values) {
   // Continuations run after all of this, so they may wait for the runtime, or destroy it.
   RunFlat([self = Ref<Job>::Share(this), values = std::move(values)]() mutable {
     self->Finish(self->aliases_);
+    self->handing_over_ = !self->values_.IsSet();
     Promise<Values>(std::move(self->values_)).Set(std::move(values));
+    self->handing_over_ = false;
+    self->handing_over_.notify_all();
     self->finished_.Set(Unit{});
     const std::lock_guard lock(self->scheduler_->mutex_);
     self->scheduler_->jobs_.erase(self->position_);

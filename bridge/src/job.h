@@ -58,6 +58,9 @@ class Job final : public Task {
 
   TensorHandle Result(size_t index, const Async<Values>& values);
   bool Cancel(std::string_view why);
+  // A consumer can wake before the job has dropped its own reference to the results. Waiting out
+  // that moment lets the consumer's reference be the last, which the next write may depend on.
+  void AwaitHandOver() const { handing_over_.wait(true); }
 
   // For the body: gives a handle that it writes another value.
   void Rebind(HandleState& handle, AnyTensor value);
@@ -86,6 +89,7 @@ class Job final : public Task {
   absl::InlinedVector<Ref<Storage>, 1> aliased_;  // keeps those alive
   std::optional<Promise<Unit>> turn_;             // for RunHere
   Promise<Values> values_;
+  std::atomic<bool> handing_over_{false};
   Promise<Unit> finished_;
 
   std::mutex mutex_;

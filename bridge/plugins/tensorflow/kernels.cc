@@ -17,9 +17,12 @@ absl::Status ReadGpuKernels(const std::string& op, std::vector<KernelDef>& kerne
   GW_TF_RETURN_IF_ERROR(status.Get());
   tensorflow::KernelList list;
   GW_TF_RETURN_IF_ERROR(Parse(*buffer, list));
+  // A DEFAULT kernel serves any device that lacks its own. These two do their arithmetic on the
+  // host, and crash on a device's memory.
+  const bool default_works = op != "AssignAddVariableOp" && op != "AssignSubVariableOp";
   for (const KernelDef& kernel : list.kernel()) {
-    // A DEFAULT kernel serves any device that lacks its own. A labelled one must be asked for.
-    if ((kernel.device_type() == "GPU" || kernel.device_type() == "DEFAULT") &&
+    // A labelled kernel must be asked for.
+    if ((kernel.device_type() == "GPU" || (default_works && kernel.device_type() == "DEFAULT")) &&
         kernel.label().empty()) {
       kernels.push_back(kernel);
     }

@@ -46,6 +46,7 @@ TEST_CASE_METHOD(Writers, "a write shows in the caller's tensor, even one that h
 }
 
 TEST_CASE_METHOD(Writers, "an op that has finished holds nothing that could stop the next write") {
+  // Each returns its argument's bytes, so a result that lingered would still hold them.
   const std::string op = GENERATE("tf.InplaceAdd", "tf.add_in_place");
   const bool sync = GENERATE(false, true);
   CAPTURE(op, sync);

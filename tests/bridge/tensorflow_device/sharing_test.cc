@@ -255,6 +255,32 @@ TEST_CASE_METHOD(DeviceTest, "an argument on the other GPU is moved by one recor
   CHECK(Read(*rt, sum) == Floats{0, 3, 6});
 }
 
+TEST_CASE_METHOD(DeviceTest, "a resource variable on the GPU shares the tensor that it was given") {
+  const DenseGpuTensor value = Lend(Iota({3}));
+  const TensorHandle variable = NewResource(*rt, value, {.device = gpu0});
+  CHECK(Ok(variable.Await()).device() == gpu0);
+  const auto read = Ok(rt->Get<DenseGpuTensor>(ReadResource(*rt, variable)));
+  CHECK(read.data() == value.data());
+  CHECK(CountCopies(rt->report()) == 0);
+  for (const char* op : {"tf.AssignAddVariableOp", "tf.AssignSubVariableOp"}) {
+    Fails(rt->ExecuteSync(op, {variable, value}),
+          {"no GPU kernel", "Create the resource on the host"});
+  }
+
+  // An op runs where its resource is, whatever its other arguments.
+  const TensorHandle on_host = NewResource(*rt, value);
+  Ok(rt->ExecuteSync("tf.AssignAddVariableOp", {on_host, value}));
+  CHECK(Read(*rt, ReadResource(*rt, on_host)) == Floats{0, 2, 4});
+}
+
+TEST_CASE_METHOD(DeviceTest, "a function runs on the GPU, on shared memory") {
+  tf.AddFunction("square_plus", {DType::kFloat32}, {{"Mul", {0, 0}}, {"AddV2", {1, 0}}}, {2});
+  const TensorHandle result = rt->Execute("tf.square_plus", {Lend(Iota({3}))})[0];
+  CHECK(Locate(Ok(rt->Get<DenseGpuTensor>(result))) == gpu0);
+  CHECK(CountCopies(rt->report()) == 0);
+  CHECK(Read(*rt, result) == Floats{0, 2, 6});
+}
+
 // TensorFlow fixes its numbering for the life of a process, so this runs in one of its own.
 TEST_CASE("with visible_devices=1, TensorFlow's GPU:0 is CUDA device 1", "[.visible_devices]") {
   LoadTestDevice();

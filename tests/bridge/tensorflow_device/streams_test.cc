@@ -175,8 +175,8 @@ TEST_CASE_METHOD(DeviceTest,
   const TensorHandle x = Upload(*rt, Iota({3}), gpu0);
   HoldTensorFlow hold;
   const TensorHandle sum = rt->Execute("tf.AddV2", {x, x})[0];
-  const TensorHandle held = still_held ? rt->Execute("tf.Identity", {x})[0] : TensorHandle();
   Ok(sum.Await());
+  const TensorHandle held = still_held ? rt->Execute("tf.Identity", {x})[0] : TensorHandle();
   const Results write = rt->Execute("aten::add_.Tensor", {x, ten});
   if (still_held) Ok(write.Await());
   hold.Release();

@@ -8,6 +8,7 @@ import unittest
 from pathlib import Path
 
 TOOL = Path(__file__).resolve().parents[2] / "tools/gpu_bundle.py"
+BUILD = Path(sys.argv[1]).resolve()
 
 
 def run(*command: str | Path, **env: str) -> subprocess.CompletedProcess[str]:
@@ -21,7 +22,7 @@ class BundleTest(unittest.TestCase):
         self.scratch = Path(self.enterContext(tempfile.TemporaryDirectory())).resolve()
 
     def test_a_moved_bundle_loads_only_its_own_libraries_and_glibc(self) -> None:
-        made = run(sys.executable, TOOL, sys.argv[1], self.scratch / "bundle")
+        made = run(sys.executable, TOOL, BUILD, self.scratch / "bundle")
         self.assertEqual(made.returncode, 0, made.stderr)
         bundle = (self.scratch / "bundle").rename(self.scratch / "moved here")
 
@@ -40,7 +41,7 @@ class BundleTest(unittest.TestCase):
 
     def test_a_folder_with_other_files_is_left_alone(self) -> None:
         (self.scratch / "notes").touch()
-        made = run(sys.executable, TOOL, sys.argv[1], self.scratch)
+        made = run(sys.executable, TOOL, BUILD, self.scratch)
         self.assertIn("Choose another folder", made.stderr)
         self.assertEqual(made.returncode, 1)
         self.assertEqual([path.name for path in self.scratch.iterdir()], ["notes"])

@@ -64,11 +64,15 @@ TEST_CASE_METHOD(GpuTest, "a tensor's type must match its memory") {
   Fails(Buffer::Allocate(8, Ok(gpu->DeviceAllocator(kGpu0))), {"Pass a stream"});
 }
 
-TEST_CASE_METHOD(GpuTest, "a tensor outlives its runtime and its Gpu") {
-  const DenseGpuTensor tensor = Upload(*NewRuntime(), Iota({3}));
-  GpuOptions options = {.driver = gpu->driver()};
-  gpu = Ok(Gpu::Open(options));
-  CHECK(Read(*NewRuntime(), tensor) == Floats{0, 1, 2});
+TEST_CASE_METHOD(SimulatorTest, "a tensor outlives its runtime and its Gpu") {
+  {
+    const DenseGpuTensor tensor = Upload(*NewRuntime(), Iota({3}));
+    gpu = Ok(Gpu::Open({.driver = "simulated"}));
+    CHECK(Read(*NewRuntime(), tensor) == Floats{0, 1, 2});
+  }
+  gpu = nullptr;
+  // Nothing is left to wait on for the first Gpu, which closes once the tensor has been freed.
+  while (gw_sim_call_count("cuDevicePrimaryCtxRelease") < 2) std::this_thread::yield();
 }
 
 TEST_CASE_METHOD(SimulatorTest, "only a stream that Gangway can use is adopted") {

@@ -175,6 +175,7 @@ TEST_CASE_METHOD(SimulatorTest,
   TensorHandle x = input;
   for (int i = 0; i < 10; ++i) x = runtime.Execute("var.Affine", {x, 1, 1})[0];
   const TensorHandle result = runtime.Execute("tf.AddV2", {x, x})[0];
+  while (runtime.report().host_syncs == 0) std::this_thread::yield();
   CHECK_FALSE(x.IsReady());
   ours.Release();
   Ok(x.Await());

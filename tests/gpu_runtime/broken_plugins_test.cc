@@ -86,7 +86,7 @@ TEST_CASE("a broken plugin is caught on every run, and its correct twin on none"
   };
   const Mistake& mistake = mistakes[GENERATE(range(0, 6))];
   const bool broken = GENERATE(true, false);
-  const uint64_t seed = GENERATE(range(0, 10));
+  const uint64_t seed = GENERATE(range(0U, 10U, kThinning));
   CAPTURE(mistake.broken, broken, seed);
 
   SimulatorTest test;

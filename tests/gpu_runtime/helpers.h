@@ -13,6 +13,13 @@
 
 namespace gangway::test {
 
+// The sanitizers are many times slower, so there the longest tests run one case in this many.
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+inline constexpr unsigned kThinning = 5;
+#else
+inline constexpr unsigned kThinning = 1;
+#endif
+
 // How often the host has blocked on the simulator.
 inline uint64_t DriverWaits() {
   return gw_sim_call_count("cuStreamSynchronize") + gw_sim_call_count("cuEventSynchronize") +

@@ -113,7 +113,9 @@ TEST_CASE("a failure of any one driver call is an error, with no leak, second re
   // By entry point, because polling makes the total differ from run to run.
   uint64_t failures = 0;
   for (const std::string& name : entry_points) {
-    for (uint64_t nth = 1; FailOneCall(with_plugin, name, nth); ++nth) ++failures;
+    // Most calls only push or pop a context.
+    const unsigned step = name.ends_with("Current") ? kThinning * kThinning : 1;
+    for (uint64_t nth = 1; FailOneCall(with_plugin, name, nth); nth += step) ++failures;
   }
   CHECK(failures > 100);
 }

@@ -106,6 +106,8 @@ libgangway = shared_library(
   # TensorFlow exports another version of LLVM, so none of ours may show.
   link_args: ['-Wl,--exclude-libs,ALL', '-Wl,-Bsymbolic-functions', '-Wl,--version-script=' + exports],
   link_depends: exports,
+  # One translation unit builds faster than fifty, and lets the hot paths inline across layers.
+  override_options: {'unity': 'on', 'unity_size': 100},
   version: meson.project_version(),
   install: true,
 )

@@ -10,7 +10,7 @@ if have_tensorflow
     'gangway_bench',
     'main.cc',
     'tensorflow_rows.cc',
-    dependencies: [gangway, google_benchmark, tensorflow],
+    dependencies: [gangway, tensorflow],
   )
   alias_target('bench', gangway_bench, modules)
 endif

@@ -72,8 +72,7 @@ class Glue {
 struct TensorFlowBench {
   TensorFlowBench() { Must(runtime->LoadPlugin("tensorflow", {.context = glue.context()})); }
 
-  // New handles each time, so that no cached wrapper helps.
-  float Add(const DenseHostTensor& a, const DenseHostTensor& b) const {
+  float Add(const TensorHandle& a, const TensorHandle& b) const {
     const Values sum = Must(runtime->ExecuteSync("tf.AddV2", {a, b}));
     return *static_cast<const float*>(
         Must(runtime->Get<DenseHostTensor>(*sum[0].As<TensorHandle>())).data());
@@ -96,8 +95,13 @@ void AddTensorFlowRows(std::vector<Row>& rows) {
   const auto bench = std::make_shared<TensorFlowBench>();
   const DenseHostTensor a = Small(1);
   const DenseHostTensor b = Small(2);
+  const auto glue = [=] { Expect(bench->glue.Add(a, b) == 3, "a wrong sum"); };
   rows.push_back({"fallback_tensorflow", [=] { Expect(bench->Add(a, b) == 3, "a wrong sum"); },
-                  "DLPack glue", [=] { Expect(bench->glue.Add(a, b) == 3, "a wrong sum"); }});
+                  "DLPack glue", glue});
+  const auto again = [bench, x = TensorHandle(a), y = TensorHandle(b)] {
+    Expect(bench->Add(x, y) == 3, "a wrong sum");
+  };
+  rows.push_back({"fallback_tensorflow_again", again, "DLPack glue", glue});
   const DenseHostTensor huge = Must(DenseHostTensor::Allocate(DType::kFloat32, {int64_t{1} << 28}));
   rows.push_back(
       {"share_1gib", [=] { bench->Share(huge); }, "sharing 64 bytes", [=] { bench->Share(a); }});

@@ -25,6 +25,7 @@ sources += files(
   'src/op_table.cc',
   'src/plugin.cc',
   'src/runtime.cc',
+  'src/shortcuts.cc',
   'src/variable.cc',
   'src/writes.cc',
 )

@@ -15,6 +15,7 @@ sources += files(
   'src/layout.cc',
   'src/ordering.cc',
   'src/shared_library.cc',
+  'src/spin_lock.cc',
   'src/stream.cc',
   'src/strided_copy.cc',
   'src/string_tensor.cc',

@@ -40,10 +40,13 @@ AbiCall::AbiCall(const gw_op* op, absl::Span<const Value> args, absl::Span<const
 }
 
 void AbiCall::Write(const Value& value, gw_value& to) {
-  if (value.As<TensorHandle>() != nullptr) {
-    to.kind = GW_VALUE_TENSOR;
-    tensors_.push_back(&to);
-  } else if (const auto* list = value.As<Value::List>()) {
+  if (value.As<TensorHandle>() == nullptr) return WriteOther(value, to);
+  to.kind = GW_VALUE_TENSOR;
+  tensors_.push_back(&to);
+}
+
+[[gnu::noinline]] void AbiCall::WriteOther(const Value& value, gw_value& to) {
+  if (const auto* list = value.As<Value::List>()) {
     gw_value* item = values_.data() + num_used_;
     num_used_ += list->size();
     to = {GW_VALUE_LIST, {.list = {item, list->size()}}};
@@ -63,6 +66,7 @@ void AbiCall::Write(const Value& value, gw_value& to) {
     to = dense ? gw_value{GW_VALUE_DTYPE, {.dtype = *dense}} : Text(Name(*dtype));
   } else if (const auto* device = value.As<Device>()) {
     to = {GW_VALUE_DEVICE, {.device = ToDLDevice(*device)}};
+    names_gpu_ |= device->is_gpu();
   }
 }
 
@@ -80,23 +84,26 @@ const gw_call* AbiCall::On(Device device, void* stream) {
   return &call_;
 }
 
-AbiResults::AbiResults()
+AbiResults::AbiResults(Values& values)
     : gw_result_sink{[](gw_result_sink* sink, const gw_value* results, size_t count) {
         auto& self = *static_cast<AbiResults*>(sink);
-        self.values.resize(count);
-        for (size_t i = 0; i < count; ++i) self.Read(results[i], self.values[i]);
-      }} {}
+        self.values_.reserve(count);
+        for (size_t i = 0; i < count; ++i) self.Read(results[i], self.values_.emplace_back());
+      }},
+      values_(values) {}
 
 void AbiResults::Read(const gw_value& from, Value& to) {
+  if (from.kind != GW_VALUE_TENSOR) return ReadOther(from, to);
+  tensors.push_back({&to, from.as.tensor.handle});
+}
+
+[[gnu::noinline]] void AbiResults::ReadOther(const gw_value& from, Value& to) {
   const auto store = [&](const auto& known) {
     if (known.ok()) to = *known;
     status_.Update(known.status());
   };
   switch (from.kind) {
     case GW_VALUE_NONE:
-      break;
-    case GW_VALUE_TENSOR:
-      tensors.push_back({&to, from.as.tensor.handle});
       break;
     case GW_VALUE_BOOL:
       to = from.as.integer != 0;

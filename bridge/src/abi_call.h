@@ -20,16 +20,22 @@ class AbiCall {
   AbiCall(const AbiCall&) = delete;
   AbiCall& operator=(const AbiCall&) = delete;
 
+  size_t num_tensors() const { return tensors_.size(); }
+  // Whether any value is a GPU.
+  bool names_gpu() const { return names_gpu_; }
+
   // Fills in the `index`th tensor, counting through lists. `handle` may be null.
   void SetTensor(size_t index, const AnyTensor& tensor, gw_handle* handle);
   const gw_call* On(Device device, void* stream = nullptr);
 
  private:
   void Write(const Value& value, gw_value& to);
+  void WriteOther(const Value& value, gw_value& to);
 
   gw_call call_;
   absl::InlinedVector<gw_value, 8> values_;  // the arguments, then the items of their lists
   size_t num_used_;
+  bool names_gpu_ = false;
   absl::InlinedVector<const char*, 8> names_;
   absl::InlinedVector<gw_value*, 4> tensors_;
 };
@@ -38,12 +44,12 @@ class AbiCall {
 class AbiResults : private gw_result_sink {
  public:
   struct Tensor {
-    Value* slot;  // in `values`, and none until the caller fills it
+    Value* slot;  // among the values, and none until the caller fills it
     gw_handle* handle;
     Ref<LegacyValue> value;
   };
 
-  AbiResults();
+  explicit AbiResults(Values& values);
   AbiResults(const AbiResults&) = delete;
   AbiResults& operator=(const AbiResults&) = delete;
 
@@ -51,12 +57,13 @@ class AbiResults : private gw_result_sink {
   // Takes every handle that the sink was given, even if it fails. Call it after every `execute`.
   absl::Status Take(Plugin& plugin);
 
-  Values values;
   absl::InlinedVector<Tensor, 2> tensors;
 
  private:
   void Read(const gw_value& from, Value& to);
+  void ReadOther(const gw_value& from, Value& to);
 
+  Values& values_;
   absl::Status status_;
 };
 

@@ -1,6 +1,7 @@
 #include "convert.h"
 
 #include "legacy_value.h"
+#include "shortcuts.h"
 
 namespace gangway {
 namespace internal {
@@ -104,6 +105,10 @@ TensorHandle Runtime::Convert(const TensorHandle& tensor, TensorType to, const C
 absl::StatusOr<AnyTensor> Runtime::Get(const TensorHandle& tensor, TensorType to,
                                        const CallOptions& options) {
   std::optional<AnyTensor> result;
+  if (to == kTypeOf<DenseHostTensor> && !options.device && options.copy != CopyPolicy::kAlways &&
+      internal::TryPlainView(*core_, tensor, result)) {
+    return *std::move(result);
+  }
   GW_RETURN_IF_ERROR(
       internal::WithTensor(*core_, tensor, Access::kRead, [&](AnyTensor value) -> absl::Status {
         const internal::Router::Request request = core_->router().RequestFor(to, options);

@@ -1,11 +1,12 @@
 // Issues ops: finds out what each reads and writes, and runs it at once or gives it a job.
 #include "invocation.h"
+#include "shortcuts.h"
 
 namespace gangway {
 namespace internal {
 namespace {
 
-absl::Status FindEffects(Call& call) {
+[[gnu::noinline]] absl::Status FindEffects(Call& call) {
   const auto mark = [&](size_t argument) {
     call.effects.resize(call.args.size() + call.attrs.size());
     call.effects[argument] |= GW_ARG_WRITTEN;
@@ -37,7 +38,12 @@ absl::Status Resolve(Core& core, std::string_view name, Call& call) {
       return InvalidArgument("an attribute's name is empty, or has a NUL byte in it");
     }
   }
-  return FindEffects(call);
+  const auto writes = [](const NativeKernel* kernel) {
+    return kernel != nullptr && !kernel->writes.empty();
+  };
+  const bool legacy_writes = call.legacy != nullptr && (call.legacy->flags & GW_OP_WRITES) != 0;
+  return legacy_writes || std::ranges::any_of(call.kernels, writes) ? FindEffects(call)
+                                                                    : absl::OkStatus();
 }
 
 bool IsStateful(const Call& call) {
@@ -106,43 +112,52 @@ class QueuedCall {
   gw_thread_state* thread_state_ = nullptr;
 };
 
+[[gnu::noinline]] Results Issue(Core& core, Call& call) {
+  if (NeedsNoTurn(call)) {
+    if (auto values = Invocation(core, call, nullptr).RunIfQuick())
+      return Results(*std::move(values));
+  }
+  Job::Spec spec = SpecFor(core, call);
+  spec.body = [&core, queued = std::make_unique<QueuedCall>(std::move(call))](Job& job) {
+    return Async<Values>(Invocation(core, queued->call(), &job).Run());
+  };
+  return Job::Enqueue(core.scheduler, std::move(spec));
+}
+
+[[gnu::noinline]] absl::StatusOr<Values> RunInTurn(Core& core, const Call& call) {
+  if (NeedsNoTurn(call)) return Invocation(core, call, nullptr).Run();
+  Job::Spec spec = SpecFor(core, call);
+  spec.body = [&](Job& job) { return Async<Values>(Invocation(core, call, &job).Run()); };
+  return Job::RunHere(core.scheduler, std::move(spec));
+}
+
 }  // namespace
 }  // namespace internal
 
 Results Runtime::Execute(std::string_view op, absl::Span<const Value> args,
                          absl::Span<const Attr> attrs, const CallOptions& options,
                          Location location) {
-  internal::Core& core = *core_;
-  internal::Call call = {.args = args, .attrs = attrs, .options = &options, .location = location};
-  if (const absl::Status status = internal::Resolve(core, op, call); !status.ok()) {
+  internal::Call call(args, attrs, options, location);
+  if (const absl::Status status = internal::Resolve(*core_, op, call); !status.ok()) {
     return Results(internal::Annotate(status, internal::IssuedAt(op, location)));
   }
-  if (internal::NeedsNoTurn(call)) {
-    if (auto values = internal::Invocation(core, call, nullptr).RunIfQuick())
-      return Results(*std::move(values));
-  }
-  internal::Job::Spec spec = internal::SpecFor(core, call);
-  spec.body = [&core, queued = std::make_unique<internal::QueuedCall>(std::move(call))](
-                  internal::Job& job) {
-    return Async<Values>(internal::Invocation(core, queued->call(), &job).Run());
-  };
-  return internal::Job::Enqueue(core.scheduler, std::move(spec));
+  absl::StatusOr<Values> values(absl::in_place);
+  if (internal::TryPlainFallback(*core_, call, internal::Patience::kOnlyIfQuick, values))
+    return Results(std::move(values));
+  return internal::Issue(*core_, call);
 }
 
 absl::StatusOr<Values> Runtime::ExecuteSync(std::string_view op, absl::Span<const Value> args,
                                             absl::Span<const Attr> attrs,
                                             const CallOptions& options, Location location) {
-  internal::Core& core = *core_;
-  internal::Call call = {.args = args, .attrs = attrs, .options = &options, .location = location};
-  if (const absl::Status status = internal::Resolve(core, op, call); !status.ok()) {
-    return internal::Annotate(status, internal::IssuedAt(op, location));
+  internal::Call call(args, attrs, options, location);
+  absl::StatusOr<Values> values(absl::in_place);
+  if (const absl::Status status = internal::Resolve(*core_, op, call); !status.ok()) {
+    values = internal::Annotate(status, internal::IssuedAt(op, location));
+  } else if (!internal::TryPlainFallback(*core_, call, internal::Patience::kAny, values)) {
+    values = internal::RunInTurn(*core_, call);
   }
-  if (internal::NeedsNoTurn(call)) return internal::Invocation(core, call, nullptr).Run();
-  internal::Job::Spec spec = internal::SpecFor(core, call);
-  spec.body = [&](internal::Job& job) {
-    return Async<Values>(internal::Invocation(core, call, &job).Run());
-  };
-  return internal::Job::RunHere(core.scheduler, std::move(spec));
+  return values;
 }
 
 }  // namespace gangway

@@ -76,20 +76,27 @@ class Fallback {
       abi_.SetTensor(i, *operands_[i].form, FormOf(operands_[i]).handle());
     }
 
-    AbiResults results;
+    Values values;
+    AbiResults results(values);
     absl::Status status = Execute(results.sink());
-    if (absl::IsResourceExhausted(status) && Reclaim()) status = Execute(results.sink());
+    if (!status.ok() && absl::IsResourceExhausted(status) && Reclaim())
+      status = Execute(results.sink());
     status.Update(results.Take(plugin_));
     GW_RETURN_IF_ERROR(status);
     for (Operand& operand : operands_) {
       if (operand.written) GW_RETURN_IF_ERROR(FinishWrite(operand));
     }
+    GW_RETURN_IF_ERROR(Settle(results));
+    invocation_.UpdateCaches();
+    return values;
+  }
+
+  absl::Status Settle(AbiResults& results) {
     for (size_t i = 0; i < results.tensors.size(); ++i) {
       GW_ASSIGN_OR_RETURN(*results.tensors[i].slot,
                           Settle(results.tensors[i].value, {results.tensors.data(), i}));
     }
-    invocation_.UpdateCaches();
-    return std::move(results.values);
+    return absl::OkStatus();
   }
 
  private:
@@ -353,6 +360,10 @@ class Fallback {
 };
 
 }  // namespace
+
+absl::Status SettleResults(Invocation& invocation, const LegacyOp& op, AbiResults& results) {
+  return Fallback(invocation, op).Settle(results);
+}
 
 absl::StatusOr<Values> RunFallback(Invocation& invocation, const LegacyOp& op, bool declined) {
   const bool at_hand = invocation.OperandsAtHand();

@@ -7,9 +7,6 @@
 namespace gangway::internal {
 namespace {
 
-// The most that an op may read on the host and still count as small.
-constexpr size_t kSmallBytes = size_t{64} << 10;
-
 // Whether nothing but a write that Gangway sees can make another form of the tensor stale.
 bool MayCache(const AnyTensor& tensor, bool copied) {
   const LegacyValue* legacy = AsLegacy(tensor);
@@ -28,7 +25,7 @@ absl::StatusOr<Values> Invocation::Run() {
   absl::StatusOr<Values> values = Dispatch();
   if (values.ok() || deferred_) return values;
   if (job != nullptr) job->Spare(!writing_ && IsRefusal(values.status()));
-  return Annotate(values.status(), IssuedAt(Describe(), call.location));
+  return Blame(values.status());
 }
 
 std::optional<absl::StatusOr<Values>> Invocation::RunIfQuick() {
@@ -44,14 +41,14 @@ absl::Status Invocation::ReadOperands() {
     if (!status.ok()) return;
     absl::StatusOr<AnyTensor> value =
         handle.state().Get(job != nullptr ? job->number() : HandleState::kNow);
-    if (value.ok()) value = Refresh(*std::move(value));
+    if (value.ok() && AsLegacy(*value) != nullptr) value = Refresh(*std::move(value));
     if (!value.ok()) return status.Update(value.status());
     // What an op does to an immutable runtime's strings and resources is not a write to memory.
     const LegacyValue* legacy =
         call.Writes(argument) && !IsDense(value->dtype()) ? AsLegacy(*value) : nullptr;
     const bool written = call.Writes(argument) && value->dtype() != DType::kString &&
                          (legacy == nullptr || !legacy->plugin().immutable());
-    operands.push_back({&handle.state(), argument, *std::move(value), written});
+    operands.emplace_back(handle.state(), argument, *std::move(value), written);
   });
   return status;
 }
@@ -95,13 +92,15 @@ absl::StatusOr<Values> Invocation::Dispatch() {
       ", and the policy forbids its fallback. Add a kernel, or add it to Policy::fallback_ops.");
 }
 
-std::string Invocation::Describe() const {
+absl::Status Invocation::Blame(const absl::Status& status) const {
+  if (status.ok()) return status;
   constexpr size_t kShown = 4;
   std::string text = call.op->key + "(";
   for (size_t i = 0; i < std::min(operands.size(), kShown); ++i) {
     absl::StrAppend(&text, i != 0 ? ", " : "", operands[i].tensor.Describe());
   }
-  return text + (operands.size() > kShown ? ", ...)" : ")");
+  text += operands.size() > kShown ? ", ...)" : ")";
+  return Annotate(status, IssuedAt(text, call.location));
 }
 
 bool Invocation::OperandsAtHand() const {

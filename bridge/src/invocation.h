@@ -9,8 +9,14 @@
 
 namespace gangway::internal {
 
+// The most that an op may read on the host and still count as small.
+inline constexpr size_t kSmallBytes = size_t{64} << 10;
+
 // An op as it was issued. Borrows everything.
 struct Call {
+  Call(absl::Span<const Value> args, absl::Span<const Attr> attrs, const CallOptions& options,
+       std::source_location location)
+      : args(args), attrs(attrs), options(&options), location(location) {}
   // Calls `visit(const TensorHandle&, size_t argument)`. Attributes count on from the arguments.
   template <typename Visitor>
   void ForEachTensor(Visitor visit) const {
@@ -25,10 +31,10 @@ struct Call {
     return !effects.empty() && (effects[argument] & GW_ARG_WRITTEN) != 0;
   }
 
-  const Op* op;
+  const Op* op = nullptr;
   // What the op was then, which is what its place in the order was worked out from.
-  std::array<const NativeKernel*, 2> kernels;
-  const LegacyOp* legacy;
+  std::array<const NativeKernel*, 2> kernels{};
+  const LegacyOp* legacy = nullptr;
 
   absl::Span<const Value> args;
   absl::Span<const Attr> attrs;
@@ -40,6 +46,8 @@ struct Call {
 
 // A tensor among the arguments.
 struct Operand {
+  Operand(HandleState& handle, size_t argument, AnyTensor tensor, bool written)
+      : handle(&handle), argument(argument), tensor(std::move(tensor)), written(written) {}
   HandleState* handle;
   size_t argument;
   AnyTensor tensor;  // the handle's value
@@ -74,6 +82,9 @@ class Invocation {
   // Caches the forms that were made, and drops those that the op's writes have made stale.
   void UpdateCaches();
 
+  // Adds the op, its tensors and its place in the source to an error.
+  absl::Status Blame(const absl::Status& status) const;
+
   // From here on a failure may have left the written operands half written.
   void BeginWriting() { writing_ = true; }
   // Whether the op must not go on, because the caller wanted it quick and it may not be.
@@ -91,7 +102,6 @@ class Invocation {
   absl::Status ReadOperands();
   Device ChooseDevice() const;
   absl::StatusOr<Values> Dispatch();
-  std::string Describe() const;
 
   bool only_if_quick_ = false;
   bool deferred_ = false;
@@ -104,6 +114,8 @@ absl::Status DetachedView(const Operand& operand);
 // Gives kUnimplemented if the kernel declines.
 absl::StatusOr<Values> RunNative(Invocation& invocation, const NativeKernel& kernel);
 absl::StatusOr<Values> RunFallback(Invocation& invocation, const LegacyOp& op, bool declined);
+// The last step of RunFallback, for an op that has run on the host with its operands' forms.
+absl::Status SettleResults(Invocation& invocation, const LegacyOp& op, AbiResults& results);
 
 }  // namespace gangway::internal
 

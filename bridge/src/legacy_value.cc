@@ -14,7 +14,7 @@ struct ViewOwner {
   ForeignOwner memory;
 };
 
-absl::Status Broken(const Plugin& plugin, const absl::Status& cause) {
+[[gnu::cold, gnu::noinline]] absl::Status Broken(const Plugin& plugin, const absl::Status& cause) {
   return absl::InternalError(absl::StrCat("plugin ", plugin.type().name(),
                                           " described a tensor wrongly: ", cause.message()));
 }

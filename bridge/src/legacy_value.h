@@ -10,6 +10,7 @@
 #include <mutex>
 #include <optional>
 
+#include "gangway/internal/spin_lock.h"
 #include "gangway/legacy_tensor.h"
 #include "plugin.h"
 
@@ -98,7 +99,7 @@ class LegacyValue final : public RefCounted {
   std::optional<size_t> wrapped_offset_;
   Ref<Buffer> stand_in_;
 
-  std::mutex mutex_;
+  SpinLock mutex_;
   std::atomic<bool> has_home_{false};
   std::optional<DenseTensor> home_;
   StorageSlot storage_;  // until it has a home

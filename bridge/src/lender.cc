@@ -17,7 +17,7 @@ struct Lender::Loan {
   Device device;
   bool hidden_stream;
   Freeze freeze;  // for an immutable runtime, with its place in the index
-  AddressIndex<Allocation*>::Position position;
+  FrozenIndex::Entry entry;
 };
 
 Lender::Lender(Plugin& plugin)
@@ -32,8 +32,8 @@ gw_owner Lender::Lend(const Ref<Allocation>& allocation, Device device) {
   auto* loan = new Loan{shared_from_this(), allocation, device, !plugin_->takes_stream()};
   if (plugin_->immutable()) {
     loan->freeze = Freeze(allocation);
-    const std::lock_guard lock(mutex_);
-    loan->position = frozen_.Add(RangeOf(*allocation), allocation.get());
+    loan->entry.allocation = allocation.get();
+    frozen_.Add(loan->entry);
   }
   return {loan, [](void* context) {
             std::unique_ptr<Loan> returned(static_cast<Loan*>(context));
@@ -43,30 +43,15 @@ gw_owner Lender::Lend(const Ref<Allocation>& allocation, Device device) {
 }
 
 Ref<Allocation> Lender::Find(AddressRange range) {
-  Ref<Allocation> found;
-  const std::lock_guard lock(mutex_);
-  frozen_.ForEachOverlap(range, [&](AddressRange covered, Allocation* allocation) {
-    if (covered.Contains(range)) found = Ref<Allocation>::Share(allocation);
-    return !found;
-  });
-  return found;
+  return frozen_.Find(range, [&](AddressRange covered) { return covered.Contains(range); });
 }
 
 bool Lender::Holds(AddressRange range) {
-  bool held = false;
-  const std::lock_guard lock(mutex_);
-  frozen_.ForEachOverlap(range, [&](AddressRange /*covered*/, Allocation* /*allocation*/) {
-    held = true;
-    return false;
-  });
-  return held;
+  return frozen_.Find(range, [](AddressRange /*covered*/) { return true; }) != nullptr;
 }
 
 void Lender::Return(std::unique_ptr<Loan> loan) {
-  if (loan->freeze.allocation()) {
-    const std::lock_guard lock(mutex_);
-    frozen_.Remove(loan->position);
-  }
+  if (loan->freeze.allocation()) frozen_.Remove(loan->entry);
   if (!loan->device.is_gpu() || loan->allocation->size() == 0) return;
   if (!loan->hidden_stream) {
     if (loan->allocation->borrowed()) FenceUsers(*loan);

@@ -11,6 +11,7 @@
 #include <mutex>
 #include <vector>
 
+#include "frozen_index.h"
 #include "plugin.h"
 
 namespace gangway::internal {
@@ -46,12 +47,12 @@ class Lender : public std::enable_shared_from_this<Lender> {
 
   const PluginHost host_;
   ConversionCounters& counters_;
+  FrozenIndex frozen_;
 
   std::mutex mutex_;
   Plugin* plugin_;
   std::shared_ptr<WorkQueue> settler_ = MakeThreadPool(1);
-  bool draining_ = false;  // SettleReturned is due or running
-  AddressIndex<Allocation*> frozen_;
+  bool draining_ = false;                        // SettleReturned is due or running
   std::vector<std::unique_ptr<Loan>> returned_;  // and waiting for a hidden stream
   uint64_t num_returned_ = 0;
   uint64_t num_settled_ = 0;

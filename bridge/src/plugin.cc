@@ -108,7 +108,9 @@ Plugin::Plugin(const gw_plugin& table, PluginHost host)
     : table_(table),
       type_(table.name),
       host_(std::move(host)),
-      lender_(std::make_shared<Lender>(*this)) {}
+      lender_(std::make_shared<Lender>(*this)),
+      view_row_(host_.ledger->Conversion(absl::StrCat(table.name, "_to_host"), table.name,
+                                         DenseHostTensor::kTypeName)) {}
 
 Plugin::~Plugin() {
   lender_->ForgetPlugin();

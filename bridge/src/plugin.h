@@ -55,6 +55,8 @@ class Plugin final : public RefCounted {
 
   const PluginHost& host() const { return host_; }
   Lender& lender() const { return *lender_; }
+  // The ledger's row for the conversion to dense_host.
+  ConversionCounters& view_row() const { return view_row_; }
 
   // Blocks until a hidden stream has finished what it has been given.
   absl::Status WaitFor(Device device) const;
@@ -70,6 +72,7 @@ class Plugin final : public RefCounted {
   const TensorType type_;
   const PluginHost host_;
   const std::shared_ptr<Lender> lender_;
+  ConversionCounters& view_row_;
   bool started_ = false;
   gw_legacy* legacy_ = nullptr;
   gw_legacy_info info_{.struct_size = sizeof(gw_legacy_info)};

@@ -44,6 +44,21 @@ std::optional<Task::Alias> HandleState::Set(absl::StatusOr<AnyTensor> value) {
   return alias;
 }
 
+bool HandleState::Peek(std::optional<AnyTensor>& value, TensorType type,
+                       std::optional<AnyTensor>& form) {
+  const std::lock_guard lock(mutex_);
+  if (!value_ || !value_->ok()) return false;
+  Storage* ordered = storage_.Get();
+  if (ordered == nullptr) ordered = (*value_)->box().storage(nullptr);
+  if (ordered != nullptr && (!ordered->Allows(Access::kRead) || ordered->poisoned())) return false;
+  value.emplace(**value_);
+  for (const Form& cached : forms_) {
+    if (cached.tensor.type() == type && !cached.copied && !cached.tensor.device().is_gpu())
+      form.emplace(cached.tensor);
+  }
+  return true;
+}
+
 std::optional<HandleState::Form> HandleState::FindForm(TensorType type, Device device) {
   const std::lock_guard lock(mutex_);
   for (const Form& form : forms_) {

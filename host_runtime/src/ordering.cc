@@ -60,7 +60,7 @@ bool Storage::Allows(Access access) {
 }
 
 absl::Status Storage::PoisonBefore(uint64_t number) {
-  if (!Root().poisoned_.load(std::memory_order_acquire)) return absl::OkStatus();
+  if (!poisoned()) return absl::OkStatus();
   const Sequencer::Lock lock(*sequencer_);
   const Storage& root = Root();
   return root.poison_number_ < number ? root.poison_ : absl::OkStatus();
@@ -102,10 +102,8 @@ void Storage::Grant(ReadyTasks& ready) {
   blocked_.store(!blockers_.empty(), std::memory_order_release);
 }
 
-Storage* StorageSlot::Get(Sequencer* sequencer) {
-  Storage* storage = storage_.load(std::memory_order_acquire);
-  if (storage != nullptr || sequencer == nullptr) return storage;
-  return Offer(MakeRef<Storage>(Ref<Sequencer>::Share(sequencer)).get());
+Storage* StorageSlot::Make(Sequencer& sequencer) {
+  return Offer(MakeRef<Storage>(Ref<Sequencer>::Share(&sequencer)).get());
 }
 
 Storage* StorageSlot::Offer(Storage* storage) {

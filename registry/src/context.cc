@@ -62,6 +62,7 @@ absl::Status ConversionContext::RecordHostSync() const {
 }
 
 absl::Status ConversionContext::WaitOnHost(const Buffer& buffer, Access access) const {
+  if (!buffer.allocation()->on_device()) return absl::OkStatus();
   GW_ASSIGN_OR_RETURN(const Events conflicts, buffer.allocation()->Conflicts(access, nullptr));
   if (conflicts.empty()) return absl::OkStatus();
   GW_RETURN_IF_ERROR(RecordHostSync());

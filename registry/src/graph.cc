@@ -88,6 +88,7 @@ absl::Status Graph::AddEdge(Edge edge, bool replace) {
 }
 
 void Graph::Remove(const Edge& edge) {
+  pristine_ = false;
   edges_by_name_.erase(edge.name);
   std::erase(types_.at(edge.from->id).edges, &edge);
 }

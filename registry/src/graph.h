@@ -2,6 +2,7 @@
 #ifndef GANGWAY_REGISTRY_SRC_GRAPH_H_
 #define GANGWAY_REGISTRY_SRC_GRAPH_H_
 
+#include <atomic>
 #include <deque>
 #include <map>
 #include <string>
@@ -51,6 +52,9 @@ class Graph {
   // Takes back a type that no edge has ever referred to.
   void Forget(TensorType type) { types_.erase(type.id()); }
 
+  // False once a conversion has been replaced. This one method is thread-safe.
+  bool pristine() const { return pristine_.load(std::memory_order_relaxed); }
+
   const TypeNode* Find(uint64_t id) const;
   std::vector<std::string_view> TypeNames() const;
 
@@ -59,6 +63,7 @@ class Graph {
 
   std::map<uint64_t, TypeNode> types_;
   std::deque<Edge> edges_;
+  std::atomic<bool> pristine_{true};
   std::map<std::string_view, const Edge*> edges_by_name_;
 };
 

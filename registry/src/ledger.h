@@ -9,6 +9,7 @@
 #include <cstdint>
 #include <map>
 #include <mutex>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <tuple>
@@ -22,6 +23,7 @@ inline constexpr size_t kNumCopyReasons = static_cast<size_t>(CopyReason::kAssig
 class Counter {
  public:
   void Add(uint64_t amount = 1) { value_.fetch_add(amount, std::memory_order_relaxed); }
+  uint64_t value() const { return value_.load(std::memory_order_relaxed); }
   uint64_t Read(bool reset) {
     return reset ? value_.exchange(0, std::memory_order_relaxed)
                  : value_.load(std::memory_order_relaxed);
@@ -76,6 +78,34 @@ struct ConversionCounters {
   Counter host_syncs;
   std::array<Counter, kNumCopyReasons> copies;
   std::array<Counter, kNumCopyReasons> bytes_copied;
+};
+
+// Adds the time that it lives to a row of shares. Reading the clock costs as much as a share, so
+// after the first few it times only a sample.
+class ShareTimer {
+ public:
+  explicit ShareTimer(ConversionCounters& row) : row_(row) {
+    const uint64_t calls = row.calls.value();
+    if (calls < kAlwaysTimed || calls % kSampling == 0) [[unlikely]] {
+      weight_ = calls < kAlwaysTimed ? 1 : kSampling;
+      stopwatch_.emplace();
+    }
+  }
+  ShareTimer(const ShareTimer&) = delete;
+  ShareTimer& operator=(const ShareTimer&) = delete;
+  ~ShareTimer() {
+    if (stopwatch_) [[unlikely]] {
+      row_.ns.Add(weight_ * stopwatch_->ElapsedNs());
+    }
+  }
+
+ private:
+  static constexpr uint64_t kAlwaysTimed = 100;
+  static constexpr uint64_t kSampling = 61;  // a prime, so that it does not keep step with a loop
+
+  ConversionCounters& row_;
+  uint64_t weight_ = 0;
+  std::optional<Stopwatch> stopwatch_;
 };
 
 class Ledger {

@@ -10,6 +10,18 @@ namespace {
 // A conversion that does not deliver what the planner expects could otherwise be tried for ever.
 constexpr int kMaxHops = 4096;
 
+Async<AnyTensor> RunHop(const Hop& hop, const AnyTensor& tensor, const ConversionContext& context) {
+  const auto call = [&] { return hop.edge->function(tensor, context); };
+  if (!hop.reason) {
+    const ShareTimer timer(*hop.edge->counters);
+    return Guarded<Async<AnyTensor>>(call);
+  }
+  const Stopwatch stopwatch;
+  auto result = Guarded<Async<AnyTensor>>(call);
+  hop.edge->counters->ns.Add(stopwatch.ElapsedNs());
+  return result;
+}
+
 // Checks and counts what a hop produced.
 absl::StatusOr<Router::Converted> Account(const Hop& hop, const Router::Request& request,
                                           const Router::Converted& source,
@@ -70,9 +82,9 @@ absl::StatusOr<absl::Span<const Hop>> Router::Plan(const AnyTensor& tensor,
 }
 
 // Unknown names and devices are refused without being cached, which keeps the cache bounded.
-absl::StatusOr<const Route*> Router::PlanAndCache(const AnyTensor& tensor, const Request& request,
-                                                  const RouteQuery& query,
-                                                  const MemoryTraits& traits) {
+[[gnu::cold, gnu::noinline]] absl::StatusOr<const Route*> Router::PlanAndCache(
+    const AnyTensor& tensor, const Request& request, const RouteQuery& query,
+    const MemoryTraits& traits) {
   GW_RETURN_IF_ERROR(environment_.Check(tensor.device()));
   if (request.device) GW_RETURN_IF_ERROR(environment_.Check(*request.device));
   const std::lock_guard lock(mutex_);
@@ -106,31 +118,16 @@ Async<Router::Converted> Router::Continue(Converted current, Request request,
     const Hop& hop = hops.front();
     // A second copy would be no better than the first.
     if (std::exchange(previous, hop.edge) == hop.edge && hop.edge->cost == Cost::kCopy) break;
-    // The caller's name may not outlive the call.
-    request.to = TensorType(hops.back().edge->to->name);
-
     // Only the source knows that it is host-resident, and it is gone by the time of the upload.
-    if (std::ranges::count(hops, CopyReason::kHostResident, &Hop::reason) != 0) {
+    if (hops.size() > 1 && std::ranges::count(hops, CopyReason::kHostResident, &Hop::reason) != 0) {
       request.transfer_reason = CopyReason::kHostResident;
     }
 
-    const Stopwatch stopwatch;
-    const ConversionContext context(environment_, options, hop.device, *hop.edge->counters,
-                                    request.op);
-    auto result =
-        Guarded<Async<AnyTensor>>([&] { return hop.edge->function(current.tensor, context); });
-    hop.edge->counters->ns.Add(stopwatch.ElapsedNs());
-
-    if (!result.IsReady()) {
-      Promise<Converted> promise;
-      Async<Converted> next = promise.async();
-      result.OnReady([&hop, request, current, promise = std::move(promise)](
-                         const absl::StatusOr<AnyTensor>& value) mutable {
-        promise.Set(Account(hop, request, current, value));
-      });
-      return next.Then([this, request, options, hops_run](const Converted& converted) {
-        return Continue(converted, request, options, hops_run + 1);
-      });
+    Async<AnyTensor> result = RunHop(
+        hop, current.tensor,
+        ConversionContext(environment_, options, hop.device, *hop.edge->counters, request.op));
+    if (!result.IsReady()) [[unlikely]] {
+      return ContinueLater(result, hops, std::move(current), request, options, hops_run);
     }
     GW_ASSIGN_OR_RETURN(current, Account(hop, request, current, std::move(result).Await()));
   }
@@ -138,6 +135,23 @@ Async<Router::Converted> Router::Continue(Converted current, Request request,
                                           request.to.name(),
                                           ": copying it does not meet that type's requirements. "
                                           "Check that the allocator aligns to 64 bytes."));
+}
+
+Async<Router::Converted> Router::ContinueLater(const Async<AnyTensor>& result,
+                                               absl::Span<const Hop> hops, Converted source,
+                                               Request request, const CallOptions& options,
+                                               int hops_run) {
+  request.to =
+      TensorType(hops.back().edge->to->name);  // the caller's name may not outlive the call
+  Promise<Converted> promise;
+  Async<Converted> next = promise.async();
+  result.OnReady([&hop = hops.front(), request, source = std::move(source),
+                  promise = std::move(promise)](const absl::StatusOr<AnyTensor>& value) mutable {
+    promise.Set(Account(hop, request, source, value));
+  });
+  return next.Then([this, request, options, hops_run](const Converted& converted) {
+    return Continue(converted, request, options, hops_run + 1);
+  });
 }
 
 }  // namespace gangway::internal

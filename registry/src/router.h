@@ -34,6 +34,9 @@ class Router {
   const Environment& environment() const { return environment_; }
   Request RequestFor(TensorType to, const CallOptions& options) const;
 
+  // Whether every conversion is still the one that was first registered under its name.
+  bool pristine() const { return graph_.pristine(); }
+
   // Calls `edit(Graph&)` under the lock, and forgets the cached routes.
   template <typename Editor>
   absl::Status Edit(Editor edit) {
@@ -62,6 +65,10 @@ class Router {
                                             const RouteQuery& query, const MemoryTraits& traits);
   Async<Converted> Continue(Converted current, Request request, const CallOptions& options,
                             int hops_run);
+  // Goes on once the first of `hops` has given its `result`.
+  Async<Converted> ContinueLater(const Async<AnyTensor>& result, absl::Span<const Hop> hops,
+                                 Converted source, Request request, const CallOptions& options,
+                                 int hops_run);
 
   const Environment environment_;
   std::mutex mutex_;

@@ -215,7 +215,7 @@ typedef struct gw_call {
 } gw_call;
 
 typedef struct gw_result_sink {
-  // Receives all results in one call, as the last thing that a successful `execute` does. Takes
+  // Receives all results in one call, once a successful `execute` has made them all. Takes
   // every handle in them, and copies the rest.
   void (*set)(struct gw_result_sink* self, const gw_value* results, size_t count);
 } gw_result_sink;

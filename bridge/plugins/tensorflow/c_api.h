@@ -44,7 +44,7 @@ class CallStatus {
   absl::Status Get() const { return ok() ? absl::OkStatus() : Failure(); }
 
  private:
-  absl::Status Failure() const;
+  [[gnu::cold]] absl::Status Failure() const;
 
   TF_Status* status_;
 };
@@ -59,7 +59,7 @@ inline gw_handle* ToAbi(TFE_TensorHandle* handle) { return reinterpret_cast<gw_h
 inline std::string_view ToView(gw_bytes bytes) { return {bytes.data, bytes.size}; }
 
 template <typename... Pieces>
-absl::Status Invalid(const Pieces&... pieces) {
+[[gnu::cold, gnu::noinline]] absl::Status Invalid(const Pieces&... pieces) {
   return absl::InvalidArgumentError(absl::StrCat(pieces...));
 }
 

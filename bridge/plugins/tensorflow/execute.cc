@@ -58,8 +58,9 @@ absl::Status CountOutputs(const Op& op, std::span<const AttrValue> attrs, Prepar
   return absl::OkStatus();
 }
 
-absl::StatusOr<std::unique_ptr<PreparedCall>> Prepare(Catalog& catalog, const Op& op,
-                                                      const gw_call& call, const Device& device) {
+[[gnu::cold]] absl::StatusOr<std::unique_ptr<PreparedCall>> Prepare(Catalog& catalog, const Op& op,
+                                                                    const gw_call& call,
+                                                                    const Device& device) {
   const absl::StatusOr<Arguments> arguments = MatchArguments(op, call);
   if (!arguments.ok()) return arguments.status();
   const absl::StatusOr<std::vector<AttrValue>> attrs =
@@ -165,16 +166,10 @@ class Results {
                      " when it was looked up. Register a changed function under a new name"));
   }
 
-  absl::Status Deliver(std::span<const PreparedCall::Output> outputs, gw_result_sink& sink,
-                       const CallStatus& status) {
+  void Deliver(std::span<const PreparedCall::Output> outputs, gw_result_sink& sink) {
     absl::InlinedVector<gw_value, 4> tensors;
     for (TFE_TensorHandle* handle : handles_) {
-      const TF_DataType type = TFE_TensorHandleDataType(handle);
-      const int rank = TFE_TensorHandleNumDims(handle, status);
-      GW_TF_RETURN_IF_ERROR(status.Get());
-      tensors.push_back(
-          {.kind = GW_VALUE_TENSOR,
-           .as = {.tensor = {ToAbi(handle), FormOf(type), Describe(type).dense, rank}}});
+      tensors.push_back({.kind = GW_VALUE_TENSOR, .as = {.tensor = {ToAbi(handle)}}});
     }
     absl::InlinedVector<gw_value, 4> values;
     const gw_value* next = tensors.data();
@@ -186,7 +181,6 @@ class Results {
     }
     handles_.clear();
     sink.set(&sink, values.data(), values.size());
-    return absl::OkStatus();
   }
 
  private:
@@ -227,15 +221,14 @@ absl::Status Execute(Catalog& catalog, const Op& op, const gw_call& call, gw_res
     GW_TF_RETURN_IF_ERROR(results.Run(prepared->op.get(), status));
   }
 
+  results.Deliver(prepared->outputs, sink);
+
   // A run drops the op's inputs and keeps the rest, unless TensorFlow ran a rewritten op in its
   // place. An op that still holds inputs would keep their memory alive, so it goes now.
-  const auto outputs = prepared->outputs;
   if (keyed && prepared->reusable && TFE_OpGetFlatInputCount(prepared->op.get(), status) == 0) {
     op.prepared.Return(std::move(prepared));
-  } else {
-    prepared.reset();
   }
-  return results.Deliver(outputs, sink, status);
+  return absl::OkStatus();
 }
 
 }  // namespace gangway::tf

@@ -43,7 +43,10 @@ template <typename Body>
 gw_code Guard(gw_error* error, Body body) noexcept {
   try {
     const absl::Status status = body();
-    if (!status.ok()) error->set(error, std::string(status.message()).c_str());
+    if (status.ok()) [[likely]] {
+      return GW_OK;
+    }
+    error->set(error, std::string(status.message()).c_str());
     return status.raw_code();
   } catch (const std::bad_alloc&) {
     error->set(error, "TensorFlow ran out of host memory");

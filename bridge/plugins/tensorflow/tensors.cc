@@ -162,7 +162,9 @@ absl::Status Inspect(const Context& context, TFE_TensorHandle* handle, gw_tensor
 absl::Status View(const Context& context, TFE_TensorHandle* handle, gw_memory& memory) {
   const DType& dtype = Describe(TFE_TensorHandleDataType(handle));
   if (!dtype.is_dense()) return Invalid("a ", dtype.name, " tensor has no dense form");
-  const absl::StatusOr<const Device*> holder = context.HolderOf(handle);
+  // Inspect has refused any handle that is on none of the context's devices.
+  const absl::StatusOr<const Device*> holder =
+      context.has_gpus() ? context.HolderOf(handle) : &context.host();
   if (!holder.ok()) return holder.status();
   const CallStatus status;
   const absl::StatusOr<void*> data = FinishedBytes(context, handle, **holder, status);

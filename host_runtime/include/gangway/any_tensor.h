@@ -97,17 +97,19 @@ class TensorBox : public RefCounted {
   const TensorType type;
   const Device device;
   const DType dtype;
+  const bool named_by_class;  // whether `type` is the class's kTypeName
 
  protected:
-  TensorBox(TensorType type, Device device, DType dtype)
-      : type(type), device(device), dtype(dtype) {}
+  TensorBox(TensorType type, Device device, DType dtype, bool named_by_class)
+      : type(type), device(device), dtype(dtype), named_by_class(named_by_class) {}
 };
 
 template <typename T>
 class TypedBox final : public TensorBox {
  public:
-  explicit TypedBox(T value)
-      : TensorBox(TensorModel<T>::Type(value), value.device(), value.dtype()),
+  explicit TypedBox(T&& value)
+      : TensorBox(TensorModel<T>::Type(value), value.device(), value.dtype(),
+                  !std::string_view(T::kTypeName).empty()),
         tensor(std::move(value)) {}
 
   Dims shape() const override { return tensor.shape(); }
@@ -142,6 +144,9 @@ class AnyTensor {
   template <TensorLike T>
   const T* As() const {
     const internal::TensorBox& box = *box_;
+    // Telling two classes apart compares their names, so rule most out by something cheaper.
+    if (std::string_view(T::kTypeName).empty() ? box.named_by_class : box.type != kTypeOf<T>)
+      return nullptr;
     if (typeid(box) != typeid(internal::TypedBox<T>)) return nullptr;
     return &static_cast<const internal::TypedBox<T>&>(box).tensor;
   }

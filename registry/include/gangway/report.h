@@ -52,7 +52,7 @@ struct Report {
     std::string from;
     std::string to;
     uint64_t calls = 0;
-    uint64_t ns = 0;
+    uint64_t ns = 0;  // host time; past a hundred shares, estimated from a sample
     uint64_t bytes_shared = 0;
     uint64_t bytes_copied = 0;
     uint64_t host_syncs = 0;

@@ -22,6 +22,8 @@ class Allocation final : public RefCounted {
   size_t size() const { return size_; }
   const Allocator& allocator() const { return *allocator_; }
 
+  // False if no device has ever been given work on it, so that nothing conflicts.
+  bool on_device() const { return on_device_.load(std::memory_order_acquire); }
   // The work that `access` from `stream`, or from the host if that is null, must come after.
   absl::StatusOr<Events> Conflicts(Access access, const Stream* stream);
   void RecordUse(Access access, Ref<Event> event);

@@ -2,7 +2,7 @@
 #ifndef GANGWAY_INTERNAL_FORM_HOLDERS_H_
 #define GANGWAY_INTERNAL_FORM_HOLDERS_H_
 
-#include <mutex>
+#include "gangway/internal/spin_lock.h"
 
 namespace gangway::internal {
 
@@ -17,7 +17,7 @@ class FormHolders {
   void DropAll();
 
  private:
-  std::mutex mutex_;
+  SpinLock mutex_;
   HandleState* first_ = nullptr;
 };
 

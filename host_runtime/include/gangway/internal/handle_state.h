@@ -11,6 +11,7 @@
 #include "absl/status/statusor.h"
 #include "gangway/any_tensor.h"
 #include "gangway/internal/ordering.h"
+#include "gangway/internal/spin_lock.h"
 
 namespace gangway::internal {
 
@@ -49,6 +50,10 @@ class HandleState final : public RefCounted {
   // Finish so that the handle is ordered with the aliases of its new value.
   std::optional<Task::Alias> Set(absl::StatusOr<AnyTensor> value);
 
+  // Allows, Get and FindForm in one: gives the value, and its host form of `type` if one shares its
+  // memory. Returns false unless the value can be read now and no write to it has failed.
+  bool Peek(std::optional<AnyTensor>& value, TensorType type, std::optional<AnyTensor>& form);
+
   std::optional<Form> FindForm(TensorType type, Device device);
   // Keeps `form` until `source`, the value's buffer if it has one, is written.
   void AddForm(Form form, const Ref<Buffer>& source);
@@ -57,7 +62,7 @@ class HandleState final : public RefCounted {
  private:
   friend class FormHolders;
 
-  std::mutex mutex_;
+  SpinLock mutex_;
   std::optional<absl::StatusOr<AnyTensor>> value_;
   absl::InlinedVector<Form, 1> forms_;
   StorageSlot storage_;

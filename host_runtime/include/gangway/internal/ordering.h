@@ -62,6 +62,7 @@ class Storage final : public RefCounted {
   // Whether `access` could happen right now. Takes no lock.
   bool Allows(Access access);
 
+  bool poisoned() { return Root().poisoned_.load(std::memory_order_acquire); }
   // The failed write, if any, that came before task `number`.
   absl::Status PoisonBefore(uint64_t number);
   // Notes that task `number` should have written this, and failed.
@@ -106,11 +107,16 @@ class StorageSlot {
   ~StorageSlot() { Ref<Storage>::Adopt(storage_.load(std::memory_order_relaxed)); }
 
   // Makes the storage if there is none and `sequencer` is not null.
-  Storage* Get(Sequencer* sequencer = nullptr);
+  Storage* Get(Sequencer* sequencer = nullptr) {
+    Storage* storage = storage_.load(std::memory_order_acquire);
+    return storage != nullptr || sequencer == nullptr ? storage : Make(*sequencer);
+  }
   // Fills the slot if it is empty. Returns what it holds.
   Storage* Offer(Storage* storage);
 
  private:
+  Storage* Make(Sequencer& sequencer);
+
   std::atomic<Storage*> storage_{nullptr};
 };
 

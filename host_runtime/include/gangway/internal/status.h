@@ -33,18 +33,19 @@
 namespace gangway::internal {
 
 template <typename... Parts>
-absl::Status InvalidArgument(const Parts&... parts) {
+[[gnu::cold, gnu::noinline]] absl::Status InvalidArgument(const Parts&... parts) {
   return absl::InvalidArgumentError(absl::StrCat(parts...));
 }
 
 template <typename... Parts>
-absl::Status FailedPrecondition(const Parts&... parts) {
+[[gnu::cold, gnu::noinline]] absl::Status FailedPrecondition(const Parts&... parts) {
   return absl::FailedPreconditionError(absl::StrCat(parts...));
 }
 
 // The same error, as "`context`: message".
 template <typename... Parts>
-absl::Status Annotate(const absl::Status& status, const Parts&... context) {
+[[gnu::cold, gnu::noinline]] absl::Status Annotate(const absl::Status& status,
+                                                   const Parts&... context) {
   if (status.ok()) return status;
   return {status.code(), absl::StrCat(context..., ": ", status.message())};
 }

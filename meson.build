@@ -33,9 +33,10 @@ endforeach
 
 dlpack = dependency('dlpack', modules: 'dlpack::dlpack', include_type: 'system', required: false)
 if not dlpack.found()
-  cxx.has_header_symbol('dlpack/dlpack.h', 'kDLFloat4_e2m1fn', required: true)
   dlpack = declare_dependency()
 endif
+# Its package does not report its true version.
+cxx.has_header_symbol('dlpack/dlpack.h', 'DLPackExchangeAPI', dependencies: dlpack, required: true)
 
 llvm_support = dependency(
   'llvm',

@@ -72,8 +72,8 @@ class Glue {
 struct TensorFlowBench {
   TensorFlowBench() { Must(runtime->LoadPlugin("tensorflow", {.context = glue.context()})); }
 
-  float Add(const TensorHandle& a, const TensorHandle& b) const {
-    const Values sum = Must(runtime->ExecuteSync("tf.AddV2", {a, b}));
+  float Add(absl::Span<const Value> args) const {
+    const Values sum = Must(runtime->ExecuteSync("tf.AddV2", args));
     return *static_cast<const float*>(
         Must(runtime->Get<DenseHostTensor>(*sum[0].As<TensorHandle>())).data());
   }
@@ -96,10 +96,12 @@ void AddTensorFlowRows(std::vector<Row>& rows) {
   const DenseHostTensor a = Small(1);
   const DenseHostTensor b = Small(2);
   const auto glue = [=] { Expect(bench->glue.Add(a, b) == 3, "a wrong sum"); };
-  rows.push_back({"fallback_tensorflow", [=] { Expect(bench->Add(a, b) == 3, "a wrong sum"); },
+  // Both inputs get new handles, so that they cross each time, as they do in the glue.
+  rows.push_back({"fallback_tensorflow", [=] { Expect(bench->Add({a, b}) == 3, "a wrong sum"); },
                   "DLPack glue", glue});
+  // Handles that have crossed before have their wrappers cached.
   const auto again = [bench, x = TensorHandle(a), y = TensorHandle(b)] {
-    Expect(bench->Add(x, y) == 3, "a wrong sum");
+    Expect(bench->Add({x, y}) == 3, "a wrong sum");
   };
   rows.push_back({"fallback_tensorflow_again", again, "DLPack glue", glue});
   const DenseHostTensor huge = Must(DenseHostTensor::Allocate(DType::kFloat32, {int64_t{1} << 28}));

@@ -137,6 +137,12 @@ void AbiResults::Read(const gw_value& from, Value& to) {
   }
 }
 
+size_t AbiResults::size_bytes() const {
+  size_t bytes = 0;
+  for (const Tensor& tensor : tensors) bytes += tensor.value->size_bytes();
+  return bytes;
+}
+
 absl::Status AbiResults::Take(Plugin& plugin) {
   for (Tensor& tensor : tensors) {
     absl::StatusOr<Ref<LegacyValue>> taken = LegacyValue::Take(plugin, tensor.handle);

@@ -56,6 +56,8 @@ class AbiResults : private gw_result_sink {
   gw_result_sink* sink() { return this; }
   // Takes every handle that the sink was given, even if it fails. Call it after every `execute`.
   absl::Status Take(Plugin& plugin);
+  // Of all the tensors, once they are taken.
+  size_t size_bytes() const;
 
   absl::InlinedVector<Tensor, 2> tensors;
 

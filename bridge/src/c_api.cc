@@ -19,30 +19,46 @@ const void* DataOf(const AnyTensor& tensor) {
   return tensor.box().memory() != nullptr ? tensor.box().memory()->data() : nullptr;
 }
 
-absl::StatusOr<LegacyTensor> BorrowLegacy(Runtime& runtime, gw_tensor& tensor, TensorType plugin) {
+// Whether a handle that was given out still shows `source`.
+bool IsCurrent(const gw_tensor::Borrowed& borrowed, const AnyTensor& source) {
+  if (!borrowed.reusable || &borrowed.source.box() != &source.box() ||
+      borrowed.data != DataOf(source))
+    return false;
+  const absl::StatusOr<AnyTensor> now = Refresh(borrowed.legacy);
+  return now.ok() && &now->box() == &borrowed.legacy.box();
+}
+
+absl::StatusOr<AnyTensor> BorrowLegacy(Runtime& runtime, gw_tensor& tensor, TensorType plugin) {
+  std::optional<gw_tensor::Borrowed> replaced;  // dropped after the lock
   const std::lock_guard lock(tensor.mutex);
   GW_ASSIGN_OR_RETURN(AnyTensor source, tensor.handle.Await());
-  for (const gw_tensor::Borrowed& earlier : tensor.borrowed) {
-    if (earlier.legacy.type() == plugin && &earlier.source.box() == &source.box() &&
-        (earlier.data == nullptr || earlier.data == DataOf(source)) &&
-        !earlier.legacy.value().left_behind()) {
-      return earlier.legacy;
-    }
-  }
   const LegacyValue* own = AsLegacy(source);
   const bool as_it_is = own != nullptr && source.type() == plugin && !own->left_behind();
-  GW_ASSIGN_OR_RETURN(const AnyTensor converted,
-                      as_it_is ? source : runtime.Get(tensor.handle, plugin));
-  const auto* legacy = converted.As<LegacyTensor>();
-  if (legacy == nullptr) return InvalidArgument(plugin.name(), " is not a plugin");
+  auto earlier = std::ranges::find(
+      tensor.borrowed, plugin, [](const gw_tensor::Borrowed& each) { return each.legacy.type(); });
+  if (!as_it_is && earlier != tensor.borrowed.end() && IsCurrent(*earlier, source))
+    return earlier->legacy;
 
-  // A copy of what may be written is kept alive, but is never given out again.
-  const bool constant = source.dtype() == DType::kString || source.box().traits().read_only;
-  const bool shared =
-      as_it_is || runtime.registry().Explain(source, plugin, {.copy = CopyPolicy::kNever}).ok();
+  GW_ASSIGN_OR_RETURN(const AnyTensor legacy,
+                      as_it_is ? source : runtime.Get(tensor.handle, plugin));
+  if (AsLegacy(legacy) == nullptr) return InvalidArgument(plugin.name(), " is not a plugin");
+  const absl::Status shared =
+      runtime.registry().Explain(source, plugin, {.copy = CopyPolicy::kNever}).status();
+  const DenseTensor* memory = source.box().memory();
+  const bool read_only = source.dtype() == DType::kString || source.box().traits().read_only;
+  if (!shared.ok() && !read_only && !AsLegacy(legacy)->plugin().immutable()) {
+    return Annotate(shared, "a write through a borrowed copy would be lost");
+  }
+  const bool constant =
+      read_only && (memory == nullptr || !memory->buffer()->allocation()->exposed());
   const void* data = DataOf(source);
-  tensor.borrowed.push_back({constant || shared ? source : converted, data, *legacy});
-  return *legacy;
+  gw_tensor::Borrowed borrowed = {std::move(source), data, legacy, shared.ok() || constant};
+  if (earlier == tensor.borrowed.end()) {
+    tensor.borrowed.push_back(std::move(borrowed));
+  } else {
+    replaced = std::exchange(*earlier, std::move(borrowed));
+  }
+  return legacy;
 }
 
 }  // namespace
@@ -138,7 +154,7 @@ gw_status* gw_tensor_borrow_legacy(gw_runtime* runtime, gw_tensor* tensor, const
   return CallFromC(__func__, {runtime, tensor, plugin, Cleared(handle)}, [&]() -> absl::Status {
     GW_ASSIGN_OR_RETURN(const auto legacy,
                         gangway::internal::BorrowLegacy(*runtime->runtime, *tensor, plugin));
-    GW_ASSIGN_OR_RETURN(*handle, legacy.Borrow());
+    GW_ASSIGN_OR_RETURN(*handle, legacy.As<gangway::LegacyTensor>()->Borrow());
     return absl::OkStatus();
   });
 }

@@ -24,14 +24,15 @@ struct gw_tensor {
   struct Borrowed {
     gangway::AnyTensor source;
     const void* data;  // of that value then, if it was known
-    gangway::LegacyTensor legacy;
+    gangway::AnyTensor legacy;
+    bool reusable;  // false for a copy of memory that may be written
   };
 
   explicit gw_tensor(gangway::TensorHandle handle) : handle(std::move(handle)) {}
 
   const gangway::TensorHandle handle;
   std::mutex mutex;
-  std::vector<Borrowed> borrowed;
+  std::vector<Borrowed> borrowed;  // the latest for each plugin
 };
 
 struct gw_results {

@@ -83,6 +83,8 @@ class Fallback {
       status = Execute(results.sink());
     status.Update(results.Take(plugin_));
     GW_RETURN_IF_ERROR(status);
+    if (!device_.is_gpu() && results.size_bytes() > invocation_.OperandBytes())
+      call_.legacy->pace.NoteGrowth();
     for (Operand& operand : operands_) {
       if (operand.written) GW_RETURN_IF_ERROR(FinishWrite(operand));
     }

@@ -123,6 +123,12 @@ bool Invocation::OperandsAtHand() const {
   return host_bytes <= kSmallBytes;
 }
 
+size_t Invocation::OperandBytes() const {
+  size_t bytes = 0;
+  for (const Operand& operand : operands) bytes += operand.tensor.size_bytes();
+  return bytes;
+}
+
 Router::Request Invocation::Request(TensorType type, Device on) const {
   const CopyPolicy copy =
       core.AllowsCopies(*call.options) ? CopyPolicy::kIfNeeded : CopyPolicy::kNever;

@@ -91,6 +91,7 @@ class Invocation {
   bool Defer(bool quick) { return deferred_ = only_if_quick_ && !quick; }
   // Whether getting the operands to `device` takes no time to speak of, and no wait.
   bool OperandsAtHand() const;
+  size_t OperandBytes() const;
 
   Core& core;
   const Call& call;

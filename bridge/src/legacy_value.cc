@@ -67,10 +67,6 @@ absl::StatusOr<Ref<LegacyValue>> LegacyValue::Adopt(Plugin& plugin, gw_handle* h
 
 absl::StatusOr<Ref<LegacyValue>> LegacyValue::Wrap(Plugin& plugin, const DenseTensor& tensor,
                                                    const ConversionContext& context) {
-  if (tensor.shape().size() > plugin.max_rank()) {
-    return InvalidArgument(plugin.type().name(), " takes a rank of at most ", plugin.max_rank(),
-                           ". Reshape it first.");
-  }
   const Device device = context.device();
   const Buffer& buffer = *tensor.buffer();
   if (!device.is_gpu() || !plugin.takes_stream()) {
@@ -78,22 +74,11 @@ absl::StatusOr<Ref<LegacyValue>> LegacyValue::Wrap(Plugin& plugin, const DenseTe
     if (device.is_gpu() && buffer.size() != 0) GW_RETURN_IF_ERROR(context.CheckHostSyncAllowed());
     GW_RETURN_IF_ERROR(context.WaitOnHost(buffer, Access::kRead));
   }
-  gw_memory memory = {
-      .struct_size = sizeof(memory),
-      .tensor = Describe(tensor, device),
-      .allocation_size = buffer.size(),
-      .flags = buffer.read_only() ? DLPACK_FLAG_BITMASK_READ_ONLY : 0,
-      .owner = plugin.lender().Lend(buffer.allocation(), device),
-  };
-  gw_handle* handle = nullptr;
-  if (absl::Status status = plugin.Call(&gw_plugin::wrap, &memory, &handle); !status.ok()) {
-    memory.owner.drop(memory.owner.context);
-    return status;
-  }
+  GW_ASSIGN_OR_RETURN(gw_handle * handle, plugin.Wrap(tensor, device));
   if (!plugin.immutable() || plugin.takes_stream()) {
     GW_ASSIGN_OR_RETURN(Ref<LegacyValue> value, Take(plugin, handle));
     if (!plugin.immutable()) {
-      value->SetHome(tensor);
+      value->SetHome(DenseTensor(tensor));
     } else {
       GW_RETURN_IF_ERROR(value->FindHome().status());
     }
@@ -127,7 +112,7 @@ absl::Status LegacyValue::Inspect() {
   }
   shape_.resize(info.rank);
   flags_ = info.flags;
-  storage_id_ = info.storage_id;
+  storage_id_ = plugin_->immutable() ? 0 : info.storage_id;
   GW_ASSIGN_OR_RETURN(device_, FromDLDevice(info.device));
   GW_RETURN_IF_ERROR(plugin_->host().devices->Check(device_));
   if (info.form == GW_FORM_DENSE) {
@@ -203,14 +188,15 @@ absl::StatusOr<const DenseTensor*> LegacyValue::FindHome(const Ref<Buffer>& alia
                                             *Layout::Compact(shape()), *wrapped_offset_));
     SetHome(std::move(frozen));
   } else {
-    GW_ASSIGN_OR_RETURN(DenseTensor viewed, View(alias));
-    SetHome(std::move(viewed));
+    absl::StatusOr<DenseTensor> viewed = View(alias);
+    GW_RETURN_IF_ERROR(viewed.status());
+    SetHome(*std::move(viewed));
   }
   return home();
 }
 
 // If two threads race to find the home, the first one's stands.
-void LegacyValue::SetHome(DenseTensor home) {
+void LegacyValue::SetHome(DenseTensor&& home) {
   const std::lock_guard lock(mutex_);
   if (home_) return;
   if (Storage* claimed = storage_.Get()) home.buffer()->storage().Offer(claimed);

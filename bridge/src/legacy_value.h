@@ -81,7 +81,7 @@ class LegacyValue final : public RefCounted {
 
   absl::Status Inspect();
   absl::StatusOr<DenseTensor> View(const Ref<Buffer>& alias) const;
-  void SetHome(DenseTensor home);
+  void SetHome(DenseTensor&& home);
 
   const Ref<Plugin> plugin_;
   gw_handle* handle_;

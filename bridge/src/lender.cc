@@ -29,7 +29,7 @@ Lender::Lender(Plugin& plugin)
 Lender::~Lender() = default;
 
 gw_owner Lender::Lend(const Ref<Allocation>& allocation, Device device) {
-  auto* loan = new Loan{shared_from_this(), allocation, device, !plugin_->takes_stream()};
+  auto* loan = new Loan{plugin_->shared_lender(), allocation, device, !plugin_->takes_stream()};
   if (plugin_->immutable()) {
     loan->freeze = Freeze(allocation);
     loan->entry.allocation = allocation.get();

@@ -17,7 +17,13 @@ namespace gangway::internal {
 // Learns whether an op is quick enough to run on the thread that issues it.
 class Pace {
  public:
-  bool quick() const { return slow_runs_.load(std::memory_order_relaxed) < kSlow; }
+  bool quick() const {
+    return slow_runs_.load(std::memory_order_relaxed) < kSlow &&
+           !grows_.load(std::memory_order_relaxed);
+  }
+  // For an op that has returned more bytes than it was given. Small inputs say nothing of how long
+  // such an op takes, as with tf.Range.
+  void NoteGrowth() { grows_.store(true, std::memory_order_relaxed); }
   void Note(uint64_t ns) {
     // Handing an op to a worker costs several microseconds, and hides nothing shorter than this.
     constexpr uint64_t kQuickNs = 50'000;
@@ -30,6 +36,7 @@ class Pace {
   static constexpr int kSlow = 2;  // one slow run may be a thread that lost its core
 
   std::atomic<int> slow_runs_{kSlow};
+  std::atomic<bool> grows_{false};
 };
 
 struct NativeKernel {

@@ -171,6 +171,27 @@ Requirements Plugin::requirements() const {
   return requirements;
 }
 
+absl::StatusOr<gw_handle*> Plugin::Wrap(const DenseTensor& tensor, Device device) const {
+  if (tensor.shape().size() > max_rank()) {
+    return InvalidArgument(type().name(), " takes a rank of at most ", max_rank(),
+                           ". Reshape it first.");
+  }
+  const Buffer& buffer = *tensor.buffer();
+  gw_memory memory = {
+      .struct_size = sizeof(memory),
+      .tensor = Describe(tensor, device),
+      .allocation_size = buffer.size(),
+      .flags = buffer.read_only() ? DLPACK_FLAG_BITMASK_READ_ONLY : 0,
+      .owner = lender().Lend(buffer.allocation(), device),
+  };
+  gw_handle* handle = nullptr;
+  if (absl::Status status = Call(&gw_plugin::wrap, &memory, &handle); !status.ok()) {
+    memory.owner.drop(memory.owner.context);
+    return status;
+  }
+  return handle;
+}
+
 absl::Status Plugin::WaitFor(Device device) const {
   const BlockingScope blocking;
   return host_.devices->Run(device,

@@ -55,8 +55,12 @@ class Plugin final : public RefCounted {
 
   const PluginHost& host() const { return host_; }
   Lender& lender() const { return *lender_; }
+  const std::shared_ptr<Lender>& shared_lender() const { return lender_; }
   // The ledger's row for the conversion to dense_host.
   ConversionCounters& view_row() const { return view_row_; }
+
+  // Lends a tensor that meets the requirements and is ready. The caller takes the handle.
+  absl::StatusOr<gw_handle*> Wrap(const DenseTensor& tensor, Device device) const;
 
   // Blocks until a hidden stream has finished what it has been given.
   absl::Status WaitFor(Device device) const;

@@ -1,6 +1,6 @@
 // The commonest work, done in few instructions: a pure fallback op on plain host tensors, and
-// reading its result. Each function either does exactly what the general path would, ledger
-// included, or returns false having changed nothing that shows.
+// reading its result. Each function either gives the general path's results, or returns false
+// having changed nothing that shows.
 //
 // They exist because a small op's time goes mostly in fetching code. See docs/performance.md.
 #ifndef GANGWAY_BRIDGE_SRC_SHORTCUTS_H_

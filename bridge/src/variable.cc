@@ -97,8 +97,7 @@ class Assignment {
     return absl::OkStatus();
   }
 
-  absl::Status CheckCopyAllowed() const {
-    if (core_.AllowsCopies(options_)) return absl::OkStatus();
+  absl::Status RefuseCopy() const {
     return FailedPrecondition(variable_.Describe(),
                               " cannot adopt a value that something else can reach (assign). Allow "
                               "a copy (CopyPolicy::kIfNeeded) or move the last reference in.");
@@ -106,15 +105,19 @@ class Assignment {
 
   // Nothing is known of who shares another type's buffers, so the registry makes a copy.
   absl::Status CopyCustom(AnyTensor value) {
-    GW_RETURN_IF_ERROR(CheckCopyAllowed());
     const TensorType type = value.type();
+    if (!core_.AllowsCopies(options_)) {
+      return FailedPrecondition(variable_.Describe(), " cannot adopt a ", type.name(),
+                                " tensor, because it cannot tell who shares its buffers (assign). "
+                                "Allow a copy (CopyPolicy::kIfNeeded).");
+    }
     GW_ASSIGN_OR_RETURN(variable_.value, ConvertTo(type, std::move(value), CopyPolicy::kAlways));
     core_.rows.assign_allocate.calls.Add();  // its conversions have counted the bytes
     return absl::OkStatus();
   }
 
   absl::Status CopyDense(const DenseTensor& value) {
-    GW_RETURN_IF_ERROR(CheckCopyAllowed());
+    if (!core_.AllowsCopies(options_)) return RefuseCopy();
     const ConversionContext context = core_.Context(options_, variable_.device);
     const DenseTensor* own = variable_.value ? variable_.value->box().memory() : nullptr;
     const bool reuse = own != nullptr && IsSoleOwner(*variable_.value) && !own->read_only() &&

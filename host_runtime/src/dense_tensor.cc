@@ -23,7 +23,7 @@ absl::StatusOr<int64_t> BytesOf(int64_t count, DType dtype, Dims shape) {
 
 }  // namespace
 
-DenseTensor::DenseTensor(Ref<Buffer> buffer, DType dtype, Layout layout, size_t byte_offset,
+DenseTensor::DenseTensor(Ref<Buffer> buffer, DType dtype, Layout&& layout, size_t byte_offset,
                          size_t size_bytes)
     : buffer_(std::move(buffer)),
       layout_(std::move(layout)),

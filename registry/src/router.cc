@@ -32,6 +32,12 @@ absl::StatusOr<Router::Converted> Account(const Hop& hop, const Router::Request&
                                               result->device(), ", not ", edge.to->name, " on ",
                                               hop.device));
   }
+  if (result.ok() &&
+      (result->dtype() != source.tensor.dtype() || result->shape() != source.tensor.shape())) {
+    result =
+        absl::InternalError(absl::StrCat("it returned ", result->Describe(),
+                                         ", but a conversion must keep the dtype and the shape"));
+  }
   if (!result.ok()) {
     return Annotate(result.status(), "conversion ", edge.name, " of ", source.tensor.Describe());
   }

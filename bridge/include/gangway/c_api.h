@@ -64,9 +64,11 @@ GW_EXPORT gw_status* gw_tensor_to_dlpack(gw_runtime* runtime, const gw_tensor* t
 // device are read from the handle.
 GW_EXPORT gw_status* gw_tensor_from_legacy(gw_runtime* runtime, const char* plugin, void* handle,
                                            gw_tensor** tensor);
-// Waits for the tensor and gives the plugin's own C handle to it, which is valid until `tensor` is
-// released. Takes no reference, and gives the same handle each time, unless an op has moved the
-// tensor or it is writable and has to be copied.
+// Waits for the tensor and gives the plugin's own C handle to it, with no change of refcount. It is
+// the same handle each time, valid until `tensor` is released, unless it no longer shows the
+// tensor: the next borrow then replaces it. That happens after a write has moved or reshaped
+// either, and always for a copy of writable memory. A plugin that can write is never given such a
+// copy.
 GW_EXPORT gw_status* gw_tensor_borrow_legacy(gw_runtime* runtime, gw_tensor* tensor,
                                              const char* plugin, void** handle);
 

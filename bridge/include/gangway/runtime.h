@@ -66,7 +66,8 @@ class Runtime {
   using Location = std::source_location;
 
   static absl::StatusOr<std::unique_ptr<Runtime>> Create(RuntimeOptions options = {});
-  // Cancels the ops that have not started, and waits for those that have. Tensors may outlive it.
+  // Cancels the ops that have not started, and waits for those that have. If a plugin uses your
+  // context, it also waits for that plugin's memory to be given back. Tensors may outlive it.
   ~Runtime();
 
   // ---- Setting up ----

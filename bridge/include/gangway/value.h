@@ -27,11 +27,21 @@ class Value {
   Value() = default;
   Value(std::nullopt_t /*none*/) {}
   template <typename T>
-    requires(!std::same_as<T, Value> && std::convertible_to<T, TensorHandle>)
-  Value(T tensor) : value_(TensorHandle(std::move(tensor))) {}  // NOLINT(*-value-param)
+    requires(!std::same_as<std::remove_cvref_t<T>, Value> && std::convertible_to<T, TensorHandle>)
+  Value(T&& tensor)
+      : value_(std::in_place_type<TensorHandle>, std::forward<T>(tensor)) {
+  }  // NOLINT(*-value-param)
+  // An integer that int64_t cannot hold fails the op that it is given to.
   template <std::integral T>
   Value(T number)
-      : value_(static_cast<std::conditional_t<std::same_as<T, bool>, bool, int64_t>>(number)) {}
+      : value_(static_cast<std::conditional_t<std::same_as<T, bool>, bool, int64_t>>(number)) {
+    if constexpr (std::is_unsigned_v<T> && sizeof(T) == sizeof(int64_t)) {
+      if (!std::in_range<int64_t>(number)) {
+        value_ = TensorHandle(absl::StatusOr<AnyTensor>(internal::InvalidArgument(
+            "the argument ", number, " does not fit in int64. Pass it as a tensor.")));
+      }
+    }
+  }
   Value(double number) : value_(number) {}
   Value(std::complex<double> number) : value_(number) {}
   Value(std::string text) : value_(std::move(text)) {}

@@ -55,6 +55,21 @@ int IndexOf(const Definitions& definitions, std::string_view name) {
   return -1;
 }
 
+// The oneDNN convolutions index their inputs' shapes before they check them.
+std::vector<int> RequiredRanks(std::string_view name) {
+  for (const auto& [family, rank] : {std::pair<std::string_view, int>{"Conv2D", 4},
+                                     {"DepthwiseConv2dNative", 4},
+                                     {"Conv3D", 5}}) {
+    if (!name.starts_with(family)) continue;
+    const std::string_view kind = name.substr(family.size());
+    const std::string_view version = rank == 5 ? "V2" : "";
+    if (kind.empty()) return {rank, rank};
+    if (kind == absl::StrCat("BackpropInput", version)) return {1, rank, rank};
+    if (kind == absl::StrCat("BackpropFilter", version)) return {rank, 1, rank};
+  }
+  return {};
+}
+
 }  // namespace
 
 int Op::FindAttr(std::string_view name) const { return IndexOf(def.attr(), name); }
@@ -101,6 +116,7 @@ absl::StatusOr<const Op*> Catalog::FindPrimitive(std::string_view name) {
   op->aborts = name == kAbort;
   if (std::ranges::count(kAddOneDimension, name) != 0) op->max_input_rank = kMaxRank - 1;
   if (std::ranges::count(kJoinDimensions, name) != 0) op->max_input_rank = kMaxRank / 2;
+  op->input_ranks = RequiredRanks(name);
   if (std::ranges::count(kWriters, name) != 0) {
     op->written.resize(op->def.input_arg_size());
     op->written[0] = true;

@@ -29,6 +29,8 @@ struct Op {
   bool aborts = false;
   // Set if the op adds dimensions, and would abort on passing TensorFlow's limit.
   std::optional<int> max_input_rank;
+  // The rank that each input must have, where a kernel would abort on another. Empty otherwise.
+  std::vector<int> input_ranks;
   // For each input, whether its buffer may be written. Empty if none may be.
   std::vector<bool> written;
   // The best comes first. Read only if the context has a GPU.

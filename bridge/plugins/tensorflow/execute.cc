@@ -112,9 +112,23 @@ absl::StatusOr<HandlePtr> Align(const Context& context, TFE_TensorHandle* handle
   return Relabel(context, handle, expected);
 }
 
+absl::Status CheckRanks(const Op& op, const gw_call& call, const PreparedCall& prepared,
+                        const CallStatus& status) {
+  for (size_t i = 0; i < op.input_ranks.size(); ++i) {
+    const int rank =
+        TFE_TensorHandleNumDims(FromAbi(call.args[prepared.inputs[i]].as.tensor.handle), status);
+    GW_TF_RETURN_IF_ERROR(status.Get());
+    if (rank == op.input_ranks[i]) continue;
+    return Invalid("input '", op.def.input_arg(static_cast<int>(i)).name(), "' has rank ", rank,
+                   ". Reshape it to rank ", op.input_ranks[i]);
+  }
+  return absl::OkStatus();
+}
+
 absl::Status AddInputs(const Context& context, const Op& op, const gw_call& call,
                        const Device& device, const PreparedCall& prepared,
                        const CallStatus& status) {
+  if (!op.input_ranks.empty()) GW_TF_RETURN_IF_ERROR(CheckRanks(op, call, prepared, status));
   for (const int index : prepared.inputs) {
     // One at a time even for a list: the attributes are set, so nothing is left to infer.
     for (const gw_value& item : Flatten(call.args[index])) {

@@ -107,10 +107,12 @@ class TensorBox : public RefCounted {
 template <typename T>
 class TypedBox final : public TensorBox {
  public:
-  explicit TypedBox(T&& value)
+  template <typename Source>
+    requires std::same_as<std::remove_cvref_t<Source>, T>
+  explicit TypedBox(Source&& value)
       : TensorBox(TensorModel<T>::Type(value), value.device(), value.dtype(),
                   !std::string_view(T::kTypeName).empty()),
-        tensor(std::move(value)) {}
+        tensor(std::forward<Source>(value)) {}
 
   Dims shape() const override { return tensor.shape(); }
   size_t size_bytes() const override {
@@ -131,8 +133,10 @@ class TypedBox final : public TensorBox {
 // Copies share the tensor.
 class AnyTensor {
  public:
-  template <TensorLike T>
-  AnyTensor(T tensor) : box_(MakeRef<internal::TypedBox<T>>(std::move(tensor))) {}
+  template <typename T>
+    requires TensorLike<std::remove_cvref_t<T>>
+  AnyTensor(T&& tensor)
+      : box_(MakeRef<internal::TypedBox<std::remove_cvref_t<T>>>(std::forward<T>(tensor))) {}
 
   TensorType type() const { return box_->type; }
   DType dtype() const { return box_->dtype; }

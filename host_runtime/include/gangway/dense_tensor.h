@@ -44,11 +44,12 @@ class DenseTensor {
   const void* data() const { return static_cast<const char*>(buffer_->data()) + byte_offset_; }
   // For writing directly, while no op that uses the tensor is pending. Ask again before each write:
   // that is what tells Gangway that its cached copies are stale. Fails if the buffer is read-only,
-  // or if an immutable runtime holds its bytes.
+  // or if an immutable runtime holds its bytes. For pinned or managed memory it waits for the
+  // device work that uses it, which no report counts.
   absl::StatusOr<void*> MutableData() const;
 
  private:
-  DenseTensor(Ref<Buffer> buffer, DType dtype, Layout layout, size_t byte_offset,
+  DenseTensor(Ref<Buffer> buffer, DType dtype, Layout&& layout, size_t byte_offset,
               size_t size_bytes);
 
   Ref<Buffer> buffer_;
@@ -84,13 +85,15 @@ class DenseHostTensor : public DenseTensor {
     if (dtype() != kDTypeOf<T>) {
       return internal::InvalidArgument("cannot read a ", dtype(), " tensor as ", kDTypeOf<T>);
     }
-    std::vector<std::conditional_t<std::is_same_v<T, bool>, uint8_t, T>> values(num_elements());
-    CopyTo(values.data());
-    if constexpr (std::is_same_v<T, bool>) {
-      return std::vector<bool>(values.begin(), values.end());
-    } else {
-      return values;
-    }
+    return internal::Guarded<absl::StatusOr<std::vector<T>>>([&] {
+      std::vector<std::conditional_t<std::is_same_v<T, bool>, uint8_t, T>> values(num_elements());
+      CopyTo(values.data());
+      if constexpr (std::is_same_v<T, bool>) {
+        return std::vector<bool>(values.begin(), values.end());
+      } else {
+        return values;
+      }
+    });
   }
   // Writes size_bytes() bytes: the elements in row-major order.
   void CopyTo(void* destination) const;
@@ -99,7 +102,7 @@ class DenseHostTensor : public DenseTensor {
   Device device() const { return Device::Cpu(); }
 
  private:
-  explicit DenseHostTensor(DenseTensor tensor) : DenseTensor(std::move(tensor)) {}
+  explicit DenseHostTensor(DenseTensor&& tensor) : DenseTensor(std::move(tensor)) {}
 };
 
 }  // namespace gangway

@@ -13,13 +13,15 @@ namespace gangway {
 
 // Copies are the same tensor: a write through one, or a change of shape, shows in all. Handles are
 // thread-safe, but two threads have no issue order, so they must not race a write with another use.
+// One that has been moved from may only be assigned to or destroyed.
 class TensorHandle {
  public:
   // An error, until it is assigned to.
   TensorHandle();
   TensorHandle(AnyTensor tensor);
-  template <TensorLike T>
-  TensorHandle(T tensor) : TensorHandle(AnyTensor(std::move(tensor))) {}
+  template <typename T>
+    requires TensorLike<std::remove_cvref_t<T>>
+  TensorHandle(T&& tensor) : TensorHandle(AnyTensor(std::forward<T>(tensor))) {}
   // An error becomes the handle's, and reaches whatever depends on it.
   template <std::convertible_to<AnyTensor> T>
   TensorHandle(absl::StatusOr<T> tensor)

@@ -70,7 +70,7 @@ struct Report {
   uint64_t fallback_ops = 0;
   uint64_t bytes_shared = 0;
   uint64_t bytes_copied = 0;
-  // Points at which the host depends on a device, whether or not the device had finished.
+  // Points at which the host depends on device work that Gangway has not already seen finish.
   uint64_t host_syncs = 0;
 
   std::vector<Op> ops;  // most worth porting first: by time spent in fallback

@@ -138,6 +138,37 @@ static void TestLegacyRoundTrip(gw_runtime* runtime, const gw_plugin* table) {
   CHECK(source.deleted == 1);
 }
 
+// A misaligned tensor has to be copied, so each borrow must see what its owner has written since.
+static void TestBorrowOfACopy(gw_runtime* runtime, const gw_plugin* table) {
+  Source source;
+  Describe(&source)->dl_tensor.byte_offset = 1;
+  source.managed.flags = DLPACK_FLAG_BITMASK_READ_ONLY;
+  gw_tensor* ours = NULL;
+  OK(gw_tensor_from_dlpack(runtime, &source.managed, &ours));
+  for (int round = 0; round < 2; ++round) {
+    const float written = 42.0F + (float)round;
+    memcpy((char*)source.data + 1, &written, sizeof(written));
+    void* borrowed = NULL;
+    gw_tensor* created = NULL;
+    DLManagedTensorVersioned* seen = NULL;
+    OK(gw_tensor_borrow_legacy(runtime, ours, table->name, &borrowed));
+    OK(gw_tensor_from_legacy(runtime, table->name, table->retain(NULL, borrowed), &created));
+    OK(gw_tensor_to_dlpack(runtime, created, NULL, &seen));
+    CHECK(*(const float*)seen->dl_tensor.data == written);
+    seen->deleter(seen);
+    gw_tensor_release(created);
+  }
+  gw_tensor_release(ours);
+  if (strcmp(table->name, "tensorflow") == 0) return;  // it writes nothing
+
+  void* borrowed = NULL;
+  source.managed.flags = 0;
+  OK(gw_tensor_from_dlpack(runtime, &source.managed, &ours));
+  FAILS(gw_tensor_borrow_legacy(runtime, ours, table->name, &borrowed), GW_FAILED_PRECONDITION,
+        "would be lost");
+  gw_tensor_release(ours);
+}
+
 static void TestEveryKindOfResult(gw_runtime* runtime) {
   Source source;
   gw_tensor* x = NULL;
@@ -198,6 +229,7 @@ int main(int argc, char** argv) {
   const gw_plugin* (*get_plugin)(void) = NULL;
   *(void**)&get_plugin = dlsym(dlopen(argv[1], RTLD_NOW), "gw_get_plugin");
   TestLegacyRoundTrip(runtime, get_plugin());
+  TestBorrowOfACopy(runtime, get_plugin());
   if (strcmp(get_plugin()->name, "reference") == 0) TestEveryKindOfResult(runtime);
   TestBadInput(runtime, argv[2]);
   gw_runtime_destroy(runtime);

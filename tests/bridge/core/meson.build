@@ -2,7 +2,7 @@ if not have_reference
   subdir_done()
 endif
 
-core_sources = files('dispatch_test.cc', 'dlpack_test.cc')
+core_sources = files('dispatch_test.cc', 'dlpack_test.cc', 'shortcuts_test.cc')
 if have_cuda
   core_sources += files('devices_test.cc', 'variable_test.cc')
 endif

@@ -190,6 +190,8 @@ TEST_CASE_METHOD(Ops, "a bad call fails on one line that names the op and the ca
     const char* cause;
   };
   const DenseHostTensor x = Iota({2, 3});
+  const std::vector<Attr> window = {{"strides", {1, 1, 1, 1}}, {"padding", "SAME"}};
+  const std::vector<Attr> pool = {window[0], window[1], {"ksize", {1, 2, 2, 1}}};
   const Case cases[] = {
       {"tf.Sub", {x}, {}, "input 'y' is missing"},
       {"tf.AddV2", {x}, {}, "input 'y' is missing"},
@@ -214,6 +216,12 @@ TEST_CASE_METHOD(Ops, "a bad call fails on one line that names the op and the ca
       {"tf.Split", {Int(0), x}, {{"num_split", int64_t{1} << 40}}, "results"},
       {"tf.EnsureShape", {x}, {{"shape", {-2}}}, "negative"},
       {"tf.ExpandDims", {Iota(std::vector<int64_t>(254, 1)), Int(0)}, {}, "rank 254"},
+      {"tf.Conv2D", {Iota({8, 8, 3}), Iota({3, 3, 3, 1})}, window, "'input' has rank 3"},
+      {"tf.DepthwiseConv2dNative", {Iota({1, 8, 8, 3}), x}, window, "'filter' has rank"},
+      {"tf.Conv2DBackpropFilter", {x, Int(0), x}, window, "Reshape it to rank 4"},
+      {"tf.Conv3D", {x, x}, {{"strides", {1, 1, 1, 1, 1}}, {"padding", "SAME"}}, "rank 5"},
+      {"tf.MaxPool", {Iota({8, 8, 3})}, pool, "4"},
+      {"tf.AvgPool", {Iota({8, 8, 3})}, pool, "4"},
       {"tf.DecodePng", {Text("not an image")}, {}, "Unknown image file format"},
       {"tf.PartitionedCall", {{x}}, {{"f", "absent"}, {"Tout", {DType::kFloat32}}}, "'absent'"},
       {"tf.PartitionedCall", {{x}}, {{"f", "square"}, {"Tout", {DType::kInt32}}}, "'Tout'"},

@@ -1,10 +1,15 @@
 # Only TensorFlow's Python package has the headers for a PluggableDevice. They go last, so that they
 # shadow nothing.
-tensorflow_package = run_command(
+tensorflow_search = run_command(
   find_program('python3'),
   '-c', 'import importlib.util as u; print(u.find_spec("tensorflow").submodule_search_locations[0])',
-  check: true,
-).stdout().strip()
+  check: get_option('tensorflow').enabled() and get_option('tests').enabled(),
+)
+if tensorflow_search.returncode() != 0
+  warning('python3 has no tensorflow package, so TensorFlow will not be tested on a GPU')
+  subdir_done()
+endif
+tensorflow_package = tensorflow_search.stdout().strip()
 
 tensorflow_device = shared_library(
   'tensorflow_device',

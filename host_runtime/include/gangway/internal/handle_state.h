@@ -54,6 +54,10 @@ class HandleState final : public RefCounted {
   // memory. Returns false unless the value can be read now and no write to it has failed.
   bool Peek(std::optional<AnyTensor>& value, TensorType type, std::optional<AnyTensor>& form);
 
+  // Whether the caller has the only reference, and this has never been asked before. Caching a form
+  // of such a handle would probably be wasted.
+  bool SeemsTemporary() { return IsUnique() && !asked_.exchange(true, std::memory_order_relaxed); }
+
   std::optional<Form> FindForm(TensorType type, Device device);
   // Keeps `form` until `source`, the value's buffer if it has one, is written.
   void AddForm(Form form, const Ref<Buffer>& source);
@@ -63,6 +67,7 @@ class HandleState final : public RefCounted {
   friend class FormHolders;
 
   SpinLock mutex_;
+  std::atomic<bool> asked_{false};
   std::optional<absl::StatusOr<AnyTensor>> value_;
   absl::InlinedVector<Form, 1> forms_;
   StorageSlot storage_;

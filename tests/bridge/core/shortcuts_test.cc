@@ -1,0 +1,84 @@
+// The short path of a small fallback op, against the general one that naming a device selects.
+#include <random>
+
+#include "gangway/views.h"
+#include "tests/support/runtimes.h"
+
+namespace gangway::test {
+namespace {
+
+// Runs a random program, and gives everything that a user could see of it.
+std::string TranscriptOf(unsigned seed, const CallOptions& options) {
+  const auto runtime = MakeRuntime({"reference"});
+  const Releases releases;
+  std::vector<TensorHandle> tensors = {Iota({2, 2}), Iota({3}), Ok(Permute(Iota({2, 2}), {1, 0})),
+                                       releases.Lend(Iota({2, 2}), 1),
+                                       releases.Lend(Iota({2, 2}), 0, {.read_only = true})};
+  std::minstd_rand random(seed);
+  std::string seen;
+  for (int step = 0; step < 30; ++step) {
+    const TensorHandle a = tensors[random() % tensors.size()];
+    const TensorHandle b = tensors[random() % tensors.size()];
+    const std::pair<const char*, std::vector<Value>> calls[] = {
+        {"ref.Add", {a, b}},    {"ref.Affine", {a, 0.5, 1.0}}, {"ref.Sum", {a}},
+        {"ref.Transpose", {a}}, {"ref.AddInPlace", {a, b}},    {"tf.Relu", {a}}};
+    const auto& [op, args] = calls[random() % std::size(calls)];
+    const absl::StatusOr<Values> values = runtime->ExecuteSync(op, args, {}, options);
+    seen += values.status().ToString();
+    if (!values.ok()) continue;
+    tensors.push_back(*values->front().As<TensorHandle>());
+    if (random() % 2 == 0)
+      seen += BytesOf(Ok(runtime->Get<DenseHostTensor>(tensors.back(), options)));
+  }
+  const Report report = runtime->report();
+  absl::StrAppend(&seen, report.fallback_ops, " ", report.bytes_shared, " ", report.bytes_copied);
+  for (const Report::Conversion& row : report.conversions)
+    absl::StrAppend(&seen, " ", row.name, " ", row.calls);
+  return seen;
+}
+
+TEST_CASE("the short path gives the general path's values, errors and report") {
+  for (unsigned seed = 1; seed <= 100; ++seed) {
+    CAPTURE(seed);
+    CHECK(TranscriptOf(seed, {}) == TranscriptOf(seed, {.device = Device::Cpu()}));
+  }
+}
+
+TEST_CASE("a replaced conversion is used even for the smallest op") {
+  const auto runtime = MakeRuntime({"reference"});
+  const auto refuse = [](const DenseHostTensor& /*tensor*/,
+                         const ConversionContext& /*context*/) -> absl::StatusOr<LegacyTensor> {
+    return absl::InternalError("mine");
+  };
+  Ok(runtime->registry().Add("refuse", Cost::kShare, refuse, {.replace = true, .to = "reference"}));
+  Fails(runtime->ExecuteSync("ref.Sum", {Iota({2})}), {"mine"});
+}
+
+struct Liar {
+  static constexpr std::string_view kTypeName = "liar";
+  DType dtype() const { return declared; }
+  Dims shape() const { return {&size, 1}; }
+  Device device() const { return Device::Cpu(); }
+
+  DType declared;
+  int64_t size;
+};
+
+TEST_CASE("a conversion that changes the dtype or the shape is an error") {
+  const auto runtime = MakeRuntime({});
+  Ok(runtime->registry().Add(
+      "lie", Cost::kCopy,
+      [](const Liar& /*liar*/, const ConversionContext& /*context*/) { return Iota({1}); }));
+  const Liar longer = {DType::kFloat32, 8};
+  Fails(runtime->ExecuteSync("tf.AddV2", {longer, longer}),
+        {"conversion lie", "float32[1]", "must keep"});
+  Fails(runtime->Get<DenseHostTensor>(Liar{DType::kInt32, 1}), {"must keep"});
+}
+
+TEST_CASE("an integer that does not fit fails its op") {
+  Fails(MakeRuntime({"reference"})->ExecuteSync("ref.Split", {Iota({2}), UINT64_MAX}),
+        {"18446744073709551615", "int64"});
+}
+
+}  // namespace
+}  // namespace gangway::test

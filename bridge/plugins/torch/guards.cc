@@ -39,10 +39,12 @@ class Call {
     Fail(GW_INVALID_ARGUMENT, "argument '", name, "'", given, " must ", requirement...);
   }
 
-  // For each of `names` that is a tensor.
+  // For each of `names` that is a tensor. The op resizes an out= argument by itself.
   void RequireElements(std::initializer_list<std::string_view> names, int64_t count) const {
     for (std::string_view name : names) {
-      const c10::IValue value = (*this)[name];
+      const std::optional<int> index = schema_.argumentIndexWithName(name);
+      if (!index || schema_.arguments()[*index].is_out()) continue;
+      const c10::IValue& value = arguments_[*index];
       Require(!value.isTensor() || value.toTensor().numel() == count, name, "have ", count,
               " elements, one for each channel");
     }

@@ -200,6 +200,7 @@ void Execute(const Gpus& gpus, const gw_call& call, gw_result_sink* sink) {
   const gw_op& op = *call.op;
   const Arguments arguments = Bind(call);
   const ThreadStateScope with_state(call.thread_state);
+  const OwnCalls own_calls;
   const Gpus::Scope on_stream(gpus, ToTorch(call.device), call.stream);
   c10::Stack stack;
   PushArguments(gpus, call, arguments, stack);

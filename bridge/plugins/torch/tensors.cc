@@ -29,6 +29,7 @@ bool HasPlainShape(const at::Tensor& tensor) {
 uintptr_t StorageId(const at::Tensor& tensor) {
   // A sparse tensor aliases the values that it was made from, and those that it gives out.
   if (tensor.is_sparse() || tensor.is_sparse_csr()) {
+    const OwnCalls own_calls;
     const c10::NoGradGuard no_grad;
     return StorageId(tensor.is_sparse() ? tensor._values() : tensor.values());
   }
@@ -135,6 +136,7 @@ void View(const at::Tensor& tensor, gw_memory* memory) {
 
 gw_handle* Resolve(const Gpus& gpus, const at::Tensor& tensor, void* stream) {
   const Gpus::Scope on_stream(gpus, tensor.device(), stream);
+  const OwnCalls own_calls;
   const c10::NoGradGuard no_grad;
   return ToHandle(new at::Tensor(tensor.clone(c10::MemoryFormat::Contiguous)));
 }

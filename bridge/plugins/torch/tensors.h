@@ -3,6 +3,7 @@
 #define GANGWAY_BRIDGE_PLUGINS_TORCH_TENSORS_H_
 
 #include <ATen/core/ATen_fwd.h>
+#include <c10/core/impl/LocalDispatchKeySet.h>
 
 #include <string>
 
@@ -10,6 +11,12 @@
 #include "gpus.h"
 
 namespace gangway::pytorch {
+
+// While it lives, this thread's ATen calls are the plugin's own. gangway.torch.dispatch() sends a
+// thread's ops to the bridge by this dispatch key, and an op that is there must not cross again.
+class OwnCalls {
+  c10::impl::ExcludeDispatchKeyGuard guard_{c10::DispatchKey::Fake};
+};
 
 inline at::Tensor* FromHandle(gw_handle* handle) { return reinterpret_cast<at::Tensor*>(handle); }
 inline gw_handle* ToHandle(at::Tensor* tensor) { return reinterpret_cast<gw_handle*>(tensor); }

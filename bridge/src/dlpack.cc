@@ -27,6 +27,35 @@ struct Exported {
   DLManagedTensorVersioned managed;
 };
 
+// Gives a DLPack tensor the other kind of header. The new one owns the old.
+template <typename Outer, typename Inner>
+void DeleteReheaded(Outer* outer) {
+  auto* inner = static_cast<Inner*>(outer->manager_ctx);
+  delete outer;
+  if (inner->deleter != nullptr) inner->deleter(inner);
+}
+template <typename Outer, typename Inner>
+Outer* Rehead(Inner* inner) {
+  auto* outer = new Outer{};
+  outer->dl_tensor = inner->dl_tensor;
+  outer->manager_ctx = inner;
+  outer->deleter = &DeleteReheaded<Outer, Inner>;
+  return outer;
+}
+
+DLManagedTensorVersioned* AddVersion(DLManagedTensor* tensor) {
+  if (tensor == nullptr) return nullptr;
+  if (tensor->deleter != &DeleteReheaded<DLManagedTensor, DLManagedTensorVersioned>) {
+    auto* versioned = Rehead<DLManagedTensorVersioned>(tensor);
+    versioned->version = {DLPACK_MAJOR_VERSION, DLPACK_MINOR_VERSION};
+    return versioned;
+  }
+  const std::unique_ptr<DLManagedTensor> own(tensor);
+  auto* versioned = static_cast<DLManagedTensorVersioned*>(own->manager_ctx);
+  versioned->dl_tensor = own->dl_tensor;
+  return versioned;
+}
+
 // The driver, not the label, has the last word on where GPU memory is.
 absl::StatusOr<MemoryInfo> LocateImport(Core& core, DLDevice label, Device device,
                                         AddressRange span) {
@@ -88,21 +117,36 @@ absl::StatusOr<AnyTensor> Import(Core& core, Imported managed, const CallOptions
   return OnDevice(std::move(dense), home);
 }
 
-absl::StatusOr<DLManagedTensorVersioned*> Export(Core& core, AnyTensor value,
+// Whether a consumer must not write the buffer, as when an immutable runtime holds its bytes.
+bool IsProtected(Core& core, const Buffer& buffer) {
+  buffer.form_holders().DropAll();
+  if (buffer.device().is_gpu() && buffer.allocation()->frozen()) core.FlushLoans();
+  return buffer.read_only() || buffer.allocation()->frozen();
+}
+
+enum class Consumer : uint8_t { kHonoursReadOnly, kMayWrite };
+
+absl::StatusOr<DLManagedTensorVersioned*> Export(Core& core, AnyTensor value, Consumer consumer,
                                                  const CallOptions& options) {
   const Device device = options.device.value_or(value.device());
   Router::Request request = core.router().RequestFor(DenseTypeOn(device), options);
   request.device = device;
-  GW_ASSIGN_OR_RETURN(const auto converted,
-                      Convert(core, std::move(value), request, options).Await());
+  GW_ASSIGN_OR_RETURN(auto converted, Convert(core, std::move(value), request, options).Await());
+  bool read_only = IsProtected(core, *converted.tensor.box().memory()->buffer());
+  if (read_only && consumer == Consumer::kMayWrite) {
+    if (request.copy == CopyPolicy::kNever) {
+      return FailedPrecondition(converted.tensor.Describe(),
+                                " is read-only, which unversioned DLPack cannot say. Use versioned "
+                                "DLPack, or allow a copy.");
+    }
+    request.copy = CopyPolicy::kAlways;
+    request.always_reason = CopyReason::kReadOnly;
+    GW_ASSIGN_OR_RETURN(converted, Convert(core, converted.tensor, request, options).Await());
+    read_only = false;
+  }
   auto exported = std::make_unique<Exported>(*converted.tensor.box().memory());
   const DenseTensor& tensor = exported->tensor;
   const Buffer& buffer = *tensor.buffer();
-
-  // The consumer must not write bytes that an immutable runtime holds.
-  buffer.form_holders().DropAll();
-  if (device.is_gpu() && buffer.allocation()->frozen()) core.FlushLoans();
-  const bool read_only = buffer.read_only() || buffer.allocation()->frozen();
   const Access access = read_only ? Access::kRead : Access::kWrite;
   const ConversionContext context = core.Context(options, device);
   if (!device.is_gpu()) {
@@ -128,6 +172,18 @@ absl::StatusOr<DLManagedTensorVersioned*> Export(Core& core, AnyTensor value,
   return &exported.release()->managed;
 }
 
+absl::StatusOr<DLManagedTensorVersioned*> ExportInOrder(Core& core, const TensorHandle& tensor,
+                                                        Consumer consumer,
+                                                        const CallOptions& options) {
+  absl::StatusOr<DLManagedTensorVersioned*> exported;
+  // The consumer may write, so earlier readers have to finish too.
+  GW_RETURN_IF_ERROR(WithTensor(core, tensor, Access::kWrite, [&](AnyTensor value) {
+    exported = Export(core, std::move(value), consumer, options);
+    return Annotate(exported.status(), "cannot export a DLPack tensor");
+  }));
+  return exported;
+}
+
 }  // namespace
 }  // namespace internal
 
@@ -141,13 +197,20 @@ absl::StatusOr<TensorHandle> Runtime::FromDLPack(DLManagedTensorVersioned* tenso
 
 absl::StatusOr<DLManagedTensorVersioned*> Runtime::ToDLPack(const TensorHandle& tensor,
                                                             const CallOptions& options) {
-  absl::StatusOr<DLManagedTensorVersioned*> exported;
-  // The consumer may write, so earlier readers have to finish too.
-  GW_RETURN_IF_ERROR(internal::WithTensor(*core_, tensor, Access::kWrite, [&](AnyTensor value) {
-    exported = internal::Export(*core_, std::move(value), options);
-    return internal::Annotate(exported.status(), "cannot export a DLPack tensor");
-  }));
-  return exported;
+  return internal::ExportInOrder(*core_, tensor, internal::Consumer::kHonoursReadOnly, options);
+}
+
+absl::StatusOr<TensorHandle> Runtime::FromUnversionedDLPack(DLManagedTensor* tensor,
+                                                            const CallOptions& options) {
+  return FromDLPack(internal::AddVersion(tensor), options);
+}
+
+absl::StatusOr<DLManagedTensor*> Runtime::ToUnversionedDLPack(const TensorHandle& tensor,
+                                                              const CallOptions& options) {
+  GW_ASSIGN_OR_RETURN(
+      DLManagedTensorVersioned* const exported,
+      internal::ExportInOrder(*core_, tensor, internal::Consumer::kMayWrite, options));
+  return internal::Rehead<DLManagedTensor>(exported);
 }
 
 }  // namespace gangway

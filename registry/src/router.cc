@@ -26,10 +26,10 @@ absl::StatusOr<Router::Converted> Account(const Hop& hop, const Router::Request&
   if (!hop.reason) {
     edge.counters->RecordShare(result->size_bytes(), request.op);
   } else {
-    const bool transfer = hop.reason == CopyReason::kOtherDevice;
-    edge.counters->RecordCopy(
-        transfer ? request.transfer_reason.value_or(*hop.reason) : *hop.reason,
-        result->size_bytes(), request.op);
+    CopyReason reason = *hop.reason;
+    if (reason == CopyReason::kRequested) reason = request.always_reason;
+    if (reason == CopyReason::kOtherDevice) reason = request.transfer_reason.value_or(reason);
+    edge.counters->RecordCopy(reason, result->size_bytes(), request.op);
   }
   return Router::Converted{*std::move(result), source.copied || hop.reason};
 }

@@ -23,6 +23,8 @@ class Router {
     // The op that the conversion is for, and what to call a transfer that it causes.
     OpCounters* op = nullptr;
     std::optional<CopyReason> transfer_reason;
+    // What to call the copy that CopyPolicy::kAlways causes.
+    CopyReason always_reason = CopyReason::kRequested;
   };
   struct Converted {
     AnyTensor tensor;

@@ -125,6 +125,12 @@ class Runtime {
   // the stream of `options`, or else on the runtime's, and all use of it must be queued there.
   absl::StatusOr<DLManagedTensorVersioned*> ToDLPack(const TensorHandle& tensor,
                                                      const CallOptions& options = {});
+  // The same for DLPack before 1.0, which cannot say that memory is read-only. So an import is
+  // taken to be writable, and a read-only tensor is exported as a copy.
+  absl::StatusOr<TensorHandle> FromUnversionedDLPack(DLManagedTensor* tensor,
+                                                     const CallOptions& options = {});
+  absl::StatusOr<DLManagedTensor*> ToUnversionedDLPack(const TensorHandle& tensor,
+                                                       const CallOptions& options = {});
 
   // ---- Variables ----
 

@@ -137,5 +137,46 @@ TEST_CASE("an export says when it is a copy, and strings have none") {
   Fails(runtime->ToDLPack(StringHostTensor::Create({}, {"a"})), {"cannot hold string"});
 }
 
+TEST_CASE("an unversioned import is shared or refused, and is deleted once") {
+  const auto runtime = MakeRuntime({});
+  for (const bool valid : {true, false}) {
+    Foreign foreign;
+    foreign.tensor.dtype.lanes = valid ? 1 : 2;
+    DLManagedTensor managed = {foreign.tensor, &foreign.deleted, [](DLManagedTensor* self) {
+                                 ++*static_cast<int*>(self->manager_ctx);
+                               }};
+    if (valid) {
+      const TensorHandle x = Ok(runtime->FromUnversionedDLPack(&managed));
+      CHECK(Fetch(*runtime, x).data() == foreign.data);
+      CHECK(foreign.deleted == 0);
+    } else {
+      Fails(runtime->FromUnversionedDLPack(&managed), {"lanes"});
+    }
+    CHECK(foreign.deleted == 1);
+  }
+  Fails(runtime->FromUnversionedDLPack(nullptr), {"null"});
+}
+
+TEST_CASE("an unversioned export shares, and is unwrapped when it comes home") {
+  const auto runtime = MakeRuntime({});
+  const DenseHostTensor x = Iota({2, 3});
+  DLManagedTensor* exported = Ok(runtime->ToUnversionedDLPack(x));
+  CHECK(exported->dl_tensor.data == x.data());
+  CHECK(Fetch(*runtime, Ok(runtime->FromUnversionedDLPack(exported))).buffer() == x.buffer());
+}
+
+TEST_CASE("an unversioned export of read-only memory is a recorded copy, or an error") {
+  Foreign foreign;
+  foreign.managed.flags = DLPACK_FLAG_BITMASK_READ_ONLY;
+  const auto runtime = MakeRuntime({});
+  const TensorHandle x = Ok(runtime->FromDLPack(&foreign.managed));
+  Fails(runtime->ToUnversionedDLPack(x, {.copy = CopyPolicy::kNever}), {"read-only", "versioned"});
+  DLManagedTensor* copy = Ok(runtime->ToUnversionedDLPack(x));
+  CHECK(copy->dl_tensor.data != foreign.data);
+  CHECK(static_cast<const float*>(copy->dl_tensor.data)[5] == 5);
+  CHECK(runtime->report().copies.at(0).reason == CopyReason::kReadOnly);
+  copy->deleter(copy);
+}
+
 }  // namespace
 }  // namespace gangway::test

@@ -26,6 +26,11 @@ dependencies:
   - libtensorflow=2.19
   - tensorflow-cpu=2.19
   - pytorch-cpu=2.10
+  # The Python package
+  - nanobind=2
+  - meson-python
+  - numpy>=2.1
+  - ml_dtypes
   # Tests, benchmarks and lint. clang-tidy needs clang for its headers.
   - catch2=3
   - benchmark
@@ -33,3 +38,7 @@ dependencies:
   - clang=21
   - ruff
   - mypy
+  - pytest
+  - pip
+  - pip:
+      - expecttest  # for PyTorch's op database

@@ -142,6 +142,7 @@ foreach module : modules
   run_command('ln', '-s', fs.relative_to(module.full_path(), module_links), module_links, check: true)
 endforeach
 
+subdir('python')
 subdir('examples')
 subdir('tests')
 subdir('benchmarks')

@@ -1,0 +1,61 @@
+"""What the runtime needs to know of a framework, and of one call of its ops."""
+
+import ctypes
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from gangway._native import Bridge, Handle
+
+
+@dataclass(slots=True)
+class Call:
+    """A call of an op. Its arguments are tensors of any framework, plain values, and lists."""
+
+    op: str
+    args: list[Any]
+    attrs: dict[str, Any]
+    # For each result, None if it is a tensor, or the length of its list. With no such knowledge,
+    # the call has to wait for its results.
+    results: list[int | None] | None
+    # The arguments that it writes.
+    written: tuple[Any, ...] = ()
+    # Whether it may keep an argument's memory anywhere but in a dense result.
+    keeps_arguments: bool = False
+
+
+class Framework(Protocol):
+    """A module that adapts a framework. Importing it imports the framework."""
+
+    NAME: str  # of the plugin, and of its tensor type
+    IMMUTABLE: bool
+
+    def context(self) -> int:
+        """The address of the framework's context, or 0."""
+
+    def adopt(self, bridge: Bridge, tensor: Any, /, *, itself: bool) -> Handle:
+        """Shares a tensor. With `itself`, an op's change of shape shows in the caller's object."""
+
+    def wrap(self, handle: Handle, /) -> Any:
+        """The framework's Python object for a tensor that is already in the framework."""
+
+    def plan(self, op: str, args: tuple[Any, ...], attrs: dict[str, Any], /) -> Call:
+        """Reads a call as the framework's own Python API would."""
+
+
+def c_function(library: ctypes.CDLL, name: str, result: Any, *arguments: Any) -> Callable[..., Any]:
+    """A function of a library that is already loaded."""
+    function = library[name]
+    function.restype = result
+    function.argtypes = arguments
+    return function
+
+
+def capsule_pointer(capsule: object, name: bytes | None) -> int:
+    """The address that a capsule holds."""
+    return int(_get_pointer(capsule, name))
+
+
+_get_pointer = c_function(
+    ctypes.pythonapi, "PyCapsule_GetPointer", ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p
+)

@@ -1,0 +1,81 @@
+"""The extension module. Calls that wait release the GIL and answer signals."""
+
+from collections.abc import Sequence
+from typing import Any
+
+class ElementType: ...
+
+dtypes: dict[str, ElementType]  # the dense ones, by name
+exchange_api: object
+
+class Device:
+    @property
+    def is_gpu(self) -> bool: ...
+    @property
+    def ordinal(self) -> int: ...
+
+class Handle:
+    def is_ready(self) -> bool: ...
+    def is_idle(self) -> bool:
+        """Whether no pending op reads or writes it."""
+
+    # These wait for the tensor, and raise its error.
+    def is_read_only(self) -> bool: ...
+    def type(self) -> str: ...
+    def dtype(self) -> str: ...
+    def device(self) -> Device: ...
+    def shape(self) -> list[int]: ...
+    def extent(self) -> tuple[int, int] | None:
+        """The addresses of its buffer, if those are known."""
+
+    # These are for a result of Bridge.convert.
+    def strings(self) -> list[bytes]: ...
+    def borrow(self) -> int:
+        """The framework's own C handle, valid while this one lives."""
+
+class Bridge:
+    def __init__(
+        self,
+        fallback_ops: list[str] | None,
+        allow_copies: bool,
+        allow_host_syncs: bool,
+        allow_host_placement: bool,
+        /,
+    ) -> None: ...
+    def capsule(self) -> object:
+        """A capsule named "gangway.Runtime", of the gangway::Runtime*. Valid while this lives."""
+
+    def load_plugin(self, name: str, context: int, /) -> None: ...
+    def find_device(self, name: str, /) -> Device: ...
+    def stream(self, device: Device, /) -> int: ...
+    def adopt(self, plugin: str, handle: int, /) -> Handle:
+        """Takes a framework's C handle, unless it raises."""
+
+    def execute(
+        self, op: str, args: list[Any], attrs: dict[str, Any], num_pending: int | None, /
+    ) -> list[Any]:
+        """Returns the first `num_pending` tensors at once. With None, waits for all results."""
+
+    def convert(
+        self, tensor: Handle, to: str, device: Device | None, copy: bool | None, /
+    ) -> Handle: ...
+    def explain(self, tensor: Handle, to: str, device: Device | None, /) -> tuple[str, list[str]]:
+        """The plan as text, and the reason for each copy."""
+
+    def from_capsule(self, capsule: object, relabel: ElementType | None, /) -> Handle: ...
+    def to_capsule(
+        self,
+        tensor: Handle,
+        device: Device,
+        copy: bool | None,
+        stream: int | None,
+        versioned: bool,
+        relabel: ElementType | None,
+        /,
+    ) -> object: ...
+    def synchronize(self) -> None: ...
+    def report(self, reset: bool, /) -> tuple[str, str]:
+        """The table and the JSON."""
+
+def from_strings(shape: Sequence[int], strings: list[bytes], /) -> Handle: ...
+def shutdown() -> None: ...

@@ -1,0 +1,115 @@
+"""NumPy arrays in and out, with the dtypes and layouts that NumPy's own DLPack refuses."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gangway import _native
+from gangway._native import Bridge, Handle
+
+Array = NDArray[Any]
+
+_MAX_RANK = 64
+_STRING_KINDS = "SUOT"
+_PLAIN = {np.dtype(code) for code in "?bhiqBHIQefdFD"}  # what NumPy's own DLPack takes
+_PLAIN_BY_NAME = {dtype.name: np.dtype(dtype.name) for dtype in _PLAIN}
+
+
+class _Capsule:
+    """Gives np.from_dlpack a capsule."""
+
+    def __init__(self, capsule: object) -> None:
+        self._capsule = capsule
+
+    def __dlpack__(self, **_: object) -> Any:
+        return self._capsule
+
+
+def _comes_from_ml_dtypes(name: str) -> bool:
+    return name.startswith(("bfloat16", "float8_"))
+
+
+def is_strings(array: Array) -> bool:
+    return array.dtype.kind in _STRING_KINDS
+
+
+def copy_reason(array: Array) -> str | None:
+    """Why `adopt` has to copy the array, or None if it shares it."""
+    if is_strings(array):
+        return "strings"
+    if array.flags.c_contiguous:
+        return None
+    steps = (step for size, step in zip(array.shape, array.strides, strict=True) if size > 1)
+    return "strided" if any(step % array.itemsize for step in steps) else None
+
+
+def adopt(bridge: Bridge, array: Array) -> Handle:
+    dtype = array.dtype
+    if type(array) is not np.ndarray and isinstance(array, np.ma.MaskedArray):
+        raise TypeError("a masked array would lose its mask. Pass x.filled() or x.data.")
+    if is_strings(array):
+        return _native.from_strings(array.shape, [_encode(item) for item in array.flat])
+    if not dtype.isnative:
+        raise BufferError(
+            f"cannot share an array of dtype {dtype.str}: it is big-endian, and tensors are in "
+            'native byte order. Convert it with x.astype(x.dtype.newbyteorder("=")).'
+        )
+    relabel = None
+    if dtype not in _PLAIN:
+        if not _comes_from_ml_dtypes(dtype.name) or dtype.name not in _native.dtypes:
+            raise BufferError(
+                f"cannot share an array of dtype {dtype}: no tensor stores elements that way. "
+                "Convert it with x.astype(), or reinterpret it with x.view()."
+            )
+        relabel = _native.dtypes[dtype.name]
+        array = array.view(f"u{dtype.itemsize}")
+    if copy_reason(array):
+        # Its strides are no whole number of elements. As bytes it can be copied, on the record.
+        as_bytes = adopt(bridge, array[..., None].view(np.uint8))
+        array = wrap(bridge, as_bytes, True).view(array.dtype)[..., 0]
+    return bridge.from_capsule(array.__dlpack__(max_version=(1, 3)), relabel)
+
+
+def aligned_like(array: Array) -> Array:
+    """An uninitialised array, laid out as a copy by Gangway is."""
+    memory = np.empty(array.nbytes + 64, np.uint8)
+    return np.ndarray(array.shape, array.dtype, memory, -memory.ctypes.data % 64)
+
+
+def _encode(item: object) -> bytes:
+    if isinstance(item, str):
+        return item.encode()
+    if isinstance(item, bytes):
+        return bytes(item)
+    raise TypeError(f"an array of objects may hold only str and bytes, not {type(item).__name__}")
+
+
+def dtype_for(handle: Handle) -> np.dtype[Any]:
+    """The dtype of the tensor as an array. Raises BufferError if no array can hold it."""
+    name = handle.dtype()
+    if len(handle.shape()) > _MAX_RANK:
+        raise BufferError(f"NumPy takes a rank of at most {_MAX_RANK}. Reshape the tensor first.")
+    if name in _PLAIN_BY_NAME:
+        return _PLAIN_BY_NAME[name]
+    if name == "string":
+        return np.dtype(object)
+    if not _comes_from_ml_dtypes(name):
+        raise BufferError(f"NumPy cannot hold {name} elements. Cast the tensor with an op first.")
+    import ml_dtypes
+
+    dtype: np.dtype[Any] = np.dtype(getattr(ml_dtypes, name))
+    return dtype
+
+
+def wrap(bridge: Bridge, handle: Handle, copy: bool | None) -> Array:
+    dtype = dtype_for(handle)
+    if dtype.hasobject:
+        if copy is False:
+            raise BufferError("NumPy cannot share strings. Allow a copy.")
+        strings = bridge.convert(handle, "string_host", None, None).strings()
+        return np.array(strings, dtype).reshape(handle.shape())
+    relabel = None if dtype in _PLAIN else _native.dtypes[f"uint{8 * dtype.itemsize}"]
+    capsule = bridge.to_capsule(handle, bridge.find_device("cpu"), copy, None, True, relabel)
+    array: Array = np.from_dlpack(_Capsule(capsule))
+    return array if relabel is None else array.view(dtype)

@@ -1,0 +1,321 @@
+"""The runtime: conversions, ops and the report."""
+
+import atexit
+import importlib
+import json
+import sys
+import threading
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, Literal, cast, get_args
+
+import numpy as np
+
+from gangway import _native, _numpy
+from gangway._framework import Call, Framework
+from gangway._native import Device, Handle
+from gangway._tensor import DL_CUDA, DL_CUDA_MANAGED, Tensor
+
+Destination = Literal["numpy", "torch", "tensorflow", "gangway"]
+
+_DESTINATIONS = get_args(Destination)
+_SCALAR = int | float | complex | str | bytes
+
+atexit.register(_native.shutdown)
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What a conversion would do. It prints as one line for each step."""
+
+    copies: int
+    reason: str | None  # why it copies, such as "misaligned"
+    _steps: str = field(repr=False)
+
+    def __str__(self) -> str:
+        return self._steps.rstrip()
+
+
+class Report:
+    """Every fallback, copy and host wait so far. It prints as a table."""
+
+    def __init__(self, table: str, as_json: str) -> None:
+        self._table = table
+        self._json = as_json
+
+    def __repr__(self) -> str:
+        return self._table.rstrip()
+
+    def to_dict(self) -> dict[str, Any]:
+        """The report's JSON."""
+        return cast(dict[str, Any], json.loads(self._json))
+
+
+class Runtime:
+    """A bridge with a policy and a report of its own. Its methods are thread-safe.
+
+    `fallback_ops` names the ops that may fall back, by default all. Whatever is forbidden raises.
+    It has the machine's GPUs, or those of the driver that GANGWAY_CUDA_DRIVER names.
+    """
+
+    def __init__(
+        self,
+        *,
+        fallback_ops: Iterable[str] | None = None,
+        allow_copies: bool = True,
+        allow_host_syncs: bool = True,
+        allow_host_placement: bool = True,
+    ) -> None:
+        ops = None if fallback_ops is None else list(fallback_ops)
+        self._bridge = _native.Bridge(ops, allow_copies, allow_host_syncs, allow_host_placement)
+        self._allow_copies = allow_copies
+        self._frameworks: dict[str, Framework] = {}
+        self._loading = threading.Lock()
+
+    def as_tensor(self, x: object) -> Tensor:
+        """Shares an array, a tensor of either framework, or any DLPack producer or capsule.
+
+        A TensorFlow variable gives a snapshot. Numbers, strings and lists are read as NumPy does.
+        """
+        if isinstance(x, Tensor) and x._bridge is self._bridge:
+            return x
+        return Tensor(self._bridge, self._import(x))
+
+    def from_dlpack(self, x: object) -> Tensor:
+        """`as_tensor`, for what is a tensor or a capsule already."""
+        if isinstance(x, list | tuple | _SCALAR):
+            raise TypeError(f"a {type(x).__name__} is no DLPack producer. Use as_tensor().")
+        return self.as_tensor(x)
+
+    def convert(
+        self, x: object, to: Destination, *, device: str | None = None, copy: bool | None = None
+    ) -> Any:
+        """`x` as a tensor of `to`, on `device` or else where its bytes are.
+
+        It shares memory whenever it can. With `copy=True` it never does, and with `copy=False` it
+        raises BufferError rather than copy.
+        """
+        if copy and self._allow_copies and _import_copies(x):
+            copy = None
+        handle = self._import(x, may_copy=copy is not False)
+        kind, place = self._destination(handle, to, device)
+        if to == "numpy":
+            return _numpy.wrap(self._bridge, handle, copy)
+        if to == "gangway" and not copy and str(place) == str(handle.device()):
+            return Tensor(self._bridge, handle)
+        if to == "torch" and not handle.is_idle():
+            self._bridge.synchronize()  # The caller may write it next.
+        converted = self._bridge.convert(handle, kind, place, copy)
+        if to == "gangway":
+            return Tensor(self._bridge, converted)
+        return self._framework(to).wrap(converted)
+
+    def explain(self, x: object, to: Destination, *, device: str | None = None) -> Plan:
+        """What `convert` would do, without doing it."""
+        steps, reasons = "", []
+        if reason := _import_copies(x):
+            steps, reasons = f"numpy -> gangway on cpu:0: copies ({reason})\n", [reason]
+            array = cast(_numpy.Array, x)
+            # What the copy would be like, in memory that nothing touches.
+            x = np.array(b"") if reason == "strings" else _numpy.aligned_like(array)
+        handle = self._import(x)
+        kind, place = self._destination(handle, to, device)
+        if to != "gangway" or str(place) != str(handle.device()):
+            more_steps, more_reasons = self._bridge.explain(handle, kind, place)
+            steps, reasons = steps + more_steps, reasons + more_reasons
+        return Plan(len(reasons), ", ".join(reasons) or None, steps or "nothing to do")
+
+    def execute(self, op: str, /, *args: object, **attrs: object) -> Any:
+        """Runs an op such as "tf.AddV2" or "aten::add.Tensor" on tensors of any framework.
+
+        Arguments are as `tf.raw_ops` or `torch.ops.aten` takes them. Returns a `Tensor`, a scalar,
+        a list of them, a tuple if the op has several results, or None if it has none.
+
+        If every tensor is a `gangway.Tensor`, the results may be pending. Otherwise the op has
+        finished, and no write to an argument can change a TensorFlow result or variable.
+        """
+        if not isinstance(op, str) or not (op.startswith("tf.") or "::" in op):
+            raise ValueError(f'{op!r} is not the name of an op, like "tf.AddV2" or "aten::relu"')
+        framework = self._framework("tensorflow" if op.startswith("tf.") else "torch")
+        call = framework.plan(op, args, attrs)
+        is_async = not any(map(_is_foreign, _leaves([args, list(attrs.values())])))
+        return self._issue(framework, call, is_async)
+
+    def report(self) -> Report:
+        """What has happened since the last reset. An op that is still pending may be missing."""
+        return Report(*self._bridge.report(False))
+
+    def reset_report(self) -> Report:
+        """Returns the report, and starts a new one."""
+        return Report(*self._bridge.report(True))
+
+    def _framework(self, name: str) -> Framework:
+        """Imports a framework and loads its plugin, the first time."""
+        if name not in self._frameworks:
+            framework = cast(Framework, importlib.import_module(f"gangway._{name}"))
+            with self._loading:
+                if name not in self._frameworks:
+                    self._bridge.load_plugin(name, framework.context())
+                    self._frameworks[name] = framework
+        return self._frameworks[name]
+
+    def _import(self, x: Any, *, may_copy: bool = True, itself: bool = False) -> Handle:
+        if isinstance(x, Tensor):
+            return x._handle
+        if isinstance(x, np.ndarray | np.generic | list | tuple | _SCALAR):
+            array = np.asanyarray(x, object if isinstance(x, bytes) else None)
+            if not (may_copy and self._allow_copies) and (reason := _numpy.copy_reason(array)):
+                raise BufferError(
+                    f"cannot share this {array.dtype} array ({reason}). Allow a copy."
+                )
+            return _numpy.adopt(self._bridge, array)
+        if name := _framework_of(x):
+            return self._framework(name).adopt(self._bridge, x, itself=itself)
+        if hasattr(x, "__dlpack__"):
+            x = self._request_capsule(x)
+        elif type(x).__name__ != "PyCapsule":
+            raise TypeError(
+                f"cannot make a tensor of a {type(x).__name__}. Pass a NumPy array, a dense "
+                "PyTorch or TensorFlow tensor, or an object with __dlpack__."
+            )
+        return self._bridge.from_capsule(x, None)
+
+    def _request_capsule(self, producer: Any) -> object:
+        options = {}
+        kind, ordinal = getattr(producer, "__dlpack_device__", lambda: (None, 0))()
+        if kind in (DL_CUDA, DL_CUDA_MANAGED):
+            options["stream"] = self._bridge.stream(self._bridge.find_device(f"gpu:{ordinal}"))
+        try:
+            return producer.__dlpack__(max_version=(1, 3), **options)
+        except TypeError:  # It is older than DLPack 1.0.
+            return producer.__dlpack__(**options)
+
+    def _destination(
+        self, handle: Handle, to: str, device: str | None
+    ) -> tuple[str, Device | None]:
+        """The tensor type and the device to convert to. Waits for the tensor."""
+        if to not in _DESTINATIONS:
+            raise ValueError(f"cannot convert to {to!r}. The choices are {_DESTINATIONS}.")
+        dtype = handle.dtype()
+        if to in ("torch", "tensorflow"):
+            self._framework(to)
+        place = None if device is None else self._bridge.find_device(str(device))
+        if to == "numpy":
+            if place is not None and place.is_gpu:
+                raise BufferError(f"NumPy cannot hold a tensor on {place}. Leave out the device.")
+            _numpy.dtype_for(handle)
+            place = self._bridge.find_device("cpu")
+        elif to == "gangway":
+            place = place or handle.device()
+        else:
+            return to, place
+        if dtype == "string":
+            return "string_host", place
+        return "dense_gpu" if place.is_gpu else "dense_host", place
+
+    def _issue(self, framework: Framework, call: Call, is_async: bool) -> Any:
+        borrowed: list[
+            Handle
+        ] = []  # memory that the caller may write, lent to an immutable runtime
+
+        def lower(value: Any) -> Any:
+            if isinstance(value, Tensor):
+                return value._handle
+            if isinstance(value, list | tuple):
+                return [lower(item) for item in value]
+            if isinstance(value, np.generic):
+                return value.item()
+            if not _is_foreign(value):
+                return value
+            handle = self._import(value, itself=True)
+            if framework.IMMUTABLE and handle.type() not in (framework.NAME, "string_host"):
+                if call.keeps_arguments:
+                    return self._bridge.convert(handle, framework.NAME, None, True)
+                borrowed.append(handle)
+            return handle
+
+        args = lower(call.args)
+        attrs = {name: lower(value) for name, value in call.attrs.items()}
+        # A refused write says so only in its results, which few callers of such ops look at.
+        if not is_async or call.results is None or any(map(_is_read_only, _leaves(call.written))):
+            values = self._bridge.execute(call.op, args, attrs, None)
+        else:
+            count = sum(1 if length is None else length for length in call.results)
+            flat = iter(self._bridge.execute(call.op, args, attrs, count))
+            values = [
+                next(flat) if length is None else [next(flat) for _ in range(length)]
+                for length in call.results
+            ]
+        results = tuple(self._lift(value, borrowed) for value in values)
+        return results[0] if len(results) == 1 else results or None
+
+    def _lift(self, value: Any, borrowed: list[Handle]) -> Any:
+        """A result for the caller. One that lies in `borrowed` memory is copied."""
+        if isinstance(value, list):
+            return [self._lift(item, borrowed) for item in value]
+        if not isinstance(value, Handle):
+            return value
+        if borrowed and value.dtype() in _native.dtypes:
+            device = value.device()
+            extents = [each.extent() for each in borrowed if each.device().is_gpu == device.is_gpu]
+            if extents and self._overlaps(value, extents):
+                value = self._bridge.convert(value, value.type(), device, True)
+        return Tensor(self._bridge, value)
+
+    def _overlaps(self, handle: Handle, extents: list[tuple[int, int] | None]) -> bool:
+        kind = "dense_gpu" if handle.device().is_gpu else "dense_host"
+        own = handle.extent() or self._bridge.convert(handle, kind, None, None).extent()
+        return any(
+            not own or not other or (own[0] < other[1] and other[0] < own[1]) for other in extents
+        )
+
+
+def _framework_of(x: object) -> str | None:
+    """Whose tensor it is. Imports nothing: a framework that has made a tensor is loaded."""
+    if isinstance(x, getattr(sys.modules.get("torch"), "Tensor", ())):
+        return "torch"
+    tf = sys.modules.get("tensorflow")
+    if isinstance(x, (getattr(tf, "Tensor", ()), getattr(tf, "Variable", ()))):
+        return "tensorflow"
+    return "tensorflow" if hasattr(x, "__tf_tensor__") else None
+
+
+def _is_foreign(value: object) -> bool:
+    if value is None or isinstance(value, Tensor | _SCALAR):
+        return False
+    return hasattr(value, "__dlpack__") or _framework_of(value) is not None
+
+
+def _is_read_only(value: object) -> bool:
+    return isinstance(value, Tensor) and value._handle.is_ready() and value._handle.is_read_only()
+
+
+def _import_copies(x: object) -> str | None:
+    return _numpy.copy_reason(x) if isinstance(x, np.ndarray) else None
+
+
+def _leaves(values: Iterable[object]) -> Iterator[object]:
+    for value in values:
+        if isinstance(value, list | tuple):
+            yield from _leaves(value)
+        else:
+            yield value
+
+
+_default: Runtime | None = None
+_default_lock = threading.Lock()
+
+
+def default() -> Runtime:
+    """The runtime of the module-level functions."""
+    global _default
+    if _default is None:
+        with _default_lock:
+            _default = _default or Runtime()
+    return _default
+
+
+def export_for_exchange(tensor: Tensor) -> object:
+    """For the C exchange API: a capsule that is ready on the default runtime's stream."""
+    bridge, handle = default()._bridge, tensor._handle
+    return bridge.to_capsule(handle, handle.device(), None, None, True, None)

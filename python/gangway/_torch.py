@@ -1,0 +1,112 @@
+"""Adapts PyTorch: see `_framework.Framework`."""
+
+import ctypes
+import functools
+from typing import Any
+
+import torch
+
+from gangway import _native
+from gangway._framework import Call, c_function, capsule_pointer
+from gangway._native import Bridge, Handle
+from gangway._tensor import Tensor
+
+NAME = "torch"
+IMMUTABLE = False
+
+_C: Any = torch._C
+_library = ctypes.PyDLL(_C.__file__)
+_delete = c_function(_library, "aoti_torch_delete_tensor_object", ctypes.c_int, ctypes.c_void_p)
+_duplicate = c_function(
+    _library, "aoti_torch_new_tensor_handle", ctypes.c_int, ctypes.c_void_p, ctypes.c_void_p
+)
+_make_capsule = c_function(
+    ctypes.pythonapi, "PyCapsule_New", ctypes.py_object, *[ctypes.c_void_p] * 3
+)
+
+
+def context() -> int:
+    return 0
+
+
+def adopt(bridge: Bridge, tensor: torch.Tensor, /, *, itself: bool) -> Handle:
+    if tensor.requires_grad and torch.is_grad_enabled():
+        raise BufferError(
+            "this tensor requires grad, and autograd does not cross the bridge. Pass x.detach(), "
+            "or work under torch.no_grad()."
+        )
+    capsule = _C._aoti.unsafe_alloc_void_ptr_from_tensor(tensor if itself else tensor.detach())
+    address = capsule_pointer(capsule, None)
+    try:
+        return bridge.adopt(NAME, address)
+    except (ValueError, RuntimeError, MemoryError):
+        _delete(address)
+        raise
+
+
+def wrap(handle: Handle, /) -> torch.Tensor:
+    address = ctypes.c_void_p()
+    _duplicate(handle.borrow(), ctypes.byref(address))
+    capsule = _make_capsule(address, None, None)
+    tensor: torch.Tensor = _C._aoti.alloc_tensor_by_stealing_from_void_ptr(capsule)
+    # An object of the caller's own, to reshape or to give a gradient.
+    return tensor.detach()
+
+
+def plan(op: str, args: tuple[Any, ...], attrs: dict[str, Any], /) -> Call:
+    if "." not in op:
+        op = _choose_overload(op, args, attrs)
+    results, writes = _describe(op)
+    written = tuple(args[i] if i < len(args) else attrs.get(name) for i, name in writes)
+    named = {name: _value(value) for name, value in attrs.items()}
+    return Call(op.removesuffix(".default"), _value(args), named, results, written)
+
+
+@functools.lru_cache(4096)
+def _describe(op: str) -> tuple[list[int | None] | None, list[tuple[int, str]]]:
+    """Call.results, and the position and name of each argument that the op writes."""
+    name, _, overload = op.removesuffix(".default").partition(".")
+    try:
+        schema = _C._get_schema(name, overload)
+    except RuntimeError:
+        return None, []  # The library says what is wrong with the name.
+    writes = [(i, each.name) for i, each in enumerate(schema.arguments) if each.is_write]
+    # Of several results, any may be an undefined tensor, which is None.
+    kinds = [str(each.type) for each in schema.returns]
+    may_omit = "backward" in name or name.startswith("aten::_") and len(kinds) > 1
+    known = kinds and set(kinds) == {"Tensor"} and not may_omit
+    return [None] * len(kinds) if known else None, writes
+
+
+def _choose_overload(op: str, args: tuple[Any, ...], attrs: dict[str, Any]) -> str:
+    """The overload that `torch.ops` would choose, which goes by the kinds of the arguments."""
+    if not _has_overloads(op):
+        return op
+    try:
+        named = {name: _stand_in(value) for name, value in attrs.items()}
+        return f"{op}.{_C._jit_resolve_packet(op, *_stand_in(args), **named)}"
+    except RuntimeError:
+        return op
+
+
+@functools.lru_cache(4096)
+def _has_overloads(op: str) -> bool:
+    return any(schema.overload_name for schema in _C._jit_get_schemas_for_operator(op))
+
+
+_ANY_TENSOR = torch.empty(2, device="cpu")
+
+
+def _stand_in(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return [_stand_in(item) for item in value]
+    return _ANY_TENSOR if isinstance(value, Tensor) or getattr(value, "ndim", 0) else value
+
+
+def _value(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return [_value(item) for item in value]
+    if isinstance(value, torch.dtype | torch.layout | torch.memory_format):
+        name = str(value).removeprefix("torch.")
+        return _native.dtypes.get(name, name)
+    return str(value) if isinstance(value, torch.device) else value

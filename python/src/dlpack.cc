@@ -1,0 +1,227 @@
+// DLPack's Python protocol: capsules, streams, and the C exchange API.
+#include <nanobind/stl/optional.h>
+
+#include <atomic>
+#include <string>
+#include <type_traits>
+
+#include "binding.h"
+
+namespace gangway::python {
+namespace {
+
+using Versioned = DLManagedTensorVersioned;
+
+template <typename Managed>
+constexpr bool kIsVersioned = std::is_same_v<Managed, Versioned>;
+template <typename Managed>
+constexpr const char* kFreshName = kIsVersioned<Managed> ? "dltensor_versioned" : "dltensor";
+template <typename Managed>
+constexpr const char* kUsedName =
+    kIsVersioned<Managed> ? "used_dltensor_versioned" : "used_dltensor";
+
+// The deleter of Gangway's own exports, once there has been one.
+template <typename Managed>
+std::atomic<void (*)(Managed*)> own_deleter = nullptr;
+
+struct CallDeleter {
+  template <typename Managed>
+  void operator()(Managed* managed) const {
+    if (managed->deleter != nullptr) managed->deleter(managed);
+  }
+};
+template <typename Managed>
+using Owned = std::unique_ptr<Managed, CallDeleter>;
+
+// A Python producer's deleter takes the GIL, so the library gets a stand-in whose deleter does not.
+// Gangway's own exports stay as they are, for the library to recognise.
+template <typename Managed>
+Managed* WithSafeDeleter(Managed* managed) {
+  if constexpr (kIsVersioned<Managed>) {
+    if (managed->version.major != DLPACK_MAJOR_VERSION) return managed;
+  }
+  if (managed->deleter == own_deleter<Managed>.load()) return managed;
+  auto* stand_in = new Managed(*managed);
+  stand_in->manager_ctx = managed;
+  stand_in->deleter = [](Managed* self) {
+    const std::unique_ptr<Managed> owned(self);
+    ReleaseWithGil(
+        [original = static_cast<Managed*>(self->manager_ctx)] { CallDeleter()(original); });
+  };
+  return stand_in;
+}
+
+template <typename Managed>
+TensorHandle Consume(const Bridge& bridge, nb::handle capsule, std::optional<ElementType> as) {
+  auto* managed = static_cast<Managed*>(PyCapsule_GetPointer(capsule.ptr(), kFreshName<Managed>));
+  PyCapsule_SetName(capsule.ptr(), kUsedName<Managed>);
+  managed = WithSafeDeleter(managed);
+  if (as) managed->dl_tensor.dtype = ToDLPack(as->dtype).value();
+  const auto consume = [&] {
+    if constexpr (kIsVersioned<Managed>) {
+      return bridge.runtime->FromDLPack(managed);
+    } else {
+      return bridge.runtime->FromUnversionedDLPack(managed);
+    }
+  };
+  return Unwrap(WithoutGil(consume), PyExc_BufferError);
+}
+
+TensorHandle FromCapsule(const Bridge& bridge, nb::handle capsule, std::optional<ElementType> as) {
+  const auto named = [&](const char* name) { return PyCapsule_IsValid(capsule.ptr(), name) != 0; };
+  if (named(kFreshName<Versioned>)) return Consume<Versioned>(bridge, capsule, as);
+  if (named(kFreshName<DLManagedTensor>)) return Consume<DLManagedTensor>(bridge, capsule, as);
+  if (named(kUsedName<Versioned>) || named(kUsedName<DLManagedTensor>)) {
+    throw nb::value_error(
+        "this DLPack capsule has already been consumed, and can be used only once. Ask its "
+        "producer for a new one, or pass the producer itself.");
+  }
+  throw nb::type_error("expected a DLPack capsule, named \"dltensor_versioned\" or \"dltensor\"");
+}
+
+template <typename Managed>
+nb::object ToCapsule(Owned<Managed> managed) {
+  nb::object capsule =
+      nb::steal(PyCapsule_New(managed.get(), kFreshName<Managed>, [](PyObject* self) {
+        if (PyCapsule_IsValid(self, kFreshName<Managed>) == 0) return;
+        const nb::error_scope pending_exception;
+        CallDeleter()(static_cast<Managed*>(PyCapsule_GetPointer(self, kFreshName<Managed>)));
+      }));
+  if (!capsule.is_valid()) throw nb::python_error();
+  static_cast<void>(managed.release());
+  return capsule;
+}
+
+template <typename Managed>
+nb::object Produce(const Bridge& bridge, const TensorHandle& tensor, const CallOptions& options,
+                   std::optional<ElementType> as) {
+  const auto produce = [tensor, options](Runtime& runtime) -> absl::StatusOr<Owned<Managed>> {
+    if constexpr (kIsVersioned<Managed>) {
+      GW_ASSIGN_OR_RETURN(Managed* const exported, runtime.ToDLPack(tensor, options));
+      return Owned<Managed>(exported);
+    } else {
+      GW_ASSIGN_OR_RETURN(Managed* const exported, runtime.ToUnversionedDLPack(tensor, options));
+      return Owned<Managed>(exported);
+    }
+  };
+  Owned<Managed> managed = Unwrap(bridge.Blocking(produce), PyExc_BufferError);
+  own_deleter<Managed> = managed->deleter;
+  if (as) managed->dl_tensor.dtype = ToDLPack(as->dtype).value();
+  return ToCapsule(std::move(managed));
+}
+
+nb::object Export(const Bridge& bridge, const TensorHandle& tensor, Device device,
+                  std::optional<bool> copy, std::optional<uintptr_t> stream, bool versioned,
+                  std::optional<ElementType> as) {
+  CallOptions options = OptionsFor(device, copy);
+  if (stream && bridge.gpu) {
+    options.stream = Unwrap(bridge.gpu->AdoptStream(device, reinterpret_cast<void*>(*stream)),
+                            PyExc_BufferError);
+  }
+  return versioned ? Produce<Versioned>(bridge, tensor, options, as)
+                   : Produce<DLManagedTensor>(bridge, tensor, options, as);
+}
+
+// ---- The C exchange API. Its tensors are ordered on the default runtime's streams. ----
+
+nb::object ExchangeHook(const char* name) {
+  return nb::module_::import_("gangway._runtime").attr(name);
+}
+
+// Returns 0, or -1 with a Python exception set.
+template <typename Function>
+int Exchange(Function function) noexcept {
+  const nb::gil_scoped_acquire gil;
+  try {
+    function();
+    return 0;
+  } catch (nb::python_error& error) {
+    error.restore();
+  } catch (const std::exception& error) {
+    PyErr_SetString(PyExc_RuntimeError, error.what());
+  }
+  return -1;
+}
+
+Versioned* TakeFrom(const nb::object& capsule) {
+  void* managed = PyCapsule_GetPointer(capsule.ptr(), kFreshName<Versioned>);
+  if (managed == nullptr) throw nb::python_error();
+  PyCapsule_SetName(capsule.ptr(), kUsedName<Versioned>);
+  return static_cast<Versioned*>(managed);
+}
+
+absl::StatusOr<AnyTensor> AllocateLike(const Bridge& bridge, const DLTensor& prototype) {
+  const std::optional<DType> dtype = DTypeFromDLPack(prototype.dtype);
+  if (!dtype) return internal::InvalidArgument("the prototype's dtype is unknown");
+  if (prototype.ndim < 0 || (prototype.ndim > 0 && prototype.shape == nullptr))
+    return internal::InvalidArgument("the prototype's rank is negative, or its shape is null");
+  const Dims shape(prototype.shape, prototype.ndim);
+  if (prototype.device.device_type == kDLCPU) return DenseHostTensor::Allocate(*dtype, shape);
+  if (prototype.device.device_type != kDLCUDA || !bridge.gpu)
+    return internal::InvalidArgument("the prototype is on neither the host nor a GPU of Gangway's");
+  const Device device = Device::Gpu(prototype.device.device_id);
+  GW_ASSIGN_OR_RETURN(const Ref<Stream> stream, bridge.runtime->stream(device));
+  GW_ASSIGN_OR_RETURN(Ref<Allocator> allocator, bridge.gpu->DeviceAllocator(device));
+  GW_ASSIGN_OR_RETURN(DenseTensor tensor,
+                      DenseTensor::Allocate(*dtype, shape, std::move(allocator), stream.get()));
+  return DenseGpuTensor::From(std::move(tensor));
+}
+
+Bridge DefaultBridge() { return nb::cast<Bridge>(ExchangeHook("default")().attr("_bridge")); }
+
+int ExchangeAllocate(DLTensor* prototype, Versioned** out, void* context,
+                     void (*set_error)(void*, const char*, const char*)) {
+  const nb::gil_scoped_acquire gil;
+  const int result = Exchange([&] {
+    const Bridge bridge = DefaultBridge();
+    *out = Unwrap(
+        WithoutGil([&] { return bridge.runtime->ToDLPack(AllocateLike(bridge, *prototype)); }));
+  });
+  if (result != 0) {
+    const nb::python_error error;
+    set_error(context, nb::type_name(error.type()).c_str(), nb::str(error.value()).c_str());
+  }
+  return result;
+}
+
+int ExchangeExport(void* tensor, Versioned** out) {
+  return Exchange([&] {
+    *out =
+        TakeFrom(ExchangeHook("export_for_exchange")(nb::handle(static_cast<PyObject*>(tensor))));
+  });
+}
+
+int ExchangeImport(Versioned* managed, void** out) {
+  return Exchange([&] {
+    const nb::object capsule = ToCapsule(Owned<Versioned>(managed));
+    *out = ExchangeHook("default")().attr("from_dlpack")(capsule).release().ptr();
+  });
+}
+
+int ExchangeStream(DLDeviceType type, int32_t id, void** out) {
+  *out = nullptr;
+  if (type != kDLCUDA && type != kDLCUDAManaged) return 0;
+  return Exchange(
+      [&] { *out = Unwrap(DefaultBridge().runtime->stream(Device::Gpu(id)))->native(); });
+}
+
+// It has no function for a borrowed view, which is optional: a tensor may be pending or lazy, so
+// there may be nothing to borrow.
+constinit DLPackExchangeAPI exchange_api = {
+    .header = {.version = {DLPACK_MAJOR_VERSION, DLPACK_MINOR_VERSION}},
+    .managed_tensor_allocator = ExchangeAllocate,
+    .managed_tensor_from_py_object_no_sync = ExchangeExport,
+    .managed_tensor_to_py_object_no_sync = ExchangeImport,
+    .current_work_stream = ExchangeStream,
+};
+
+}  // namespace
+
+void BindDLPack(nb::module_& module, nb::class_<Bridge>& bridge) {
+  module.attr("exchange_api") = nb::capsule(&exchange_api, "dlpack_exchange_api");
+  bridge.def("from_capsule", FromCapsule, nb::arg(), nb::arg().none())
+      .def("to_capsule", Export, nb::arg(), nb::arg(), nb::arg().none(), nb::arg().none(),
+           nb::arg(), nb::arg().none());
+}
+
+}  // namespace gangway::python

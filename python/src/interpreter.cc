@@ -1,0 +1,196 @@
+#include "interpreter.h"
+
+#include <pthread.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <chrono>
+#include <cstdio>
+#include <cstdlib>
+#include <mutex>
+#include <thread>
+#include <vector>
+
+namespace gangway::python {
+namespace {
+
+constexpr std::chrono::milliseconds kSignalInterval(20);
+constexpr std::chrono::seconds kExitGrace(2);
+
+// Runs work on a thread pool, and knows how much of it is unfinished.
+class CountingQueue final : public WorkQueue {
+ public:
+  explicit CountingQueue(int num_threads) : pool_(MakeThreadPool(num_threads)) {}
+
+  void Submit(Work work) override {
+    if (mode == Mode::kInline) return std::move(work)();
+    ++unfinished;
+    pool_->Submit([this, work = std::move(work)]() mutable {
+      if (mode == Mode::kPool) std::move(work)();
+      work = nullptr;
+      --unfinished;
+    });
+  }
+
+  enum class Mode : uint8_t { kPool, kDrop, kInline };
+  std::atomic<Mode> mode = Mode::kPool;
+  std::atomic<int64_t> unfinished = 0;
+
+ private:
+  const std::shared_ptr<WorkQueue> pool_;
+};
+
+// Never destroyed: threads may use it while the process exits.
+struct Process {
+  static Process& Get() {
+    static auto* const process = new Process;
+    return *process;
+  }
+
+  Process() {
+    // A child has none of the pools' threads.
+    pthread_atfork(nullptr, nullptr, [] { Get().RunInline(); });
+  }
+
+  void RunInline() {
+    for (CountingQueue* queue : {ops.get(), &waits}) {
+      queue->mode = CountingQueue::Mode::kInline;
+      queue->unfinished = 0;
+    }
+    threadless = true;
+  }
+
+  const std::shared_ptr<CountingQueue> ops = std::make_shared<CountingQueue>(0);
+  CountingQueue waits{256};
+  std::atomic<bool> threadless = false;
+
+  std::mutex mutex;
+  bool exiting = false;
+  std::vector<std::function<void()>> releases;
+  std::atomic<bool> has_releases = false;
+
+  std::vector<std::weak_ptr<Runtime>> runtimes;  // guarded by the GIL
+};
+
+PyObject* ExceptionFor(absl::StatusCode code) {
+  switch (code) {
+    case absl::StatusCode::kInvalidArgument:
+    case absl::StatusCode::kNotFound:
+    case absl::StatusCode::kOutOfRange:
+      return PyExc_ValueError;
+    case absl::StatusCode::kUnimplemented:
+      return PyExc_NotImplementedError;
+    case absl::StatusCode::kResourceExhausted:
+      return PyExc_MemoryError;
+    default:
+      return PyExc_RuntimeError;
+  }
+}
+
+}  // namespace
+
+void Raise(const absl::Status& error, PyObject* type) {
+  const std::string_view message = error.message();
+  const nb::object text = nb::steal(PyUnicode_DecodeUTF8(
+      message.data(), static_cast<Py_ssize_t>(message.size()), "backslashreplace"));
+  if (text.is_valid())
+    PyErr_SetObject(type != nullptr ? type : ExceptionFor(error.code()), text.ptr());
+  throw nb::python_error();
+}
+
+void ReleaseWithGil(std::function<void()> release) {
+  Process& process = Process::Get();
+  bool has_gil = false;
+  {
+    const std::lock_guard lock(process.mutex);
+    if (process.exiting) return;
+    has_gil = PyGILState_Check() != 0;
+    process.releases.push_back(std::move(release));
+    if (!process.has_releases.exchange(true) && !has_gil) {
+      // If the interpreter has no room for the call, the next call into Gangway does its work.
+      Py_AddPendingCall([](void*) { return RunDueReleases(), 0; }, nullptr);
+    }
+  }
+  if (has_gil) RunDueReleases();
+}
+
+void RunDueReleases() {
+  // One release can cause the next, along a chain of round trips of any length.
+  thread_local bool running = false;
+  Process& process = Process::Get();
+  if (!process.has_releases || std::exchange(running, true)) return;
+  const nb::error_scope pending_exception;
+  while (process.has_releases) {
+    std::vector<std::function<void()>> due;
+    {
+      const std::lock_guard lock(process.mutex);
+      due.swap(process.releases);
+      process.has_releases = false;
+    }
+    for (const std::function<void()>& release : due) release();
+  }
+  running = false;
+}
+
+void WaitInterruptibly(const std::future<void>& done) {
+  while (WithoutGil([&] { return done.wait_for(kSignalInterval); }) != std::future_status::ready) {
+    if (PyErr_CheckSignals() != 0) throw nb::python_error();
+  }
+}
+
+void RunAside(std::function<void()> function) {
+  std::promise<void> done;
+  const std::future<void> future = done.get_future();
+  WithoutGil([&] {
+    Process::Get().waits.Submit([function = std::move(function), done = std::move(done)]() mutable {
+      std::exchange(function, nullptr)();
+      done.set_value();
+    });
+    return true;
+  });
+  WaitInterruptibly(future);
+}
+
+std::shared_ptr<Runtime> MakeRuntime(RuntimeOptions options) {
+  Process& process = Process::Get();
+  options.work_queue = process.ops;
+  // The destructor waits for the ops that are running, so it gets a thread that can afford to.
+  const auto destroy = [](Runtime* runtime) {
+    if (!Process::Get().threadless) Process::Get().waits.Submit([runtime] { delete runtime; });
+  };
+  std::shared_ptr<Runtime> runtime(Unwrap(Runtime::Create(std::move(options))).release(), destroy);
+  std::erase_if(process.runtimes, [](const auto& known) { return known.expired(); });
+  process.runtimes.push_back(runtime);
+  return runtime;
+}
+
+bool HasPendingOps() { return Process::Get().ops->unfinished != 0; }
+
+void Shutdown() {
+  Process& process = Process::Get();
+  if (!process.threadless) {
+    process.ops->mode = CountingQueue::Mode::kDrop;
+    for (const std::weak_ptr<Runtime>& known : process.runtimes) {
+      if (const std::shared_ptr<Runtime> runtime = known.lock())
+        process.waits.Submit([runtime] { runtime->Synchronize().IgnoreError(); });
+    }
+    const bool idle = WithoutGil([&] {
+      const auto deadline = std::chrono::steady_clock::now() + kExitGrace;
+      while (process.ops->unfinished != 0 || process.waits.unfinished != 0) {
+        if (std::chrono::steady_clock::now() > deadline) return false;
+        std::this_thread::sleep_for(std::chrono::milliseconds(1));
+      }
+      return true;
+    });
+    if (!idle) {
+      // Nothing can stop an op, and the frameworks' static destructors would crash it. This handler
+      // is newer than they are, so it runs first.
+      on_exit([](int status, void*) { std::fflush(nullptr), _exit(status); }, nullptr);
+    }
+    process.RunInline();
+  }
+  const std::lock_guard lock(process.mutex);
+  process.exiting = true;
+}
+
+}  // namespace gangway::python

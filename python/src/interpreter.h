@@ -1,0 +1,74 @@
+// Keeps Gangway's threads and the interpreter out of each other's way: waits that release the GIL
+// and answer signals, owners that need the GIL, and exit.
+#ifndef GANGWAY_PYTHON_SRC_INTERPRETER_H_
+#define GANGWAY_PYTHON_SRC_INTERPRETER_H_
+
+#include <nanobind/nanobind.h>
+
+#include <functional>
+#include <future>
+#include <memory>
+#include <utility>
+
+#include "gangway/runtime.h"
+
+namespace gangway::python {
+
+namespace nb = nanobind;
+
+// Raises the Python exception for an error, or `type` if that is given.
+[[noreturn]] void Raise(const absl::Status& error, PyObject* type = nullptr);
+
+template <typename T>
+T Unwrap(absl::StatusOr<T> result, PyObject* type = nullptr) {
+  if (!result.ok()) Raise(result.status(), type);
+  return *std::move(result);
+}
+
+// Runs `release` with the GIL: now if this thread has it, else soon. Never waits for the GIL, whose
+// holder may be waiting for this thread. Once the interpreter is exiting, it may not run at all.
+void ReleaseWithGil(std::function<void()> release);
+void RunDueReleases();
+
+// Every call into the library goes through this, since a worker that drops a PyTorch tensor can
+// need the GIL.
+template <typename Function>
+auto WithoutGil(Function function) {
+  auto result = [&] {
+    const nb::gil_scoped_release released;
+    return function();
+  }();
+  RunDueReleases();
+  return result;
+}
+
+// Blocks until `done` is set. Throws if a signal handler raises, as that of Ctrl-C does.
+void WaitInterruptibly(const std::future<void>& done);
+
+template <typename T>
+absl::StatusOr<T> Await(const Async<T>& value) {
+  if (!value.IsReady()) {
+    std::promise<void> done;
+    const std::future<void> future = done.get_future();
+    value.OnReady([done = std::move(done)](const absl::StatusOr<T>&) mutable { done.set_value(); });
+    WaitInterruptibly(future);
+  }
+  return value.Await();
+}
+
+// Runs `function`, which may block, on another thread and waits for it interruptibly. It may
+// outlive the call, so it must own what it uses.
+void RunAside(std::function<void()> function);
+
+// A runtime whose work Shutdown can end. The last reference may go with or without the GIL.
+std::shared_ptr<Runtime> MakeRuntime(RuntimeOptions options);
+// Whether any runtime has an op queued or running.
+bool HasPendingOps();
+
+// For atexit. Cancels the ops that have not started, and gives those that have a moment to finish.
+// Later ops run on the thread that issues them.
+void Shutdown();
+
+}  // namespace gangway::python
+
+#endif  // GANGWAY_PYTHON_SRC_INTERPRETER_H_

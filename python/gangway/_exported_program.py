@@ -56,7 +56,7 @@ def _arguments(program: Any, inputs: Sequence[Array], converter: Runtime) -> lis
     generator = torch.Generator().manual_seed(0)
 
     def argument(index: int, parameter: Any) -> Any:
-        value = traced.get(parameter.name)
+        value: Any = traced.get(parameter.name)
         example = examples[index] if len(examples) == len(parameters) else None
         if not isinstance(parameter, TensorArgument):
             return getattr(parameter, "value", _size(value) if example is None else example)
@@ -69,7 +69,9 @@ def _arguments(program: Any, inputs: Sequence[Array], converter: Runtime) -> lis
         if value.is_floating_point() or value.is_complex():
             return torch.randn(shape, generator=generator).to(value.device, value.dtype)
         # Integers are often indices, and only the example says which are valid.
-        return torch.zeros(shape, dtype=value.dtype).to(value.device) if example is None else example
+        return (
+            torch.zeros(shape, dtype=value.dtype).to(value.device) if example is None else example
+        )
 
     return [argument(index, parameter) for index, parameter in enumerate(parameters)]
 

@@ -1,0 +1,38 @@
+"""Runs PyTorch programs through the bridge. Importing it imports PyTorch."""
+
+import os
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+# First, so that the extension module finds the libraries that Python's PyTorch has loaded.
+import torch  # noqa: F401
+
+from gangway import _intercept
+from gangway._runtime import Runtime, default
+
+__all__ = ["dispatch"]
+
+_thread = threading.local()
+
+# A forked child, such as a data loader's worker, has none of the runtime's threads.
+os.register_at_fork(after_in_child=lambda: _intercept.set_runtime(None))
+
+
+@contextmanager
+def dispatch(runtime: Runtime | None = None) -> Iterator[None]:
+    """Sends every ATen op of this thread through `runtime`, or the default one.
+
+    Tensors stay `torch.Tensor`s, and each op has run when it returns. An op with an argument that
+    cannot cross, such as a generator, runs in PyTorch directly and warns.
+    """
+    runtime = runtime or default()
+    runtime._framework("torch")
+    outer = getattr(_thread, "capsule", None)
+    _thread.capsule = runtime._bridge.capsule()
+    _intercept.set_runtime(_thread.capsule)
+    try:
+        yield
+    finally:
+        _thread.capsule = outer
+        _intercept.set_runtime(outer)

@@ -1,0 +1,247 @@
+#include "values.h"
+
+#include <ATen/MapAllocator.h>
+#include <c10/core/GradMode.h>
+#include <c10/core/impl/COW.h>
+
+#include <memory>
+#include <optional>
+#include <string>
+
+namespace gangway::python {
+namespace {
+
+using c10::TypeKind;
+
+constexpr char kPlugin[] = "torch";
+
+// The type inside any optionals and lists.
+TypeKind ItemKind(const c10::Argument& parameter) {
+  const c10::Type* type = parameter.real_type().get();
+  while (type->kind() == TypeKind::OptionalType || type->kind() == TypeKind::ListType) {
+    type = type->containedTypes()[0].get();
+  }
+  return type->kind();
+}
+
+bool IsUndefined(const c10::IValue& value) {
+  return value.isNone() || (value.isTensor() && !value.toTensor().defined());
+}
+
+bool IsCopyOnWrite(const at::Tensor& tensor) {
+  return tensor.has_storage() && c10::impl::cow::is_cow_data_ptr(tensor.storage().data_ptr());
+}
+
+// PyTorch knows memory that other processes share by its deleter, which adopting it would replace.
+bool IsMapped(const at::Tensor& tensor) {
+  return tensor.has_storage() &&
+         at::MapAllocator::fromDataPtr(tensor.storage().data_ptr()) != nullptr;
+}
+
+// The same elements, on a storage of their own that keeps the tensor's alive.
+at::Tensor StandIn(const at::Tensor& tensor) {
+  const c10::Storage& storage = tensor.storage();
+  c10::DataPtr data(
+      storage.data_ptr().get(), new c10::Storage(storage),
+      [](void* original) { delete static_cast<c10::Storage*>(original); }, storage.device());
+  at::Tensor stand_in = tensor.tensor_data();
+  stand_in.unsafeGetTensorImpl()->set_storage_keep_dtype(c10::Storage(
+      c10::Storage::use_byte_size_t(), static_cast<int64_t>(storage.nbytes()), std::move(data)));
+  return stand_in;
+}
+
+bool IsWritten(const c10::Argument& parameter) {
+  return parameter.alias_info() != nullptr && parameter.alias_info()->isWrite();
+}
+
+// A dtype that Gangway lacks goes by PyTorch's name for it.
+Value ToDtype(c10::ScalarType type) {
+  std::string name = c10::getDtypeNames(type).first;
+  for (const DType dtype : AllDTypes()) {
+    if (Name(dtype) == name) return dtype;
+  }
+  return name;
+}
+
+Value ToDevice(c10::Device device) {
+  if (device.is_cpu()) return Device::Cpu();
+  if (device.is_cuda() && device.has_index()) return Device::Gpu(device.index());
+  return device.str();
+}
+
+const char* LayoutName(c10::Layout layout) {
+  constexpr std::pair<c10::Layout, const char*> kNames[] = {
+      {c10::kSparse, "sparse_coo"},    {c10::kSparseCsr, "sparse_csr"},
+      {c10::kSparseCsc, "sparse_csc"}, {c10::kSparseBsr, "sparse_bsr"},
+      {c10::kSparseBsc, "sparse_bsc"}, {c10::kMkldnn, "mkldnn"},
+      {c10::kJagged, "jagged"}};
+  for (const auto& [named, name] : kNames) {
+    if (named == layout) return name;
+  }
+  return "strided";
+}
+
+const char* MemoryFormatName(c10::MemoryFormat format) {
+  if (format == c10::MemoryFormat::ChannelsLast) return "channels_last";
+  if (format == c10::MemoryFormat::ChannelsLast3d) return "channels_last_3d";
+  return format == c10::MemoryFormat::Preserve ? "preserve_format" : "contiguous_format";
+}
+
+// The Python number that PyTorch made a tensor of, if it is one and Gangway has a value for it.
+std::optional<Value> NumberIn(const at::Tensor& tensor) {
+  if (!tensor.unsafeGetTensorImpl()->is_wrapped_number() || !tensor.is_cpu() ||
+      tensor.key_set().has(c10::DispatchKey::Python)) {
+    return std::nullopt;
+  }
+  switch (tensor.scalar_type()) {
+    case c10::kBool:
+      return *tensor.const_data_ptr<bool>();
+    case c10::kLong:
+      return *tensor.const_data_ptr<int64_t>();
+    case c10::kDouble:
+      return *tensor.const_data_ptr<double>();
+    case c10::kComplexDouble:
+      return std::complex<double>(*tensor.const_data_ptr<c10::complex<double>>());
+    default:
+      return std::nullopt;
+  }
+}
+
+// The member of one of PyTorch's enums that has this name.
+template <typename Enum, typename NameOf>
+Enum Named(std::string_view name, Enum end, NameOf name_of) {
+  for (int i = 0; i < static_cast<int>(end); ++i) {
+    if (name_of(static_cast<Enum>(i)) == name) return static_cast<Enum>(i);
+  }
+  TORCH_CHECK(false, "an op returned ", name, ", which PyTorch does not have");
+}
+
+c10::ScalarType DtypeNamed(std::string_view name) {
+  return Named(name, c10::ScalarType::Undefined,
+               [](c10::ScalarType type) { return c10::getDtypeNames(type).first; });
+}
+
+}  // namespace
+
+void ThrowIfError(const absl::Status& status) {
+  TORCH_CHECK_INDEX(!absl::IsOutOfRange(status), status.message());
+  TORCH_CHECK_NOT_IMPLEMENTED(!absl::IsUnimplemented(status), status.message());
+  TORCH_CHECK_WITH(OutOfMemoryError, !absl::IsResourceExhausted(status), status.message());
+  TORCH_CHECK(status.ok(), status.message());
+}
+
+const char* Obstacle(const c10::IValue& argument, const c10::Argument& parameter) {
+  if (argument.isTensor()) {
+    const at::Tensor& tensor = argument.toTensor();
+    if (tensor.defined()) {
+      if (IsWritten(parameter) && IsMapped(tensor)) return "a written tensor in shared memory";
+      return tensor.has_names() ? "a named tensor" : nullptr;
+    }
+    const bool required = parameter.type()->kind() == TypeKind::TensorType ||
+                          *parameter.type() == *c10::ListType::ofTensors();
+    return required ? "an undefined tensor" : nullptr;
+  }
+  if (argument.isList()) {
+    for (const c10::IValue& item : argument.toListRef()) {
+      if (const char* obstacle = Obstacle(item, parameter)) return obstacle;
+    }
+    return nullptr;
+  }
+  if (argument.isUnsigned() && !argument.isInt()) return "an integer above the range of int64";
+  if (argument.isNone() || argument.isInt() || argument.isDouble() || argument.isBool() ||
+      argument.isComplexDouble() || argument.isString() || argument.isDevice()) {
+    return nullptr;
+  }
+  if (argument.isGenerator()) return "a generator";
+  if (argument.isStorage()) return "a storage";
+  return argument.isStream() ? "a stream" : "a symbolic number or an object";
+}
+
+bool IsDefault(const c10::IValue& argument, const c10::Argument& parameter) {
+  const std::optional<c10::IValue>& otherwise = parameter.default_value();
+  if (!otherwise) return false;
+  if (otherwise->isNone()) return IsUndefined(argument);
+  if (otherwise->isInt()) return argument.isInt() && argument.toInt() == otherwise->toInt();
+  return otherwise->isBool() && argument.isBool() && argument.toBool() == otherwise->toBool();
+}
+
+Value Crossing::ToValue(const c10::IValue& argument, const c10::Argument& parameter) {
+  if (IsUndefined(argument)) return {};
+  if (argument.isTensor()) return ToTensor(argument.toTensor(), parameter);
+  if (argument.isList()) {
+    Value::List list;
+    list.reserve(argument.toListRef().size());
+    for (const c10::IValue& item : argument.toListRef()) list.push_back(ToValue(item, parameter));
+    return list;
+  }
+  if (argument.isBool()) return argument.toBool();
+  if (argument.isDouble()) return argument.toDouble();
+  if (argument.isComplexDouble()) return std::complex<double>(argument.toComplexDouble());
+  if (argument.isString()) return argument.toStringView();
+  if (argument.isDevice()) return ToDevice(argument.toDevice());
+  switch (ItemKind(parameter)) {  // On the stack, an enum is an integer.
+    case TypeKind::ScalarTypeType:
+      return ToDtype(argument.toScalarType());
+    case TypeKind::LayoutType:
+      return LayoutName(argument.toLayout());
+    case TypeKind::MemoryFormatType:
+      return MemoryFormatName(argument.toMemoryFormat());
+    default:
+      return argument.toInt();
+  }
+}
+
+Value Crossing::ToTensor(const at::Tensor& tensor, const c10::Argument& parameter) {
+  // The plugin refuses it too, but a native kernel would not.
+  TORCH_CHECK(!tensor.requires_grad() || !c10::GradMode::is_enabled(), schema_.operator_name(),
+              ": argument '", parameter.name(),
+              "' requires grad, but autograd does not cross the bridge. Detach it, or run under"
+              " torch.no_grad() or inference mode.");
+  if (IsWritten(parameter)) {
+    // To Gangway such memory is read-only. PyTorch's user expects a write to copy it.
+    if (IsCopyOnWrite(tensor)) tensor.storage().mutable_data();
+  } else if (std::optional<Value> number = NumberIn(tensor)) {
+    return *std::move(number);
+  } else if (IsCopyOnWrite(tensor) || IsMapped(tensor)) {
+    bases_.push_back(tensor.storage());
+  }
+  auto handle = std::make_unique<at::Tensor>(IsMapped(tensor) ? StandIn(tensor) : tensor);
+  TensorHandle adopted = OrThrow(runtime_.Adopt(kPlugin, handle.get()));
+  std::ignore = handle.release();
+  return adopted;
+}
+
+c10::IValue Crossing::FromValue(const Value& result, const c10::TypePtr& type) const {
+  if (const auto* tensor = result.As<TensorHandle>()) return FromTensor(*tensor);
+  if (const auto* items = result.As<Value::List>()) {
+    const c10::TypePtr item_type = type->containedType(0);
+    c10::impl::GenericList list(item_type);
+    for (const Value& item : *items) list.push_back(FromValue(item, item_type));
+    return list;
+  }
+  if (const auto* truth = result.As<bool>()) return *truth;
+  if (const auto* number = result.As<int64_t>()) return *number;
+  if (const auto* number = result.As<double>()) return *number;
+  if (const auto* number = result.As<std::complex<double>>()) return c10::complex<double>(*number);
+  if (const auto* dtype = result.As<DType>()) return DtypeNamed(Name(*dtype));
+  if (const auto* text = result.As<std::string>()) {
+    if (type->kind() == TypeKind::ScalarTypeType) return DtypeNamed(*text);
+    if (type->kind() != TypeKind::QSchemeType) return *text;
+    return Named(*text, c10::QScheme::COMPILE_TIME_NUM_QSCHEMES,
+                 [](c10::QScheme scheme) { return toString(scheme); });
+  }
+  return type->kind() == TypeKind::TensorType ? c10::IValue(at::Tensor()) : c10::IValue();
+}
+
+at::Tensor Crossing::FromTensor(const TensorHandle& handle) const {
+  const AnyTensor result = OrThrow(runtime_.Get(handle, kPlugin));
+  at::Tensor tensor = *static_cast<at::Tensor*>(OrThrow(result.As<LegacyTensor>()->Borrow()));
+  for (const c10::Storage& storage : bases_) {
+    if (!tensor.has_storage() || tensor.storage().data() != storage.data()) continue;
+    tensor.unsafeGetTensorImpl()->set_storage_keep_dtype(storage);
+    break;
+  }
+  return tensor;
+}
+
+}  // namespace gangway::python

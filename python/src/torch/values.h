@@ -1,0 +1,53 @@
+// The arguments and results of an intercepted op, between PyTorch's values and Gangway's.
+#ifndef GANGWAY_PYTHON_SRC_TORCH_VALUES_H_
+#define GANGWAY_PYTHON_SRC_TORCH_VALUES_H_
+
+#include <ATen/core/Tensor.h>
+#include <ATen/core/function_schema.h>
+#include <ATen/core/ivalue.h>
+
+#include <utility>
+#include <vector>
+
+#include "gangway/runtime.h"
+
+namespace gangway::python {
+
+// Throws an error as the c10::Error that PyTorch turns into the matching Python exception.
+void ThrowIfError(const absl::Status& status);
+
+template <typename T>
+T OrThrow(absl::StatusOr<T> value) {
+  ThrowIfError(value.status());
+  return *std::move(value);
+}
+
+// What the argument is, such as "a generator", if the bridge has no value for it. Else null.
+const char* Obstacle(const c10::IValue& argument, const c10::Argument& parameter);
+
+// Whether leaving the argument out would mean the same.
+bool IsDefault(const c10::IValue& argument, const c10::Argument& parameter);
+
+// Converts the values of one call. Tensors are shared both ways.
+class Crossing {
+ public:
+  Crossing(Runtime& runtime, const c10::FunctionSchema& schema)
+      : runtime_(runtime), schema_(schema) {}
+
+  // The argument must have no Obstacle.
+  Value ToValue(const c10::IValue& argument, const c10::Argument& parameter);
+  c10::IValue FromValue(const Value& result, const c10::TypePtr& type) const;
+
+ private:
+  Value ToTensor(const at::Tensor& tensor, const c10::Argument& parameter);
+  at::Tensor FromTensor(const TensorHandle& handle) const;
+
+  Runtime& runtime_;
+  const c10::FunctionSchema& schema_;
+  // Arguments' storages that the plugin reaches through others. A view is put back on its base's.
+  std::vector<c10::Storage> bases_;
+};
+
+}  // namespace gangway::python
+
+#endif  // GANGWAY_PYTHON_SRC_TORCH_VALUES_H_

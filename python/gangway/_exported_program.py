@@ -1,6 +1,7 @@
 """Runs an exported PyTorch program (.pt2) for `python -m gangway profile`."""
 
 import copy
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -20,13 +21,14 @@ def run(path: Path, inputs: Sequence[Array], runtime: Runtime) -> tuple[list[Arr
     `inputs` has an array for each tensor that the program takes, or is empty to have them made up.
     """
     try:
-        program = torch.export.load(path)
+        with warnings.catch_warnings(action="ignore"):  # They are about PyTorch's own code.
+            program = torch.export.load(path)
+            # A program may write its buffers or its inputs, so each run gets its own.
+            plain, bridged = program.module(), copy.deepcopy(program.module())
     except Exception as error:
         raise ValueError(f"{path} is not a program that torch.export.save wrote: {error}") from None
     converter = Runtime()  # Its conversions are no part of the program's report.
     arguments = tree_unflatten(_arguments(program, inputs, converter), program.call_spec.in_spec)
-    # A program may write its buffers or its inputs, or draw random numbers, so both start alike.
-    plain, bridged = program.module(), copy.deepcopy(program.module())
     plain_arguments = copy.deepcopy(arguments)
     with torch.no_grad():
         torch.manual_seed(0)

@@ -119,6 +119,16 @@ def test_it_waits_for_pending_ops_on_the_same_memory() -> None:
         assert x.min().item() == 50
 
 
+def test_it_waits_without_the_gil_where_pytorch_would_hold_it() -> None:
+    x = torch.zeros(1 << 18)
+    shared = gangway.as_tensor(x)
+    for _ in range(50):
+        # The worker drops the last reference to each addend, and that takes the GIL.
+        gangway.execute("aten::sub_.Tensor", shared, gangway.as_tensor(torch.tensor(-1.0)))
+    with dispatch():
+        assert x[0].item() == 50
+
+
 @pytest.mark.parametrize(
     "program",
     [

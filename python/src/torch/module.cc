@@ -125,6 +125,12 @@ void Intercept(const c10::OperatorHandle& op, c10::DispatchKeySet keys, c10::Sta
     return op.redispatchBoxed(keys & Below(kKey), stack);
   }
 
+  // PyTorch holds the GIL for some ops. This one may wait for another whose worker needs it.
+  PyThreadState* const holder = PyGILState_Check() != 0 ? PyEval_SaveThread() : nullptr;
+  const absl::Cleanup take_gil = [holder] {
+    if (holder != nullptr) PyEval_RestoreThread(holder);
+  };
+
   const size_t count = schema.arguments().size();
   for (size_t i = 0; i < count; ++i) {
     const char* obstacle = Obstacle(torch::jit::peek(*stack, i, count), schema.arguments()[i]);

@@ -42,14 +42,18 @@ nanobind = declare_dependency(
 # The package's files and extension modules.
 python_sources = files(
   'gangway/__init__.py',
+  'gangway/__main__.py',
   'gangway/_framework.py',
+  'gangway/_graph.py',
   'gangway/_native.pyi',
   'gangway/_numpy.py',
   'gangway/_runtime.py',
+  'gangway/_saved_model.py',
   'gangway/_tensor.py',
   'gangway/_tensorflow.py',
   'gangway/_torch.py',
   'gangway/py.typed',
+  'gangway/tensorflow.py',
 )
 python_modules = [
   python.extension_module(

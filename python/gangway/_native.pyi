@@ -30,6 +30,11 @@ class Handle:
 
     # These are for a result of Bridge.convert.
     def strings(self) -> list[bytes]: ...
+    def view(
+        self, dtype: ElementType, shape: Sequence[int], strides: Sequence[int], address: int, /
+    ) -> Handle | None:
+        """Another host tensor in its buffer, unless that would lie outside it."""
+
     def borrow(self) -> int:
         """The framework's own C handle, valid while this one lives."""
 
@@ -45,6 +50,8 @@ class Bridge:
     def capsule(self) -> object:
         """A capsule named "gangway.Runtime", of the gangway::Runtime*. Valid while this lives."""
 
+    @property
+    def has_gpu(self) -> bool: ...
     def load_plugin(self, name: str, context: int, /) -> None: ...
     def find_device(self, name: str, /) -> Device: ...
     def stream(self, device: Device, /) -> int: ...

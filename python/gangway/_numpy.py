@@ -26,6 +26,17 @@ class _Capsule:
         return self._capsule
 
 
+class _Export:
+    """The base of the arrays that Gangway makes. It is how one is known when it comes home."""
+
+    __slots__ = ("__array_interface__", "_array", "handle")
+
+    def __init__(self, array: Array, handle: Handle) -> None:
+        self.__array_interface__ = array.__array_interface__
+        self._array = array
+        self.handle = handle
+
+
 def _comes_from_ml_dtypes(name: str) -> bool:
     return name.startswith(("bfloat16", "float8_"))
 
@@ -68,7 +79,22 @@ def adopt(bridge: Bridge, array: Array) -> Handle:
         # Its strides are no whole number of elements. As bytes it can be copied, on the record.
         as_bytes = adopt(bridge, array[..., None].view(np.uint8))
         array = wrap(bridge, as_bytes, True).view(array.dtype)[..., 0]
+    if view := _unwrap(array, dtype):
+        return view
     return bridge.from_capsule(array.__dlpack__(max_version=(1, 3)), relabel)
+
+
+def _unwrap(array: Array, dtype: np.dtype[Any]) -> Handle | None:
+    """A view of the buffer that the array came from, so that round trips pile up no wrappers."""
+    base: object = array.base
+    while isinstance(base, np.ndarray):
+        base = base.base
+    if not (isinstance(base, _Export) and base.handle.is_ready()):
+        return None
+    if array.flags.writeable == base.handle.is_read_only():
+        return None
+    strides = [step // dtype.itemsize for step in array.strides]
+    return base.handle.view(_native.dtypes[dtype.name], array.shape, strides, array.ctypes.data)
 
 
 def aligned_like(array: Array) -> Array:
@@ -95,7 +121,10 @@ def dtype_for(handle: Handle) -> np.dtype[Any]:
     if name == "string":
         return np.dtype(object)
     if not _comes_from_ml_dtypes(name):
-        raise BufferError(f"NumPy cannot hold {name} elements. Cast the tensor with an op first.")
+        raise BufferError(
+            f"NumPy cannot hold a tensor of dtype {name}. Make a dense one of another dtype "
+            "first, with an op such as tf.Cast or aten::to_dense."
+        )
     import ml_dtypes
 
     dtype: np.dtype[Any] = np.dtype(getattr(ml_dtypes, name))
@@ -110,6 +139,8 @@ def wrap(bridge: Bridge, handle: Handle, copy: bool | None) -> Array:
         strings = bridge.convert(handle, "string_host", None, None).strings()
         return np.array(strings, dtype).reshape(handle.shape())
     relabel = None if dtype in _PLAIN else _native.dtypes[f"uint{8 * dtype.itemsize}"]
-    capsule = bridge.to_capsule(handle, bridge.find_device("cpu"), copy, None, True, relabel)
-    array: Array = np.from_dlpack(_Capsule(capsule))
+    host = bridge.find_device("cpu")
+    dense = bridge.convert(handle, "dense_host", host, copy)
+    capsule = bridge.to_capsule(dense, host, None, None, True, relabel)
+    array = np.asarray(_Export(np.from_dlpack(_Capsule(capsule)), dense))
     return array if relabel is None else array.view(dtype)

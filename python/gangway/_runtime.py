@@ -19,7 +19,9 @@ from gangway._tensor import DL_CUDA, DL_CUDA_MANAGED, Tensor
 Destination = Literal["numpy", "torch", "tensorflow", "gangway"]
 
 _DESTINATIONS = get_args(Destination)
-_SCALAR = int | float | complex | str | bytes
+_SCALARS = (int, float, complex, str, bytes)
+_FOR_NUMPY = (np.ndarray, np.generic, list, tuple, *_SCALARS)
+_NEVER_FOREIGN = (Tensor, type(None), *_SCALARS)
 
 atexit.register(_native.shutdown)
 
@@ -83,7 +85,7 @@ class Runtime:
 
     def from_dlpack(self, x: object) -> Tensor:
         """`as_tensor`, for what is a tensor or a capsule already."""
-        if isinstance(x, list | tuple | _SCALAR):
+        if isinstance(x, (list, tuple, *_SCALARS)):
             raise TypeError(f"a {type(x).__name__} is no DLPack producer. Use as_tensor().")
         return self.as_tensor(x)
 
@@ -95,6 +97,8 @@ class Runtime:
         It shares memory whenever it can. With `copy=True` it never does, and with `copy=False` it
         raises BufferError rather than copy.
         """
+        if copy is not None and not isinstance(copy, bool):
+            raise TypeError(f"copy is {copy!r}, but must be True, False or None")
         if copy and self._allow_copies and _import_copies(x):
             copy = None
         handle = self._import(x, may_copy=copy is not False)
@@ -131,14 +135,15 @@ class Runtime:
         Arguments are as `tf.raw_ops` or `torch.ops.aten` takes them. Returns a `Tensor`, a scalar,
         a list of them, a tuple if the op has several results, or None if it has none.
 
-        If every tensor is a `gangway.Tensor`, the results may be pending. Otherwise the op has
+        Given `gangway.Tensor`s and no others, the results may be pending. Otherwise the op has
         finished, and no write to an argument can change a TensorFlow result or variable.
         """
         if not isinstance(op, str) or not (op.startswith("tf.") or "::" in op):
             raise ValueError(f'{op!r} is not the name of an op, like "tf.AddV2" or "aten::relu"')
         framework = self._framework("tensorflow" if op.startswith("tf.") else "torch")
         call = framework.plan(op, args, attrs)
-        is_async = not any(map(_is_foreign, _leaves([args, list(attrs.values())])))
+        given = list(leaves([*args, *attrs.values()]))
+        is_async = any(isinstance(x, Tensor) for x in given) and not any(map(_is_foreign, given))
         return self._issue(framework, call, is_async)
 
     def report(self) -> Report:
@@ -162,7 +167,7 @@ class Runtime:
     def _import(self, x: Any, *, may_copy: bool = True, itself: bool = False) -> Handle:
         if isinstance(x, Tensor):
             return x._handle
-        if isinstance(x, np.ndarray | np.generic | list | tuple | _SCALAR):
+        if isinstance(x, _FOR_NUMPY):
             array = np.asanyarray(x, object if isinstance(x, bytes) else None)
             if not (may_copy and self._allow_copies) and (reason := _numpy.copy_reason(array)):
                 raise BufferError(
@@ -214,31 +219,19 @@ class Runtime:
         return "dense_gpu" if place.is_gpu else "dense_host", place
 
     def _issue(self, framework: Framework, call: Call, is_async: bool) -> Any:
-        borrowed: list[
-            Handle
-        ] = []  # memory that the caller may write, lent to an immutable runtime
-
-        def lower(value: Any) -> Any:
-            if isinstance(value, Tensor):
-                return value._handle
-            if isinstance(value, list | tuple):
-                return [lower(item) for item in value]
-            if isinstance(value, np.generic):
-                return value.item()
-            if not _is_foreign(value):
-                return value
-            handle = self._import(value, itself=True)
-            if framework.IMMUTABLE and handle.type() not in (framework.NAME, "string_host"):
-                if call.keeps_arguments:
-                    return self._bridge.convert(handle, framework.NAME, None, True)
-                borrowed.append(handle)
-            return handle
-
-        args = lower(call.args)
-        attrs = {name: lower(value) for name, value in call.attrs.items()}
+        borrowed: list[Handle] = []  # memory that the caller may write as soon as this returns
+        must_copy = framework.IMMUTABLE and call.keeps_arguments
+        args = self._lower(call.args, borrowed, must_copy)
+        attrs = {key: self._lower(value, borrowed, must_copy) for key, value in call.attrs.items()}
         # A refused write says so only in its results, which few callers of such ops look at.
-        if not is_async or call.results is None or any(map(_is_read_only, _leaves(call.written))):
-            values = self._bridge.execute(call.op, args, attrs, None)
+        if not is_async or call.results is None or any(map(_is_read_only, leaves(call.written))):
+            try:
+                values = self._bridge.execute(call.op, args, attrs, None)
+            except BaseException:
+                # A failed write spoils its import, and any other of that memory while it lives. So
+                # the traceback must not keep it.
+                del args, attrs, borrowed
+                raise
         else:
             count = sum(1 if length is None else length for length in call.results)
             flat = iter(self._bridge.execute(call.op, args, attrs, count))
@@ -246,8 +239,36 @@ class Runtime:
                 next(flat) if length is None else [next(flat) for _ in range(length)]
                 for length in call.results
             ]
-        results = tuple(self._lift(value, borrowed) for value in values)
-        return results[0] if len(results) == 1 else results or None
+        results = self._lift(values, borrowed if framework.IMMUTABLE and not must_copy else [])
+        if borrowed and self._bridge.has_gpu:
+            handles = (x for x in leaves([args, *attrs.values(), values]) if isinstance(x, Handle))
+            if any(handle.device().is_gpu for handle in handles):
+                self._bridge.synchronize()
+        return results[0] if len(results) == 1 else tuple(results) or None
+
+    def _lower(self, value: Any, borrowed: list[Handle], must_copy: bool) -> Any:
+        """An argument for the library. Adds a mutable foreign tensor to `borrowed`."""
+        if isinstance(value, Tensor):
+            return value._handle
+        if isinstance(value, (list, tuple)):
+            return [self._lower(item, borrowed, must_copy) for item in value]
+        if isinstance(value, np.generic):
+            return value.item()
+        if not _is_foreign(value):
+            return value
+        handle = self._import(value, itself=True)
+        if handle.type() in ("tensorflow", "string_host"):
+            return handle
+        borrowed.append(handle)
+        return self._copy_to_tensorflow(handle) if must_copy else handle
+
+    def _copy_to_tensorflow(self, handle: Handle) -> Handle:
+        if not self._allow_copies:
+            raise BufferError(
+                "TensorFlow would keep memory that the caller may write, and this runtime forbids "
+                "copies. If nothing will write it, pass as_tensor(x)."
+            )
+        return self._bridge.convert(handle, "tensorflow", None, True)
 
     def _lift(self, value: Any, borrowed: list[Handle]) -> Any:
         """A result for the caller. One that lies in `borrowed` memory is copied."""
@@ -259,7 +280,7 @@ class Runtime:
             device = value.device()
             extents = [each.extent() for each in borrowed if each.device().is_gpu == device.is_gpu]
             if extents and self._overlaps(value, extents):
-                value = self._bridge.convert(value, value.type(), device, True)
+                value = self._copy_to_tensorflow(value)
         return Tensor(self._bridge, value)
 
     def _overlaps(self, handle: Handle, extents: list[tuple[int, int] | None]) -> bool:
@@ -281,7 +302,7 @@ def _framework_of(x: object) -> str | None:
 
 
 def _is_foreign(value: object) -> bool:
-    if value is None or isinstance(value, Tensor | _SCALAR):
+    if isinstance(value, _NEVER_FOREIGN):
         return False
     return hasattr(value, "__dlpack__") or _framework_of(value) is not None
 
@@ -294,10 +315,11 @@ def _import_copies(x: object) -> str | None:
     return _numpy.copy_reason(x) if isinstance(x, np.ndarray) else None
 
 
-def _leaves(values: Iterable[object]) -> Iterator[object]:
+def leaves(values: Iterable[object]) -> Iterator[Any]:
+    """The items of nested lists and tuples."""
     for value in values:
-        if isinstance(value, list | tuple):
-            yield from _leaves(value)
+        if isinstance(value, (list, tuple)):
+            yield from leaves(value)
         else:
             yield value
 

@@ -5,6 +5,9 @@ both sides. TensorFlow has no public way to reach them, so this depends on its v
 """
 
 import ctypes
+import functools
+import inspect
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -22,6 +25,8 @@ IMMUTABLE = True
 
 if not tf.__version__.startswith("2.19."):
     raise ImportError(f"Gangway needs TensorFlow 2.19, but this is {tf.__version__}")
+
+_MAX_RESULTS = 65536  # the plugin's limit
 
 _pointer = ctypes.c_void_p
 _library = ctypes.PyDLL(_pywrap_tensorflow_internal.__file__)
@@ -67,54 +72,85 @@ def wrap(handle: Handle, /) -> Any:
     return _tensor_from(_share(handle.borrow(), _status), False)
 
 
-def plan(op: str, args: tuple[Any, ...], attrs: dict[str, Any], /) -> Call:
+@dataclass(frozen=True)
+class _Argument:
+    """An input or an output of an op."""
+
+    name: str
+    dtype: int  # 0 unless it is fixed
+    type_attr: str
+    length_attr: str  # empty unless it is a list
+
+
+class _Signature:
+    """An op's definition, in a form that is quick to read."""
+
+    def __init__(self, definition: Any) -> None:
+        self.inputs, self.outputs = (
+            [
+                _Argument(x.name, x.type, x.type_attr, x.number_attr or x.type_list_attr)
+                for x in side
+            ]
+            for side in (definition.input_arg, definition.output_arg)
+        )
+        self.input_names = [each.name for each in self.inputs]
+        self.kinds = {each.name: each.type for each in definition.attr}
+        self.default_types = {each.name: each.default_value.type for each in definition.attr}
+        self.keeps_arguments = definition.is_stateful or any(
+            _is_opaque(each.dtype) for each in self.outputs
+        )
+        # tf.raw_ops has other names for some, such as `axis` for `squeeze_dims`, in the same order.
+        inferred = {name for each in self.inputs for name in (each.type_attr, each.length_attr)}
+        attrs = sorted(definition.attr, key=lambda each: each.HasField("default_value"))
+        own = self.input_names + [each.name for each in attrs if each.name not in inferred]
+        raw_op = getattr(tf.raw_ops, definition.name, None)
+        raw = list(inspect.signature(raw_op).parameters)[:-1] if raw_op else own
+        self.renamed = {new: old for new, old in zip(raw, own, strict=False) if new not in own}
+
+
+@functools.lru_cache(4096)
+def _signature(op: str) -> _Signature | None:
     definition = op_def_registry.get(op.removeprefix("tf."))
-    if definition is None:  # a registered function, or a mistake that the library will name
+    return definition and _Signature(definition)
+
+
+def plan(op: str, args: tuple[Any, ...], attrs: dict[str, Any], /) -> Call:
+    signature = _signature(op)
+    if signature is None:  # a registered function, or a mistake that the library will name
         return Call(op, list(args), attrs, None, keeps_arguments=True)
-    parameters = {each.name: each for each in definition.input_arg}
-    kinds = {each.name: each.type for each in definition.attr}
-    inputs = dict(zip(parameters, args, strict=False))
+    inputs = dict(zip(signature.input_names, args, strict=False))
     named = {}
     for key, value in attrs.items():
-        # tf.raw_ops adds an underscore to a name that is a Python keyword.
-        name = key if key in parameters or key in kinds else key.removesuffix("_")
-        if name in parameters and name not in inputs:
+        name = signature.renamed.get(key, key)
+        if name in signature.input_names and name not in inputs:
             inputs[name] = value
-        elif name != "name" or name in kinds:
-            named[name] = _attribute(kinds.get(name, ""), value)
-    _make_tensors(definition, inputs, named)
+        elif name != "name" or name in signature.kinds:
+            named[name] = attribute(signature.kinds.get(name, ""), value)
+    if not all(map(_is_tensor, inputs.values())):
+        _make_tensors(signature, inputs, named)
 
-    results = _count_results(definition, inputs, named)
-    keeps = (
-        definition.is_stateful
-        or any(each.type and _is_opaque(each.type) for each in definition.output_arg)
-        or any(
-            _is_opaque(named[each.type_attr])
-            for each in definition.output_arg
-            if each.type_attr in named
-        )
+    results = _count_results(signature, inputs, named)
+    keeps = signature.keeps_arguments or any(
+        _is_opaque(named.get(each.type_attr)) for each in signature.outputs
     )
     values = list(inputs.values())
     named.update(list(inputs.items())[len(args) :])
     return Call(op, [*values[: len(args)], *args[len(values) :]], named, results, (), keeps)
 
 
-def _is_opaque(dtype: Any) -> bool:
-    if dtype is None:
+def _is_opaque(dtype: int | str | None) -> bool:
+    if not dtype:
         return False
-    dtype = tf.as_dtype(dtype)
-    return bool(
-        dtype.is_quantized
-        or dtype
-        in (tf.variant, tf.resource, tf.dtypes.experimental.int4, tf.dtypes.experimental.uint4)
-    )
+    known = tf.as_dtype(dtype)
+    return bool(known.is_quantized or known.name in ("variant", "resource", "int4", "uint4"))
 
 
-def _attribute(kind: str, value: Any) -> Any:
+def attribute(kind: str, value: Any) -> Any:
+    """An attribute of the given type in an op's definition, as the plugin takes it."""
     if value is None:
         return None
     if kind.startswith("list("):
-        return [_attribute(kind[5:-1], item) for item in value]
+        return [attribute(kind[5:-1], item) for item in value]
     if kind == "type":
         return tf.as_dtype(value).name
     if kind == "shape":
@@ -131,12 +167,14 @@ def _attribute(kind: str, value: Any) -> Any:
 
 
 def _is_tensor(value: object) -> bool:
-    return isinstance(value, Tensor | tf.Tensor | tf.Variable) or hasattr(value, "__dlpack__")
+    return (
+        isinstance(value, Tensor) or hasattr(value, "__dlpack__") or hasattr(value, "__tf_tensor__")
+    )
 
 
 def _dtype_of(tensor: Any) -> Any:
     """TensorFlow's dtype for that of any tensor, or None."""
-    dtype = tensor.dtype
+    dtype = getattr(tensor, "dtype", None)
     try:
         return tf.as_dtype(
             dtype if isinstance(dtype, np.dtype | tf.DType) else str(dtype).removeprefix("torch.")
@@ -145,48 +183,44 @@ def _dtype_of(tensor: Any) -> Any:
         return None
 
 
-def _make_tensors(definition: Any, inputs: dict[str, Any], attrs: dict[str, Any]) -> None:
-    """Replaces the numbers, strings and nested lists among `inputs` by tensors of the right type."""
+def _make_tensors(signature: _Signature, inputs: dict[str, Any], attrs: dict[str, Any]) -> None:
+    """Replaces the numbers, strings and nested lists among `inputs` by tensors."""
 
-    def items(parameter: Any) -> list[Any]:
+    def items(parameter: _Argument) -> list[Any]:
         value = inputs[parameter.name]
-        is_list = parameter.number_attr or parameter.type_list_attr
-        if is_list and not isinstance(value, list | tuple):
-            raise TypeError(f"input {parameter.name} of tf.{definition.name} takes a list")
-        return list(value) if is_list else [value]
+        if parameter.length_attr and not isinstance(value, (list, tuple)):
+            raise TypeError(f"input {parameter.name} takes a list of tensors")
+        return list(value) if parameter.length_attr else [value]
 
-    given = [each for each in definition.input_arg if each.name in inputs]
+    given = [each for each in signature.inputs if each.name in inputs]
     for parameter in given:
         values = items(parameter)
         if all(map(_is_tensor, values)):
             continue
-        dtype, hint = parameter.type or None, None
+        dtype: Any = parameter.dtype or None
         if attr := parameter.type_attr:
             peers = [x for each in given if each.type_attr == attr for x in items(each)]
             peer = next(filter(_is_tensor, peers), None)
             dtype = attrs.get(attr) if peer is None else _dtype_of(peer)
-            hint = next(each for each in definition.attr if each.name == attr).default_value.type
         for i, value in enumerate(values):
             if not _is_tensor(value):
-                values[i] = tf.convert_to_tensor(value, dtype, hint or None)
-                dtype = values[i].dtype if parameter.type_attr else dtype
-        is_list = parameter.number_attr or parameter.type_list_attr
-        inputs[parameter.name] = values if is_list else values[0]
+                hint = signature.default_types.get(attr) or None
+                values[i] = tf.convert_to_tensor(value, dtype, hint)
+                dtype = values[i].dtype if attr else dtype
+        inputs[parameter.name] = values if parameter.length_attr else values[0]
 
 
 def _count_results(
-    definition: Any, inputs: dict[str, Any], attrs: dict[str, Any]
+    signature: _Signature, inputs: dict[str, Any], attrs: dict[str, Any]
 ) -> list[int | None] | None:
-    lengths = {
-        each.number_attr or each.type_list_attr: inputs.get(each.name)
-        for each in definition.input_arg
-    } | attrs
     results: list[int | None] = []
-    for output in definition.output_arg:
-        attr = output.number_attr or output.type_list_attr
-        length = lengths.get(attr) if attr else None
-        length = len(length) if isinstance(length, list | tuple) else length
-        if attr and not (isinstance(length, int) and 0 <= length <= 65536):
-            return None
+    for output in signature.outputs:
+        length = None
+        if attr := output.length_attr:
+            lists = (inputs.get(each.name) for each in signature.inputs if each.length_attr == attr)
+            length = attrs.get(attr, next(lists, None))
+            length = len(length) if isinstance(length, (list, tuple)) else length
+            if not (isinstance(length, int) and 0 <= length <= _MAX_RESULTS):
+                return None
         results.append(length)
     return results or None

@@ -4,6 +4,7 @@ import ctypes
 import functools
 from typing import Any
 
+import numpy as np
 import torch
 
 from gangway import _native
@@ -44,11 +45,12 @@ def adopt(bridge: Bridge, tensor: torch.Tensor, /, *, itself: bool) -> Handle:
         raise
 
 
-def wrap(handle: Handle, /) -> torch.Tensor:
+def wrap(handle: Handle, /) -> Any:
     address = ctypes.c_void_p()
     _duplicate(handle.borrow(), ctypes.byref(address))
     capsule = _make_capsule(address, None, None)
-    tensor: torch.Tensor = _C._aoti.alloc_tensor_by_stealing_from_void_ptr(capsule)
+    # The function for a single tensor leaks the handle.
+    [tensor] = _C._aoti.alloc_tensors_by_stealing_from_void_ptrs([capsule])
     # An object of the caller's own, to reshape or to give a gradient.
     return tensor.detach()
 
@@ -71,9 +73,9 @@ def _describe(op: str) -> tuple[list[int | None] | None, list[tuple[int, str]]]:
     except RuntimeError:
         return None, []  # The library says what is wrong with the name.
     writes = [(i, each.name) for i, each in enumerate(schema.arguments) if each.is_write]
-    # Of several results, any may be an undefined tensor, which is None.
     kinds = [str(each.type) for each in schema.returns]
-    may_omit = "backward" in name or name.startswith("aten::_") and len(kinds) > 1
+    # Some results of these may be undefined tensors, which are None.
+    may_omit = len(kinds) > 1 and ("backward" in name or "::_" in name)
     known = kinds and set(kinds) == {"Tensor"} and not may_omit
     return [None] * len(kinds) if known else None, writes
 
@@ -98,15 +100,17 @@ _ANY_TENSOR = torch.empty(2, device="cpu")
 
 
 def _stand_in(value: Any) -> Any:
-    if isinstance(value, list | tuple):
+    if isinstance(value, (list, tuple)):
         return [_stand_in(item) for item in value]
-    return _ANY_TENSOR if isinstance(value, Tensor) or getattr(value, "ndim", 0) else value
+    if isinstance(value, np.generic):
+        return value.item()
+    return _ANY_TENSOR if isinstance(value, Tensor) or hasattr(value, "shape") else value
 
 
 def _value(value: Any) -> Any:
-    if isinstance(value, list | tuple):
+    if isinstance(value, (list, tuple)):
         return [_value(item) for item in value]
-    if isinstance(value, torch.dtype | torch.layout | torch.memory_format):
+    if isinstance(value, (torch.dtype, torch.layout, torch.memory_format)):
         name = str(value).removeprefix("torch.")
         return _native.dtypes.get(name, name)
     return str(value) if isinstance(value, torch.device) else value

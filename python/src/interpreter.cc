@@ -100,18 +100,20 @@ void Raise(const absl::Status& error, PyObject* type) {
 
 void ReleaseWithGil(std::function<void()> release) {
   Process& process = Process::Get();
-  bool has_gil = false;
+  bool in_python = false;
   {
     const std::lock_guard lock(process.mutex);
     if (process.exiting) return;
-    has_gil = PyGILState_Check() != 0;
+    in_python = PyGILState_GetThisThreadState() != nullptr;
     process.releases.push_back(std::move(release));
-    if (!process.has_releases.exchange(true) && !has_gil) {
+    if (!process.has_releases.exchange(true) && !in_python) {
       // If the interpreter has no room for the call, the next call into Gangway does its work.
       Py_AddPendingCall([](void*) { return RunDueReleases(), 0; }, nullptr);
     }
   }
-  if (has_gil) RunDueReleases();
+  if (!in_python) return;
+  const nb::gil_scoped_acquire gil;
+  RunDueReleases();
 }
 
 void RunDueReleases() {
@@ -154,9 +156,11 @@ void RunAside(std::function<void()> function) {
 std::shared_ptr<Runtime> MakeRuntime(RuntimeOptions options) {
   Process& process = Process::Get();
   options.work_queue = process.ops;
-  // The destructor waits for the ops that are running, so it gets a thread that can afford to.
-  const auto destroy = [](Runtime* runtime) {
-    if (!Process::Get().threadless) Process::Get().waits.Submit([runtime] { delete runtime; });
+  // Its pending ops may write tensors that outlive it, so they finish first, on another thread.
+  const auto destroy = [](Runtime* dropped) {
+    if (Process::Get().threadless) return;
+    Process::Get().waits.Submit(
+        [owned = std::unique_ptr<Runtime>(dropped)] { owned->Synchronize().IgnoreError(); });
   };
   std::shared_ptr<Runtime> runtime(Unwrap(Runtime::Create(std::move(options))).release(), destroy);
   std::erase_if(process.runtimes, [](const auto& known) { return known.expired(); });

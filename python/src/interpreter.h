@@ -25,8 +25,9 @@ T Unwrap(absl::StatusOr<T> result, PyObject* type = nullptr) {
   return *std::move(result);
 }
 
-// Runs `release` with the GIL: now if this thread has it, else soon. Never waits for the GIL, whose
-// holder may be waiting for this thread. Once the interpreter is exiting, it may not run at all.
+// Runs `release` with the GIL: now on one of Python's threads, and else soon. A worker must not
+// wait for the GIL, whose holder may be waiting for it. Once the interpreter is exiting, it does
+// not run.
 void ReleaseWithGil(std::function<void()> release);
 void RunDueReleases();
 

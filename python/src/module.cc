@@ -97,6 +97,13 @@ AnyTensor Ready(const TensorHandle& tensor) {
   return Unwrap(Await(WithoutGil([&] { return tensor.Read(); })));
 }
 
+template <typename T>
+T ReadyAs(const TensorHandle& tensor) {
+  const AnyTensor ready = Ready(tensor);
+  if (const T* typed = ready.As<T>()) return *typed;
+  throw nb::type_error("the tensor has not been converted to that type");
+}
+
 TensorHandle Convert(const Bridge& bridge, const TensorHandle& tensor, const std::string& to,
                      std::optional<Device> device, std::optional<bool> copy) {
   const auto get = [tensor, to, options = OptionsFor(device, copy)](Runtime& runtime) {
@@ -151,8 +158,19 @@ std::optional<std::pair<uintptr_t, uintptr_t>> Extent(const TensorHandle& tensor
   return std::pair(begin, begin + memory->buffer()->size());
 }
 
+std::optional<TensorHandle> View(const TensorHandle& base, ElementType element,
+                                 const std::vector<int64_t>& shape,
+                                 const std::vector<int64_t>& strides, uintptr_t address) {
+  const Ref<Buffer> buffer = ReadyAs<DenseHostTensor>(base).buffer();
+  const auto begin = reinterpret_cast<uintptr_t>(buffer->data());
+  absl::StatusOr<DenseHostTensor> view = DenseHostTensor::Create(
+      buffer, element.dtype, Unwrap(Layout::Strided(shape, strides)), address - begin);
+  if (address < begin || !view.ok()) return std::nullopt;
+  return TensorHandle(*std::move(view));
+}
+
 void BindValues(nb::module_& module) {
-  nb::class_<ElementType>(module, "ElementType");
+  const nb::class_<ElementType> element_type(module, "ElementType");
   nb::dict dtypes;
   for (const DType dtype : AllDTypes()) {
     if (IsDense(dtype)) dtypes[absl::StrCat(dtype).c_str()] = ElementType{dtype};
@@ -181,16 +199,17 @@ void BindValues(nb::module_& module) {
              return std::vector<int64_t>(ready.shape().begin(), ready.shape().end());
            })
       .def("extent", Extent)
+      .def("view", View)
       .def("strings",
            [](const TensorHandle& self) {
-             const auto tensor = Unwrap(self.Await<StringHostTensor>());
+             const auto tensor = ReadyAs<StringHostTensor>(self);
              nb::list strings;
              for (const std::string& text : tensor.strings())
                strings.append(nb::bytes(text.data(), text.size()));
              return strings;
            })
       .def("borrow", [](const TensorHandle& self) {
-        const auto tensor = Unwrap(self.Await<LegacyTensor>());
+        const auto tensor = ReadyAs<LegacyTensor>(self);
         return reinterpret_cast<uintptr_t>(Unwrap(WithoutGil([&] { return tensor.Borrow(); })));
       });
 
@@ -208,6 +227,7 @@ void BindBridge(nb::class_<Bridge>& bridge) {
   bridge.def("__init__", MakeBridge, nb::arg().none(), nb::arg(), nb::arg(), nb::arg())
       .def("capsule",
            [](const Bridge& self) { return nb::capsule(self.runtime.get(), "gangway.Runtime"); })
+      .def_prop_ro("has_gpu", [](const Bridge& self) { return static_cast<bool>(self.gpu); })
       .def("load_plugin",
            [](const Bridge& self, const std::string& name, uintptr_t context) {
              const PluginOptions options = {.context = reinterpret_cast<void*>(context)};

@@ -8,6 +8,19 @@ python_environment.set('TF_CPP_MIN_LOG_LEVEL', '3')
 
 # Importing the frameworks takes longer than most files do, so several share a process.
 python_tests = {
+  'python_api': files(
+    'exchange_test.py',
+    'execute_test.py',
+    'function_test.py',
+    'matrix_test.py',
+    'raw_ops_test.py',
+  ),
+  'python_process': files('process_test.py'),
+  'python_torch': files(
+    'torch_dispatch_test.py',
+    'torch_opinfo_test.py',
+    'torch_program_test.py',
+  ),
 }
 foreach name, sources : python_tests
   test(
@@ -20,3 +33,19 @@ foreach name, sources : python_tests
     timeout: 600,
   )
 endforeach
+
+if is_variable('tensorflow_device')
+  gpu_environment = python_environment
+  gpu_environment.set('GANGWAY_CUDA_DRIVER', 'simulated')
+  gpu_environment.set('GANGWAY_TEST_DRIVER', module_links / 'libgangway_simulator.so')
+  gpu_environment.set('GANGWAY_TEST_DEVICE', tensorflow_device.full_path())
+  test(
+    'python_gpu',
+    python,
+    args: ['-m', 'pytest', '-q', files('gpu_test.py')],
+    env: gpu_environment,
+    suite: 'python',
+    depends: [modules, python_modules, tensorflow_device],
+    timeout: 600,
+  )
+endif

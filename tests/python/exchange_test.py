@@ -1,0 +1,176 @@
+"""Ownership, immutability, the DLPack protocol, and what is refused."""
+
+import ctypes
+import gc
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+import pytest
+import tensorflow as tf
+import torch
+
+import gangway
+from gangway._framework import capsule_pointer
+
+
+def test_a_tensor_describes_itself() -> None:
+    x = gangway.as_tensor(torch.zeros(2, 3, dtype=torch.bfloat16))
+    assert (x.shape, x.dtype, x.device) == ((2, 3), "bfloat16", "cpu:0")
+    assert x.__dlpack_device__() == (1, 0)
+    assert repr(x) == "<gangway.Tensor shape=(2, 3) dtype=bfloat16 device=cpu:0 in torch>"
+
+
+def test_a_plan_and_a_report_name_the_reason_for_a_copy() -> None:
+    runtime = gangway.Runtime()
+    x = torch.zeros(2, 3).T
+    plan = runtime.explain(x, "tensorflow")
+    assert (plan.copies, plan.reason) == (1, "strided")
+    assert "copies (strided)" in str(plan)
+    assert runtime.report().to_dict()["copies"] == []
+    runtime.convert(x, "tensorflow")
+    assert "strided" in str(runtime.reset_report())
+    assert runtime.report().to_dict()["bytes_copied"] == 0
+
+
+def test_an_immutable_source_is_read_only_in_numpy_and_copy_on_write_in_torch() -> None:
+    for source in (tf.constant([1, 2], tf.uint8), np.frombuffer(bytes([1, 2]), np.uint8)):
+        assert not gangway.convert(source, "numpy").flags.writeable
+        assert gangway.convert(source, "numpy", copy=True).flags.writeable
+        assert gangway.convert(source, "torch").add_(1).tolist() == [2, 3]
+        assert torch.from_dlpack(gangway.as_tensor(source).__dlpack__()).add_(1).tolist() == [2, 3]
+        for argument in (source, gangway.as_tensor(source)):
+            with pytest.raises(RuntimeError, match="read-only"):
+                gangway.execute("aten::add_.Tensor", argument, 1)
+        assert np.asarray(source).tolist() == [1, 2]
+
+
+def test_a_variable_gives_a_snapshot() -> None:
+    variable = tf.Variable([1.0, 2.0])
+    snapshot = gangway.as_tensor(variable)
+    variable.assign_add([1.0, 1.0])
+    variable[0].assign(7.0)
+    assert snapshot.numpy().tolist() == [1, 2]
+
+
+@pytest.mark.parametrize("to", ["numpy", "torch", "tensorflow", "gangway"])
+def test_an_owner_lives_as_long_as_its_memory_is_used(to: Any) -> None:
+    memory = np.ones(128, np.uint8)
+    owner = weakref.ref(memory)
+    result = gangway.Runtime().convert(memory[-memory.ctypes.data % 64 :], to, copy=False)
+    del memory
+    gc.collect()
+    assert owner() is not None
+    del result
+    assert owner() is None
+
+
+def test_round_trips_pile_up_no_wrappers() -> None:
+    x = gangway.convert(np.arange(4.0), "numpy")
+    earlier = weakref.ref(x)
+    x = gangway.convert(gangway.convert(x[1:], "torch"), "numpy")
+    assert earlier() is None
+    assert gangway.convert(x[::-1], "numpy").tolist() == [3, 2, 1]
+    x.flags.writeable = False
+    assert not gangway.convert(x, "numpy").flags.writeable
+
+
+def test_a_long_chain_of_foreign_owners_is_released() -> None:
+    x: Any = np.ones(1)
+    owner = weakref.ref(x)
+    for _ in range(500):
+        x = np.from_dlpack(gangway.as_tensor(x))
+    del x
+    assert owner() is None
+
+
+def test_other_consumers_and_producers_share_memory() -> None:
+    x = np.arange(4.0)
+
+    class OldProducer:
+        def __dlpack__(self, stream: None = None) -> object:
+            return x.__dlpack__()
+
+    for producer in (OldProducer(), x.__dlpack__(), x.__dlpack__(max_version=(1, 0))):
+        tensor = gangway.from_dlpack(producer)
+        assert np.shares_memory(np.from_dlpack(tensor), x)
+        assert np.shares_memory(np.asarray(tensor), x)
+        assert torch.from_dlpack(tensor).data_ptr() == x.ctypes.data
+        assert np.shares_memory(gangway.from_dlpack(tensor.__dlpack__()).numpy(), x)
+        assert not np.shares_memory(np.from_dlpack(tensor, copy=True), x)
+
+
+def test_the_c_exchange_api_exports_imports_and_allocates() -> None:
+    table = capsule_pointer(gangway.Tensor.__dlpack_c_exchange_api__, b"dlpack_exchange_api")
+    slots = (ctypes.c_void_p * 7).from_address(table)
+    assert ctypes.c_uint32.from_address(table).value == 1
+
+    def call(slot: int, *arguments: Any) -> Any:
+        out = arguments[1] if slot == 2 else arguments[-1]
+        assert ctypes.PYFUNCTYPE(ctypes.c_int)(slots[slot] or 0)(*arguments) == 0
+        return out._obj
+
+    def tensor_of(managed: ctypes.c_void_p) -> Any:
+        return call(4, managed, ctypes.byref(ctypes.py_object())).value
+
+    x = np.arange(6, dtype=np.int16).reshape(2, 3)
+    managed = call(3, ctypes.py_object(gangway.as_tensor(x)), ctypes.byref(ctypes.c_void_p()))
+    prototype = ctypes.c_void_p(managed.value + 32)  # its DLTensor
+    fresh = tensor_of(call(2, prototype, ctypes.byref(ctypes.c_void_p()), None, None))
+    assert (fresh.shape, fresh.dtype) == ((2, 3), "int16")
+    assert not np.shares_memory(fresh.numpy(), x)
+    assert np.shares_memory(tensor_of(managed).numpy(), x)
+    assert call(6, 1, 0, ctypes.byref(ctypes.c_void_p(1))).value is None
+
+
+def use_twice() -> None:
+    capsule = np.ones(1).__dlpack__()
+    gangway.from_dlpack(capsule)
+    gangway.from_dlpack(capsule)
+
+
+def ones() -> gangway.Tensor:
+    return gangway.as_tensor(tf.ones(2))
+
+
+REFUSALS: list[tuple[Callable[[], object], type[Exception], str]] = [
+    (use_twice, ValueError, "already been consumed.*new one"),
+    (lambda: gangway.as_tensor(np.ones(2, ">f4")), BufferError, "big-endian.*astype"),
+    (lambda: gangway.as_tensor(torch.ones(2, requires_grad=True)), BufferError, "grad.*detach"),
+    (lambda: gangway.as_tensor(np.zeros(2, "M8[s]")), BufferError, "datetime.*astype"),
+    (lambda: gangway.as_tensor(np.zeros(2, ml_dtypes.int4)), BufferError, "int4.*astype"),
+    (lambda: gangway.as_tensor(np.ma.array([1], mask=True)), TypeError, "mask.*filled"),
+    (lambda: gangway.as_tensor({}), TypeError, "dict"),
+    (lambda: gangway.as_tensor([object()]), TypeError, "only str and bytes"),
+    (lambda: gangway.from_dlpack([1]), TypeError, "as_tensor"),
+    (lambda: tf.function(gangway.as_tensor)(tf.ones(1)), TypeError, "symbolic"),
+    (lambda: gangway.convert(torch.eye(2).to_sparse(), "tensorflow"), BufferError, "opaque"),
+    (lambda: gangway.convert(ones(), "jax"), ValueError, "choices"),  # type: ignore[arg-type]
+    (lambda: gangway.convert(ones(), "torch", device="tpu:0"), ValueError, "devices are"),
+    (lambda: ones().__dlpack__(copy=False), BufferError, "read-only"),
+    (lambda: ones().__dlpack__(dl_device=(2, 99)), BufferError, "gpu:99"),
+    (lambda: ones().__dlpack__(stream=1), ValueError, "no stream"),
+    (
+        lambda: gangway.Runtime(allow_copies=False).convert(np.ones(4)[::-1], "torch"),
+        BufferError,
+        "negative",
+    ),
+]
+
+
+@pytest.mark.parametrize(("action", "kind", "message"), REFUSALS)
+def test_a_refusal_is_clear(
+    action: Callable[[], object], kind: type[Exception], message: str
+) -> None:
+    with pytest.raises(kind, match=f"(?s){message}"):
+        action()
+
+
+def test_a_parameter_crosses_when_grad_mode_is_off() -> None:
+    weight = torch.nn.Parameter(torch.ones(2))
+    with torch.no_grad():
+        x = gangway.as_tensor(weight)
+        assert gangway.execute("aten::neg", weight).numpy().tolist() == [-1, -1]
+    assert gangway.execute("aten::neg", x).numpy().tolist() == [-1, -1]

@@ -1,0 +1,152 @@
+"""`gangway.execute`: arguments, results, asynchrony, and the caller's own memory."""
+
+from concurrent.futures import ThreadPoolExecutor, wait
+from typing import Any
+
+import numpy as np
+import pytest
+import tensorflow as tf
+import torch
+
+import gangway
+from gangway import as_tensor, execute
+
+
+def listed(x: Any) -> Any:
+    return x.numpy().tolist() if isinstance(x, gangway.Tensor) else type(x)(map(listed, x))
+
+
+@pytest.mark.parametrize("wrap", [as_tensor, np.asarray, torch.as_tensor, tf.constant])
+def test_results_are_grouped_as_the_framework_groups_them(wrap: Any) -> None:
+    x = wrap(np.array([3.0, 1.0], np.float32))
+    assert listed(execute("aten::sort", x)) == ([1, 3], [1, 0])
+    assert listed(execute("aten::unbind.int", x)) == [3, 1]
+    assert listed(execute("tf.Unpack", x, num=2)) == [3, 1]
+    assert listed(execute("tf.Split", 0, x, num_split=1)) == [[3, 1]]
+    assert listed(execute("tf.TopKV2", x, 1)) == ([3], [0])
+    assert execute("aten::equal", x, x) is True
+    assert execute("aten::item", execute("aten::sum", x)) == 4.0
+    assert execute("tf.Assert", True, [x]) is None
+
+
+def test_aten_arguments_are_those_of_torch_ops() -> None:
+    x = np.arange(4.0).reshape(2, 2)
+    assert listed(execute("aten::add", x, tf.ones(2, tf.float64), alpha=2)) == [[2, 3], [4, 5]]
+    assert listed(execute("aten::sum", x, (0,), keepdim=True)) == [[2, 4]]
+    assert listed(execute("aten::index.Tensor", x, [None, np.array([1])])) == [[1], [3]]
+    assert listed(execute("aten::mul.Scalar", x[0], np.float32(2))) == [0, 2]
+    assert listed(execute("aten::relu.default", x[0])) == [0, 1]
+    options = {"dtype": torch.int8, "layout": torch.strided, "device": torch.device("cpu")}
+    assert execute("aten::ones", torch.Size([2]), **options).dtype == "int8"
+    assert (
+        execute("aten::clone", x.T, memory_format=torch.contiguous_format)
+        .numpy()
+        .flags.c_contiguous
+    )
+
+
+def test_a_write_shows_in_the_callers_tensor_on_return() -> None:
+    array, out = np.ones(2), torch.empty(0, dtype=torch.float64)
+    execute("aten::add_.Tensor", array, 1)
+    execute("aten::neg.out", array, out=out)
+    assert (array.tolist(), out.tolist()) == ([2, 2], [-2, -2])
+
+
+@pytest.mark.parametrize("x", [np.ones(2), torch.ones(2)])
+def test_a_failed_write_leaves_the_callers_tensor_usable(x: Any) -> None:
+    with pytest.raises((ValueError, RuntimeError), match="size") as kept:
+        execute("aten::add_.Tensor", x, np.ones(3))
+    assert kept.traceback
+    assert listed(execute("aten::neg", x)) == [-1, -1]
+
+
+@pytest.mark.parametrize("wrap", [torch.Tensor.numpy, torch.as_tensor])
+def test_a_later_write_changes_no_tensorflow_result_or_variable(wrap: Any) -> None:
+    memory = torch.ones(16)
+    x, variable = wrap(memory), tf.Variable(tf.zeros(16))
+    results = [execute("tf.Identity", x), execute("tf.Reshape", x, [4, 4])]
+    results += execute("tf.IdentityN", [x])
+    execute("tf.AssignVariableOp", variable.handle, x)
+    empty = execute("tf.EmptyTensorList", [16], -1, element_dtype=tf.float32)
+    items = execute("tf.TensorListPushBack", empty, x)
+    memory.zero_()
+    results.append(execute("tf.TensorListGetItem", items, 0, [16], element_dtype=tf.float32))
+    assert [each.numpy().sum() for each in (*results, variable)] == [16] * 5
+    execute("aten::add_.Tensor", x, 1)  # TensorFlow holds none of it.
+
+
+def test_an_argument_that_no_result_aliases_is_not_copied() -> None:
+    runtime = gangway.Runtime(allow_copies=False)
+    runtime.execute("tf.Neg", torch.ones(16))
+    assert runtime.report().to_dict()["bytes_copied"] == 0
+    with pytest.raises(BufferError, match="forbids copies"):
+        runtime.execute("tf.Identity", torch.ones(16))
+
+
+class Gate:
+    """A pending tensor that becomes ready when the test says so."""
+
+    def __init__(self) -> None:
+        self._queue = tf.queue.FIFOQueue(1, [tf.float32])
+        handle = as_tensor(self._queue.queue_ref)
+        [self.tensor] = execute("tf.QueueDequeueV2", handle, component_types=[tf.float32])
+
+    def open(self) -> None:
+        self._queue.enqueue([[1.0, 2.0]])
+
+
+def test_ops_on_gangway_tensors_do_not_wait() -> None:
+    gate = Gate()
+    total = execute("aten::sum", execute("tf.Mul", gate.tensor, gate.tensor))
+    failed = execute("aten::view", gate.tensor, [3])
+    assert repr(total) == "<gangway.Tensor, pending>"
+    gate.open()
+    assert listed(total) == 5
+    with pytest.raises((ValueError, RuntimeError), match="aten::view"):
+        execute("tf.Neg", failed).numpy()
+    assert "failed: aten::view" in repr(failed)
+
+
+@pytest.mark.parametrize("to", ["numpy", "torch"])
+def test_a_writable_conversion_comes_after_pending_readers(to: Any) -> None:
+    x = as_tensor(np.ones(2, np.float32))
+    gate = Gate()
+    total = execute("aten::dot", x, gate.tensor)
+    with ThreadPoolExecutor() as pool:
+        write = pool.submit(lambda: gangway.convert(x, to).__imul__(0))
+        assert not wait([write], timeout=0.05).done
+        gate.open()
+        write.result()
+    assert (listed(total), listed(x)) == (3, [0, 0])
+
+
+def test_a_dropped_runtime_finishes_its_ops() -> None:
+    x, gate = as_tensor(np.ones(2, np.float32)), Gate()
+    gangway.Runtime().execute("aten::sub_.Tensor", x, gate.tensor)
+    gate.open()
+    assert listed(x) == [0, -1]
+
+
+def test_threads_may_share_a_runtime_and_drop_python_owners() -> None:
+    def work(seed: int) -> float:
+        x = as_tensor(np.zeros(2))
+        for _ in range(100):
+            x = execute("tf.AddV2", x, as_tensor(torch.from_numpy(np.full(2, float(seed)))))
+            x = execute("aten::sub.Tensor", x, as_tensor(np.ones(2)))
+        return float(x.numpy()[0])
+
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(work, range(4))) == [-100, 0, 100, 200]
+
+
+def test_a_mistake_is_named() -> None:
+    x = np.ones(2)
+    for op, message in [("tf.AddV3", "AddV2"), ("aten::rleu", "relu"), ("Add", "name of an op")]:
+        with pytest.raises(ValueError, match=message):
+            execute(op, x, x)
+    with pytest.raises(TypeError, match="cannot take a dict"):
+        execute("aten::neg", {})
+    with pytest.raises(OverflowError):
+        execute("aten::add.Scalar", x, 1 << 70)
+    with pytest.raises(RuntimeError, match=r"tf\.Neg"):
+        gangway.Runtime(fallback_ops=[]).execute("tf.Neg", x)

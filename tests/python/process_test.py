@@ -1,0 +1,62 @@
+"""What takes a process of its own: imports, signals, forks and exit."""
+
+import subprocess
+import sys
+import textwrap
+
+
+def run(script: str, status: int = 0) -> str:
+    command = [sys.executable, "-c", textwrap.dedent(script)]
+    result = subprocess.run(command, capture_output=True, text=True, timeout=300, check=False)
+    assert result.returncode == status, result.stderr
+    return result.stdout
+
+
+def test_no_framework_is_imported_until_needed_and_exit_drops_pending_work() -> None:
+    output = run("""
+        import atexit, os, sys
+        atexit.register(lambda: print(gangway.execute("aten::add_.Tensor", small, 1).numpy()))
+        import gangway, numpy as np
+        small = gangway.as_tensor(np.ones(1))
+        small.numpy(), gangway.report()
+        assert not {"torch", "tensorflow"} & set(sys.modules)
+        gangway.execute("aten::add_.Tensor", small, 1).numpy()
+        assert "tensorflow" not in sys.modules
+        if os.fork() == 0:
+            gangway.execute("aten::add_.Tensor", small, 1).numpy()
+            os._exit(0)
+        assert os.wait()[1] == 0
+
+        import torch
+        x = gangway.as_tensor(torch.from_numpy(np.eye(1000)))
+        live = gangway.convert(np.ones(4), "torch"), gangway.Runtime().as_tensor(np.ones(1))
+        for _ in range(3000):
+            x = gangway.execute("aten::mm", x, x)
+    """)
+    assert output == "[3.]\n"
+
+
+def test_waits_answer_ctrl_c_and_exit_leaves_an_op_that_never_ends() -> None:
+    output = run(
+        """
+        import tensorflow as tf
+        import signal, sys, gangway, numpy as np
+        keep = tf.queue.FIFOQueue(1, [tf.float64])
+        queue = gangway.as_tensor(keep.queue_ref)
+        [never] = gangway.execute("tf.QueueDequeueV2", queue, component_types=[tf.float64])
+        x = gangway.as_tensor(np.ones(1))
+        reader = gangway.execute("tf.Sub", x, never)
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        for wait in (never.numpy, x.numpy, lambda: gangway.execute("tf.Sub", never, np.ones(1))):
+            try:
+                signal.setitimer(signal.ITIMER_REAL, 0.1)
+                wait()
+            except KeyboardInterrupt:
+                print("interrupted")
+        assert "torch" not in sys.modules
+        print(gangway.execute("aten::neg", tf.ones(1)).numpy())
+        sys.exit(3)
+        """,
+        status=3,
+    )
+    assert output == "interrupted\n" * 3 + "[-1.]\n"

@@ -6,12 +6,13 @@ import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 
-import gangway
 import numpy as np
 import pytest
 import torch
-from gangway.torch import dispatch
 from torch_models import Encoder, ResNet18, check_inference
+
+import gangway
+from gangway.torch import dispatch
 
 
 @pytest.fixture(autouse=True)

@@ -5,10 +5,11 @@
 from collections.abc import Callable
 from typing import Any
 
-import gangway
-import gangway.torch
 import torch
 from torch import nn
+
+import gangway
+import gangway.torch
 
 
 class Block(nn.Module):

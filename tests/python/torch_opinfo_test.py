@@ -14,14 +14,15 @@ import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
 
-import gangway
-import gangway.torch
 import pytest
 import torch
 from torch.testing._internal.common_methods_invocations import op_db
 from torch.testing._internal.common_utils import set_rng_seed
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
+
+import gangway
+import gangway.torch
 
 torch.set_num_threads(1)  # The samples are tiny, and other tests run beside this one.
 

@@ -6,10 +6,11 @@ import json
 from pathlib import Path
 from typing import Any
 
-import gangway
 import numpy as np
 import pytest
 import torch
+
+import gangway
 from gangway.__main__ import main
 from gangway._exported_program import run
 

@@ -29,6 +29,7 @@ dependencies:
   # The Python package
   - nanobind=2
   - meson-python
+  - patchelf
   - numpy>=2.1
   - ml_dtypes
   # Tests, benchmarks and lint. clang-tidy needs clang for its headers.

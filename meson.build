@@ -108,7 +108,8 @@ libgangway = shared_library(
   link_depends: exports,
   # One translation unit builds faster than fifty, and lets the hot paths inline across layers.
   override_options: {'unity': 'on', 'unity_size': 100},
-  version: meson.project_version(),
+  # The file has the name that programs load, since a wheel cannot hold a link.
+  soversion: 0,
   install: true,
 )
 gangway = declare_dependency(

@@ -11,6 +11,8 @@
 #include <thread>
 #include <vector>
 
+#include "absl/cleanup/cleanup.h"
+
 namespace gangway::python {
 namespace {
 
@@ -87,7 +89,20 @@ PyObject* ExceptionFor(absl::StatusCode code) {
   }
 }
 
+// Inlined into a destructor, this would terminate before it could clean up.
+[[gnu::noinline]] void SleepIfUnwound(absl::FunctionRef<void()> take_gil) {
+  absl::Cleanup sleep = [] {
+    while (true) pause();
+  };
+  take_gil();
+  std::move(sleep).Cancel();
+}
+
 }  // namespace
+
+ReleasedGil::~ReleasedGil() {
+  SleepIfUnwound([this] { PyEval_RestoreThread(thread_); });
+}
 
 void Raise(const absl::Status& error, PyObject* type) {
   const std::string_view message = error.message();
@@ -112,8 +127,10 @@ void ReleaseWithGil(std::function<void()> release) {
     }
   }
   if (!in_python) return;
-  const nb::gil_scoped_acquire gil;
-  RunDueReleases();
+  SleepIfUnwound([] {
+    const nb::gil_scoped_acquire gil;
+    RunDueReleases();
+  });
 }
 
 void RunDueReleases() {

@@ -31,12 +31,25 @@ T Unwrap(absl::StatusOr<T> result, PyObject* type = nullptr) {
 void ReleaseWithGil(std::function<void()> release);
 void RunDueReleases();
 
+// Once the interpreter is finalising, it unwinds a daemon thread that asks for the GIL, which would
+// abort in a destructor. This puts that thread to sleep instead.
+class ReleasedGil {
+ public:
+  ReleasedGil() = default;
+  ReleasedGil(const ReleasedGil&) = delete;
+  ReleasedGil& operator=(const ReleasedGil&) = delete;
+  ~ReleasedGil();
+
+ private:
+  PyThreadState* const thread_ = PyEval_SaveThread();
+};
+
 // Every call into the library goes through this, since a worker that drops a PyTorch tensor can
 // need the GIL.
 template <typename Function>
 auto WithoutGil(Function function) {
   auto result = [&] {
-    const nb::gil_scoped_release released;
+    const ReleasedGil released;
     return function();
   }();
   RunDueReleases();

@@ -60,3 +60,16 @@ def test_waits_answer_ctrl_c_and_exit_leaves_an_op_that_never_ends() -> None:
         status=3,
     )
     assert output == "interrupted\n" * 3 + "[-1.]\n"
+
+
+def test_exit_survives_a_daemon_thread_that_is_inside_gangway() -> None:
+    run("""
+        import threading, gangway, numpy as np
+        x, started = np.eye(300), threading.Event()
+        def convert():
+            while True:
+                gangway.convert(x, "numpy", copy=True)
+                started.set()
+        threading.Thread(target=convert, daemon=True).start()
+        started.wait()
+    """)

@@ -40,6 +40,8 @@ def run(path: Path, inputs: Sequence[Array], runtime: Runtime) -> tuple[list[Arr
         expected = plain(**arguments)
     except tf.errors.OpError as error:
         raise ValueError(f"TensorFlow cannot run {path} on these inputs: {error}") from None
+    # A warm-up, since making an op's kernel takes TensorFlow longer than running it.
+    function(plain, runtime=converter)(**arguments)
     actual = function(bridged, runtime=runtime)(**arguments)
     return _arrays(actual), _arrays(expected)
 

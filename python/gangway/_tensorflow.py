@@ -1,0 +1,226 @@
+"""Adapts TensorFlow: see `_framework.Framework`.
+
+The plugin runs in Python's own eager context, so handles, resources and functions mean the same on
+both sides. TensorFlow has no public way to reach them, so this depends on its version.
+"""
+
+import ctypes
+import functools
+import inspect
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from tensorflow.python import _pywrap_tensorflow_internal
+from tensorflow.python.eager import context as eager
+from tensorflow.python.framework import op_def_registry, ops
+
+from gangway._framework import Call, c_function, capsule_pointer
+from gangway._native import Bridge, Handle
+from gangway._tensor import Tensor
+
+NAME = "tensorflow"
+IMMUTABLE = True
+
+if not tf.__version__.startswith("2.19."):
+    raise ImportError(f"Gangway needs TensorFlow 2.19, but this is {tf.__version__}")
+
+_MAX_RESULTS = 65536  # the plugin's limit
+
+_pointer = ctypes.c_void_p
+_library = ctypes.PyDLL(_pywrap_tensorflow_internal.__file__)
+_handle_of = c_function(_library, "_Z18EagerTensor_HandlePK7_object", _pointer, ctypes.py_object)
+_tensor_from = c_function(
+    _library,
+    "_Z21EagerTensorFromHandleP16TFE_TensorHandleb",
+    ctypes.py_object,
+    _pointer,
+    ctypes.c_bool,
+)
+_share = c_function(_library, "TFE_TensorHandleCopySharingTensor", _pointer, _pointer, _pointer)
+_delete = c_function(_library, "TFE_DeleteTensorHandle", None, _pointer)
+# Sharing sets it only for a null handle, so one serves every call.
+_status = c_function(_library, "TF_NewStatus", _pointer)()
+
+
+def context() -> int:
+    eager.ensure_initialized()
+    capsule = eager.context()._handle
+    # It has to outlive every tensor that has been in it, and tensors can outlive the interpreter.
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(capsule))
+    return capsule_pointer(capsule, None)
+
+
+def adopt(bridge: Bridge, tensor: Any, /, *, itself: bool) -> Handle:
+    if not isinstance(tensor, ops.EagerTensor):
+        tensor = tf.convert_to_tensor(tensor)
+    if not isinstance(tensor, ops.EagerTensor):
+        raise TypeError(
+            "a symbolic tensor has no value to share. Call Gangway outside tf.function, or "
+            "through tf.py_function."
+        )
+    address = _share(_handle_of(tensor), _status)
+    try:
+        return bridge.adopt(NAME, address)
+    except (ValueError, RuntimeError, MemoryError):
+        _delete(address)
+        raise
+
+
+def wrap(handle: Handle, /) -> Any:
+    return _tensor_from(_share(handle.borrow(), _status), False)
+
+
+@dataclass(frozen=True)
+class _Argument:
+    """An input or an output of an op."""
+
+    name: str
+    dtype: int  # 0 unless it is fixed
+    type_attr: str
+    length_attr: str  # empty unless it is a list
+
+
+class _Signature:
+    """An op's definition, in a form that is quick to read."""
+
+    def __init__(self, definition: Any) -> None:
+        self.inputs, self.outputs = (
+            [
+                _Argument(x.name, x.type, x.type_attr, x.number_attr or x.type_list_attr)
+                for x in side
+            ]
+            for side in (definition.input_arg, definition.output_arg)
+        )
+        self.input_names = [each.name for each in self.inputs]
+        self.kinds = {each.name: each.type for each in definition.attr}
+        self.default_types = {each.name: each.default_value.type for each in definition.attr}
+        self.keeps_arguments = definition.is_stateful or any(
+            _is_opaque(each.dtype) for each in self.outputs
+        )
+        # tf.raw_ops has other names for some, such as `axis` for `squeeze_dims`, in the same order.
+        inferred = {name for each in self.inputs for name in (each.type_attr, each.length_attr)}
+        attrs = sorted(definition.attr, key=lambda each: each.HasField("default_value"))
+        own = self.input_names + [each.name for each in attrs if each.name not in inferred]
+        raw_op = getattr(tf.raw_ops, definition.name, None)
+        raw = list(inspect.signature(raw_op).parameters)[:-1] if raw_op else own
+        self.renamed = {new: old for new, old in zip(raw, own, strict=False) if new not in own}
+
+
+@functools.lru_cache(4096)
+def _signature(op: str) -> _Signature | None:
+    definition = op_def_registry.get(op.removeprefix("tf."))
+    return definition and _Signature(definition)
+
+
+def plan(op: str, args: tuple[Any, ...], attrs: dict[str, Any], /) -> Call:
+    signature = _signature(op)
+    if signature is None:  # a registered function, or a mistake that the library will name
+        return Call(op, list(args), attrs, None, keeps_arguments=True)
+    inputs = dict(zip(signature.input_names, args, strict=False))
+    named = {}
+    for key, value in attrs.items():
+        name = signature.renamed.get(key, key)
+        if name in signature.input_names and name not in inputs:
+            inputs[name] = value
+        elif name != "name" or name in signature.kinds:
+            named[name] = attribute(signature.kinds.get(name, ""), value)
+    if not all(map(_is_tensor, inputs.values())):
+        _make_tensors(signature, inputs, named)
+
+    results = _count_results(signature, inputs, named)
+    keeps = signature.keeps_arguments or any(
+        _is_opaque(named.get(each.type_attr)) for each in signature.outputs
+    )
+    values = list(inputs.values())
+    named.update(list(inputs.items())[len(args) :])
+    return Call(op, [*values[: len(args)], *args[len(values) :]], named, results, (), keeps)
+
+
+def _is_opaque(dtype: int | str | None) -> bool:
+    if not dtype:
+        return False
+    known = tf.as_dtype(dtype)
+    return bool(known.is_quantized or known.name in ("variant", "resource", "int4", "uint4"))
+
+
+def attribute(kind: str, value: Any) -> Any:
+    """An attribute of the given type in an op's definition, as the plugin takes it."""
+    if value is None:
+        return None
+    if kind.startswith("list("):
+        return [attribute(kind[5:-1], item) for item in value]
+    if kind == "type":
+        return tf.as_dtype(value).name
+    if kind == "shape":
+        shape = tf.TensorShape(value)
+        return None if shape.rank is None else shape.as_list()
+    if kind == "tensor" and hasattr(value, "tensor_shape"):  # a TensorProto
+        return tf.constant(tf.make_ndarray(value), value.dtype)
+    if kind == "tensor" and not _is_tensor(value):
+        return tf.constant(value)
+    if kind == "func" and isinstance(value, tf.types.experimental.ConcreteFunction):
+        value.add_to_graph()
+        return value.name
+    return value
+
+
+def _is_tensor(value: object) -> bool:
+    return (
+        isinstance(value, Tensor) or hasattr(value, "__dlpack__") or hasattr(value, "__tf_tensor__")
+    )
+
+
+def _dtype_of(tensor: Any) -> Any:
+    """TensorFlow's dtype for that of any tensor, or None."""
+    dtype = getattr(tensor, "dtype", None)
+    try:
+        return tf.as_dtype(
+            dtype if isinstance(dtype, np.dtype | tf.DType) else str(dtype).removeprefix("torch.")
+        )
+    except TypeError:
+        return None
+
+
+def _make_tensors(signature: _Signature, inputs: dict[str, Any], attrs: dict[str, Any]) -> None:
+    """Replaces the numbers, strings and nested lists among `inputs` by tensors."""
+
+    def items(parameter: _Argument) -> list[Any]:
+        value = inputs[parameter.name]
+        if parameter.length_attr and not isinstance(value, (list, tuple)):
+            raise TypeError(f"input {parameter.name} takes a list of tensors")
+        return list(value) if parameter.length_attr else [value]
+
+    given = [each for each in signature.inputs if each.name in inputs]
+    for parameter in given:
+        values = items(parameter)
+        if all(map(_is_tensor, values)):
+            continue
+        dtype: Any = parameter.dtype or None
+        if attr := parameter.type_attr:
+            peers = [x for each in given if each.type_attr == attr for x in items(each)]
+            peer = next(filter(_is_tensor, peers), None)
+            dtype = attrs.get(attr) if peer is None else _dtype_of(peer)
+        for i, value in enumerate(values):
+            if not _is_tensor(value):
+                hint = signature.default_types.get(attr) or None
+                values[i] = tf.convert_to_tensor(value, dtype, hint)
+                dtype = values[i].dtype if attr else dtype
+        inputs[parameter.name] = values if parameter.length_attr else values[0]
+
+
+def _count_results(
+    signature: _Signature, inputs: dict[str, Any], attrs: dict[str, Any]
+) -> list[int | None] | None:
+    results: list[int | None] = []
+    for output in signature.outputs:
+        length = None
+        if attr := output.length_attr:
+            lists = (inputs.get(each.name) for each in signature.inputs if each.length_attr == attr)
+            length = attrs.get(attr, next(lists, None))
+            length = len(length) if isinstance(length, (list, tuple)) else length
+            if not (isinstance(length, int) and 0 <= length <= _MAX_RESULTS):
+                return None
+        results.append(length)
+    return results or None

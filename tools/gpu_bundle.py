@@ -13,6 +13,7 @@ MARKER = ".gangway-gpu-bundle"
 # Paths in the build tree.
 PROGRAMS = [
     "tests/gpu_runtime/gpu_test",
+    "tests/gpu_runtime/libgangway_forwarding_driver.so",
     "tests/gpu_runtime/libgangway_variant.so",
     "tests/gpu_runtime/simulator/simulator_test",
     "benchmarks/gpu/gpu_bench",

@@ -18,6 +18,7 @@ Environment EnvironmentOf(Core& core, Ref<Allocator> host_allocator) {
             core.FlushLoans();
             core.gpu()->Trim();
           },
+      .reclaim_ready = [&core] { core.gpu()->ReclaimReady(); },
   };
 }
 

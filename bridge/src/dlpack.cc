@@ -12,18 +12,45 @@ struct CallDeleter {
 };
 using Imported = std::unique_ptr<DLManagedTensorVersioned, CallDeleter>;
 
+// A consumer's use of an allocation on its stream, from an export until its deleter.
+class StreamUse {
+ public:
+  StreamUse(Ref<Allocation> allocation, Ref<Stream> stream, Access access)
+      : allocation_(std::move(allocation)), stream_(std::move(stream)) {
+    const auto mark = [stream = stream_](const Stream* consumer) -> absl::StatusOr<Ref<Event>> {
+      if (consumer == stream.get()) return Ref<Event>();
+      return stream->Record();
+    };
+    allocation_->AddOutsider({this, access, mark});
+  }
+
+  // The caller may be a CUDA host function, so this happens on another thread.
+  static void End(std::unique_ptr<StreamUse> use) {
+    Stream& stream = *use->stream_;
+    stream.WhenDone({}, [use = std::move(use)](const absl::Status&) {
+      // The consumer's work on the stream has to end before the memory can be used again.
+      if (absl::StatusOr<Ref<Event>> used = use->stream_->Record(); used.ok()) {
+        use->allocation_->RecordForeignUse(*std::move(used));
+      } else {
+        use->stream_->Synchronize().IgnoreError();
+      }
+      use->allocation_->RemoveOutsider(use.get());
+    });
+  }
+
+ private:
+  const Ref<Allocation> allocation_;
+  const Ref<Stream> stream_;
+};
+
 struct Exported {
   static void Delete(DLManagedTensorVersioned* managed) {
     const std::unique_ptr<Exported> self(static_cast<Exported*>(managed->manager_ctx));
-    if (!self->stream) return;
-    // The consumer's work on the stream has to end before the memory can be used again.
-    absl::StatusOr<Ref<Event>> used = self->stream->Record();
-    if (!used.ok()) return self->stream->Synchronize().IgnoreError();
-    self->tensor.buffer()->allocation()->RecordForeignUse(*std::move(used));
+    if (self->use) StreamUse::End(std::move(self->use));
   }
 
   DenseTensor tensor;
-  Ref<Stream> stream;
+  std::unique_ptr<StreamUse> use;  // on a GPU
   DLManagedTensorVersioned managed;
 };
 
@@ -105,8 +132,12 @@ absl::StatusOr<AnyTensor> Import(Core& core, Imported managed, const CallOptions
     core.host.exposed->AddImport(buffer);
   }
   const Device home = device.is_gpu() ? buffer->device() : device;
+  // Pinned memory belongs to no GPU, so only the caller can say which stream fills it.
+  Ref<Stream> stream = tensor.device.device_type == kDLCUDAHost ? options.stream : nullptr;
   if (home.is_gpu() && !empty) {
-    GW_ASSIGN_OR_RETURN(const Ref<Stream> stream, core.host.devices->StreamOf(home, options));
+    GW_ASSIGN_OR_RETURN(stream, core.host.devices->StreamOf(home, options));
+  }
+  if (stream && !empty) {
     GW_ASSIGN_OR_RETURN(Ref<Event> ready, stream->Record());
     buffer->allocation()->RecordForeignUse(std::move(ready));
   }
@@ -152,8 +183,9 @@ absl::StatusOr<DLManagedTensorVersioned*> Export(Core& core, AnyTensor value, Co
   if (!device.is_gpu()) {
     GW_RETURN_IF_ERROR(context.WaitOnHost(buffer, access));
   } else if (tensor.size_bytes() != 0) {
-    GW_ASSIGN_OR_RETURN(exported->stream, context.stream());
-    GW_RETURN_IF_ERROR(exported->stream->Submit({{&buffer, access}}, absl::OkStatus).status());
+    GW_ASSIGN_OR_RETURN(Ref<Stream> stream, context.stream());
+    GW_RETURN_IF_ERROR(stream->Submit({{&buffer, access}}, absl::OkStatus).status());
+    exported->use = std::make_unique<StreamUse>(buffer.allocation(), std::move(stream), access);
   }
   core.host.exposed->Add(tensor.buffer());
 

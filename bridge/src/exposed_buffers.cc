@@ -47,7 +47,10 @@ void ExposedBuffers::AddImport(const Ref<Buffer>& buffer) {
       self->index_.Remove(position);
     });
   }
-  for (const Ref<Buffer>& other : overlapping) MergeTask::Merge(*buffer, *other);
+  for (const Ref<Buffer>& other : overlapping) {
+    buffer->allocation()->Overlap(*other->allocation());
+    MergeTask::Merge(*buffer, *other);
+  }
 }
 
 std::vector<Ref<Buffer>> ExposedBuffers::Overlapping(AddressRange range) {

@@ -267,14 +267,13 @@ absl::StatusOr<void*> LegacyValue::Borrow() {
     MarkVolatile();
   }
   if (device_.is_gpu() && plugin_->takes_stream()) {
-    Allocation& allocation = *tracker()->allocation();
-    allocation.MarkBorrowed();
     GW_ASSIGN_OR_RETURN(const Ref<Stream> stream, plugin_->host().devices->StreamOf(device_));
     const auto follow = [&] {
       return plugin_->Call(&gw_plugin::follow, ToDLDevice(device_), stream->native());
     };
     const Access access = tracker()->read_only() ? Access::kRead : Access::kWrite;
     GW_RETURN_IF_ERROR(stream->Submit({{tracker(), access}}, follow).status());
+    plugin_->lender().MarkBorrowed(*tracker()->allocation(), device_, access);
   }
   return handle_;
 }

@@ -42,6 +42,16 @@ gw_owner Lender::Lend(const Ref<Allocation>& allocation, Device device) {
           }};
 }
 
+void Lender::MarkBorrowed(Allocation& allocation, Device device, Access access) {
+  allocation.MarkBorrowed();
+  const auto mark = [weak = weak_from_this(),
+                     device](const Stream* /*consumer*/) -> absl::StatusOr<Ref<Event>> {
+    const std::shared_ptr<Lender> self = weak.lock();
+    return self ? self->Fence(device) : Ref<Event>();
+  };
+  allocation.AddOutsider({this, access, mark});
+}
+
 Ref<Allocation> Lender::Find(AddressRange range) {
   return frozen_.Find(range, [&](AddressRange covered) { return covered.Contains(range); });
 }
@@ -50,17 +60,22 @@ bool Lender::Holds(AddressRange range) {
   return frozen_.Find(range, [](AddressRange /*covered*/) { return true; }) != nullptr;
 }
 
+// The caller may be a CUDA host function, so all that calls the driver happens on another thread.
 void Lender::Return(std::unique_ptr<Loan> loan) {
   if (loan->freeze.allocation()) frozen_.Remove(loan->entry);
   if (!loan->device.is_gpu() || loan->allocation->size() == 0) return;
   if (!loan->hidden_stream) {
-    if (loan->allocation->borrowed()) FenceUsers(*loan);
-    return;
+    if (!loan->allocation->borrowed()) return;
+    loan->freeze = {};
+    return host_.devices->gpu()->Defer(
+        [self = shared_from_this(), loan = std::move(loan)] { self->FenceUsers(*loan); });
   }
   std::unique_lock lock(mutex_);
   if (plugin_ == nullptr) {
     lock.unlock();
-    return WaitFor(nullptr, loan->device);
+    return host_.devices->gpu()->Defer([self = shared_from_this(), loan = std::move(loan)] {
+      self->WaitFor(nullptr, loan->device);
+    });
   }
   ++num_returned_;
   returned_.push_back(std::move(loan));
@@ -68,17 +83,17 @@ void Lender::Return(std::unique_ptr<Loan> loan) {
   settler_->Submit([self = shared_from_this()] { self->SettleReturned(); });
 }
 
+absl::StatusOr<Ref<Event>> Lender::Fence(Device device) {
+  const Ref<Plugin> plugin = LivePlugin();
+  if (!plugin) return Ref<Event>();
+  GW_ASSIGN_OR_RETURN(const Ref<Stream> stream, host_.devices->StreamOf(device));
+  return plugin->FenceInto(*stream);
+}
+
 void Lender::FenceUsers(const Loan& loan) {
-  if (const Ref<Plugin> plugin = LivePlugin()) {
-    const absl::Status fenced = [&]() -> absl::Status {
-      GW_ASSIGN_OR_RETURN(const Ref<Stream> stream, host_.devices->StreamOf(loan.device));
-      GW_ASSIGN_OR_RETURN(Ref<Event> event, plugin->FenceInto(*stream));
-      loan.allocation->RecordForeignUse(std::move(event));
-      return absl::OkStatus();
-    }();
-    if (fenced.ok()) return;
-    host_.devices->gpu()->ReportBackgroundError(fenced);
-  }
+  absl::StatusOr<Ref<Event>> fence = Fence(loan.device);
+  if (fence.ok() && *fence) return loan.allocation->RecordForeignUse(*std::move(fence));
+  if (!fence.ok()) host_.devices->gpu()->ReportBackgroundError(fence.status());
   WaitFor(nullptr, loan.device);
 }
 

@@ -23,6 +23,9 @@ class Lender : public std::enable_shared_from_this<Lender> {
 
   // A reference to `allocation` for the plugin's `wrap`, to be used on `device`.
   gw_owner Lend(const Ref<Allocation>& allocation, Device device);
+  // Notes that the framework's user holds `allocation`, so that Gangway's later work on it, and its
+  // reuse, come after what the framework has queued by then. For a runtime that takes a stream.
+  void MarkBorrowed(Allocation& allocation, Device device, Access access);
   // What is on loan to an immutable runtime and holds all of `range`, or null.
   Ref<Allocation> Find(AddressRange range);
 
@@ -32,13 +35,15 @@ class Lender : public std::enable_shared_from_this<Lender> {
   // Blocks until the loans that have been returned are no longer held for a hidden stream.
   void Flush();
   // Blocks until no thread of the lender's uses the plugin. Loans can outlive it, if the
-  // framework's context is the embedder's. Whoever returns one of those waits for its device.
+  // framework's context is the embedder's. One of those is held until its device is idle.
   void ForgetPlugin();
 
  private:
   struct Loan;
 
   void Return(std::unique_ptr<Loan> loan);
+  // An event after all that the framework has queued on the device, or null if the plugin is gone.
+  absl::StatusOr<Ref<Event>> Fence(Device device);
   void FenceUsers(const Loan& loan);
   // Blocks for the plugin's work on the device, or without a plugin for all work there.
   void WaitFor(const Plugin* plugin, Device device);

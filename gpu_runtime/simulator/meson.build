@@ -36,3 +36,11 @@ simulator = declare_dependency(link_with: libsimulator, include_directories: sim
 modules += libsimulator
 
 install_headers('include/gangway/simulator.h', subdir: 'gangway')
+import('pkgconfig').generate(
+  libsimulator,
+  name: 'gangway-simulator',
+  description: 'A stand-in for the CUDA driver that checks its caller',
+  # Its folder is not one that the loader searches.
+  libraries: '-Wl,-rpath,${prefix}' / module_dir,
+  install_dir: get_option('libdir') / 'pkgconfig',
+)

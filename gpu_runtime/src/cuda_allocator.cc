@@ -1,6 +1,9 @@
 #include "cuda_allocator.h"
 
+#include <optional>
+
 #include "cuda_stream.h"
+#include "host_runtime/src/blocking.h"
 
 namespace gangway::internal {
 namespace {
@@ -23,6 +26,11 @@ class CudaAllocator final : public Allocator {
         case MemoryKind::kManaged:
           return GW_CUDA(driver, MemAllocManaged, &device, size, CU_MEM_ATTACH_GLOBAL);
         default:
+          if (context_->pool() == nullptr) {
+            return absl::FailedPreconditionError(
+                "the device has no memory pools. Give the runtime an allocator of your own, in "
+                "RuntimeOptions::allocators.");
+          }
           return GW_CUDA(driver, MemAllocFromPoolAsync, &device, size, context_->pool(),
                          Native(*stream));
       }
@@ -46,6 +54,9 @@ class CudaAllocator final : public Allocator {
           return GW_CUDA_INSIST(driver, MemFreeAsync, DevicePointer(data), Native(*stream));
       }
     };
+    // The other frees may wait for the device.
+    std::optional<BlockingScope> blocking;
+    if (!stream_ordered()) blocking.emplace();
     context_->Run(free).IgnoreError();
   }
 

@@ -22,7 +22,9 @@ absl::Status CudaContext::CreatePool(size_t retained_bytes) {
   properties.location.type = CU_MEM_LOCATION_TYPE_DEVICE;
   properties.location.id = device_.ordinal();
   CUmemoryPool pool = nullptr;
-  GW_RETURN_IF_ERROR(GW_CUDA(driver(), MemPoolCreate, &pool, &properties));
+  const CUresult created = driver().MemPoolCreate(&pool, &properties);
+  if (created == CUDA_ERROR_NOT_SUPPORTED) return absl::OkStatus();
+  GW_RETURN_IF_ERROR(driver().Check(created, "cuMemPoolCreate"));
   pool_ = pool;
   cuuint64_t threshold = retained_bytes;
   return GW_CUDA(driver(), MemPoolSetAttribute, pool_, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD,

@@ -20,6 +20,7 @@ class CudaContext final : public RefCounted {
   Device device() const { return device_; }
   CUdevice cu_device() const { return cu_device_; }
   CUcontext native() const { return context_; }
+  // Null if the device has no memory pools.
   CUmemoryPool pool() const { return pool_; }
 
   // Calls `function` with this context current, and then restores the thread's.

@@ -5,6 +5,7 @@
 #include "absl/strings/str_format.h"
 #include "cuda_allocator.h"
 #include "cuda_stream.h"
+#include "host_runtime/src/blocking.h"
 
 namespace gangway {
 
@@ -25,7 +26,23 @@ namespace internal {
 // The staging slots are freed on the poller's thread, which must not outlast a process's last Gpu.
 CudaGpu::~CudaGpu() {
   staging_ = nullptr;
+  CudaGpu::Reclaim();
+}
+
+// In this order, because the owner of unused memory may hold a buffer that has been used.
+void CudaGpu::Reclaim() {
+  driver_->unused_memory().Flush();
   driver_->poller().Flush();
+}
+
+void CudaGpu::ReclaimReady() {
+  driver_->unused_memory().Flush();
+  driver_->poller().FlushReady();
+}
+
+void CudaGpu::Defer(absl::AnyInvocable<void() &&> work) {
+  driver_->poller().WhenDone({}, [keep_poller = driver_, work = std::move(work)](
+                                     const absl::Status&) mutable { std::move(work)(); });
 }
 
 absl::Status CudaGpu::Check(Device device) const {
@@ -33,6 +50,18 @@ absl::Status CudaGpu::Check(Device device) const {
     return absl::OkStatus();
   return absl::NotFoundError(
       absl::StrCat(device, " is not one of the GPUs, gpu:0 to gpu:", num_devices() - 1));
+}
+
+// Without concurrent access, the host faults on any managed memory while any kernel runs.
+absl::Status CudaGpu::CheckManagedAccess(Device device) const {
+  CUdevice handle = 0;
+  GW_RETURN_IF_ERROR(GW_CUDA(*driver_, DeviceGet, &handle, device.ordinal()));
+  int concurrent = 0;
+  GW_RETURN_IF_ERROR(GW_CUDA(*driver_, DeviceGetAttribute, &concurrent,
+                             CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS, handle));
+  if (concurrent != 0) return absl::OkStatus();
+  return FailedPrecondition("the host cannot touch managed memory while ", device,
+                            " runs a kernel. Use device or pinned memory.");
 }
 
 absl::StatusOr<Ref<CudaContext>> CudaGpu::Context(Device device) {
@@ -86,9 +115,14 @@ absl::StatusOr<bool> CudaGpu::EnablePeerAccess(Device reader, Device owner) {
   if (offered != 0) {
     GW_RETURN_IF_ERROR(from->Run([&]() -> absl::Status {
       const CUresult result = driver_->CtxEnablePeerAccess(to->native(), 0);
+      if (result == CUDA_ERROR_TOO_MANY_PEERS || result == CUDA_ERROR_PEER_ACCESS_UNSUPPORTED) {
+        offered = 0;
+        return absl::OkStatus();
+      }
       if (result != CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED) {
         GW_RETURN_IF_ERROR(driver_->Check(result, "cuCtxEnablePeerAccess"));
       }
+      if (to->pool() == nullptr) return absl::OkStatus();
       // That does not extend to memory pools.
       CUmemAccessDesc access{};
       access.location.type = CU_MEM_LOCATION_TYPE_DEVICE;
@@ -127,6 +161,7 @@ absl::StatusOr<Ref<Allocator>> CudaGpu::DeviceAllocator(Device device) {
 
 absl::StatusOr<Ref<Allocator>> CudaGpu::ManagedAllocator(Device device) {
   GW_ASSIGN_OR_RETURN(Ref<CudaContext> context, Context(device));
+  GW_RETURN_IF_ERROR(CheckManagedAccess(device));
   return MakeCudaAllocator(std::move(context), MemoryKind::kManaged);
 }
 
@@ -158,7 +193,11 @@ absl::StatusOr<MemoryInfo> CudaGpu::Locate(const void* data, size_t size) {
     return absl::OutOfRangeError(
         absl::StrFormat("%d bytes at %p run past the end of their allocation", size, data));
   }
-  if (managed != 0) return MemoryInfo{Device::Gpu(std::max(ordinal, 0)), MemoryKind::kManaged};
+  if (managed != 0) {
+    const Device device = Device::Gpu(std::max(ordinal, 0));
+    GW_RETURN_IF_ERROR(CheckManagedAccess(device));
+    return MemoryInfo{device, MemoryKind::kManaged};
+  }
   if (type == CU_MEMORYTYPE_HOST) return MemoryInfo{Device::Cpu(), MemoryKind::kPinned};
   return MemoryInfo{Device::Gpu(ordinal), MemoryKind::kDevice};
 }
@@ -196,11 +235,13 @@ absl::Status CudaGpu::InContext(Device device, absl::FunctionRef<absl::Status()>
 }
 
 absl::Status CudaGpu::WaitForDevice(Device device) {
+  const BlockingScope blocking;
   return InContext(device, [&] { return GW_CUDA_INSIST(*driver_, CtxSynchronize); });
 }
 
 void CudaGpu::Trim() {
   Reclaim();
+  const BlockingScope blocking;
   for (const PerDevice& device : devices_) {
     std::unique_lock lock(mutex_);
     const Ref<CudaContext> context = device.context;
@@ -208,6 +249,7 @@ void CudaGpu::Trim() {
     if (!context) continue;
     const auto trim = [&]() -> absl::Status {
       GW_RETURN_IF_ERROR(GW_CUDA_INSIST(*driver_, CtxSynchronize));
+      if (context->pool() == nullptr) return absl::OkStatus();
       return GW_CUDA_INSIST(*driver_, MemPoolTrimTo, context->pool(), 0);
     };
     context->Run(trim).IgnoreError();

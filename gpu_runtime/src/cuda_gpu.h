@@ -30,7 +30,7 @@ class CudaGpu final : public GpuBackend {
   absl::StatusOr<Ref<Allocator>> ManagedAllocator(Device device) override;
   absl::StatusOr<Ref<Allocator>> PinnedAllocator() override;
   absl::StatusOr<MemoryInfo> Locate(const void* data, size_t size) override;
-  void Reclaim() override { driver_->poller().Flush(); }
+  void Reclaim() override;
 
   absl::Status AddConversions(Registry& registry) override;
   absl::Status Copy(Stream& stream, const DenseTensor& from, const DenseTensor& to) override;
@@ -38,6 +38,8 @@ class CudaGpu final : public GpuBackend {
                            const DenseTensor& b, const DenseTensor& out) override;
   absl::Status InContext(Device device, absl::FunctionRef<absl::Status()> function) override;
   absl::Status WaitForDevice(Device device) override;
+  void ReclaimReady() override;
+  void Defer(absl::AnyInvocable<void() &&> work) override;
   void Trim() override;
   void ReportBackgroundError(const absl::Status& error) override {
     driver_->ReportBackgroundError(error);
@@ -60,6 +62,7 @@ class CudaGpu final : public GpuBackend {
   };
 
   absl::Status Check(Device device) const;
+  absl::Status CheckManagedAccess(Device device) const;
   // One that is in use if there is any, so that no device gets a context that it does not need.
   absl::StatusOr<Ref<CudaContext>> AnyContext();
 

@@ -44,7 +44,9 @@ class CudaStream final : public Stream {
   void* native() const override { return stream_; }
 
   absl::Status Synchronize() override {
-    return context_->Run([&] { return GW_CUDA_INSIST(driver(), StreamSynchronize, stream_); });
+    return Finish([&] {
+      return context_->Run([&] { return GW_CUDA_INSIST(driver(), StreamSynchronize, stream_); });
+    });
   }
 
   void WhenDone(Events events, Poller::Callback callback) override {

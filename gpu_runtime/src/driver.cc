@@ -9,14 +9,18 @@ namespace gangway::internal {
 namespace {
 
 constexpr int kApiVersion = 12000;
+// The kernels are built by this version's nvcc.
+constexpr int kOldestDriver = 13000;
 
 // The errors after which, says cuda.h, the context can do no more work.
 bool LosesContext(CUresult result) {
   switch (result) {
     case CUDA_ERROR_ASSERT:
+    case CUDA_ERROR_CONTAINED:
     case CUDA_ERROR_CONTEXT_IS_DESTROYED:
     case CUDA_ERROR_DEINITIALIZED:
     case CUDA_ERROR_ECC_UNCORRECTABLE:
+    case CUDA_ERROR_EXTERNAL_DEVICE:
     case CUDA_ERROR_HARDWARE_STACK_ERROR:
     case CUDA_ERROR_ILLEGAL_ADDRESS:
     case CUDA_ERROR_ILLEGAL_INSTRUCTION:
@@ -25,6 +29,7 @@ bool LosesContext(CUresult result) {
     case CUDA_ERROR_LAUNCH_FAILED:
     case CUDA_ERROR_LAUNCH_TIMEOUT:
     case CUDA_ERROR_MISALIGNED_ADDRESS:
+    case CUDA_ERROR_TENSOR_MEMORY_LEAK:
       return true;
     default:
       return false;
@@ -69,6 +74,13 @@ absl::StatusOr<std::shared_ptr<Driver>> Driver::Load(const GpuOptions& options) 
   GW_DRIVER_FUNCTIONS(GW_FIND)
 #undef GW_FIND
 
+  int version = 0;
+  GW_RETURN_IF_ERROR(GW_CUDA(*driver, DriverGetVersion, &version));
+  if (version < kOldestDriver) {
+    return absl::UnavailableError(
+        absl::StrCat("the CUDA driver \"", driver->name_, "\" is for CUDA ", version / 1000, ".",
+                     version % 1000 / 10, ". Install one for CUDA 13 or later."));
+  }
   GW_RETURN_IF_ERROR(GW_CUDA(*driver, Init, 0));
   return driver;
 }

@@ -28,6 +28,7 @@
   X(DeviceGetName, 2000)            \
   X(DevicePrimaryCtxRelease, 11000) \
   X(DevicePrimaryCtxRetain, 7000)   \
+  X(DriverGetVersion, 2020)         \
   X(EventCreate, 2000)              \
   X(EventDestroy, 4000)             \
   X(EventQuery, 2000)               \
@@ -76,6 +77,7 @@ class Driver {
   const std::string& name() const { return name_; }
   PFN_cuGetProcAddress_v12000 get_proc_address() const { return get_proc_address_; }
   Poller& poller() { return poller_; }
+  Poller& unused_memory() { return *unused_memory_; }
 
   absl::Status Check(CUresult result, const char* function) const;
   // Reports a failure as a background error and, unless the context is lost, tries once more.
@@ -92,6 +94,7 @@ class Driver {
   std::function<void(const absl::Status&)> on_background_error_;
   std::atomic<bool> reported_lost_context_{false};
   Poller poller_;
+  const std::shared_ptr<Poller> unused_memory_ = Poller::ForUnusedMemory();
 };
 
 inline CUdeviceptr DevicePointer(const void* address) {

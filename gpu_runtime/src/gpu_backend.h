@@ -23,6 +23,10 @@ class GpuBackend : public Gpu {
   virtual absl::Status InContext(Device device, absl::FunctionRef<absl::Status()> function) = 0;
   // Blocks until every stream of the device is idle, whoever owns it.
   virtual absl::Status WaitForDevice(Device device) = 0;
+  // Reclaim for only the buffers that wait for no device work.
+  virtual void ReclaimReady() = 0;
+  // Runs `work` soon, on a thread that may block and call the driver. Reclaim waits for it.
+  virtual void Defer(absl::AnyInvocable<void() &&> work) = 0;
   // Reclaim, and then wait for the devices and return unused memory to the driver.
   virtual void Trim() = 0;
   virtual void ReportBackgroundError(const absl::Status& error) = 0;

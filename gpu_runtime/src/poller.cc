@@ -12,6 +12,7 @@
 
 #include "gangway/work_queue.h"
 #include "host_runtime/src/blocking.h"
+#include "host_runtime/src/late_release.h"
 
 namespace gangway::internal {
 namespace {
@@ -24,6 +25,17 @@ constexpr nanoseconds kShortestPause = std::chrono::microseconds(10);
 constexpr nanoseconds kLongestPause = std::chrono::microseconds(500);
 constexpr int kGrowth = 32;
 
+struct UnusedMemoryPoller {
+  // Never destroyed: buffers may outlive static destructors.
+  static UnusedMemoryPoller& Get() {
+    static auto* const kInstance = new UnusedMemoryPoller;
+    return *kInstance;
+  }
+
+  std::mutex mutex;
+  std::weak_ptr<Poller> poller;
+};
+
 }  // namespace
 
 class Poller::Loop : public std::enable_shared_from_this<Loop> {
@@ -33,17 +45,22 @@ class Poller::Loop : public std::enable_shared_from_this<Loop> {
     // What a callback adds is part of it, as far as Flush is concerned.
     const uint64_t ticket = running_.loop == this ? running_.ticket : ++last_ticket_;
     tickets_.insert(ticket);
-    added_.push_back({std::move(events), std::move(callback), ticket});
+    const bool ready = events.empty();
+    if (ready) ready_tickets_.insert(ticket);
+    added_.push_back({std::move(events), std::move(callback), ticket, ready});
     if (!thread_.joinable()) thread_ = std::thread([this] { Run(); });
     wake_.notify_one();
   }
 
-  void Flush() {
+  static bool InCallback() { return running_.loop != nullptr; }
+
+  void Flush(bool only_ready) {
     if (running_.loop == this) return;
     const BlockingScope blocking;
     std::unique_lock lock(mutex_);
     const uint64_t ticket = last_ticket_;
-    finished_.wait(lock, [&] { return tickets_.empty() || *tickets_.begin() > ticket; });
+    const std::multiset<uint64_t>& open = only_ready ? ready_tickets_ : tickets_;
+    finished_.wait(lock, [&] { return open.empty() || *open.begin() > ticket; });
   }
 
   void Stop() {
@@ -61,6 +78,7 @@ class Poller::Loop : public std::enable_shared_from_this<Loop> {
     Events events;  // dropping one can drop a user's stream, so they go with the callback
     Callback callback;
     uint64_t ticket;
+    bool ready;  // from the start
     size_t num_finished = 0;
     absl::Status status;
   };
@@ -97,6 +115,7 @@ class Poller::Loop : public std::enable_shared_from_this<Loop> {
     running_ = {};
     const std::lock_guard lock(mutex_);
     tickets_.erase(tickets_.find(entry.ticket));
+    if (entry.ready) ready_tickets_.erase(ready_tickets_.find(entry.ticket));
     finished_.notify_all();
   }
 
@@ -133,7 +152,8 @@ class Poller::Loop : public std::enable_shared_from_this<Loop> {
   std::condition_variable wake_;
   std::condition_variable finished_;
   std::list<Entry> added_;
-  std::multiset<uint64_t> tickets_;  // of every entry that is not finished with
+  std::multiset<uint64_t> tickets_;        // of every entry that is not finished with
+  std::multiset<uint64_t> ready_tickets_;  // of those that never had an event
   uint64_t last_ticket_ = 0;
   bool stopping_ = false;
   std::thread thread_;
@@ -150,6 +170,31 @@ void Poller::WhenDone(Events events, Callback callback) {
   loop_->Add(std::move(events), std::move(callback));
 }
 
-void Poller::Flush() { loop_->Flush(); }
+void Poller::Flush() { loop_->Flush(/*only_ready=*/false); }
+
+void Poller::FlushReady() { loop_->Flush(/*only_ready=*/true); }
+
+std::shared_ptr<Poller> Poller::ForUnusedMemory() {
+  UnusedMemoryPoller& unused = UnusedMemoryPoller::Get();
+  const std::lock_guard lock(unused.mutex);
+  std::shared_ptr<Poller> poller = unused.poller.lock();
+  if (!poller) unused.poller = poller = std::make_shared<Poller>();
+  release_elsewhere.store(&ReleaseUnused, std::memory_order_release);
+  return poller;
+}
+
+// A callback is no host function, and what it releases at once is covered by its own Flush.
+void Poller::ReleaseUnused(Callback release) {
+  std::shared_ptr<Poller> poller;
+  if (!Loop::InCallback()) {
+    UnusedMemoryPoller& unused = UnusedMemoryPoller::Get();
+    const std::lock_guard lock(unused.mutex);
+    poller = unused.poller.lock();
+  }
+  if (!poller) return std::move(release)(absl::OkStatus());
+  Poller& target = *poller;
+  target.WhenDone({}, [keep = std::move(poller), release = std::move(release)](
+                          absl::Status status) mutable { std::move(release)(std::move(status)); });
+}
 
 }  // namespace gangway::internal

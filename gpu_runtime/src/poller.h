@@ -26,9 +26,16 @@ class Poller {
   // Blocks until the callbacks added so far, and any that they add, have run and been destroyed.
   // Inside a callback it returns at once.
   void Flush();
+  // The same for only the callbacks that wait for no event.
+  void FlushReady();
+
+  // The one poller, of all open drivers, that releases memory which no stream has used.
+  static std::shared_ptr<Poller> ForUnusedMemory();
 
  private:
   class Loop;
+
+  static void ReleaseUnused(Callback release);
 
   const std::shared_ptr<Loop> loop_;
 };

@@ -50,6 +50,8 @@ class StagingPool::Job : public std::enable_shared_from_this<Job> {
                                 job = started && transfer_.finish ? shared_from_this() : nullptr](
                                    const absl::Status& status) mutable {
                                  if (job && job->Note(status)) job->transfer_.finish(chunk);
+                                 // A dead device's events would fail the slot's next transfer.
+                                 if (!status.ok()) slot->allocation()->ForgetUses();
                                  pool->Release(std::move(slot));
                                });
     if (started && next_ < total) pool_->Acquire(shared_from_this());

@@ -1,8 +1,11 @@
 #include "gangway/internal/allocation.h"
 
 #include <algorithm>
+#include <iterator>
+#include <vector>
 
 #include "gangway/internal/status.h"
+#include "late_release.h"
 
 namespace gangway::internal {
 namespace {
@@ -21,6 +24,31 @@ void KeepLatest(Events& events, Ref<Event>& event) {
 
 }  // namespace
 
+// The device work on a set of overlapping allocations, and their outsiders. Few allocations have
+// one, so one mutex guards them all. It is taken before an allocation's own.
+struct Allocation::Shared {
+  static inline std::mutex mutex;
+
+  static const std::shared_ptr<Shared>& Root(const std::shared_ptr<Shared>& record) {
+    const std::shared_ptr<Shared>* root = &record;
+    while ((*root)->merged_into) root = &(*root)->merged_into;
+    return *root;
+  }
+
+  static void Note(const std::shared_ptr<Shared>& record, Access access, Ref<Event> event) {
+    const std::lock_guard lock(mutex);
+    Shared& root = *Root(record);
+    KeepLatest(access == Access::kRead ? root.reads : root.writes, event);
+  }
+
+  std::shared_ptr<Shared> merged_into;
+  // The latest of each stream. A write replaces no other stream's event, since it may have been
+  // queued before two records were merged.
+  Events writes;
+  Events reads;
+  std::vector<Outsider> outsiders;
+};
+
 Allocation::Allocation(Ref<Allocator> allocator, void* data, size_t size, Stream* stream)
     : allocator_(std::move(allocator)),
       data_(data),
@@ -29,25 +57,34 @@ Allocation::Allocation(Ref<Allocator> allocator, void* data, size_t size, Stream
       exposed_(allocator_->foreign() && !allocator_->info().read_only),
       on_device_(stream != nullptr) {}
 
+// This may be a CUDA host function. So even memory that is free to go goes on another thread, and
+// so does all that may be a stream's last reference.
 Allocation::~Allocation() {
-  if (!on_device_.load(std::memory_order_relaxed)) {
+  if (!on_device_.load(std::memory_order_relaxed) &&
+      (allocator_->info().kind == MemoryKind::kPageable || data_ == nullptr)) {
     allocator_->Deallocate(data_, size_, nullptr);
     return;
   }
-  Events pending = std::move(reads_);
-  pending.insert(pending.end(), writes_.begin(), writes_.end());
-  const Ref<Stream> any_stream = stream_ ? stream_ : Ref<Stream>::Share(&pending[0]->stream());
-  if (allocator_->stream_ordered()) {
-    const auto in_order = [&](const Ref<Event>& event) {
-      return &event->stream() == stream_.get();
-    };
-    pending.erase(std::remove_if(pending.begin(), pending.end(), in_order), pending.end());
+  Events uses = std::move(reads_);
+  std::ranges::move(writes_, std::back_inserter(uses));
+  Stream* const any_stream = stream_ || uses.empty() ? stream_.get() : &uses[0]->stream();
+  Events pending;
+  for (const Ref<Event>& use : uses) {
+    const bool in_order = allocator_->stream_ordered() && &use->stream() == stream_.get();
+    if (!in_order && !use->known_done()) pending.push_back(use);
   }
-  // This may be a CUDA host function, so even memory that is free to go goes on another thread.
-  any_stream->WhenDone(
-      std::move(pending),
-      [allocator = std::move(allocator_), data = data_, size = size_, stream = std::move(stream_)](
-          const absl::Status&) { allocator->Deallocate(data, size, stream.get()); });
+  LateRelease release = [allocator = std::move(allocator_), data = data_, size = size_,
+                         stream = std::move(stream_), uses = std::move(uses),
+                         shared = std::move(shared_)](const absl::Status&) {
+    allocator->Deallocate(data, size, stream.get());
+  };
+  if (any_stream != nullptr) {
+    any_stream->WhenDone(std::move(pending), std::move(release));
+  } else if (const auto elsewhere = release_elsewhere.load(std::memory_order_acquire)) {
+    elsewhere(std::move(release));
+  } else {
+    std::move(release)(absl::OkStatus());
+  }
 }
 
 absl::StatusOr<Events> Allocation::Conflicts(Access access, const Stream* stream) {
@@ -57,11 +94,26 @@ absl::StatusOr<Events> Allocation::Conflicts(Access access, const Stream* stream
     if (&event->stream() != stream && !event->known_done()) conflicts.push_back(event);
   };
   bool written = false;
+  bool shared = false;
   {
     const std::lock_guard lock(mutex_);
     written = ordered_write_;
+    shared = shared_ != nullptr;
     std::ranges::for_each(writes_, add);
     if (access == Access::kWrite) std::ranges::for_each(reads_, add);
+  }
+  if (shared) {
+    std::unique_lock lock(Shared::mutex);
+    const Shared& root = *Shared::Root(shared_);
+    std::ranges::for_each(root.writes, add);
+    if (access == Access::kWrite) std::ranges::for_each(root.reads, add);
+    const std::vector<Outsider> outsiders = root.outsiders;
+    lock.unlock();
+    for (const Outsider& outsider : outsiders) {
+      if (access == Access::kRead && outsider.access == Access::kRead) continue;
+      GW_ASSIGN_OR_RETURN(const Ref<Event> mark, outsider.mark(stream));
+      if (mark) add(mark);
+    }
   }
   // A write is after the allocation. Before any, wait for the allocation itself.
   if (!written && stream_ && stream_.get() != stream && allocator_->stream_ordered()) {
@@ -74,19 +126,79 @@ absl::StatusOr<Events> Allocation::Conflicts(Access access, const Stream* stream
 void Allocation::RecordUse(Access access, Ref<Event> event) {
   Events replaced_reads;
   Events replaced_writes;
-  const std::lock_guard lock(mutex_);
+  std::unique_lock lock(mutex_);
   on_device_.store(true, std::memory_order_release);
-  if (access == Access::kRead) return KeepLatest(reads_, event);
-  replaced_reads.swap(reads_);
-  replaced_writes.swap(writes_);
-  writes_.push_back(std::move(event));
-  ordered_write_ = true;
+  Ref<Event> to_share = shared_ ? event : nullptr;
+  if (access == Access::kRead) {
+    KeepLatest(reads_, event);
+  } else {
+    replaced_reads.swap(reads_);
+    replaced_writes.swap(writes_);
+    writes_.push_back(std::move(event));
+    ordered_write_ = true;
+  }
+  lock.unlock();
+  if (to_share) Shared::Note(shared_, access, std::move(to_share));
 }
 
 void Allocation::RecordForeignUse(Ref<Event> event) {
-  const std::lock_guard lock(mutex_);
+  std::unique_lock lock(mutex_);
   on_device_.store(true, std::memory_order_release);
+  Ref<Event> to_share = shared_ ? event : nullptr;
   KeepLatest(writes_, event);
+  lock.unlock();
+  if (to_share) Shared::Note(shared_, Access::kWrite, std::move(to_share));
+}
+
+void Allocation::ForgetUses() {
+  Events reads;
+  Events writes;
+  const std::lock_guard lock(mutex_);
+  reads.swap(reads_);
+  writes.swap(writes_);
+}
+
+const std::shared_ptr<Allocation::Shared>& Allocation::Share() {
+  const std::lock_guard lock(mutex_);
+  if (!shared_) shared_ = std::make_shared<Shared>(Shared{.writes = writes_, .reads = reads_});
+  on_device_.store(true, std::memory_order_release);
+  return Shared::Root(shared_);
+}
+
+void Allocation::Overlap(Allocation& other) {
+  if (allocator_->info().kind == MemoryKind::kPageable &&
+      other.allocator_->info().kind == MemoryKind::kPageable) {
+    return;
+  }
+  Shared emptied;  // dropped after the lock
+  const std::lock_guard lock(Shared::mutex);
+  Shared& from = *Share();
+  const std::shared_ptr<Shared>& to = other.Share();
+  if (&from == to.get()) return;
+  std::swap(from, emptied);
+  from.merged_into = to;
+  for (Ref<Event>& event : emptied.writes) KeepLatest(to->writes, event);
+  for (Ref<Event>& event : emptied.reads) KeepLatest(to->reads, event);
+  std::ranges::move(emptied.outsiders, std::back_inserter(to->outsiders));
+}
+
+void Allocation::AddOutsider(Outsider outsider) {
+  const std::lock_guard lock(Shared::mutex);
+  std::vector<Outsider>& outsiders = Share()->outsiders;
+  const auto same = std::ranges::find_if(outsiders, [&](const Outsider& old) {
+    return old.key == outsider.key && old.access == outsider.access;
+  });
+  std::swap(same != outsiders.end() ? *same : outsiders.emplace_back(), outsider);
+}
+
+void Allocation::RemoveOutsider(const void* key) {
+  Outsider removed{};  // dropped after the lock
+  const std::lock_guard lock(Shared::mutex);
+  std::vector<Outsider>& outsiders = Share()->outsiders;
+  const auto found = std::ranges::find(outsiders, key, &Outsider::key);
+  if (found == outsiders.end()) return;
+  removed = std::move(*found);
+  outsiders.erase(found);
 }
 
 }  // namespace gangway::internal

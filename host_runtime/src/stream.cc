@@ -11,6 +11,7 @@ namespace gangway {
 absl::StatusOr<Ref<Event>> Stream::Submit(absl::Span<const BufferUse> uses,
                                           absl::FunctionRef<absl::Status()> enqueue) {
   for (const BufferUse& use : uses) {
+    if (use.buffer == nullptr) return absl::InvalidArgumentError("cannot use a null buffer");
     if (use.access == Access::kWrite && use.buffer->read_only()) {
       return absl::FailedPreconditionError("cannot write a read-only buffer. Write to a copy.");
     }
@@ -47,6 +48,19 @@ absl::StatusOr<Ref<Event>> Stream::Record() {
   GW_ASSIGN_OR_RETURN(Ref<Event> event, RecordEvent());
   event->position_ = ++num_events_;
   return event;
+}
+
+absl::Status Stream::Finish(absl::FunctionRef<absl::Status()> wait) {
+  std::unique_lock lock(record_mutex_);
+  const uint64_t recorded = num_events_;
+  lock.unlock();
+  {
+    const internal::BlockingScope blocking;
+    GW_RETURN_IF_ERROR(wait());
+  }
+  lock.lock();
+  if (recorded > num_finished_) num_finished_ = recorded;
+  return absl::OkStatus();
 }
 
 absl::Status Stream::WaitFor(const Event& event) {

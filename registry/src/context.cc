@@ -41,6 +41,10 @@ absl::StatusOr<DenseTensor> ConversionContext::Allocate(DType dtype, Dims shape,
   }
   absl::StatusOr<DenseTensor> tensor =
       DenseTensor::Allocate(dtype, shape, allocator, first_user.get());
+  if (absl::IsResourceExhausted(tensor.status()) && environment_->reclaim_ready) {
+    environment_->reclaim_ready();
+    tensor = DenseTensor::Allocate(dtype, shape, allocator, first_user.get());
+  }
   if (!absl::IsResourceExhausted(tensor.status()) || !RecordHostSync().ok()) return tensor;
   if (environment_->reclaim) environment_->reclaim();
   return DenseTensor::Allocate(dtype, shape, allocator, first_user.get());
@@ -65,7 +69,13 @@ absl::Status ConversionContext::WaitOnHost(const Buffer& buffer, Access access) 
   if (!buffer.allocation()->on_device()) return absl::OkStatus();
   GW_ASSIGN_OR_RETURN(const Events conflicts, buffer.allocation()->Conflicts(access, nullptr));
   if (conflicts.empty()) return absl::OkStatus();
-  GW_RETURN_IF_ERROR(RecordHostSync());
+  // Only a refusal asks the device, so that the count does not depend on timing.
+  if (const absl::Status counted = RecordHostSync(); !counted.ok()) {
+    for (const Ref<Event>& conflict : conflicts) {
+      GW_ASSIGN_OR_RETURN(const bool done, conflict->IsDone());
+      if (!done) return counted;
+    }
+  }
   for (const Ref<Event>& conflict : conflicts) GW_RETURN_IF_ERROR(conflict->Wait());
   return absl::OkStatus();
 }

@@ -34,6 +34,8 @@ struct Environment {
   std::function<absl::StatusOr<GpuResources>(Device)> gpu_resources;
   // Blocks until memory that waits only for device work has been given back.
   std::function<void()> reclaim;
+  // The same for memory that waits for no device work.
+  std::function<void()> reclaim_ready;
 };
 
 }  // namespace gangway::internal

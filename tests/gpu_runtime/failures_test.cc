@@ -65,6 +65,50 @@ TEST_CASE_METHOD(SimulatorTest, "out of memory does not wait where host waits ar
   CHECK(absl::IsResourceExhausted(runtime->Execute(op, {input, input}).Await().status()));
 }
 
+TEST_CASE_METHOD(SimulatorTest, "a chain of ops on one stream reuses memory with no host wait") {
+  const auto runtime = NewRuntime({}, {.policy = {.allow_host_syncs = GENERATE(true, false)}});
+  Hold hold(*runtime, kGpu0);
+  TensorHandle x = Upload(*runtime, Iota({256}));
+  gw_sim_cap_memory(0, 2 * 1024);
+  for (int i = 0; i < 200; ++i) x = Now(*runtime, "tf.Relu", {x});
+  const AnyTensor last = Ok(x.Await());
+  CHECK(runtime->report().host_syncs == 0);
+  CHECK(DriverWaits() == 0);
+  hold.Release();
+  CHECK(Read(*NewRuntime(), last)[255] == 255);
+}
+
+TEST_CASE("every error that ends a context says to restart") {
+  const CUresult error =
+      GENERATE(CUDA_ERROR_CONTAINED, CUDA_ERROR_TENSOR_MEMORY_LEAK, CUDA_ERROR_EXTERNAL_DEVICE);
+  SimulatorTest test;
+  {
+    const Ref<Stream> stream = Ok(test.gpu->CreateStream(kGpu0));
+    REQUIRE(gw_sim_poison_context(0, error));
+    Fails(stream->Synchronize(), {"restart the process"});
+  }
+  test.gpu = nullptr;
+  CHECK(test.TakeBackgroundErrors().size() == 1);
+}
+
+TEST_CASE("a transfer that dies with its GPU does not fail the next one on another") {
+  SimulatorTest test;
+  {
+    const auto runtime = test.NewRuntime();
+    const TensorHandle healthy = Upload(*runtime, Iota({3}));
+    Ok(runtime->Synchronize());
+    const Hold hold(*runtime, kGpu1);
+    Upload(*runtime, Iota({3}), kGpu1);
+    REQUIRE(gw_sim_poison_context(1, CUDA_ERROR_ILLEGAL_ADDRESS));
+    test.gpu->Reclaim();
+    CHECK(Read(*runtime, healthy) == Floats{0, 1, 2});
+  }
+  test.gpu = nullptr;
+  for (const absl::Status& error : test.TakeBackgroundErrors()) {
+    Fails(error, {"CUDA_ERROR_ILLEGAL_ADDRESS"});
+  }
+}
+
 TEST_CASE("after a context error every pending value resolves to an error") {
   SimulatorTest test({.staging_bytes = 1024});
   gw_sim_offer_peer_access(GENERATE(true, false));

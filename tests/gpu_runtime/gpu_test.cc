@@ -1,7 +1,9 @@
 // Opening a driver, and its streams, allocators and foreign memory.
 #include <cuda.h>
+#include <dlfcn.h>
 
 #include <catch2/generators/catch_generators.hpp>
+#include <filesystem>
 
 #include "tests/gpu_runtime/helpers.h"
 
@@ -13,6 +15,71 @@ TEST_CASE("a driver that cannot be used is an error that gives the remedy") {
         {"/no/such/libcuda.so", "GANGWAY_CUDA_DRIVER=simulated"});
   Fails(Gpu::Open({.driver = "libm.so.6"}), {"cuGetProcAddress"});
   Fails(Gpu::Open({.driver = "simulated", .staging_bytes = 1}), {"staging_bytes", "at least"});
+}
+
+// The simulator, with one entry point replaced.
+absl::StatusOr<Ref<Gpu>> OpenLesserDriver(std::string_view entry_point, void* replacement) {
+  static std::pair<std::string_view, void*> replaced;
+  replaced = {entry_point, replacement};
+  const std::string path = std::filesystem::read_symlink("/proc/self/exe")
+                               .replace_filename("libgangway_forwarding_driver.so");
+  void* library = dlopen(path.c_str(), RTLD_NOW);
+  REQUIRE(library != nullptr);
+  *static_cast<decltype(&cuGetProcAddress)*>(dlsym(library, "gw_test_lookup")) =
+      [](const char* name, void** function, int version, cuuint64_t flags,
+         CUdriverProcAddressQueryResult* status) {
+        const CUresult result = cuGetProcAddress(name, function, version, flags, status);
+        if (name == replaced.first) *function = replaced.second;
+        return result;
+      };
+  return Gpu::Open({.driver = path});
+}
+
+TEST_CASE_METHOD(SimulatorTest, "a driver for an older CUDA is refused") {
+  const auto version = [](int* out) {
+    *out = 12080;
+    return CUDA_SUCCESS;
+  };
+  Fails(OpenLesserDriver("cuDriverGetVersion", reinterpret_cast<void*>(+version)),
+        {"CUDA 12.8", "CUDA 13"});
+}
+
+TEST_CASE_METHOD(SimulatorTest, "managed memory is refused without concurrent access") {
+  const auto attribute = [](int* out, CUdevice_attribute which, CUdevice device) {
+    const CUresult result = cuDeviceGetAttribute(out, which, device);
+    if (which == CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS) *out = 0;
+    return result;
+  };
+  const Ref<Gpu> lesser =
+      Ok(OpenLesserDriver("cuDeviceGetAttribute", reinterpret_cast<void*>(+attribute)));
+  Fails(lesser->ManagedAllocator(kGpu0), {"gpu:0", "device or pinned memory"});
+  const Ref<Buffer> managed = Ok(Buffer::Allocate(8, Ok(gpu->ManagedAllocator(kGpu0))));
+  Fails(lesser->Locate(managed->data(), 8), {"gpu:0", "device or pinned memory"});
+}
+
+TEST_CASE_METHOD(SimulatorTest, "without memory pools, only the default allocator fails") {
+  const auto runtime = NewRuntime();
+  const TensorHandle x = Upload(*runtime, Iota({3}));
+  REQUIRE(gw_sim_fail_call("cuMemPoolCreate", 1, CUDA_ERROR_NOT_SUPPORTED));
+  Fails(runtime->Get<DenseGpuTensor>(x, {.device = kGpu1}),
+        {"gpu:1", "RuntimeOptions::allocators"});
+  const CallOptions own = {.device = kGpu1, .allocator = Ok(gpu->ManagedAllocator(kGpu1))};
+  const TensorHandle there = Queue(*runtime, "tf.AddV2", {x, x}, own);
+  CHECK(Read(*runtime, Upload(*runtime, there)) == Floats{0, 2, 4});
+}
+
+TEST_CASE_METHOD(SimulatorTest, "a copy between GPUs is staged if they cannot become peers") {
+  const auto runtime = NewRuntime();
+  const TensorHandle x = Upload(*runtime, Iota({3}));
+  REQUIRE(
+      gw_sim_fail_call("cuCtxEnablePeerAccess", 1,
+                       GENERATE(CUDA_ERROR_TOO_MANY_PEERS, CUDA_ERROR_PEER_ACCESS_UNSUPPORTED)));
+  for (int i = 0; i < 2; ++i) CHECK(Read(*runtime, Upload(*runtime, x, kGpu1)) == Floats{0, 1, 2});
+  CHECK(gw_sim_call_count("cuMemcpyPeerAsync") == 0);
+}
+
+TEST_CASE_METHOD(GpuTest, "work on a null buffer is refused") {
+  Fails(Ok(gpu->CreateStream(kGpu0))->Submit({{nullptr, Access::kRead}}, absl::OkStatus), {"null"});
 }
 
 TEST_CASE_METHOD(GpuTest, "a device that is not one of the GPUs is an error") {

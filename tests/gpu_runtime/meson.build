@@ -17,11 +17,18 @@ subdir('simulator')
 
 gpu_test_sources = files('gpu_test.cc', 'kernels_test.cc', 'transfers_test.cc')
 gpu_test_modules = modules
+gpu_test_modules += shared_module(
+  'gangway_forwarding_driver',
+  'forwarding_driver.cc',
+  dependencies: cuda_headers,
+  override_options: test_options,
+)
 if have_reference
   gpu_test_sources += files(
     'broken_plugins_test.cc',
     'failures_test.cc',
     'ordering_test.cc',
+    'outsiders_test.cc',
     'random_programs_test.cc',
     'sharing_test.cc',
     'sweep_test.cc',

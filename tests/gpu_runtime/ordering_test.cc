@@ -206,6 +206,26 @@ TEST_CASE_METHOD(SimulatorTest,
   CHECK(Read(*runtime, copy) == Floats{0, 1, 2});
 }
 
+TEST_CASE_METHOD(SimulatorTest,
+                 "the host may use what a device has finished with, without a wait") {
+  const bool allowed = GENERATE(true, false);
+  const auto runtime = NewRuntime({"reference"}, {.policy = {.allow_host_syncs = allowed}});
+  const TensorHandle pinned = CopyInto(Ok(gpu->PinnedAllocator()), Iota({3}));
+  Hold hold(*runtime, kGpu0);
+  const DenseGpuTensor copy = Upload(*runtime, pinned);
+  if (!allowed) Fails(runtime->ExecuteSync("ref.AddInPlace", {pinned, Iota({3})}), {"host_syncs"});
+  hold.Release();
+  if (allowed) {
+    Ok(runtime->Synchronize());
+  } else {  // behind Gangway's back
+    REQUIRE(cuStreamSynchronize(static_cast<CUstream>(Ok(runtime->stream(kGpu0))->native())) ==
+            CUDA_SUCCESS);
+  }
+  Ok(runtime->ExecuteSync("ref.AddInPlace", {pinned, Iota({3})}));
+  CHECK(runtime->report().host_syncs == 0);
+  CHECK(Read(*runtime, pinned) == Floats{0, 2, 4});
+}
+
 TEST_CASE_METHOD(SimulatorTest, "every call leaves the thread's context as it was") {
   const int current = GENERATE(-1, 0, 1);
   CUcontext before = nullptr;

@@ -62,8 +62,9 @@ class RandomProgram {
     };
     const Modelled a = input(first);
     const Modelled b = input(second);
-    constexpr Device kDevices[] = {kGpu0, kGpu0, kGpu1, kGpu1, Device::Cpu()};
-    options_ = {.device = Pick(2) == 0 ? a.device : kDevices[Pick(5)]};
+    const Device last = streams_.back()->device();
+    const Device devices[] = {kGpu0, kGpu0, last, last, Device::Cpu()};
+    options_ = {.device = Pick(2) == 0 ? a.device : devices[Pick(5)]};
     const size_t stream = Pick(streams_.size());
     if (streams_[stream]->device() == options_.device) options_.stream = streams_[stream];
     log.push_back(absl::StrCat("t", target, " <- t", first, " t", second, " on ", *options_.device,
@@ -162,12 +163,12 @@ class RandomProgram {
   CallOptions options_;
 };
 
-Slots FreshSlots(Runtime& runtime, bool writable) {
+Slots FreshSlots(Runtime& runtime, Device last, bool writable) {
   Slots slots;
   for (size_t i = 0; i < slots.size(); ++i) {
     auto values = std::make_shared<Floats>(Ok(Iota({kSide, kSide}).ToVector<float>()));
     for (float& value : *values) value -= static_cast<float>(5 * i);
-    const Device device = Device::Gpu(static_cast<int>(i % 2));
+    const Device device = i % 2 == 0 ? kGpu0 : last;
     slots[i] = {Upload(runtime, Host({kSide, kSide}, *values), device), values, device, false,
                 writable};
   }
@@ -179,21 +180,24 @@ TEST_CASE("random programs on several threads, streams and devices match a seque
   const unsigned seed = Catch::getSeed() * 24 + GENERATE(range(0U, 24U, kThinning));
   const bool immutable = seed % 2 == 0;
   CAPTURE(seed);
-  const SimulatorTest test({.staging_bytes = 1024});
-  gw_sim_set_delays(seed, seed % 3 * 50);
-  gw_sim_offer_peer_access(seed % 4 < 2);
+  const GpuTest test({.staging_bytes = 1024});
+  if (test.simulated()) {
+    gw_sim_set_delays(seed, seed % 3 * 50);
+    gw_sim_offer_peer_access(seed % 4 < 2);
+  }
+  const Device last = test.gpu->num_devices() > 1 ? kGpu1 : kGpu0;
   const VariantRuntime with(test,
                             immutable ? Variant::kHiddenAndImmutable : Variant::kHiddenStream);
   Runtime& runtime = *with.runtime;
   std::vector<Ref<Stream>> streams;
-  for (const Device device : {kGpu0, kGpu0, kGpu1})
+  for (const Device device : {kGpu0, kGpu0, last})
     streams.push_back(Ok(test.gpu->CreateStream(device)));
 
-  const Slots constants = FreshSlots(runtime, /*writable=*/false);
+  const Slots constants = FreshSlots(runtime, last, /*writable=*/false);
   std::vector<Slots> slots;
   std::vector<RandomProgram> programs;
   for (int i = 0; i < kThreads; ++i) {
-    slots.push_back(FreshSlots(runtime, /*writable=*/true));
+    slots.push_back(FreshSlots(runtime, last, /*writable=*/true));
     programs.emplace_back(runtime, streams, constants, immutable, seed * kThreads + i);
   }
   {

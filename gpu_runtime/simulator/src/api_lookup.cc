@@ -152,6 +152,7 @@ constexpr ErrorText kErrors[] = {
     GW_ERROR(NO_BINARY_FOR_GPU, "no kernel image suits the device"),
     GW_ERROR(ECC_UNCORRECTABLE, "uncorrectable ECC error"),
     GW_ERROR(PEER_ACCESS_UNSUPPORTED, "these devices do not offer peer access"),
+    GW_ERROR(CONTAINED, "an error on the device was contained"),
     GW_ERROR(INVALID_HANDLE, "invalid resource handle"),
     GW_ERROR(NOT_FOUND, "named symbol not found"),
     GW_ERROR(NOT_READY, "the work has not finished"),
@@ -161,11 +162,14 @@ constexpr ErrorText kErrors[] = {
     GW_ERROR(PEER_ACCESS_ALREADY_ENABLED, "peer access is already enabled"),
     GW_ERROR(CONTEXT_IS_DESTROYED, "the context is destroyed"),
     GW_ERROR(ASSERT, "a kernel's assertion failed"),
+    GW_ERROR(TOO_MANY_PEERS, "the device has no room for another peer"),
     GW_ERROR(ILLEGAL_INSTRUCTION, "a kernel ran an illegal instruction"),
     GW_ERROR(MISALIGNED_ADDRESS, "a kernel accessed a misaligned address"),
     GW_ERROR(LAUNCH_FAILED, "a kernel failed"),
+    GW_ERROR(TENSOR_MEMORY_LEAK, "a kernel did not free its tensor memory"),
     GW_ERROR(NOT_PERMITTED, "operation not permitted"),
     GW_ERROR(NOT_SUPPORTED, "operation not supported"),
+    GW_ERROR(EXTERNAL_DEVICE, "a device outside CUDA failed"),
     GW_ERROR(UNKNOWN, "unknown error"),
 };
 #undef GW_ERROR

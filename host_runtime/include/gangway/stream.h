@@ -54,14 +54,20 @@ class Stream : public RefCounted {
  protected:
   explicit Stream(Device device) : device_(device) {}
 
+  // For Synchronize. If `wait` succeeds, the events recorded before it are known to be done.
+  absl::Status Finish(absl::FunctionRef<absl::Status()> wait);
+
   virtual absl::StatusOr<Ref<Event>> RecordEvent() = 0;
   virtual absl::Status WaitForEvent(const Event& event) = 0;
   virtual absl::Status RunInContext(absl::FunctionRef<absl::Status()> function) = 0;
 
  private:
+  friend class Event;
+
   const Device device_;
   std::mutex record_mutex_;
   uint64_t num_events_ = 0;
+  std::atomic<uint64_t> num_finished_{0};
 };
 
 class Event : public RefCounted {
@@ -74,8 +80,11 @@ class Event : public RefCounted {
   absl::StatusOr<bool> IsDone() const;
   absl::Status Wait() const;
 
-  // Whether IsDone or Wait has already seen it complete. Never calls the driver.
-  bool known_done() const { return done_.load(std::memory_order_acquire); }
+  // Whether IsDone, Wait or its stream's Synchronize has seen it complete. Never calls the driver.
+  bool known_done() const {
+    return done_.load(std::memory_order_acquire) ||
+           position_ <= stream_->num_finished_.load(std::memory_order_acquire);
+  }
   // Of two events on one stream, the later has the higher position.
   uint64_t position() const { return position_; }
 

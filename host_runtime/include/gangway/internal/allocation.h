@@ -5,6 +5,8 @@
 
 #include <atomic>
 #include <cstddef>
+#include <functional>
+#include <memory>
 #include <mutex>
 
 #include "gangway/allocator.h"
@@ -15,7 +17,7 @@ namespace gangway::internal {
 class Allocation final : public RefCounted {
  public:
   Allocation(Ref<Allocator> allocator, void* data, size_t size, Stream* stream);
-  // Gives the memory back, on another thread if a device has been involved.
+  // Gives the memory back, on another thread if that may call a driver.
   ~Allocation() override;
 
   void* data() const { return data_; }
@@ -29,6 +31,22 @@ class Allocation final : public RefCounted {
   void RecordUse(Access access, Ref<Event> event);
   // Notes work that may have written, and that was not ordered after the uses noted so far.
   void RecordForeignUse(Ref<Event> event);
+  // Forgets the uses noted so far, all of which have finished or failed.
+  void ForgetUses();
+
+  // From now on, device work on either of two allocations of the same bytes conflicts with the
+  // other's, and with that of all that the other overlaps.
+  void Overlap(Allocation& other);
+
+  // Someone outside Gangway who may queue device work on these bytes at any time.
+  struct Outsider {
+    const void* key;  // a later one replaces an earlier one with the same key and access
+    Access access;
+    // An event after the work that it has queued so far, or null if `consumer` needs none.
+    std::function<absl::StatusOr<Ref<Event>>(const Stream* consumer)> mark;
+  };
+  void AddOutsider(Outsider outsider);
+  void RemoveOutsider(const void* key);
 
   // Whether an immutable value, such as a TensorFlow tensor, is made of these bytes.
   bool frozen() const { return freezes_.load(std::memory_order_acquire) != 0; }
@@ -44,6 +62,10 @@ class Allocation final : public RefCounted {
 
  private:
   friend class Freeze;
+  struct Shared;
+
+  // Makes the record if there is none. Needs Shared::mutex.
+  const std::shared_ptr<Shared>& Share();
 
   Ref<Allocator> allocator_;
   void* const data_;
@@ -58,7 +80,8 @@ class Allocation final : public RefCounted {
   // The latest of each stream, back to the last write that came after everything else.
   Events writes_;
   Events reads_;
-  bool ordered_write_ = false;  // whether there has been one
+  bool ordered_write_ = false;      // whether there has been one
+  std::shared_ptr<Shared> shared_;  // set once, for outsiders and overlaps
 };
 
 // A reference to an allocation whose bytes must not change while it exists.

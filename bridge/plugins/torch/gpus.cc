@@ -5,6 +5,7 @@
 #include <c10/core/impl/DeviceGuardImplInterface.h>
 #include <dlfcn.h>
 
+#include <algorithm>
 #include <memory>
 
 #include "error.h"
@@ -60,7 +61,12 @@ void Gpus::Fence(c10::Device device, void* stream) const {
   CheckGpu(device);
   const c10::Stream theirs = CurrentStream(device);
   const Scope scope(*this, device, stream);
-  Order(theirs, CurrentStream(device));
+  const c10::Stream ours = CurrentStream(device);
+  Order(theirs, ours);
+  const std::lock_guard lock(followers_->mutex);
+  for (const c10::Stream follower : followers_->streams) {
+    if (follower != theirs && follower.device() == theirs.device()) Order(follower, ours);
+  }
 }
 
 void Gpus::Follow(c10::Device device, void* stream) const {
@@ -69,6 +75,11 @@ void Gpus::Follow(c10::Device device, void* stream) const {
   const c10::Stream theirs = CurrentStream(device);
   const Scope scope(*this, device, stream);
   Order(CurrentStream(device), theirs);
+  // An external stream's id is its address, and its owner may destroy it. The others live for good.
+  if (theirs.id() != 0 && theirs.id() % 2 == 0) return;
+  const std::lock_guard lock(followers_->mutex);
+  std::vector<c10::Stream>& streams = followers_->streams;
+  if (std::find(streams.begin(), streams.end(), theirs) == streams.end()) streams.push_back(theirs);
 }
 
 void Gpus::Scope::Enter(c10::Device device, void* stream) {

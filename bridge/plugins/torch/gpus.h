@@ -4,8 +4,12 @@
 #define GANGWAY_BRIDGE_PLUGINS_TORCH_GPUS_H_
 
 #include <c10/core/Device.h>
+#include <c10/core/Stream.h>
 
 #include <cstdint>
+#include <memory>
+#include <mutex>
+#include <vector>
 
 namespace gangway::pytorch {
 
@@ -23,6 +27,7 @@ class Gpus {
   }
 
   // Makes `stream` wait for the thread's current stream on `device`, and the other way round.
+  // A fence may come from any thread, so it also covers PyTorch's own streams that have followed.
   void Fence(c10::Device device, void* stream) const;
   void Follow(c10::Device device, void* stream) const;
 
@@ -49,9 +54,15 @@ class Gpus {
   };
 
  private:
+  struct Followers {
+    std::mutex mutex;
+    std::vector<c10::Stream> streams;
+  };
+
   void CheckGpu(c10::Device device) const;
 
   int count_ = 0;
+  std::unique_ptr<Followers> followers_ = std::make_unique<Followers>();
   // Each returns 0 on success.
   int32_t (*create_stream_guard_)(void* stream, int32_t device_index, void** guard) = nullptr;
   int32_t (*delete_stream_guard_)(void* guard) = nullptr;

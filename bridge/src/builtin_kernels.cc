@@ -1,6 +1,7 @@
 #include "builtin_kernels.h"
 
 #include "host_runtime/src/elementwise.h"
+#include "legacy_value.h"
 
 namespace gangway::internal {
 namespace {
@@ -28,13 +29,18 @@ bool IsPlain(const MemoryTraits& memory) {
 }
 
 // Whether the arguments are `count` float32 tensors of one shape that can be read as they are.
-bool Covers(const KernelCall& call, size_t count) {
+bool Covers(std::string_view op, const KernelCall& call, size_t count) {
   if (call.args().size() != count || !call.attrs().empty()) return false;
   std::optional<AnyTensor> first;
   for (const Value& arg : call.args()) {
     if (arg.As<TensorHandle>() == nullptr) return false;
     AnyTensor tensor = *call.Peek(arg);
     if (tensor.dtype() != DType::kFloat32 || (first && tensor.shape() != first->shape()))
+      return false;
+    // The framework's own op would not silently detach it.
+    const LegacyValue* legacy = AsLegacy(tensor);
+    if (legacy != nullptr && legacy->requires_grad() &&
+        op.starts_with(legacy->plugin().op_prefix()))
       return false;
     // A transfer makes any tensor plain.
     if (tensor.device() == call.context().device() && !IsPlain(tensor.box().traits())) return false;
@@ -45,7 +51,7 @@ bool Covers(const KernelCall& call, size_t count) {
 
 absl::StatusOr<Values> RunBuiltin(const Builtin& builtin, GpuBackend* gpu, KernelCall& call) {
   const bool unary = builtin.op == ElementwiseOp::kRelu;
-  if (!Covers(call, unary ? 1 : 2)) return Decline();
+  if (!Covers(builtin.name, call, unary ? 1 : 2)) return Decline();
   GW_ASSIGN_OR_RETURN(const DenseTensor b, call.Dense(call.args().back()));
   GW_ASSIGN_OR_RETURN(const DenseTensor a, call.Dense(call.args().front()));
   // Another type's conversion may have given any layout.

@@ -50,7 +50,8 @@ struct Exported {
   }
 
   DenseTensor tensor;
-  std::unique_ptr<StreamUse> use;  // on a GPU
+  Ref<Allocation> allocation = tensor.buffer()->allocation();  // a resize moves the buffer on
+  std::unique_ptr<StreamUse> use;                              // on a GPU
   DLManagedTensorVersioned managed;
 };
 

@@ -8,12 +8,10 @@ namespace {
 // Only a task can merge storages.
 class MergeTask final : public Task {
  public:
-  static void Merge(const Buffer& a, const Buffer& b) {
+  static void Merge(Storage& first, Storage& second) {
     const auto task = Ref<MergeTask>::Adopt(new MergeTask);
-    Storage* first = a.storage().Get(&task->sequencer());
-    Storage* second = b.storage().Get(&task->sequencer());
-    task->Issue({{first, Access::kRead}});
-    task->Finish({{first, second}});
+    task->Issue({{&first, Access::kRead}});
+    task->Finish({{&first, &second}});
   }
 
  private:
@@ -22,6 +20,10 @@ class MergeTask final : public Task {
 };
 
 }  // namespace
+
+void MergeOrders(Storage& first, Storage& second) {
+  if (&first != &second) MergeTask::Merge(first, second);
+}
 
 void ExposedBuffers::Add(const Ref<Buffer>& buffer) {
   if (!buffer->read_only()) AddImport(buffer);
@@ -35,22 +37,29 @@ void ExposedBuffers::AddImport(const Ref<Buffer>& buffer) {
   std::vector<Ref<Buffer>> overlapping;
   {
     const std::lock_guard lock(mutex_);
-    bool known = false;
+    if (positions_.contains(buffer.get())) return;
     index_.ForEachOverlap(range, [&](AddressRange /*covered*/, Buffer* other) {
-      known = other == buffer.get();
       if (auto alive = Ref<Buffer>::ShareIfAlive(other)) overlapping.push_back(std::move(alive));
-      return !known;
+      return true;
     });
-    if (known) return;
-    buffer->OnDestroy([self = shared_from_this(), position = index_.Add(range, buffer.get())] {
-      const std::lock_guard lock(self->mutex_);
-      self->index_.Remove(position);
-    });
+    positions_.emplace(buffer.get(), index_.Add(range, buffer.get()));
+    buffer->OnDestroy([self = shared_from_this(), dying = buffer.get()] { self->Forget(dying); });
   }
   for (const Ref<Buffer>& other : overlapping) {
     buffer->allocation()->Overlap(*other->allocation());
-    MergeTask::Merge(*buffer, *other);
+    const auto sequencer = MakeRef<Sequencer>();
+    MergeOrders(*buffer->storage().Get(sequencer.get()), *other->storage().Get(sequencer.get()));
   }
+}
+
+void ExposedBuffers::Forget(const Buffer* buffer) {
+  const std::lock_guard lock(mutex_);
+  if (const auto known = positions_.extract(buffer)) index_.Remove(known.mapped());
+}
+
+void ExposedBuffers::Move(Buffer& buffer, Ref<Allocation> allocation) {
+  if (buffer.allocation()->exposed()) Forget(&buffer);
+  buffer.MoveTo(std::move(allocation));
 }
 
 std::vector<Ref<Buffer>> ExposedBuffers::Overlapping(AddressRange range) {
@@ -64,11 +73,13 @@ std::vector<Ref<Buffer>> ExposedBuffers::Overlapping(AddressRange range) {
 }
 
 Ref<Buffer> ExposedBuffers::Find(AddressRange range) {
-  for (const Ref<Buffer>& buffer : Overlapping(range)) {
-    if (!buffer->read_only() && AddressRange(buffer->data(), buffer->size()).Contains(range))
-      return buffer;
-  }
-  return nullptr;
+  Ref<Buffer> found;
+  const std::lock_guard lock(mutex_);
+  index_.ForEachOverlap(range, [&](AddressRange covered, Buffer* buffer) {
+    if (!buffer->read_only() && covered.Contains(range)) found = Ref<Buffer>::ShareIfAlive(buffer);
+    return !found;
+  });
+  return found;
 }
 
 }  // namespace gangway::internal

@@ -3,6 +3,7 @@
 #ifndef GANGWAY_BRIDGE_SRC_EXPOSED_BUFFERS_H_
 #define GANGWAY_BRIDGE_SRC_EXPOSED_BUFFERS_H_
 
+#include <map>
 #include <memory>
 #include <mutex>
 #include <vector>
@@ -11,6 +12,9 @@
 #include "gangway/buffer.h"
 
 namespace gangway::internal {
+
+// Gives two storages one order from now on.
+void MergeOrders(Storage& first, Storage& second);
 
 class ExposedBuffers : public std::enable_shared_from_this<ExposedBuffers> {
  public:
@@ -21,13 +25,19 @@ class ExposedBuffers : public std::enable_shared_from_this<ExposedBuffers> {
   // The same for memory that is read-only to Gangway, but that its owner may write.
   void AddImport(const Ref<Buffer>& buffer);
 
+  // Buffer::MoveTo, for a buffer that may be exposed. Outsiders keep the old allocation.
+  void Move(Buffer& buffer, Ref<Allocation> allocation);
+
   std::vector<Ref<Buffer>> Overlapping(AddressRange range);
   // A writable buffer that holds all of `range`, or null.
   Ref<Buffer> Find(AddressRange range);
 
  private:
+  void Forget(const Buffer* buffer);
+
   std::mutex mutex_;
   AddressIndex<Buffer*> index_;
+  std::map<const Buffer*, AddressIndex<Buffer*>::Position> positions_;
 };
 
 }  // namespace gangway::internal

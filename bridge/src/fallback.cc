@@ -18,6 +18,21 @@ bool RepeatsElements(const DenseTensor& tensor) {
   return false;
 }
 
+// Those of the value and of its parts.
+absl::StatusOr<std::vector<uintptr_t>> StorageIds(const LegacyValue& value) {
+  GW_ASSIGN_OR_RETURN(const auto parts, value.Parts());
+  std::vector<uintptr_t> ids = {value.storage_id()};
+  for (const Ref<LegacyValue>& part : parts) ids.push_back(part->storage_id());
+  std::erase(ids, 0U);
+  return ids;
+}
+
+absl::StatusOr<bool> ShareStorage(const LegacyValue& a, const LegacyValue& b) {
+  GW_ASSIGN_OR_RETURN(const auto first, StorageIds(a));
+  GW_ASSIGN_OR_RETURN(const auto second, StorageIds(b));
+  return std::ranges::find_first_of(first, second) != first.end();
+}
+
 class Fallback {
  public:
   Fallback(Invocation& invocation, const LegacyOp& op)
@@ -57,6 +72,8 @@ class Fallback {
   }
 
   bool host_placed() const { return device_ != invocation_.device; }
+  // False if the call was refused before the plugin saw it.
+  bool executed() const { return executed_; }
   // Whether nothing in Run would wait for a device.
   bool NeverWaits() const {
     const auto on_host = [](uint8_t flags) { return (flags & GW_ARG_ON_HOST) != 0; };
@@ -191,6 +208,7 @@ class Fallback {
       }
     }
     const auto execute = [&](void* stream) {
+      executed_ = true;
       // An op that only rearranges a handle leaves the bytes as they were, even if it fails.
       if (!is_view_) invocation_.BeginWriting();
       return plugin_.Call(&gw_plugin::execute, abi_.On(device_, stream), sink);
@@ -253,6 +271,7 @@ class Fallback {
     const DenseTensor* was = before.box().memory();
     const DenseTensor* now = fresh->home();
     operand.form = LegacyTensor(fresh);
+    if (!IsDense(fresh->dtype())) GW_RETURN_IF_ERROR(TieToOpaque(*fresh, {}));
     if (operand.copied) return WriteBack(operand, before);
     if (was != nullptr && now != nullptr && was->buffer() == now->buffer() &&
         SameElements(*was, *now)) {
@@ -271,7 +290,7 @@ class Fallback {
     if (buffer && (fresh.storage_id() == before.storage_id() ||
                    (buffer->size() == 0 && BaseOf(fresh) == nullptr))) {
       const Ref<Allocation> old = buffer->allocation();
-      GW_RETURN_IF_ERROR(fresh.Rehouse(buffer));
+      GW_RETURN_IF_ERROR(fresh.Rehouse(*before.home()));
       return fresh.home()->buffer()->allocation() != old ? Track(fresh, nullptr) : absl::OkStatus();
     }
     Ref<Buffer> alias = buffer;
@@ -292,13 +311,29 @@ class Fallback {
     request.transfer_reason = CopyReason::kWriteBack;
     GW_ASSIGN_OR_RETURN(auto back,
                         core_.router().Convert(std::move(source), request, *call_.options).Await());
-    if (written->shape() != before.shape() || written->dtype() != before.dtype())
-      return Rebind(operand, std::move(back.tensor));
+    if (written->shape() != before.shape() || written->dtype() != before.dtype()) {
+      if (operand.target->buffer()->size() == 0 || written->dtype() != before.dtype())
+        return Rebind(operand, std::move(back.tensor));
+      GW_RETURN_IF_ERROR(Resize(operand, *written));
+    }
     GW_RETURN_IF_ERROR(
         CopyInto(core_, invocation_.Context(home), *back.tensor.box().memory(), *operand.target));
     core_.rows.write_back.RecordCopy(CopyReason::kWriteBack, written->size_bytes(),
                                      &call_.op->counters);
     return absl::OkStatus();
+  }
+
+  // Gives a copied operand the shape that the op gave its copy. It keeps its buffer and its offset,
+  // so that the write reaches its aliases.
+  absl::Status Resize(Operand& operand, const DenseTensor& written) {
+    const Ref<Buffer> buffer = operand.target->buffer();
+    const size_t offset = operand.target->byte_offset();
+    if (const size_t size = offset + written.size_bytes(); size > buffer->size())
+      GW_RETURN_IF_ERROR(MoveToPrivateCopy(invocation_, buffer, size, CopyReason::kWriteBack));
+    GW_ASSIGN_OR_RETURN(
+        operand.target,
+        DenseTensor::Create(buffer, written.dtype(), *Layout::Compact(written.shape()), offset));
+    return Rebind(operand, OnDevice(*operand.target, operand.tensor.device()));
   }
 
   absl::Status Rebind(Operand& operand, absl::StatusOr<AnyTensor> tensor) {
@@ -307,15 +342,34 @@ class Fallback {
     return absl::OkStatus();
   }
 
-  // For aliases of which one or both have no dense form, such as a sparse tensor and its values.
-  // Gangway cannot see what an opaque value is made of, so it counts as an outside holder.
-  absl::Status TieToOpaque(LegacyValue& result, LegacyValue& source) {
-    result.OrderWith(source, core_.scheduler->sequencer());
-    for (LegacyValue* value : {&source, &result}) {
-      if (!IsDense(value->dtype())) continue;
-      GW_ASSIGN_OR_RETURN(const DenseTensor* home, value->FindHome());
-      core_.host.exposed->Add(home->buffer());
+  // Ties `value` to each operand and earlier result that it shares memory with, where one of the
+  // two is opaque, such as a sparse tensor and its indices. They cannot share a buffer, so they get
+  // one order, and the opaque one counts as an outside holder of the dense one.
+  absl::Status TieToOpaque(LegacyValue& value, absl::Span<const AbiResults::Tensor> earlier) {
+    if (plugin_.immutable()) return absl::OkStatus();
+    Sequencer* sequencer = &core_.scheduler->sequencer();
+    const auto tie = [&](LegacyValue& other) -> absl::StatusOr<bool> {
+      if (IsDense(value.dtype()) && IsDense(other.dtype())) return false;
+      GW_ASSIGN_OR_RETURN(const bool shared, ShareStorage(value, other));
+      if (!shared) return false;
+      for (LegacyValue* each : {&other, &value}) {
+        if (!IsDense(each->dtype())) continue;
+        GW_ASSIGN_OR_RETURN(const DenseTensor* home, each->FindHome());
+        core_.host.exposed->Add(home->buffer());
+      }
+      MergeOrders(*value.storage(sequencer), *other.storage(sequencer));
+      return true;
+    };
+    for (Operand& operand : operands_) {
+      GW_ASSIGN_OR_RETURN(const bool tied, tie(FormOf(operand)));
+      if (!tied) continue;
+      // The form may be a copy, or a volatile value read afresh, and so have another order.
+      MergeOrders(*value.storage(sequencer), *operand.handle->storage(sequencer));
+      if (!operand.copied) continue;
+      operand.origin = Operand::Origin::kOwn;
+      operand.handle->DropForms();
     }
+    for (const AbiResults::Tensor& other : earlier) GW_RETURN_IF_ERROR(tie(*other.value).status());
     return absl::OkStatus();
   }
 
@@ -336,15 +390,17 @@ class Fallback {
       alias = home->buffer();
       if (source->is_volatile()) result->MarkVolatile();
       GW_RETURN_IF_ERROR(result->FindHome(alias).status());
-    } else if (source != nullptr) {
-      GW_RETURN_IF_ERROR(TieToOpaque(*result, *source));
     }
+    GW_RETURN_IF_ERROR(TieToOpaque(*result, earlier));
     GW_RETURN_IF_ERROR(Track(*result, alias));
     if (base == nullptr || !base->copied) return LegacyTensor(result);
     if (base->written && result->home() != nullptr &&
         SameElements(*result->home(), *source->home()))
       return base->tensor;
     if (is_view_ || base->written) return DetachedView(*base);
+    if (!alias) return LegacyTensor(result);  // TieToOpaque has given it the copy
+    // An op with nothing to do returns its argument. Any other alias is a view, declared or not.
+    if (!SameElements(*result->home(), *source->home())) return DetachedView(*base);
     return invocation_.KeepCopy(*base, LegacyTensor(result));
   }
 
@@ -355,6 +411,7 @@ class Fallback {
   Plugin& plugin_;
   const bool is_view_;
   const bool is_stateful_;
+  bool executed_ = false;
   AbiCall abi_;
   Device device_;
   AbiCall::Flags placement_;
@@ -375,6 +432,7 @@ absl::StatusOr<Values> RunFallback(Invocation& invocation, const LegacyOp& op, b
   GW_RETURN_IF_ERROR(fallback.Place());
   if (invocation.Defer(fallback.NeverWaits())) return Values();
   absl::StatusOr<Values> values = fallback.Run();
+  if (!fallback.executed()) return values;
 
   const uint64_t ns = stopwatch.ElapsedNs();
   if (at_hand && values.ok()) op.pace.Note(ns);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "abi_call.h"
 #include "host_runtime/src/blocking.h"
 #include "lender.h"
 
@@ -31,6 +32,19 @@ absl::StatusOr<MemoryInfo> LocateView(const Plugin& plugin, Device device, Addre
   }
   if (info.ok()) info->device = device;
   return info;
+}
+
+// Whether an immutable value, other than a cached form, is made of the writable buffer's bytes.
+bool IsHeld(const Buffer& buffer) {
+  if (buffer.read_only() || buffer.size() == 0 || !buffer.allocation()->frozen()) return false;
+  buffer.form_holders().DropAll();
+  return buffer.allocation()->frozen();
+}
+
+absl::Status CannotBorrowHeld() {
+  return FailedPrecondition(
+      "an immutable runtime still holds this tensor's bytes, and it cannot be shared "
+      "copy-on-write. Drop that runtime's value first, or borrow a copy.");
 }
 
 }  // namespace
@@ -205,12 +219,19 @@ void LegacyValue::SetHome(DenseTensor&& home) {
   has_home_.store(true, std::memory_order_release);
 }
 
-absl::Status LegacyValue::Rehouse(const Ref<Buffer>& buffer) {
+absl::Status LegacyValue::Rehouse(const DenseTensor& before) {
+  const Ref<Buffer>& buffer = before.buffer();
   GW_ASSIGN_OR_RETURN(DenseTensor viewed, View(buffer));
   const Ref<Allocation>& memory = viewed.buffer()->allocation();
-  if (viewed.buffer() != buffer && !buffer->allocation()->exposed() &&
-      memory->size() >= buffer->size() && viewed.device() == buffer->device()) {
-    buffer->MoveTo(memory);
+  // An exposed buffer may be larger than the storage, and start before it.
+  const bool same_bytes = buffer->allocation()->exposed()
+                              ? memory->size() > buffer->size() && !memory->exposed() &&
+                                    viewed.byte_offset() == before.byte_offset()
+                              : memory->size() >= buffer->size();
+  if (viewed.buffer() != buffer && same_bytes && viewed.device() == buffer->device()) {
+    plugin_->host().exposed->Move(*buffer, memory);
+    if (is_volatile()) plugin_->host().exposed->Add(buffer);
+    if (lazy()) memory->set_exposed(true);
     GW_ASSIGN_OR_RETURN(viewed,
                         DenseTensor::Create(buffer, dtype_, viewed.layout(), viewed.byte_offset()));
   }
@@ -254,18 +275,56 @@ absl::StatusOr<Ref<LegacyValue>> LegacyValue::Reinspect() const {
   return fresh;
 }
 
+absl::StatusOr<std::vector<Ref<LegacyValue>>> LegacyValue::Parts() const {
+  std::vector<Ref<LegacyValue>> parts;
+  if (!has_parts()) return parts;
+  Values values;
+  AbiResults results(values);
+  absl::Status status = plugin_->Call(&gw_plugin::parts, handle_, results.sink());
+  status.Update(results.Take(*plugin_));
+  GW_RETURN_IF_ERROR(status);
+  for (AbiResults::Tensor& part : results.tensors) {
+    if (!IsDense(part.value->dtype())) continue;
+    part.value->MarkVolatile();
+    parts.push_back(std::move(part.value));
+  }
+  return parts;
+}
+
+absl::StatusOr<gw_handle*> LegacyValue::CopyOnWriteHandle() {
+  if (lazy() || !plugin_->requirements().honours_read_only) return CannotBorrowHeld();
+  GW_ASSIGN_OR_RETURN(const DenseTensor frozen,
+                      DenseTensor::Create(Buffer::Frozen(allocation_), dtype_, home()->layout(),
+                                          home()->byte_offset()));
+  GW_ASSIGN_OR_RETURN(gw_handle * handle, plugin_->Wrap(frozen, device_));
+  GW_ASSIGN_OR_RETURN(Ref<LegacyValue> wrapper, Take(*plugin_, handle));
+  const std::lock_guard lock(mutex_);
+  if (!copy_on_write_) copy_on_write_ = std::move(wrapper);
+  return copy_on_write_->handle();
+}
+
 absl::StatusOr<void*> LegacyValue::Borrow() {
-  if (left_behind()) {
+  if (left_behind() && !is_volatile()) {
     return FailedPrecondition(
         "an op has moved this tensor to other memory. Get it again with Runtime::Get.");
   }
-  if (!plugin_->immutable()) {
-    if (IsDense(dtype_)) {
-      GW_ASSIGN_OR_RETURN(const DenseTensor* memory, FindHome());
+  gw_handle* lent = handle_;
+  // The framework's users can reach a volatile value already.
+  if (!plugin_->immutable() && IsDense(dtype_)) {
+    GW_ASSIGN_OR_RETURN(const DenseTensor* memory, FindHome());
+    if (!is_volatile() && IsHeld(*memory->buffer())) {
+      GW_ASSIGN_OR_RETURN(lent, CopyOnWriteHandle());
+    } else {
       plugin_->host().exposed->Add(memory->buffer());
     }
-    MarkVolatile();
+  } else if (!is_volatile()) {
+    GW_ASSIGN_OR_RETURN(const auto parts, Parts());
+    for (const Ref<LegacyValue>& part : parts) {
+      GW_ASSIGN_OR_RETURN(const DenseTensor* memory, part->FindHome());
+      if (IsHeld(*memory->buffer())) return CannotBorrowHeld();
+    }
   }
+  if (!plugin_->immutable() && lent == handle_) MarkVolatile();
   if (device_.is_gpu() && plugin_->takes_stream()) {
     GW_ASSIGN_OR_RETURN(const Ref<Stream> stream, plugin_->host().devices->StreamOf(device_));
     const auto follow = [&] {
@@ -275,21 +334,26 @@ absl::StatusOr<void*> LegacyValue::Borrow() {
     GW_RETURN_IF_ERROR(stream->Submit({{tracker(), access}}, follow).status());
     plugin_->lender().MarkBorrowed(*tracker()->allocation(), device_, access);
   }
-  return handle_;
+  return lent;
 }
 
 absl::StatusOr<AnyTensor> Refresh(AnyTensor tensor) {
   const LegacyValue* value = AsLegacy(tensor);
   if (value == nullptr) return tensor;
-  if (value->left_behind()) return OnDevice(*value->home(), value->device());
-  if (!value->is_volatile()) return tensor;
+  if (!value->is_volatile()) {
+    if (!value->left_behind()) return tensor;
+    if (!value->lazy()) return OnDevice(*value->home(), value->device());
+    return FailedPrecondition("a resize has moved the base of the lazy view ", tensor.Describe(),
+                              " to other memory. Take the view again.");
+  }
   GW_ASSIGN_OR_RETURN(Ref<LegacyValue> fresh, value->Reinspect());
   if (IsDense(fresh->dtype())) {
     const Ref<Buffer> before = value->home() != nullptr ? value->home()->buffer() : nullptr;
     GW_ASSIGN_OR_RETURN(const DenseTensor* home, fresh->FindHome(before));
     if (home->buffer() != before) {
       fresh->plugin().host().exposed->Add(home->buffer());
-    } else if (SameElements(*home, *value->home()) && fresh->lazy() == value->lazy()) {
+    } else if (SameElements(*home, *value->home()) && fresh->lazy() == value->lazy() &&
+               fresh->requires_grad() == value->requires_grad()) {
       return tensor;
     }
   }

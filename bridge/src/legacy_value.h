@@ -9,6 +9,7 @@
 #include <atomic>
 #include <mutex>
 #include <optional>
+#include <vector>
 
 #include "gangway/internal/spin_lock.h"
 #include "gangway/legacy_tensor.h"
@@ -37,13 +38,15 @@ class LegacyValue final : public RefCounted {
   }
   void set_string_bytes(size_t bytes) { string_bytes_ = bytes; }
   bool lazy() const { return (flags_ & GW_TENSOR_LAZY) != 0; }
+  bool requires_grad() const { return (flags_ & GW_TENSOR_REQUIRES_GRAD) != 0; }
   uintptr_t storage_id() const { return storage_id_; }
   MemoryTraits traits();
   Storage* storage(Sequencer* sequencer);
-  // Makes a new result take its turns with `alias`, where the two cannot share a buffer.
-  void OrderWith(LegacyValue& alias, Sequencer& sequencer) {
-    storage_.Offer(alias.storage(&sequencer));
-  }
+
+  // Whether it is opaque, and may be made of dense tensors that can be written.
+  bool has_parts() const { return dtype_ == DType::kOpaque && plugin_->table().parts != nullptr; }
+  // Those tensors, as they are now. They are volatile, so their homes are found among the exposed.
+  absl::StatusOr<std::vector<Ref<LegacyValue>>> Parts() const;
 
   // Null until FindHome has succeeded.
   const DenseTensor* home() const {
@@ -52,8 +55,9 @@ class LegacyValue final : public RefCounted {
   // `alias` is a buffer that it may lie in. Waits for a hidden stream if NeedsWait().
   absl::StatusOr<const DenseTensor*> FindHome(const Ref<Buffer>& alias = nullptr);
   bool NeedsWait() const;
-  // After an op has reallocated the storage of `buffer`: moves that to this value's home.
-  absl::Status Rehouse(const Ref<Buffer>& buffer);
+  // After an op that may have reallocated the storage of `before`: moves its buffer to this value's
+  // home, so that aliases follow.
+  absl::Status Rehouse(const DenseTensor& before);
 
   // Starts ordering a value that is on a GPU of a runtime that takes a stream. If its memory is
   // new to Gangway, `produced` is the work that fills it.
@@ -82,6 +86,8 @@ class LegacyValue final : public RefCounted {
   absl::Status Inspect();
   absl::StatusOr<DenseTensor> View(const Ref<Buffer>& alias) const;
   void SetHome(DenseTensor&& home);
+  // A handle that the framework's users can have while an immutable value holds its bytes.
+  absl::StatusOr<gw_handle*> CopyOnWriteHandle();
 
   const Ref<Plugin> plugin_;
   gw_handle* handle_;
@@ -103,6 +109,7 @@ class LegacyValue final : public RefCounted {
   std::atomic<bool> has_home_{false};
   std::optional<DenseTensor> home_;
   StorageSlot storage_;  // until it has a home
+  Ref<LegacyValue> copy_on_write_;
 };
 
 // Null unless it is a LegacyTensor.

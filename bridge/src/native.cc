@@ -26,7 +26,8 @@ class NativeCall final : public KernelCall {
     if (operand->written) {
       request.copy = CopyPolicy::kNever;
       const auto plan = invocation_.core.router().Plan(operand->tensor, request);
-      if (!plan.ok()) return absl::UnimplementedError(plan.status().message());
+      const absl::Status allowed = plan.ok() ? NoteWrite(*operand) : plan.status();
+      if (!allowed.ok()) return absl::UnimplementedError(allowed.message());
     }
     GW_RETURN_IF_ERROR(invocation_.Load(*operand, request));
     const DenseTensor& dense = *operand->form->box().memory();
@@ -59,6 +60,18 @@ class NativeCall final : public KernelCall {
   }
 
  private:
+  // Lets the framework count the write, or object to it, if its users hold the tensor.
+  absl::Status NoteWrite(const Operand& operand) const {
+    const LegacyValue* legacy = AsLegacy(operand.tensor);
+    if (operand.form || legacy == nullptr || !legacy->is_volatile()) return absl::OkStatus();
+    const Plugin& plugin = legacy->plugin();
+    if (plugin.table().note_write == nullptr) return absl::OkStatus();
+    const Call& call = invocation_.call;
+    const bool own_op = call.legacy != nullptr && &*call.legacy->plugin == &plugin;
+    return plugin.Call(&gw_plugin::note_write, legacy->handle(),
+                       own_op ? call.thread_state : nullptr);
+  }
+
   absl::StatusOr<Operand*> Find(const Value& value) const {
     const auto* handle = value.As<TensorHandle>();
     Operand* found = nullptr;

@@ -19,7 +19,7 @@ absl::Status FindTarget(Operand& operand) {
           absl::StrCat("it is read-only, because it belongs to ", operand.tensor.type().name(),
                        ", whose values never change. Write to a copy (CopyPolicy::kAlways)."));
     }
-    if (!IsDense(legacy->dtype())) return absl::OkStatus();  // only its own runtime can reach it
+    if (!IsDense(legacy->dtype())) return absl::OkStatus();  // see CheckParts
     GW_ASSIGN_OR_RETURN(memory, legacy->FindHome());
   }
   if (memory == nullptr) {
@@ -50,28 +50,50 @@ bool StillHeld(Core& core, const Buffer& buffer) {
          });
 }
 
-absl::Status MoveToPrivateCopy(Invocation& invocation, const Ref<Buffer>& buffer) {
-  const ConversionContext context = invocation.Context(buffer->device());
-  const int64_t size = static_cast<int64_t>(buffer->size());
-  GW_ASSIGN_OR_RETURN(const DenseTensor bytes,
-                      DenseTensor::Create(buffer, DType::kUInt8, *Layout::Compact({size})));
-  // The host may be addressing pinned or managed memory, so the copy must be of the same kind.
-  absl::StatusOr<DenseTensor> copy = [&]() -> absl::StatusOr<DenseTensor> {
-    if (buffer->memory_kind() != MemoryKind::kManaged)
-      return context.Allocate(DType::kUInt8, {size});
-    GW_ASSIGN_OR_RETURN(Ref<Allocator> managed,
-                        invocation.core.gpu()->ManagedAllocator(buffer->device()));
-    return DenseTensor::Allocate(DType::kUInt8, {size}, std::move(managed));
-  }();
-  GW_RETURN_IF_ERROR(copy.status());
-  GW_RETURN_IF_ERROR(CopyInto(invocation.core, context, bytes, *copy));
-  buffer->MoveTo(copy->buffer()->allocation());
-  invocation.core.rows.private_copy.RecordCopy(CopyReason::kStillHeld, size,
-                                               &invocation.call.op->counters);
+// An op on an opaque value may write any of its parts, and those cannot move.
+absl::Status CheckParts(Core& core, const Operand& operand) {
+  GW_ASSIGN_OR_RETURN(const auto parts, AsLegacy(operand.tensor)->Parts());
+  for (const Ref<LegacyValue>& part : parts) {
+    GW_ASSIGN_OR_RETURN(const DenseTensor* memory, part->FindHome());
+    if (memory->size_bytes() == 0) continue;
+    if (memory->read_only()) {
+      return CannotWrite(operand, "it is made of read-only memory. Write to a clone of it.");
+    }
+    core.host.exposed->Add(memory->buffer());
+    if (StillHeld(core, *memory->buffer())) {
+      return CannotWrite(operand,
+                         "an immutable runtime still holds bytes that it is made of. Drop that "
+                         "runtime's value first, or write to a clone.");
+    }
+  }
   return absl::OkStatus();
 }
 
 }  // namespace
+
+absl::Status MoveToPrivateCopy(Invocation& invocation, const Ref<Buffer>& buffer, size_t size,
+                               CopyReason reason) {
+  const ConversionContext context = invocation.Context(buffer->device());
+  const int64_t room = static_cast<int64_t>(size);
+  // The host may be addressing pinned or managed memory, so the copy must be of the same kind.
+  absl::StatusOr<DenseTensor> copy = [&]() -> absl::StatusOr<DenseTensor> {
+    if (buffer->memory_kind() != MemoryKind::kManaged)
+      return context.Allocate(DType::kUInt8, {room});
+    GW_ASSIGN_OR_RETURN(Ref<Allocator> managed,
+                        invocation.core.gpu()->ManagedAllocator(buffer->device()));
+    return DenseTensor::Allocate(DType::kUInt8, {room}, std::move(managed));
+  }();
+  GW_RETURN_IF_ERROR(copy.status());
+  const Layout bytes = *Layout::Compact({static_cast<int64_t>(buffer->size())});
+  GW_ASSIGN_OR_RETURN(const DenseTensor from, DenseTensor::Create(buffer, DType::kUInt8, bytes));
+  GW_ASSIGN_OR_RETURN(const DenseTensor to,
+                      DenseTensor::Create(copy->buffer(), DType::kUInt8, bytes));
+  GW_RETURN_IF_ERROR(CopyInto(invocation.core, context, from, to));
+  invocation.core.host.exposed->Move(*buffer, copy->buffer()->allocation());
+  invocation.core.rows.private_copy.RecordCopy(reason, from.size_bytes(),
+                                               &invocation.call.op->counters);
+  return absl::OkStatus();
+}
 
 absl::Status PrepareWrites(Invocation& invocation) {
   if (invocation.call.effects.empty()) return absl::OkStatus();
@@ -80,6 +102,10 @@ absl::Status PrepareWrites(Invocation& invocation) {
     // A form from before, made for a kernel that declined, might be all that holds the bytes.
     operand.form.reset();
     operand.origin = Operand::Origin::kOwn;
+  }
+  for (const Operand& operand : invocation.operands) {
+    if (operand.written && !operand.target)
+      GW_RETURN_IF_ERROR(CheckParts(invocation.core, operand));
   }
   bool moved = false;
   for (Operand& operand : invocation.operands) {
@@ -95,7 +121,9 @@ absl::Status PrepareWrites(Invocation& invocation) {
                          "an immutable runtime still holds its bytes (still-held). Allow a copy "
                          "(CopyPolicy::kIfNeeded) or drop that runtime's value first.");
     }
-    GW_RETURN_IF_ERROR(MoveToPrivateCopy(invocation, operand.target->buffer()));
+    const Ref<Buffer>& buffer = operand.target->buffer();
+    GW_RETURN_IF_ERROR(
+        MoveToPrivateCopy(invocation, buffer, buffer->size(), CopyReason::kStillHeld));
     moved = true;
   }
   if (!moved) return absl::OkStatus();

@@ -10,6 +10,10 @@ namespace gangway::internal {
 // changes nothing that must not change. Refuses before it changes anything.
 absl::Status PrepareWrites(Invocation& invocation);
 
+// Gives the buffer, and so all its tensors, a private copy of its bytes with room for `size`.
+absl::Status MoveToPrivateCopy(Invocation& invocation, const Ref<Buffer>& buffer, size_t size,
+                               CopyReason reason);
+
 // Copies between tensors of one dtype and shape on the context's device.
 absl::Status CopyInto(Core& core, const ConversionContext& context, const DenseTensor& from,
                       const DenseTensor& to);

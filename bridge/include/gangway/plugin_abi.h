@@ -111,6 +111,8 @@ enum {
   GW_TENSOR_HOST_RESIDENT = 1U << 0,
   // The memory does not hold the values yet (a lazy conjugate or negation). See `resolve`.
   GW_TENSOR_LAZY = 1U << 1,
+  // The runtime differentiates through it, so Gangway's built-in kernels leave it to the runtime.
+  GW_TENSOR_REQUIRES_GRAD = 1U << 2,
 };
 
 typedef struct gw_tensor_info {
@@ -295,6 +297,15 @@ typedef struct gw_plugin {
   // The opposite of `fence`: work that the framework's own users queue from now on waits for what
   // is on `stream`. May be null without GW_LEGACY_TAKES_STREAM.
   gw_code (*follow)(gw_legacy* legacy, DLDevice device, void* stream, gw_error* error);
+
+  // Gives `parts` a handle to each dense tensor that an opaque value is made of, such as a sparse
+  // tensor's indices and values. They alias its memory. May be null if no value has such parts, or
+  // if the runtime is immutable.
+  gw_code (*parts)(gw_legacy* legacy, gw_handle* handle, gw_result_sink* parts, gw_error* error);
+  // Says that a native kernel is about to write a tensor that the framework's users hold.
+  // `thread_state` is as in gw_call. If it fails, the op falls back. May be null.
+  gw_code (*note_write)(gw_legacy* legacy, gw_handle* handle, const gw_thread_state* thread_state,
+                        gw_error* error);
 } gw_plugin;
 
 // The plugin's one export. The table lives as long as the process.

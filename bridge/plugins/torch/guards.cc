@@ -90,16 +90,105 @@ void CheckObserver(const Call& call) {
   call.RequireElements({"running_min", "running_max", "scale", "zero_point"}, channels);
 }
 
-void CheckGruCell(const Call& call) {
-  const int64_t rows = 3 * call["hx"].toTensor().size(-1);
+void RequireGates(const Call& call, int64_t gates, const at::Tensor& hidden) {
+  const int64_t rows = gates * hidden.size(-1);
   for (std::string_view name : {"w_ih", "w_hh"}) {
-    call.Require(call[name].toTensor().size(0) == rows, name, "have ", rows,
-                 " rows, three times the hidden size");
+    call.Require(call[name].toTensor().size(0) == rows, name, "have ", rows, " rows, ", gates,
+                 " times the hidden size");
   }
 }
 
-void CheckLstmCell(const Call& call) {
+void CheckGruCell(const Call& call) { RequireGates(call, 3, call["hx"].toTensor()); }
+
+void CheckLstmState(const Call& call) {
   call.Require(call["hx"].toListRef().size() == 2, "hx", "be a list of two tensors");
+}
+
+void CheckLstmCell(const Call& call) {
+  CheckLstmState(call);
+  RequireGates(call, 4, call["hx"].toListRef()[1].toTensor());
+}
+
+// Reading a GPU's values would take a wait.
+bool IsReadable(const c10::IValue& value) {
+  return value.isTensor() && OpaqueKind(value.toTensor()) == nullptr && value.toTensor().is_cpu();
+}
+
+// The numbers of a list or of a readable tensor, in row-major order. Otherwise none.
+std::vector<int64_t> IntegersOf(const c10::IValue& value) {
+  if (value.isIntList()) return value.toIntVector();
+  if (!IsReadable(value)) return {};
+  const at::Tensor integers = value.toTensor().to(c10::kLong).resolve_neg().contiguous();
+  const auto* first = integers.const_data_ptr<int64_t>();
+  return {first, first + integers.numel()};
+}
+
+void RequireRange(const Call& call, std::string_view name, int64_t lowest, int64_t highest) {
+  if (!IsReadable(call[name])) return;
+  const at::Tensor values = call[name].toTensor();
+  if (values.numel() == 0) return;
+  call.Require(values.min().item<int64_t>() >= lowest && values.max().item<int64_t>() <= highest,
+               name, "have values between ", lowest, " and ", highest);
+}
+
+// What follows a target's length in its row is padding, and may be anything.
+void CheckCtcLoss(const Call& call) {
+  const int64_t classes = call["log_probs"].toTensor().size(-1);
+  const at::Tensor targets = call["targets"].toTensor();
+  const std::vector<int64_t> labels = IntegersOf(targets);
+  const int64_t count = std::ssize(labels);
+  int64_t start = 0;
+  for (const int64_t length : IntegersOf(call["target_lengths"])) {
+    const int64_t end = start + std::clamp<int64_t>(length, 0, count - start);
+    const bool known = std::all_of(labels.begin() + start, labels.begin() + end,
+                                   [&](int64_t label) { return label >= 0 && label < classes; });
+    call.Require(known, "targets", "have labels between 0 and ", classes - 1);
+    start = targets.dim() == 2 ? std::min(start + targets.size(1), count) : end;
+  }
+}
+
+void CheckLuUnpack(const Call& call) {
+  const at::Tensor data = call["LU_data"].toTensor();
+  if (data.dim() < 2 || !call["unpack_pivots"].toBool()) return;
+  std::vector<int64_t> shape(data.sizes().begin(), data.sizes().end() - 1);
+  shape.back() = std::min(data.size(-2), data.size(-1));
+  call.Require(call["LU_pivots"].toTensor().sizes() == shape, "LU_pivots", "have the shape ",
+               c10::IntArrayRef(shape));
+}
+
+// LAPACK counts from 1, and marks a 2 by 2 block with two negative pivots.
+void CheckLdlSolve(const Call& call) {
+  const int64_t rows = call["LD"].toTensor().size(-1);
+  RequireRange(call, "pivots", -rows, rows);
+  int64_t row = 0;
+  bool in_block = false;
+  for (const int64_t pivot : IntegersOf(call["pivots"])) {
+    const bool unpaired = in_block && pivot > 0;
+    in_block = pivot < 0 && !in_block;
+    if (++row == rows) row = 0;
+    call.Require(pivot != 0 && !unpaired && (!in_block || row != 0), "pivots",
+                 "be as aten::linalg_ldl_factor gives them");
+  }
+}
+
+void CheckSegments(const Call& call) {
+  RequireRange(call, "offsets", 0, call["data"].toTensor().size(call["axis"].toInt()));
+}
+
+// An index of -1 stands for an empty window.
+void CheckPoolIndices(const Call& call) {
+  const at::Tensor input = call["self"].toTensor();
+  RequireRange(call, "indices", -1, input.size(-2) * input.size(-1) - 1);
+}
+
+void CheckEmbeddingBackward(const Call& call) {
+  RequireRange(call, "indices", 0, call["num_weights"].toInt() - 1);
+}
+
+void CheckRowIndices(const Call& call) { RequireRange(call, "self", 0, call["size"].toInt() - 1); }
+
+void CheckWeightNorm(const Call& call) {
+  call.RequireElements({"g"}, call["v"].toTensor().size(call["dim"].toInt()));
 }
 
 void CheckAlignTensors(const Call& call) {
@@ -189,7 +278,18 @@ constexpr Entry kGuards[] = {
     {"fused_moving_avg_obs_fake_quant", kBefore<CheckObserver>},
     {"_fused_moving_avg_obs_fq_helper*", kBefore<CheckObserver>},
     {"gru_cell", kBefore<CheckGruCell>},
-    {"quantized_lstm_cell", kBefore<CheckLstmCell>},
+    {"lstm_cell", kBefore<CheckLstmCell>},
+    {"quantized_lstm_cell", kBefore<CheckLstmState>},
+    {"ctc_loss", kBefore<CheckCtcLoss>},
+    {"_ctc_loss*", kBefore<CheckCtcLoss>},
+    {"lu_unpack", kBefore<CheckLuUnpack>},
+    {"linalg_ldl_solve", kBefore<CheckLdlSolve>},
+    {"segment_reduce", kBefore<CheckSegments>},
+    {"_segment_reduce_backward", kBefore<CheckSegments>},
+    {"max_pool2d_with_indices_backward", kBefore<CheckPoolIndices>},
+    {"embedding_dense_backward", kBefore<CheckEmbeddingBackward>},
+    {"_convert_indices_from_coo_to_csr", kBefore<CheckRowIndices>},
+    {"_weight_norm_interface", kBefore<CheckWeightNorm>},
     {"align_tensors", kBefore<CheckAlignTensors>},
     {"align_to", kBefore<CheckAlignTo>},
     {"slow_conv*", kBefore<CheckListLengths>},

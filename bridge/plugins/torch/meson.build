@@ -24,6 +24,7 @@ modules += shared_module(
   'gpus.cc',
   'guards.cc',
   'op.cc',
+  'parts.cc',
   'plugin.cc',
   'storage.cc',
   'tensors.cc',

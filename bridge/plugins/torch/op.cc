@@ -46,7 +46,7 @@ constexpr HiddenWrite kHiddenWrites[] = {
 constexpr std::string_view kHiddenViews[] = {
     "_unsafe_view", "unsafe_chunk", "unsafe_split", "unsafe_split_with_sizes", "atleast_1d",
     "atleast_2d", "atleast_3d", "broadcast_tensors", "meshgrid", "align_as", "align_tensors",
-    "data", "set_", "set_data"};
+    "unflatten_dense_tensors", "data", "set_", "set_data"};
 
 // The schema declares an alias, but they return their argument only when there is nothing to do.
 constexpr std::string_view kAccidentalViews[] = {

@@ -114,6 +114,17 @@ constexpr gw_plugin kPlugin = {
     .follow = [](gw_legacy* legacy, DLDevice device, void* stream, gw_error* error) {
       return Guarded(error, [&] { legacy->gpus.Follow(ToTorch(device), stream); });
     },
+
+    .parts = [](gw_legacy*, gw_handle* handle, gw_result_sink* sink, gw_error* error) {
+      return Guarded(error, [&] { Parts(*FromHandle(handle), sink); });
+    },
+    .note_write = [](gw_legacy*, gw_handle* handle, const gw_thread_state* state, gw_error* error) {
+      return Guarded(error, [&] {
+        // This throws for an inference tensor outside inference mode.
+        const ThreadStateScope with_state(state);
+        FromHandle(handle)->unsafeGetTensorImpl()->bump_version();
+      });
+    },
 };
 // clang-format on
 

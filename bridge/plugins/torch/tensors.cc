@@ -106,6 +106,10 @@ void Inspect(const at::Tensor& tensor, gw_tensor_info* info) {
   info->device = ToDlpack(tensor.device());
   info->dtype = ToDlpack(tensor.scalar_type()).value_or(DLDataType{});
   info->flags = tensor.is_conj() || tensor.is_neg() ? GW_TENSOR_LAZY : 0;
+  if (tensor.unsafeGetTensorImpl()->autograd_meta() != nullptr &&
+      (tensor.requires_grad() || tensor._fw_grad(/*level=*/0).defined())) {
+    info->flags |= GW_TENSOR_REQUIRES_GRAD;
+  }
   info->storage_id = StorageId(tensor);
   if (!HasPlainShape(tensor)) return;
   const c10::IntArrayRef shape = tensor.sizes();

@@ -26,6 +26,7 @@ gw_handle* Wrap(const Gpus& gpus, const gw_memory& memory);
 void Inspect(const at::Tensor& tensor, gw_tensor_info* info);
 void View(const at::Tensor& tensor, gw_memory* memory);
 gw_handle* Resolve(const Gpus& gpus, const at::Tensor& tensor, void* stream);
+void Parts(const at::Tensor& tensor, gw_result_sink* sink);
 gw_handle* Retain(gw_handle* handle);
 void Release(gw_handle* handle);
 

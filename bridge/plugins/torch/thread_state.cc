@@ -1,10 +1,13 @@
 #include "thread_state.h"
 
+#include <c10/core/DefaultDtype.h>
 #include <c10/core/GradMode.h>
 #include <c10/core/ScalarType.h>
 
 #include <array>
 #include <bit>
+
+#include "error.h"
 
 // From ATen/autocast_mode.h, which includes the declaration of every op and takes minutes to lint.
 namespace at::autocast {
@@ -27,7 +30,8 @@ struct Settings {
     c10::ScalarType dtype;
   };
 
-  uint16_t never_zero = 1;
+  uint8_t never_zero = 1;
+  c10::ScalarType default_dtype = c10::get_default_dtype_as_scalartype();
   bool grad_mode;
   bool inference_mode;
   std::array<Autocast, kAutocastDevices.size()> autocast;
@@ -57,6 +61,10 @@ gw_thread_state* CaptureThreadState() noexcept {
 void ThreadStateScope::Enter(const gw_thread_state* state) {
   const gw_thread_state* current = CaptureThreadState();
   const auto settings = std::bit_cast<Settings>(state);
+  if (settings.default_dtype != std::bit_cast<Settings>(current).default_dtype) {
+    Fail(GW_FAILED_PRECONDITION, "PyTorch's default dtype has changed since the op was issued.",
+         " Wait for pending ops before changing it.");
+  }
   const bool autocast = settings.autocast[0].enabled || settings.autocast[1].enabled;
   if (state == current && !autocast) return;
   previous_ = current;

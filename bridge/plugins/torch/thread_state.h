@@ -1,5 +1,5 @@
-// PyTorch's per-thread settings: grad mode, inference mode and autocast. The default dtype is not
-// among them, because it is one setting for the whole process.
+// PyTorch's per-thread settings: grad mode, inference mode and autocast. The default dtype is one
+// setting for the whole process, so it is captured too, but can only be checked.
 #ifndef GANGWAY_BRIDGE_PLUGINS_TORCH_THREAD_STATE_H_
 #define GANGWAY_BRIDGE_PLUGINS_TORCH_THREAD_STATE_H_
 
@@ -14,7 +14,8 @@ namespace gangway::pytorch {
 // Never null. The settings are in the pointer's own bits, so there is nothing to release.
 gw_thread_state* CaptureThreadState() noexcept;
 
-// Applies captured settings to this thread for a scope. Does nothing for null.
+// Applies captured settings to this thread for a scope. Does nothing for null, and throws if the
+// default dtype has changed.
 class ThreadStateScope {
  public:
   explicit ThreadStateScope(const gw_thread_state* state) {

@@ -4,6 +4,7 @@
 #include <ATen/ScalarOps.h>
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <ATen/ops/empty.h>
+#include <c10/core/DefaultDtype.h>
 #include <c10/core/GradMode.h>
 #include <c10/core/InferenceMode.h>
 
@@ -107,6 +108,7 @@ const void* Aten::data() const { return Real(tensor_).const_data_ptr(); }
 const void* Aten::storage() const { return Real(tensor_).storage().unsafeGetStorageImpl(); }
 size_t Aten::storage_bytes() const { return Real(tensor_).storage().nbytes(); }
 size_t Aten::use_count() const { return Real(tensor_).use_count(); }
+int64_t Aten::version() const { return Real(tensor_)._version(); }
 bool Aten::is_lazy() const { return Real(tensor_).is_conj() || Real(tensor_).is_neg(); }
 bool Aten::is_inference() const { return Real(tensor_).is_inference(); }
 void Aten::RequireGrad() const { Real(tensor_).set_requires_grad(true); }
@@ -148,6 +150,10 @@ absl::StatusOr<std::vector<Aten>> Plain(std::string_view op, absl::Span<const Va
 void SeedAten(uint64_t seed) {
   at::Generator generator = at::detail::getDefaultCPUGenerator();
   generator.set_current_seed(seed);
+}
+
+void SetDefaultDtype(DType dtype) {
+  c10::set_default_dtype(caffe2::TypeMeta::fromScalarType(ToAten(dtype)));
 }
 
 void InMode(AtenMode mode, const std::function<void()>& body) {

@@ -37,6 +37,7 @@ class Aten {
   size_t storage_bytes() const;
   // How many references there are to the tensor itself.
   size_t use_count() const;
+  int64_t version() const;
   bool is_lazy() const;
   bool is_inference() const;
 
@@ -55,6 +56,7 @@ absl::StatusOr<std::vector<Aten>> Plain(std::string_view op, absl::Span<const Va
                                         absl::Span<const Attr> attrs = {});
 
 void SeedAten(uint64_t seed);
+void SetDefaultDtype(DType dtype);
 
 enum class AtenMode { kNoGrad, kInference, kAutocastToBFloat16 };
 // Runs `body` with the mode on for this thread.

@@ -85,6 +85,17 @@ TEST_CASE_METHOD(TorchAndGpus, "out= stays on its device when inputs from anothe
   }
 }
 
+TEST_CASE_METHOD(TorchAndGpus, "a resized out= that had to be copied still writes its base") {
+  const TensorHandle base = On(kGpu0, Iota({4}));
+  const TensorHandle out = Slice(Ok(runtime->Get<DenseGpuTensor>(base)), 0, 0, 0);
+  const auto [size, expected] =
+      GENERATE(table<int64_t, Floats>({{3, {0, -1, -2, 3}}, {5, {0, -1, -2, -3}}}));
+  Do("aten::neg.out", {Iota({size})}, {{"out", out}});
+  CHECK(Get(out) == Get(Op("aten::neg", {Iota({size})})));
+  CHECK(Get(base) == expected);
+  CHECK(DeviceOf(out) == "gpu:0");
+}
+
 TEST_CASE_METHOD(TorchAndGpus, "a view that would be of a host copy is an error") {
   const TensorHandle x = On(kGpu0, Iota({2, 2}));
   Fails(Try("aten::t", {x}), {"aten::t", "view", "gpu:0"});

@@ -73,6 +73,19 @@ struct Torch {
     return GENERATE(Origin::kGangway, Origin::kResult, Origin::kAdopted);
   }
 
+  // Assigns, and gives the path that the ledger shows.
+  std::string Assign(const Variable& variable, TensorHandle value) const {
+    Ok(runtime->Synchronize());
+    runtime->ResetReport();
+    const Results assigned = runtime->Assign(variable, std::move(value));
+    Ok(assigned.Await());
+    std::string paths;
+    for (const Report::Conversion& row : runtime->report().conversions) {
+      if (row.to == "variable") paths += row.name;
+    }
+    return paths;
+  }
+
   uint64_t Copies() const { return CountCopies(runtime->report()); }
   uint64_t Copies(CopyReason reason) const { return CountCopies(runtime->report(), reason); }
 

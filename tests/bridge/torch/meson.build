@@ -15,6 +15,7 @@ plain_aten = static_library(
 torch_test_sources = files(
   'memory_test.cc',
   'mutation_test.cc',
+  'opaque_test.cc',
   'ops_test.cc',
   'ordering_test.cc',
   'program.cc',

@@ -96,15 +96,27 @@ TEST_CASE_METHOD(Torch, "an op's change of shape reaches the tensor that was ado
 
 TEST_CASE_METHOD(Mutation, "views follow their base to the memory that a resize gives it") {
   const TensorHandle x = Make(Iota({4}));
+  const std::string_view outsider = GENERATE("nobody", "borrower", "consumer");
+  if (outsider == "borrower") Borrow(x);
+  if (outsider == "consumer") Ok(runtime->FromDLPack(Ok(runtime->ToDLPack(x))));
   const TensorHandle tail = Op("aten::slice.Tensor", {x, 0, 2});
+  const TensorHandle head = Slice(Dense(x), 0, 0, 2);
   Do("aten::sum", {tail});
   Do("aten::resize_", {x, {1000}});
   CHECK(Get(tail) == Floats{2, 3});
   Do("aten::fill_.Scalar", {x, 1});
   CHECK(Get(tail) == Floats{1, 1});
+  CHECK(Get(head) == Floats{1, 1});
   Do("aten::add_.Tensor", {tail, tail});
   Do("aten::sub_.Scalar", {tail, 7});
   CHECK(Get(Op("aten::slice.Tensor", {x, 0, 1, 5})) == Floats{1, -5, -5, 1});
+}
+
+TEST_CASE_METHOD(Torch, "a lazy view that a resize leaves behind is an error") {
+  const TensorHandle x = Iota({2});
+  const TensorHandle negated = Op("aten::_neg_view", {x});
+  Do("aten::resize_", {x, {1000}});
+  Fails(Try("aten::clone", {negated}), {"lazy view", "Take the view again"});
 }
 
 TEST_CASE_METHOD(Mutation, "after set_, a tensor aliases its source and no longer its old memory") {
@@ -203,6 +215,9 @@ TEST_CASE_METHOD(Torch, "a view of what had to be copied is an error, not a deta
   Fails(Try("aten::t", {reversed}), {"aten::t", "view", "has to be copied"});
   Fails(Try("aten::_unsafe_view", {reversed, {4}}), {"view"});
   Fails(Try("aten::unbind.int", {reversed}), {"view"});
+  Fails(Try("aten::einsum", {"ii->i", Value::List{reversed}}), {"view"});
+  const TensorHandle flat = Slice(Iota({2}), 0, 1, 2, -1);
+  Fails(Try("aten::unflatten_dense_tensors", {flat, Value::List{Iota({2})}}), {"view"});
   Fails(Try("aten::set_.source_Tensor", {Iota({1}), reversed}), {"view"});
   CHECK(Get(Op("aten::contiguous", {reversed})) == Floats{1, 0, 3, 2});
 }
@@ -264,6 +279,16 @@ TEST_CASE_METHOD(Mutation,
   Fails(Try("aten::sub_.Tensor", {x, other}), {"must match"});
   Fails(Try("aten::neg", {view}), {"aten::sub_.Tensor"});
   CHECK(Get(other) == Floats{0, 1, 2});
+}
+
+TEST_CASE_METHOD(Torch, "a tensor whose write failed can be adopted again once its handles go") {
+  const Aten theirs = Aten::CopyOf(Iota({2}));
+  TensorHandle x = Adopt(theirs);
+  Fails(Try("aten::add_.Tensor", {x, Iota({3})}), {"must match"});
+  Fails(Try("aten::neg", {Adopt(theirs)}), {"aten::add_.Tensor"});
+  x = {};
+  Ok(runtime->Synchronize());
+  CHECK(Get(Adopt(theirs)) == Floats{0, 1});
 }
 
 }  // namespace

@@ -46,6 +46,13 @@ TEST_CASE_METHOD(Torch, "every kind of argument gives what plain ATen gives") {
       {"aten::split.Tensor", {x, 2, 1}},
       {"aten::arange.start_step", {1, 8, 3}, {{"dtype", DType::kInt16}}},
       {"aten::einsum", {"ij,kj->ik", {x, x}}},
+      // Guards let these through.
+      {"aten::ctc_loss.IntList",
+       {Iota({4, 2, 3}), Host<int64_t>({2, 2}, {1, -1, 2, 1}), {4, 4}, {1, 2}}},
+      {"aten::lstm_cell", {x, {x, x}, Iota({12, 3}), Iota({12, 3})}},
+      {"aten::lu_unpack", {x, Host<int32_t>({2}, {2, 2})}},
+      {"aten::linalg_ldl_solve", {Iota({2, 2}), Host<int32_t>({2}, {-2, -2}), x}},
+      {"aten::segment_reduce", {x, "sum"}, {{"offsets", Host<int64_t>({2}, {0, 2})}}},
   };
   for (const SampleCall& call : calls) {
     CAPTURE(call.op, &call - calls);
@@ -105,6 +112,11 @@ TEST_CASE_METHOD(Torch, "results need not be tensors") {
 TEST_CASE_METHOD(Torch, "a bad call is an error that names the op and the cause") {
   const TensorHandle x = Iota({2, 3});
   const TensorHandle lowest = Host<int32_t>({1}, {std::numeric_limits<int32_t>::min()});
+  const TensorHandle square = Iota({2, 2});
+  const TensorHandle far = Host<int64_t>({2}, {0, int64_t{1} << 33});
+  const auto pivots = [](int32_t first, int32_t second) {
+    return Host<int32_t>({2}, {first, second});
+  };
   const std::pair<SampleCall, const char*> calls[] = {
       {{"aten::add", {x, x}}, "aten::add"},
       {{"aten::sub.Tensr", {x, x}}, "aten::sub.Tensor"},
@@ -129,6 +141,19 @@ TEST_CASE_METHOD(Torch, "a bad call is an error that names the op and the cause"
       {{"aten::sparse_coo_tensor.indices_size", {Host<int64_t>({1, 1}, {9}), Iota({1}), {2}}},
        "inconsistent"},
       {{"aten::reflection_pad1d", {x, {1}}}, "list of 2"},
+      {{"aten::ctc_loss.IntList", {Iota({4, 1, 3}), far, Value::List{4}, Value::List{2}}},
+       "labels"},
+      {{"aten::lstm_cell", {square, {square, square}, square, square}}, "8 rows"},
+      {{"aten::lu_unpack", {square, Host<int32_t>({0}, {})}}, "shape [2]"},
+      {{"aten::linalg_ldl_solve", {square, pivots(1, 1 << 30), square}}, "between -2 and 2"},
+      {{"aten::linalg_ldl_solve", {square, pivots(1, -2), square}}, "ldl_factor"},
+      {{"aten::segment_reduce", {x, "sum"}, {{"offsets", far}}}, "between 0 and 2"},
+      {{"aten::max_pool2d_with_indices_backward",
+        {Iota({1, 1, 1}), Iota({1, 2, 2}), 2, 2, 0, 1, false, Host<int64_t>({1, 1, 1}, {4})}},
+       "between -1 and 3"},
+      {{"aten::embedding_dense_backward", {square, far, 2, -1, true}}, "between 0 and 1"},
+      {{"aten::_weight_norm_interface", {x, Iota({0}), 0}}, "2 elements"},
+      {{"aten::_convert_indices_from_coo_to_csr", {far, 2}}, "between 0 and 1"},
       {{"aten::_lazy_clone", {x}}, "aten::clone"},
   };
   for (const auto& [call, cause] : calls) {
@@ -193,6 +218,50 @@ TEST_CASE_METHOD(Torch, "a tensor that was used in inference mode can be written
   InMode(AtenMode::kInference, [&] { Do("aten::neg", {x}); });
   Do("aten::sub_.Scalar", {x, 1});
   CHECK(Get(x) == Floats{-1, 0});
+}
+
+TEST_CASE_METHOD(Torch, "the native kernels leave a tensor that requires grad to PyTorch") {
+  const Aten weight = Aten::CopyOf(Iota({2}));
+  const TensorHandle trained = Adopt(weight);
+  weight.RequireGrad();
+  Fails(Try("aten::add.Tensor", {Iota({2}), trained}), {"requires grad"});
+  InMode(AtenMode::kNoGrad, [&] { Do("aten::add_.Tensor", {trained, trained}); });
+  Fails(Try("aten::mul_.Tensor", {trained, trained}), {"requires grad"});
+  CHECK(ValuesOf(weight) == Floats{0, 2});
+}
+
+TEST_CASE_METHOD(Torch, "a native write counts in a tensor's version, and obeys inference mode") {
+  const Aten theirs = Aten::CopyOf(Iota({2}));
+  Do("aten::relu_", {Adopt(theirs)});
+  CHECK(theirs.version() == 1);
+
+  TensorHandle inferred;
+  InMode(AtenMode::kInference, [&] {
+    inferred = Adopt(Aten::CopyOf(Iota({2})));
+    Do("aten::add_.Tensor", {inferred, inferred});
+  });
+  CHECK(Get(inferred) == Floats{0, 2});
+  CHECK(runtime->report().native_ops == 2);
+  Fails(Try("aten::mul_.Tensor", {inferred, inferred}), {"inference tensor"});
+}
+
+TEST_CASE_METHOD(Torch, "an op fails if the default dtype has changed since it was issued") {
+  Promise<AnyTensor> promise;
+  const TensorHandle sine = Op("aten::sin", {promise.async()});
+  SetDefaultDtype(DType::kFloat64);
+  promise.Set(Host<int32_t>({1}, {1}));
+  const absl::Status status = sine.Await().status();
+  SetDefaultDtype(DType::kFloat32);
+  Fails(status, {"aten::sin", "default dtype"});
+}
+
+TEST_CASE_METHOD(Torch, "a call that is refused before PyTorch sees it is not a fallback") {
+  const TensorHandle reversed = Slice(Iota({2}), 0, 1, 2, -1);
+  Fails(runtime->Execute("aten::neg", {reversed}, {}, {.copy = CopyPolicy::kNever}).Await(),
+        {"negative"});
+  CHECK(runtime->report().fallback_ops == 0);
+  Fails(Try("aten::mm", {reversed, reversed}), {"matrix"});
+  CHECK(runtime->report().fallback_ops == 1);
 }
 
 // Every pair of awkward values, in a length that leaves a tail after any vector width.

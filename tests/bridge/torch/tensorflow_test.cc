@@ -87,5 +87,69 @@ TEST_CASE_METHOD(BothFrameworks, "a lazy, strided tensor reaches TensorFlow as p
   CHECK(Copies(CopyReason::kLazy) == 1);
 }
 
+TEST_CASE_METHOD(BothFrameworks, "a sparse tensor is not written while TensorFlow holds a part") {
+  const TensorHandle parts[] = {Host<int64_t>({1, 2}, {0, 1}),
+                                From(GENERATE(Origin::kGangway, Origin::kResult), Iota({2}))};
+  const TensorHandle sparse = Op("aten::sparse_coo_tensor.indices_size", {parts[0], parts[1], {2}});
+  const int part = GENERATE(0, 1);
+  TensorHandle held = Op("tf.Identity", {parts[part]});
+  const std::string before = BytesOf(Dense(held));
+  Fails(Try("aten::neg_", {Op("aten::detach", {sparse})}), {"aten::neg_", "still holds"});
+  Fails(Try("aten::zero_", {Op(part == 0 ? "aten::_indices" : "aten::_values", {sparse})}),
+        {"still holds"});
+  Fails(Ok(runtime->Get(sparse, "torch")).As<LegacyTensor>()->Borrow(), {"still holds"});
+  CHECK(BytesOf(Dense(held)) == before);
+  held = {};
+  Do("aten::neg_", {sparse});
+  CHECK(Get(parts[1]) == Floats{0, -1});
+}
+
+TEST_CASE_METHOD(BothFrameworks, "what TensorFlow still holds is borrowed copy-on-write") {
+  const TensorHandle x = From(GENERATE(Origin::kGangway, Origin::kResult), Iota({2}));
+  TensorHandle held = Op("tf.Identity", {x});
+  Ok(runtime->Synchronize());
+  const Aten theirs = Borrow(x);
+  CHECK(theirs.data() == Dense(held).data());
+  Ok(Plain("aten::fill_.Scalar", {theirs, 7}));
+  CHECK(ValuesOf(theirs) == Floats{7, 7});
+  CHECK(Get(held) == Floats{0, 1});
+  CHECK(Get(x) == Floats{0, 1});
+  held = {};
+  Ok(Plain("aten::neg_", {Borrow(x)}));
+  CHECK(Get(x) == Floats{0, -1});
+}
+
+TEST_CASE_METHOD(BothFrameworks, "a variable takes either framework's result") {
+  const Variable variable(DType::kFloat32);
+  CHECK(Assign(variable, Op(GENERATE("tf.Neg", "aten::neg"), {Iota({2})})) == "assign_adopt");
+  CHECK(Get(runtime->Read(variable)) == Floats{0, -1});
+}
+
+TEST_CASE_METHOD(BothFrameworks, "a reference that either framework holds counts as sharing") {
+  const bool by_tensorflow = GENERATE(false, true);
+  std::optional<Aten> theirs;
+  TensorHandle held;
+  const auto hold = [&](const TensorHandle& tensor) {
+    if (by_tensorflow) {
+      held = Op("tf.Identity", {tensor});
+    } else {
+      theirs = Borrow(tensor);
+    }
+  };
+  const auto held_values = [&] { return by_tensorflow ? Get(held) : ValuesOf(theirs.value()); };
+  const Variable variable(DType::kFloat32);
+  TensorHandle value = From(GENERATE(Origin::kGangway, Origin::kResult), Iota({2}));
+  hold(value);
+  CHECK(Assign(variable, std::move(value)) == "assign_allocate");
+  const TensorHandle kept[] = {Host({2}, {4, 5}), Host({2}, {8, 9})};
+  CHECK(Assign(variable, kept[0]) == "assign_reuse");
+  CHECK(held_values() == Floats{0, 1});
+
+  hold(runtime->Read(variable));
+  CHECK(Assign(variable, kept[1]) == "assign_allocate");
+  CHECK(held_values() == Floats{4, 5});
+  CHECK(Get(runtime->Read(variable)) == Floats{8, 9});
+}
+
 }  // namespace
 }  // namespace gangway::test

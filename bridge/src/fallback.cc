@@ -96,7 +96,8 @@ class Fallback {
     Values values;
     AbiResults results(values);
     absl::Status status = Execute(results.sink());
-    if (!status.ok() && absl::IsResourceExhausted(status) && Reclaim())
+    // With results, the op has run, and what failed was the record of its work.
+    if (!status.ok() && absl::IsResourceExhausted(status) && values.empty() && Reclaim())
       status = Execute(results.sink());
     status.Update(results.Take(plugin_));
     GW_RETURN_IF_ERROR(status);

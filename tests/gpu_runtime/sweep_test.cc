@@ -15,7 +15,8 @@ namespace {
 constexpr std::string_view kEntryPoints =
     "cuCtxEnablePeerAccess cuCtxPopCurrent cuCtxPushCurrent cuCtxSynchronize cuDeviceCanAccessPeer "
     "cuDeviceGet cuDeviceGetAttribute cuDeviceGetCount cuDevicePrimaryCtxRelease "
-    "cuDevicePrimaryCtxRetain cuEventCreate cuEventDestroy cuEventQuery cuEventRecord "
+    "cuDevicePrimaryCtxRetain cuDriverGetVersion "
+    "cuEventCreate cuEventDestroy cuEventQuery cuEventRecord "
     "cuEventSynchronize cuInit cuLaunchKernel cuMemAllocAsync cuMemAllocFromPoolAsync "
     "cuMemAllocManaged cuMemFree cuMemFreeAsync cuMemFreeHost cuMemHostAlloc cuMemPoolCreate "
     "cuMemPoolDestroy cuMemPoolSetAccess cuMemPoolSetAttribute cuMemcpyAsync cuMemcpyPeerAsync "
@@ -28,6 +29,11 @@ bool PluginCleansUpWith(std::string_view entry_point) {
       "cuCtxPopCurrent cuCtxPushCurrent cuDevicePrimaryCtxRelease cuEventDestroy cuMemFreeAsync "
       "cuModuleUnload cuStreamDestroy cuStreamSynchronize",
       entry_point);
+}
+
+bool TakesMemory(std::string_view entry_point) {
+  return absl::StrContains(entry_point, "Alloc") || entry_point.ends_with("Create") ||
+         absl::StrContains("cuDevicePrimaryCtxRetain cuLaunchKernel cuModuleLoadData", entry_point);
 }
 
 struct SweptRun {
@@ -80,11 +86,12 @@ struct SweptRun {
 };
 
 // Returns whether the run made that many calls.
-bool FailOneCall(bool with_plugin, const std::string& entry_point, uint64_t nth) {
-  CAPTURE(with_plugin, entry_point, nth);
+bool FailOneCall(bool with_plugin, const std::string& entry_point, uint64_t nth, CUresult error) {
+  CAPTURE(with_plugin, entry_point, nth, error);
+  const bool out_of_memory = error == CUDA_ERROR_OUT_OF_MEMORY;
   const SimulatorTest checks_reports_and_leaks;
   gw_sim_set_delays(0, 0);
-  REQUIRE(gw_sim_fail_call(entry_point.c_str(), nth, CUDA_ERROR_UNKNOWN));
+  REQUIRE(gw_sim_fail_call(entry_point.c_str(), nth, error));
   SweptRun run = {with_plugin};
   const absl::StatusOr<Floats> result = run();
   const bool hit = gw_sim_failed_call() != nullptr;
@@ -92,11 +99,14 @@ bool FailOneCall(bool with_plugin, const std::string& entry_point, uint64_t nth)
   CHECK(run.releases.count() == run.owners);
   if (!result.ok()) {
     CHECK(hit);
-    Fails(result, {"CUDA_ERROR_UNKNOWN"});
+    Fails(result, {out_of_memory ? "CUDA_ERROR_OUT_OF_MEMORY" : "CUDA_ERROR_UNKNOWN"});
+    CHECK(absl::IsResourceExhausted(result.status()) == out_of_memory);
     return hit;
   }
   CHECK(*result == Floats{0, 4, 8, 4, 8, 12, 8, 12, 16});
-  if (!with_plugin || !PluginCleansUpWith(entry_point)) CHECK(run.background_errors == int{hit});
+  // Running out of memory gets a second try, which is no error.
+  if (!with_plugin || !PluginCleansUpWith(entry_point))
+    CHECK(run.background_errors == int{hit && !out_of_memory});
   return hit;
 }
 
@@ -115,7 +125,10 @@ TEST_CASE("a failure of any one driver call is an error, with no leak, second re
   for (const std::string& name : entry_points) {
     // Most calls only push or pop a context.
     const unsigned step = name.ends_with("Current") ? kThinning * kThinning : 1;
-    for (uint64_t nth = 1; FailOneCall(with_plugin, name, nth); nth += step) ++failures;
+    for (const CUresult error : {CUDA_ERROR_UNKNOWN, CUDA_ERROR_OUT_OF_MEMORY}) {
+      if (error == CUDA_ERROR_OUT_OF_MEMORY && !TakesMemory(name)) continue;
+      for (uint64_t nth = 1; FailOneCall(with_plugin, name, nth, error); nth += step) ++failures;
+    }
   }
   CHECK(failures > 100);
 }

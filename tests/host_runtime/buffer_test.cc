@@ -186,7 +186,7 @@ TEST_CASE("a stream waits for conflicting work only, and memory for the work of 
   CHECK(waits(c, Access::kRead) == 0);
 
   buffer = nullptr;
-  CHECK(b->awaited == 3);
+  CHECK(b->awaited == 2);  // the reads, and not the finished write
   CHECK(releases.count() == 0);
   b->FinishDeferred();
   CHECK(releases.count() == 1);

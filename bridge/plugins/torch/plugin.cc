@@ -120,6 +120,8 @@ constexpr gw_plugin kPlugin = {
     },
     .note_write = [](gw_legacy*, gw_handle* handle, const gw_thread_state* state, gw_error* error) {
       return Guarded(error, [&] {
+        // An op that was intercepted below this key has its write counted there.
+        if (c10::impl::tls_is_dispatch_key_excluded(c10::DispatchKey::ADInplaceOrView)) return;
         // This throws for an inference tensor outside inference mode.
         const ThreadStateScope with_state(state);
         FromHandle(handle)->unsafeGetTensorImpl()->bump_version();

@@ -7,6 +7,8 @@ from typing import Any, Protocol
 
 from gangway._native import Bridge, Handle
 
+Convert = Callable[..., Any]  # Runtime.convert
+
 
 @dataclass(slots=True)
 class Call:
@@ -39,7 +41,9 @@ class Framework(Protocol):
     def wrap(self, handle: Handle, /) -> Any:
         """The framework's Python object for a tensor that is already in the framework."""
 
-    def plan(self, op: str, args: tuple[Any, ...], attrs: dict[str, Any], /) -> Call:
+    def plan(
+        self, op: str, args: tuple[Any, ...], attrs: dict[str, Any], convert: Convert, /
+    ) -> Call:
         """Reads a call as the framework's own Python API would."""
 
 

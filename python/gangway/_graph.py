@@ -14,6 +14,8 @@ from gangway._framework import Call
 from gangway._runtime import Runtime, leaves
 
 _CALLS = ("PartitionedCall", "StatefulPartitionedCall")
+# Stateful ops that change nothing.
+_READS = ("CheckNumerics", "ReadVariableOp", "ResourceGather", "ResourceGatherNd", "VariableShape")
 
 
 class _NotDataflowError(Exception):
@@ -29,6 +31,7 @@ class _Step:
     attrs: dict[str, Any]
     results: list[int | None] | None
     outputs: list[int]
+    has_effect: bool = False
     last_uses: list[int] = field(default_factory=list)
 
 
@@ -60,19 +63,25 @@ class Program:
     def run(self, arguments: list[Any]) -> Any:
         runtime = self._runtime
         framework = runtime._framework("tensorflow")
+        _tensorflow.check_variables(self._concrete.trainable_variables)
         inputs = map(runtime.as_tensor, [*arguments, *self._concrete.captured_inputs])
         slots = dict(enumerate(inputs)) | self._constants
-        unused = []
+        # An op's error reaches the ops that use its results, so these hold every error so far.
+        unchecked: dict[int, Any] = {}
         for step in self._steps:
+            if step.has_effect:  # It must not happen if a control input has failed.
+                _check(unchecked)
             args = [[slots[i] for i in x] if isinstance(x, list) else slots[x] for x in step.inputs]
             values = runtime._issue(framework, Call(step.op, args, step.attrs, step.results), True)
             slots.update(zip(step.outputs, leaves([values]), strict=False))
-            if step.outputs and set(step.outputs) <= set(step.last_uses):
-                unused.append(slots[step.outputs[0]])
+            for slot in leaves(step.inputs):
+                unchecked.pop(slot, None)
+            if step.outputs:
+                kept = [slot for slot in step.outputs if slot not in step.last_uses]
+                unchecked.update((slot, slots[slot]) for slot in kept or step.outputs[:1])
             for slot in step.last_uses:
                 del slots[slot]
-        for tensor in unused:  # An op that ran only for its effect still has to have succeeded.
-            tensor._handle.dtype()
+        _check(unchecked)
         outputs = [runtime.convert(slots[slot], "tensorflow") for slot in self._outputs]
         return self._concrete.function_type.pack_output(outputs)
 
@@ -126,8 +135,18 @@ class Program:
                 if group != []:
                     attrs.pop(name, None)
         flat = list(leaves(outputs.values()))
-        self._steps.append(_Step(f"tf.{node.op}", grouped, attrs, results if flat else None, flat))
+        has_effect = definition.is_stateful and node.op not in _READS
+        self._steps.append(
+            _Step(f"tf.{node.op}", grouped, attrs, results if flat else None, flat, has_effect)
+        )
         return outputs
+
+
+def _check(tensors: dict[int, Any]) -> None:
+    """Waits for the tensors, raises the first error among them, and forgets them."""
+    for tensor in tensors.values():
+        tensor._handle.dtype()
+    tensors.clear()
 
 
 def _is_compiled(node_or_function: Any) -> bool:

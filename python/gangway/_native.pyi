@@ -59,9 +59,18 @@ class Bridge:
         """Takes a framework's C handle, unless it raises."""
 
     def execute(
-        self, op: str, args: list[Any], attrs: dict[str, Any], num_pending: int | None, /
+        self,
+        op: str,
+        args: list[Any],
+        attrs: dict[str, Any],
+        num_pending: int | None,
+        must_finish: bool,
+        /,
     ) -> list[Any]:
-        """Returns the first `num_pending` tensors at once. With None, waits for all results."""
+        """Returns the first `num_pending` tensors at once. With None, waits for all results.
+
+        With `must_finish`, an op that has started ends before a signal's exception is raised.
+        """
 
     def convert(
         self, tensor: Handle, to: str, device: Device | None, copy: bool | None, /
@@ -80,6 +89,9 @@ class Bridge:
         relabel: ElementType | None,
         /,
     ) -> object: ...
+    def record_host_sync(self) -> None:
+        """Counts a wait for a GPU, or raises if that is forbidden."""
+
     def synchronize(self) -> None: ...
     def report(self, reset: bool, /) -> tuple[str, str]:
         """The table and the JSON."""

@@ -10,6 +10,9 @@ from gangway._native import Bridge, Handle
 
 Array = NDArray[Any]
 
+# NumPy and TensorFlow give each of these a byte, while Gangway and DLPack pack them.
+UNPACKED = ("int4", "uint4")
+
 _MAX_RANK = 64
 _STRING_KINDS = "SUOT"
 _PLAIN = {np.dtype(code) for code in "?bhiqBHIQefdFD"}  # what NumPy's own DLPack takes
@@ -45,6 +48,12 @@ def is_strings(array: Array) -> bool:
     return array.dtype.kind in _STRING_KINDS
 
 
+def as_array(x: Any) -> Array:
+    """Reads numbers, strings and lists. NumPy's own string dtypes would drop trailing NULs."""
+    array = np.asanyarray(x)
+    return np.array(x, object) if array is not x and is_strings(array) else array
+
+
 def copy_reason(array: Array) -> str | None:
     """Why `adopt` has to copy the array, or None if it shares it."""
     if is_strings(array):
@@ -68,6 +77,11 @@ def adopt(bridge: Bridge, array: Array) -> Handle:
         )
     relabel = None
     if dtype not in _PLAIN:
+        if dtype.name in UNPACKED:
+            raise BufferError(
+                f"an array of dtype {dtype} has a byte for each element, so it can be shared only "
+                'with TensorFlow: use convert(x, "tensorflow"), or widen it with x.astype().'
+            )
         if not _comes_from_ml_dtypes(dtype.name) or dtype.name not in _native.dtypes:
             raise BufferError(
                 f"cannot share an array of dtype {dtype}: no tensor stores elements that way. "
@@ -77,8 +91,8 @@ def adopt(bridge: Bridge, array: Array) -> Handle:
         array = array.view(f"u{dtype.itemsize}")
     if copy_reason(array):
         # Its strides are no whole number of elements. As bytes it can be copied, on the record.
-        as_bytes = adopt(bridge, array[..., None].view(np.uint8))
-        array = wrap(bridge, as_bytes, True).view(array.dtype)[..., 0]
+        as_bytes = adopt(bridge, array.squeeze()[..., None].view(np.uint8))
+        array = wrap(bridge, as_bytes, True).view(array.dtype).reshape(array.shape)
     if view := _unwrap(array, dtype):
         return view
     return bridge.from_capsule(array.__dlpack__(max_version=(1, 3)), relabel)
@@ -122,9 +136,14 @@ def dtype_for(handle: Handle) -> np.dtype[Any]:
         return np.dtype(object)
     if not _comes_from_ml_dtypes(name):
         raise BufferError(
-            f"NumPy cannot hold a tensor of dtype {name}. Make a dense one of another dtype "
-            "first, with an op such as tf.Cast or aten::to_dense."
+            f"cannot make an array of a tensor of dtype {name}. Make a dense one of another dtype "
+            "first, with an op such as tf.Cast or aten::to_dense. For TensorFlow's int4 and uint4, "
+            'use convert(x, "numpy").'
         )
+    return ml_dtype(name)
+
+
+def ml_dtype(name: str) -> np.dtype[Any]:
     import ml_dtypes
 
     dtype: np.dtype[Any] = np.dtype(getattr(ml_dtypes, name))

@@ -68,6 +68,8 @@ class Runtime:
         allow_host_syncs: bool = True,
         allow_host_placement: bool = True,
     ) -> None:
+        if isinstance(fallback_ops, str):
+            fallback_ops = [fallback_ops]
         ops = None if fallback_ops is None else list(fallback_ops)
         self._bridge = _native.Bridge(ops, allow_copies, allow_host_syncs, allow_host_placement)
         self._allow_copies = allow_copies
@@ -99,6 +101,13 @@ class Runtime:
         """
         if copy is not None and not isinstance(copy, bool):
             raise TypeError(f"copy is {copy!r}, but must be True, False or None")
+        if unpacked := self._as_bytes(x, to):
+            result = self.convert(unpacked[0], to, device=device, copy=copy)
+            if to == "numpy":
+                return result.view(_numpy.ml_dtype(unpacked[1]))
+            return _tensorflow().relabel(result, unpacked[1])
+        if copy is False and isinstance(x, _FOR_NUMPY) and not isinstance(x, np.ndarray):
+            raise BufferError(f"a {type(x).__name__} has no memory to share. Allow a copy.")
         if copy and self._allow_copies and _import_copies(x):
             copy = None
         handle = self._import(x, may_copy=copy is not False)
@@ -116,6 +125,8 @@ class Runtime:
 
     def explain(self, x: object, to: Destination, *, device: str | None = None) -> Plan:
         """What `convert` would do, without doing it."""
+        if unpacked := self._as_bytes(x, to):
+            x = unpacked[0]
         steps, reasons = "", []
         if reason := _import_copies(x):
             steps, reasons = f"numpy -> gangway on cpu:0: copies ({reason})\n", [reason]
@@ -126,6 +137,11 @@ class Runtime:
         kind, place = self._destination(handle, to, device)
         if to != "gangway" or str(place) != str(handle.device()):
             more_steps, more_reasons = self._bridge.explain(handle, kind, place)
+            if reasons == ["strings"] and more_reasons:
+                steps, reasons = (
+                    "",
+                    [],
+                )  # Reading them is a part of the copy that the report counts.
             steps, reasons = steps + more_steps, reasons + more_reasons
         return Plan(len(reasons), ", ".join(reasons) or None, steps or "nothing to do")
 
@@ -141,7 +157,7 @@ class Runtime:
         if not isinstance(op, str) or not (op.startswith("tf.") or "::" in op):
             raise ValueError(f'{op!r} is not the name of an op, like "tf.AddV2" or "aten::relu"')
         framework = self._framework("tensorflow" if op.startswith("tf.") else "torch")
-        call = framework.plan(op, args, attrs)
+        call = framework.plan(op, args, attrs, self.convert)
         given = list(leaves([*args, *attrs.values()]))
         is_async = any(isinstance(x, Tensor) for x in given) and not any(map(_is_foreign, given))
         return self._issue(framework, call, is_async)
@@ -164,11 +180,27 @@ class Runtime:
                     self._frameworks[name] = framework
         return self._frameworks[name]
 
+    def _as_bytes(self, x: Any, to: str) -> tuple[Any, str] | None:
+        """An int4 or uint4 tensor as bytes, and its dtype, if `to` stores it in the same way."""
+        if to not in ("numpy", "tensorflow"):
+            return None
+        if type(x) is np.ndarray:
+            is_unpacked = x.dtype.kind == "V" and x.dtype.name in _numpy.UNPACKED
+            return (x.view(np.uint8), x.dtype.name) if is_unpacked else None
+        if isinstance(x, Tensor) and x.dtype == "opaque" and x._handle.type() == "tensorflow":
+            x = self._framework("tensorflow").wrap(x._handle)
+        if _framework_of(x) != "tensorflow":
+            return None
+        name = getattr(getattr(x, "dtype", None), "name", None)
+        if name not in _numpy.UNPACKED:
+            return None
+        return _tensorflow().relabel(x, "uint8"), name
+
     def _import(self, x: Any, *, may_copy: bool = True, itself: bool = False) -> Handle:
         if isinstance(x, Tensor):
             return x._handle
         if isinstance(x, _FOR_NUMPY):
-            array = np.asanyarray(x, object if isinstance(x, bytes) else None)
+            array = _numpy.as_array(x)
             if not (may_copy and self._allow_copies) and (reason := _numpy.copy_reason(array)):
                 raise BufferError(
                     f"cannot share this {array.dtype} array ({reason}). Allow a copy."
@@ -223,28 +255,49 @@ class Runtime:
         must_copy = framework.IMMUTABLE and call.keeps_arguments
         args = self._lower(call.args, borrowed, must_copy)
         attrs = {key: self._lower(value, borrowed, must_copy) for key, value in call.attrs.items()}
+        targets = _foreign_targets(call, args, attrs) if call.written and borrowed else []
+        # The host must outwait a GPU's use of that memory. If it may not, the op must not start.
+        waits = bool(borrowed) and self._uses_gpu([args, *attrs.values()])
+        if waits:
+            self._bridge.record_host_sync()
+        must_finish = bool(call.written and borrowed)
         # A refused write says so only in its results, which few callers of such ops look at.
         if not is_async or call.results is None or any(map(_is_read_only, leaves(call.written))):
             try:
-                values = self._bridge.execute(call.op, args, attrs, None)
+                values = self._bridge.execute(call.op, args, attrs, None, must_finish)
             except BaseException:
                 # A failed write spoils its import, and any other of that memory while it lives. So
                 # the traceback must not keep it.
-                del args, attrs, borrowed
+                del args, attrs, borrowed, targets
+                if waits and must_finish:
+                    self._bridge.synchronize()
                 raise
         else:
             count = sum(1 if length is None else length for length in call.results)
-            flat = iter(self._bridge.execute(call.op, args, attrs, count))
+            flat = iter(self._bridge.execute(call.op, args, attrs, count, False))
             values = [
                 next(flat) if length is None else [next(flat) for _ in range(length)]
                 for length in call.results
             ]
         results = self._lift(values, borrowed if framework.IMMUTABLE and not must_copy else [])
-        if borrowed and self._bridge.has_gpu:
-            handles = (x for x in leaves([args, *attrs.values(), values]) if isinstance(x, Handle))
-            if any(handle.device().is_gpu for handle in handles):
-                self._bridge.synchronize()
+        if borrowed and not waits and self._uses_gpu(values):
+            self._bridge.record_host_sync()
+            waits = True
+        if waits:
+            self._bridge.synchronize()
+        for handle, shape in targets:
+            if handle.shape() != shape:
+                raise BufferError(
+                    f"{call.op} changed the shape of an array from {tuple(shape)} to "
+                    f"{tuple(handle.shape())}, and it cannot follow. Pass one of that shape, "
+                    "or a PyTorch or Gangway tensor."
+                )
         return results[0] if len(results) == 1 else tuple(results) or None
+
+    def _uses_gpu(self, values: list[Any]) -> bool:
+        return self._bridge.has_gpu and any(
+            isinstance(x, Handle) and x.device().is_gpu for x in leaves(values)
+        )
 
     def _lower(self, value: Any, borrowed: list[Handle], must_copy: bool) -> Any:
         """An argument for the library. Adds a mutable foreign tensor to `borrowed`."""
@@ -289,6 +342,28 @@ class Runtime:
         return any(
             not own or not other or (own[0] < other[1] and other[0] < own[1]) for other in extents
         )
+
+
+def _tensorflow() -> Any:
+    return importlib.import_module("gangway._tensorflow")
+
+
+def _foreign_targets(
+    call: Call, args: list[Any], attrs: dict[str, Any]
+) -> list[tuple[Handle, list[int]]]:
+    """The handle and the shape of each written argument whose owner sees only its first memory."""
+    written = {id(x) for x in leaves(call.written) if _is_foreign(x) and not _framework_of(x)}
+    given, lowered = leaves([call.args, *call.attrs.values()]), leaves([args, *attrs.values()])
+    targets = []
+    for x, handle in zip(given, lowered, strict=True):
+        if id(x) in written:
+            if reason := _import_copies(x):
+                raise BufferError(
+                    f"{call.op} cannot write this array, which crosses only as a copy ({reason}). "
+                    "Write to x.copy(), and assign that back."
+                )
+            targets.append((handle, handle.shape()))
+    return targets
 
 
 def _framework_of(x: object) -> str | None:

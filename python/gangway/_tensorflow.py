@@ -7,16 +7,19 @@ both sides. TensorFlow has no public way to reach them, so this depends on its v
 import ctypes
 import functools
 import inspect
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
-from tensorflow.python import _pywrap_tensorflow_internal
+from tensorflow.python import _pywrap_tensorflow_internal, pywrap_tfe
 from tensorflow.python.eager import context as eager
 from tensorflow.python.framework import op_def_registry, ops
+from tensorflow.python.ops import resource_variable_ops
 
-from gangway._framework import Call, c_function, capsule_pointer
+from gangway import _numpy
+from gangway._framework import Call, Convert, c_function, capsule_pointer
 from gangway._native import Bridge, Handle
 from gangway._tensor import Tensor
 
@@ -41,7 +44,25 @@ _tensor_from = c_function(
 _share = c_function(_library, "TFE_TensorHandleCopySharingTensor", _pointer, _pointer, _pointer)
 _delete = c_function(_library, "TFE_DeleteTensorHandle", None, _pointer)
 # Sharing sets it only for a null handle, so one serves every call.
-_status = c_function(_library, "TF_NewStatus", _pointer)()
+_new_status = c_function(_library, "TF_NewStatus", _pointer)
+_status = _new_status()
+_delete_status = c_function(_library, "TF_DeleteStatus", None, _pointer)
+_code = c_function(_library, "TF_GetCode", ctypes.c_int, _pointer)
+_message = c_function(_library, "TF_Message", ctypes.c_char_p, _pointer)
+_resolve = c_function(_library, "TFE_TensorHandleResolve", _pointer, _pointer, _pointer)
+_new_handle = c_function(_library, "TFE_NewTensorHandle", _pointer, _pointer, _pointer)
+_delete_tensor = c_function(_library, "TF_DeleteTensor", None, _pointer)
+_bitcast = c_function(
+    _library,
+    "TF_TensorBitcastFrom",
+    None,
+    _pointer,
+    ctypes.c_int,
+    _pointer,
+    _pointer,
+    ctypes.c_int,
+    _pointer,
+)
 
 
 def context() -> int:
@@ -60,6 +81,7 @@ def adopt(bridge: Bridge, tensor: Any, /, *, itself: bool) -> Handle:
             "a symbolic tensor has no value to share. Call Gangway outside tf.function, or "
             "through tf.py_function."
         )
+    _refuse_if_recorded([tensor])
     address = _share(_handle_of(tensor), _status)
     try:
         return bridge.adopt(NAME, address)
@@ -70,6 +92,44 @@ def adopt(bridge: Bridge, tensor: Any, /, *, itself: bool) -> Handle:
 
 def wrap(handle: Handle, /) -> Any:
     return _tensor_from(_share(handle.borrow(), _status), False)
+
+
+def _refuse_if_recorded(tensors: list[Any]) -> None:
+    if pywrap_tfe.TFE_Py_TapeSetPossibleGradientTypes(tensors):
+        raise BufferError(
+            "a gradient tape is recording this tensor or variable, and gradients do not cross the "
+            "bridge. Pass tf.stop_gradient(x), or work under tape.stop_recording()."
+        )
+
+
+def check_variables(variables: Iterable[Any]) -> None:
+    """Raises if a tape would record a use of any of them."""
+    if not pywrap_tfe.TFE_Py_TapeSetIsEmpty():
+        for variable in variables:
+            resource_variable_ops.variable_accessed(variable)
+            _refuse_if_recorded([variable.handle])
+
+
+def relabel(tensor: Any, dtype: str) -> Any:
+    """A host tensor's memory as another dtype of that size. tf.bitcast refuses int4."""
+    _refuse_if_recorded([tensor])
+    if "CPU" not in tensor.backing_device:
+        raise BufferError("int4 and uint4 cross only on the host. Cast the tensor to int8 first.")
+    status, own = _new_status(), None
+
+    def checked(result: Any) -> Any:
+        if _code(status):
+            raise BufferError(_message(status).decode())
+        return result
+
+    try:
+        own = checked(_resolve(_handle_of(tensor), status))
+        shape = (ctypes.c_int64 * tensor.ndim)(*tensor.shape)
+        checked(_bitcast(own, tf.as_dtype(dtype).as_datatype_enum, own, shape, len(shape), status))
+        return _tensor_from(checked(_new_handle(own, status)), False)
+    finally:
+        _delete_tensor(own)
+        _delete_status(status)
 
 
 @dataclass(frozen=True)
@@ -114,7 +174,7 @@ def _signature(op: str) -> _Signature | None:
     return definition and _Signature(definition)
 
 
-def plan(op: str, args: tuple[Any, ...], attrs: dict[str, Any], /) -> Call:
+def plan(op: str, args: tuple[Any, ...], attrs: dict[str, Any], convert: Convert, /) -> Call:
     signature = _signature(op)
     if signature is None:  # a registered function, or a mistake that the library will name
         return Call(op, list(args), attrs, None, keeps_arguments=True)
@@ -126,8 +186,8 @@ def plan(op: str, args: tuple[Any, ...], attrs: dict[str, Any], /) -> Call:
             inputs[name] = value
         elif name != "name" or name in signature.kinds:
             named[name] = attribute(signature.kinds.get(name, ""), value)
-    if not all(map(_is_tensor, inputs.values())):
-        _make_tensors(signature, inputs, named)
+    if not all(map(_has_fixed_dtype, inputs.values())):
+        _make_tensors(signature, inputs, named, convert)
 
     results = _count_results(signature, inputs, named)
     keeps = signature.keeps_arguments or any(
@@ -172,6 +232,20 @@ def _is_tensor(value: object) -> bool:
     )
 
 
+def _has_fixed_dtype(value: object) -> bool:
+    """tf.raw_ops gives an array, like a list, the dtype that the op needs."""
+    return _is_tensor(value) and type(value) is not np.ndarray
+
+
+def _with_own_tensors(value: Any, convert: Convert) -> Any:
+    """A nested list that TensorFlow can pack. A packed tensor may alias its only item."""
+    if isinstance(value, (list, tuple)):
+        return [_with_own_tensors(item, convert) for item in value]
+    if _has_fixed_dtype(value) and not hasattr(value, "__tf_tensor__"):
+        return convert(value, NAME, copy=not isinstance(value, Tensor) or None)
+    return value
+
+
 def _dtype_of(tensor: Any) -> Any:
     """TensorFlow's dtype for that of any tensor, or None."""
     dtype = getattr(tensor, "dtype", None)
@@ -183,8 +257,10 @@ def _dtype_of(tensor: Any) -> Any:
         return None
 
 
-def _make_tensors(signature: _Signature, inputs: dict[str, Any], attrs: dict[str, Any]) -> None:
-    """Replaces the numbers, strings and nested lists among `inputs` by tensors."""
+def _make_tensors(
+    signature: _Signature, inputs: dict[str, Any], attrs: dict[str, Any], convert: Convert
+) -> None:
+    """Replaces numbers, strings, nested lists, and arrays of the wrong dtype by tensors."""
 
     def items(parameter: _Argument) -> list[Any]:
         value = inputs[parameter.name]
@@ -195,18 +271,24 @@ def _make_tensors(signature: _Signature, inputs: dict[str, Any], attrs: dict[str
     given = [each for each in signature.inputs if each.name in inputs]
     for parameter in given:
         values = items(parameter)
-        if all(map(_is_tensor, values)):
+        if all(map(_has_fixed_dtype, values)):
             continue
         dtype: Any = parameter.dtype or None
         if attr := parameter.type_attr:
             peers = [x for each in given if each.type_attr == attr for x in items(each)]
             peer = next(filter(_is_tensor, peers), None)
+            peer = next(filter(_has_fixed_dtype, peers), peer)
             dtype = attrs.get(attr) if peer is None else _dtype_of(peer)
         for i, value in enumerate(values):
             if not _is_tensor(value):
                 hint = signature.default_types.get(attr) or None
-                values[i] = tf.convert_to_tensor(value, dtype, hint)
+                values[i] = tf.convert_to_tensor(_with_own_tensors(value, convert), dtype, hint)
                 dtype = values[i].dtype if attr else dtype
+            elif type(value) is np.ndarray:
+                if dtype and value.dtype.kind in "iufc" and _dtype_of(value) not in (None, dtype):
+                    values[i] = tf.convert_to_tensor(value, dtype)
+                elif value.dtype.kind == "V" and value.dtype.name in _numpy.UNPACKED:
+                    values[i] = convert(value, NAME, copy=True)
         inputs[parameter.name] = values if parameter.length_attr else values[0]
 
 

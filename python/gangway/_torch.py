@@ -6,14 +6,18 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.autograd import forward_ad
 
 from gangway import _native
-from gangway._framework import Call, c_function, capsule_pointer
+from gangway._framework import Call, Convert, c_function, capsule_pointer
 from gangway._native import Bridge, Handle
 from gangway._tensor import Tensor
 
 NAME = "torch"
 IMMUTABLE = False
+
+_Parameters = list[tuple[int, str]]  # positions and names
+_NUMBERS = ("number", "int", "float", "Optional[number]", "Optional[int]", "Optional[float]")
 
 _C: Any = torch._C
 _library = ctypes.PyDLL(_C.__file__)
@@ -36,6 +40,11 @@ def adopt(bridge: Bridge, tensor: torch.Tensor, /, *, itself: bool) -> Handle:
             "this tensor requires grad, and autograd does not cross the bridge. Pass x.detach(), "
             "or work under torch.no_grad()."
         )
+    if forward_ad._current_level >= 0 and forward_ad.unpack_dual(tensor).tangent is not None:
+        raise BufferError(
+            "this tensor has a forward-mode tangent, and autograd does not cross the bridge. Pass "
+            "x.detach()."
+        )
     capsule = _C._aoti.unsafe_alloc_void_ptr_from_tensor(tensor if itself else tensor.detach())
     address = capsule_pointer(capsule, None)
     try:
@@ -55,29 +64,37 @@ def wrap(handle: Handle, /) -> Any:
     return tensor.detach()
 
 
-def plan(op: str, args: tuple[Any, ...], attrs: dict[str, Any], /) -> Call:
+def plan(op: str, args: tuple[Any, ...], attrs: dict[str, Any], convert: Convert, /) -> Call:
     if "." not in op:
         op = _choose_overload(op, args, attrs)
-    results, writes = _describe(op)
+    results, writes, numbers = _describe(op)
+    for i, name in numbers:  # torch.ops takes a tensor of one element for a number.
+        if i < len(args) and hasattr(args[i], "__dlpack__"):
+            args = (*args[:i], convert(args[i], "numpy").item(), *args[i + 1 :])
+        elif name in attrs and hasattr(attrs[name], "__dlpack__"):
+            attrs = attrs | {name: convert(attrs[name], "numpy").item()}
     written = tuple(args[i] if i < len(args) else attrs.get(name) for i, name in writes)
     named = {name: _value(value) for name, value in attrs.items()}
     return Call(op.removesuffix(".default"), _value(args), named, results, written)
 
 
 @functools.lru_cache(4096)
-def _describe(op: str) -> tuple[list[int | None] | None, list[tuple[int, str]]]:
-    """Call.results, and the position and name of each argument that the op writes."""
+def _describe(op: str) -> tuple[list[int | None] | None, _Parameters, _Parameters]:
+    """Call.results, the parameters that the op writes, and those that are numbers."""
     name, _, overload = op.removesuffix(".default").partition(".")
     try:
         schema = _C._get_schema(name, overload)
     except RuntimeError:
-        return None, []  # The library says what is wrong with the name.
+        return None, [], []  # The library says what is wrong with the name.
     writes = [(i, each.name) for i, each in enumerate(schema.arguments) if each.is_write]
+    numbers = [
+        (i, each.name) for i, each in enumerate(schema.arguments) if str(each.type) in _NUMBERS
+    ]
     kinds = [str(each.type) for each in schema.returns]
     # Some results of these may be undefined tensors, which are None.
     may_omit = len(kinds) > 1 and ("backward" in name or "::_" in name)
     known = kinds and set(kinds) == {"Tensor"} and not may_omit
-    return [None] * len(kinds) if known else None, writes
+    return [None] * len(kinds) if known else None, writes, numbers
 
 
 def _choose_overload(op: str, args: tuple[Any, ...], attrs: dict[str, Any]) -> str:
@@ -113,4 +130,11 @@ def _value(value: Any) -> Any:
     if isinstance(value, (torch.dtype, torch.layout, torch.memory_format)):
         name = str(value).removeprefix("torch.")
         return _native.dtypes.get(name, name)
+    if isinstance(value, torch.Generator):
+        if value is torch.default_generator:
+            return None
+        raise TypeError(
+            "a torch.Generator cannot cross the bridge, so random ops use the default one. Leave "
+            "it out, and call torch.manual_seed() or torch.set_rng_state(generator.get_state())."
+        )
     return str(value) if isinstance(value, torch.device) else value

@@ -65,7 +65,20 @@ def _key(leaf: object) -> Hashable:
     if _is_traced(leaf):
         spec: Hashable = tf.type_spec_from_value(leaf)
         return type(spec), spec
-    return (type(leaf), repr(leaf)) if isinstance(leaf, int | float | str | bytes) else id(leaf)
+    if isinstance(leaf, int | float | complex | str | bytes):
+        return type(leaf), repr(leaf)
+    if isinstance(leaf, set | frozenset):
+        return type(leaf), frozenset(map(_key, leaf))
+    if isinstance(leaf, tf.Variable) or hasattr(leaf, "__tf_tensor__"):  # Keras has its own.
+        return id(leaf)
+    try:
+        hash(leaf)
+    except TypeError:
+        raise TypeError(
+            f"a {type(leaf).__name__} is unhashable, so a change would not be traced. Pass its "
+            "contents, or a frozen object."
+        ) from None
+    return type(leaf), leaf
 
 
 def _trace(fn: Callable[..., Any], structure: Any, leaves: list[Any]) -> Any:

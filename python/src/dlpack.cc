@@ -113,6 +113,7 @@ nb::object Produce(const Bridge& bridge, const TensorHandle& tensor, const CallO
 nb::object Export(const Bridge& bridge, const TensorHandle& tensor, Device device,
                   std::optional<bool> copy, std::optional<uintptr_t> stream, bool versioned,
                   std::optional<ElementType> as) {
+  if (!tensor.state().Allows(Access::kWrite)) RaiseIfWorkWasLost();
   CallOptions options = OptionsFor(device, copy);
   if (stream && bridge.gpu) {
     options.stream = Unwrap(bridge.gpu->AdoptStream(device, reinterpret_cast<void*>(*stream)),

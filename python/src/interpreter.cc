@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "absl/cleanup/cleanup.h"
+#include "remedies.h"
 
 namespace gangway::python {
 namespace {
@@ -51,7 +52,10 @@ struct Process {
 
   Process() {
     // A child has none of the pools' threads.
-    pthread_atfork(nullptr, nullptr, [] { Get().RunInline(); });
+    pthread_atfork(nullptr, nullptr, [] {
+      if (Get().ops->unfinished != 0) Get().lost_work = true;
+      Get().RunInline();
+    });
   }
 
   void RunInline() {
@@ -65,6 +69,7 @@ struct Process {
   const std::shared_ptr<CountingQueue> ops = std::make_shared<CountingQueue>(0);
   CountingQueue waits{256};
   std::atomic<bool> threadless = false;
+  std::atomic<bool> lost_work = false;
 
   std::mutex mutex;
   bool exiting = false;
@@ -105,7 +110,7 @@ ReleasedGil::~ReleasedGil() {
 }
 
 void Raise(const absl::Status& error, PyObject* type) {
-  const std::string_view message = error.message();
+  const std::string message = InPythonTerms(error.message());
   const nb::object text = nb::steal(PyUnicode_DecodeUTF8(
       message.data(), static_cast<Py_ssize_t>(message.size()), "backslashreplace"));
   if (text.is_valid())
@@ -149,6 +154,13 @@ void RunDueReleases() {
     for (const std::function<void()>& release : due) release();
   }
   running = false;
+}
+
+void RaiseIfWorkWasLost() {
+  if (!Process::Get().lost_work) return;
+  Raise(absl::FailedPreconditionError(
+      "this needs an op that was pending when the process forked, and only the parent runs that. "
+      "Wait for results before forking, or start the child with \"spawn\"."));
 }
 
 void WaitInterruptibly(const std::future<void>& done) {

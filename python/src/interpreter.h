@@ -56,12 +56,16 @@ auto WithoutGil(Function function) {
   return result;
 }
 
+// Call it before waiting for an op. Raises in a child that was forked while ops were pending.
+void RaiseIfWorkWasLost();
+
 // Blocks until `done` is set. Throws if a signal handler raises, as that of Ctrl-C does.
 void WaitInterruptibly(const std::future<void>& done);
 
 template <typename T>
 absl::StatusOr<T> Await(const Async<T>& value) {
   if (!value.IsReady()) {
+    RaiseIfWorkWasLost();
     std::promise<void> done;
     const std::future<void> future = done.get_future();
     value.OnReady([done = std::move(done)](const absl::StatusOr<T>&) mutable { done.set_value(); });

@@ -17,6 +17,9 @@ namespace {
 // A line of the binding would mean nothing to a Python caller, so errors name none.
 constexpr Runtime::Location kNowhere;
 
+// Only a kernel can count a host sync, so the report shows the package's own under this name.
+constexpr std::string_view kWaitOp = "gangway::wait_for_gpu";
+
 Value ToValue(nb::handle object) {
   if (nb::isinstance<TensorHandle>(object)) return nb::cast<TensorHandle>(object);
   if (object.is_none()) return {};
@@ -63,7 +66,7 @@ nb::list ToObjects(absl::Span<const Value> values) {
 }
 
 nb::list Execute(const Bridge& bridge, const std::string& op, const nb::list& positional,
-                 const nb::dict& named, std::optional<size_t> num_pending) {
+                 const nb::dict& named, std::optional<size_t> num_pending, bool must_finish) {
   std::vector<Value> args;
   for (const nb::handle item : positional) args.push_back(ToValue(item));
   std::vector<Attr> attrs;
@@ -88,7 +91,7 @@ nb::list Execute(const Bridge& bridge, const std::string& op, const nb::list& po
     for (size_t i = 0; i < *num_pending; ++i) flat.emplace_back((*results)[i]);
     return ToObjects(flat);
   } catch (const nb::python_error&) {
-    WithoutGil([&] { return results->Cancel(); });
+    WithoutGil([&] { return results->Cancel() || !must_finish || results->Await().ok(); });
     throw;
   }
 }
@@ -112,7 +115,12 @@ TensorHandle Convert(const Bridge& bridge, const TensorHandle& tensor, const std
   return Unwrap(bridge.Blocking(get), PyExc_BufferError);
 }
 
+void RecordHostSync(const Bridge& bridge) {
+  Unwrap(WithoutGil([&] { return bridge.runtime->ExecuteSync(kWaitOp, {}, {}, {}, kNowhere); }));
+}
+
 void Synchronize(const Bridge& bridge) {
+  RaiseIfWorkWasLost();
   const absl::Status status =
       bridge.Blocking([](Runtime& runtime) { return runtime.Synchronize(); });
   if (!status.ok()) Raise(status);
@@ -147,6 +155,13 @@ void MakeBridge(Bridge* self, const std::optional<std::vector<std::string>>& fal
   if (gpu.ok() || (driver != nullptr && *driver != '\0'))
     options.gpu = Unwrap(std::move(gpu), PyExc_RuntimeError);
   new (self) Bridge{.runtime = MakeRuntime(options), .gpu = options.gpu};
+  if (!self->gpu) return;
+  const auto count = [](KernelCall& call) -> absl::StatusOr<Values> {
+    GW_RETURN_IF_ERROR(call.context().RecordHostSync());
+    return Values();
+  };
+  if (const absl::Status added = self->runtime->AddKernel(kWaitOp, count); !added.ok())
+    Raise(added);
 }
 
 // The memory that a tensor is known to be in.
@@ -249,9 +264,10 @@ void BindBridge(nb::class_<Bridge>& bridge) {
                return self.runtime->Adopt(TensorType(plugin), reinterpret_cast<void*>(handle));
              }));
            })
-      .def("execute", Execute, nb::arg(), nb::arg(), nb::arg(), nb::arg().none())
+      .def("execute", Execute, nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg())
       .def("convert", Convert, nb::arg(), nb::arg(), nb::arg().none(), nb::arg().none())
       .def("explain", Explain, nb::arg(), nb::arg(), nb::arg().none())
+      .def("record_host_sync", RecordHostSync)
       .def("synchronize", Synchronize)
       .def("report", [](const Bridge& self, bool reset) {
         const Report report = reset ? self.runtime->ResetReport() : self.runtime->report();

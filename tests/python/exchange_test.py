@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 import torch
+from torch.autograd import forward_ad
 
 import gangway
 from gangway._framework import capsule_pointer
@@ -45,6 +46,11 @@ def test_an_immutable_source_is_read_only_in_numpy_and_copy_on_write_in_torch() 
             with pytest.raises(RuntimeError, match="read-only"):
                 gangway.execute("aten::add_.Tensor", argument, 1)
         assert np.asarray(source).tolist() == [1, 2]
+
+
+def test_a_structured_field_of_the_highest_rank_crosses() -> None:
+    field = np.ones((1,) * 63 + (2,), "i1,f4")["f1"]
+    assert np.array_equal(gangway.convert(field, "numpy"), field)
 
 
 def test_a_variable_gives_a_snapshot() -> None:
@@ -142,6 +148,13 @@ REFUSALS: list[tuple[Callable[[], object], type[Exception], str]] = [
     (lambda: gangway.as_tensor(np.zeros(2, "M8[s]")), BufferError, "datetime.*astype"),
     (lambda: gangway.as_tensor(np.zeros(2, ml_dtypes.int4)), BufferError, "int4.*astype"),
     (lambda: gangway.as_tensor(np.ma.array([1], mask=True)), TypeError, "mask.*filled"),
+    (lambda: gangway.convert([1, 2], "numpy", copy=False), BufferError, "list.*Allow a copy"),
+    (lambda: gangway.execute("aten::neg_", ones()), RuntimeError, "Write to a copy .copy=True"),
+    (
+        lambda: gangway.execute("aten::rand", [1], generator=torch.Generator()),
+        TypeError,
+        "manual_seed",
+    ),
     (lambda: gangway.as_tensor({}), TypeError, "dict"),
     (lambda: gangway.as_tensor([object()]), TypeError, "only str and bytes"),
     (lambda: gangway.from_dlpack([1]), TypeError, "as_tensor"),
@@ -166,6 +179,47 @@ def test_a_refusal_is_clear(
 ) -> None:
     with pytest.raises(kind, match=f"(?s){message}"):
         action()
+
+
+def test_a_tensor_that_a_tape_or_a_dual_level_tracks_is_refused() -> None:
+    x, variable = tf.ones(2), tf.Variable([1.0, 2.0])
+    with tf.GradientTape() as tape:
+        gangway.execute("tf.Square", x)
+        tape.watch(x)
+        for tracked in (x, variable, variable * 2, [x, x]):
+            with pytest.raises(BufferError, match="stop_gradient"):
+                gangway.execute("tf.Square", tracked)
+            gangway.execute("tf.Square", tf.stop_gradient(tracked))
+    with forward_ad.dual_level():
+        dual = forward_ad.make_dual(torch.ones(2), torch.ones(2))
+        with pytest.raises(BufferError, match="tangent"):
+            gangway.as_tensor(dual)
+        assert gangway.as_tensor(dual.detach()).shape == (2,)
+
+
+def test_strings_keep_their_trailing_nuls_and_are_copied_as_planned() -> None:
+    for given in (b"a\0", "a\0", [b"a\0"], (["a\0"],)):
+        assert gangway.as_tensor(given).numpy().item() == b"a\0"
+    runtime, strings = gangway.Runtime(), np.array(["abc"])
+    runtime.convert(strings, "tensorflow")
+    assert runtime.explain(strings, "tensorflow").copies == 1
+    assert len(runtime.report().to_dict()["copies"]) == 1
+
+
+@pytest.mark.parametrize(("name", "values"), [("int4", [-8, 7, -1]), ("uint4", [0, 15, 8])])
+def test_four_bit_integers_cross_between_numpy_and_tensorflow(name: str, values: list[int]) -> None:
+    runtime, dtype = gangway.Runtime(), getattr(ml_dtypes, name)
+    source = tf.constant(np.array(values, dtype))
+    array = runtime.convert(source, "numpy", copy=False)
+    assert (array.dtype, array.tolist(), array.flags.writeable) == (dtype, values, False)
+    shared = runtime.convert(array, "tensorflow", copy=False)
+    assert (shared.dtype, tf.cast(shared, tf.int8).numpy().tolist()) == (source.dtype, values)
+    assert runtime.explain(array[::-1], "tensorflow").copies == 1
+    assert runtime.convert(array[::-1], "tensorflow").numpy().tolist() == values[::-1]
+    assert runtime.report().to_dict()["bytes_copied"] == 3
+    assert runtime.convert(runtime.execute("tf.Identity", array), "numpy").tolist() == values
+    for other in (np.array(1, dtype), np.zeros((0, 2), dtype)):
+        assert np.array_equal(runtime.convert(runtime.convert(other, "tensorflow"), "numpy"), other)
 
 
 def test_a_parameter_crosses_when_grad_mode_is_off() -> None:

@@ -1,5 +1,6 @@
 """`gangway.execute`: arguments, results, asynchrony, and the caller's own memory."""
 
+import signal
 from concurrent.futures import ThreadPoolExecutor, wait
 from typing import Any
 
@@ -36,6 +37,9 @@ def test_aten_arguments_are_those_of_torch_ops() -> None:
     assert listed(execute("aten::index.Tensor", x, [None, np.array([1])])) == [[1], [3]]
     assert listed(execute("aten::mul.Scalar", x[0], np.float32(2))) == [0, 2]
     assert listed(execute("aten::relu.default", x[0])) == [0, 1]
+    assert listed(execute("aten::full", [2], torch.tensor(3.0))) == [3, 3]
+    assert listed(execute("aten::add.Tensor", x[0], x[0], alpha=as_tensor(2))) == [0, 3]
+    assert execute("aten::rand", [2], generator=torch.default_generator).shape == (2,)
     options = {"dtype": torch.int8, "layout": torch.strided, "device": torch.device("cpu")}
     assert execute("aten::ones", torch.Size([2]), **options).dtype == "int8"
     assert (
@@ -50,6 +54,52 @@ def test_a_write_shows_in_the_callers_tensor_on_return() -> None:
     execute("aten::add_.Tensor", array, 1)
     execute("aten::neg.out", array, out=out)
     assert (array.tolist(), out.tolist()) == ([2, 2], [-2, -2])
+
+
+def test_a_write_that_the_callers_array_would_miss_is_refused() -> None:
+    with pytest.raises(BufferError, match="only as a copy"):
+        execute("aten::add_", np.zeros(2, "i1,f4")["f1"], 1)
+    with pytest.raises(BufferError, match=r"from \(0,\) to \(2,\)"):
+        execute("aten::neg", np.ones(2), out=np.zeros(0))
+
+
+def test_ctrl_c_waits_for_an_op_that_is_writing_the_callers_tensor() -> None:
+    x, out = torch.ones(1500, 1500), torch.zeros(1500, 1500)
+    seen = out.numpy()
+
+    def interrupt_once_started(*_: object) -> None:
+        if seen[0, 0] or seen[-1, -1]:
+            signal.setitimer(signal.ITIMER_REAL, 0)
+            raise KeyboardInterrupt
+
+    def multiply_until_interrupted() -> None:
+        signal.setitimer(signal.ITIMER_REAL, 0.001, 0.001)
+        execute("aten::mm", x, x, out=out)
+        interrupt_once_started()
+
+    previous = signal.signal(signal.SIGALRM, interrupt_once_started)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            multiply_until_interrupted()
+        assert seen[-1, -1] == seen.min() == 1500
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, previous)
+
+
+def test_tensorflow_inputs_are_read_as_raw_ops_reads_them() -> None:
+    for two in (as_tensor(np.int32(2)), torch.tensor(2, dtype=torch.int32)):
+        assert execute("tf.Reshape", tf.ones(4), [two, 2]).shape == (2, 2)
+    for x, y in [(tf.ones(2), np.ones(2)), (np.ones(2), tf.ones(2)), (np.ones(2, "f"), np.ones(2))]:
+        assert execute("tf.AddV2", x, y).dtype == tf.raw_ops.AddV2(x=x, y=y).dtype.name
+    assert execute("tf.Split", np.array(0), np.ones(2), num_split=1)[0].shape == (2,)
+
+
+def test_one_op_name_is_a_policy_of_one_op() -> None:
+    runtime = gangway.Runtime(fallback_ops="tf.Neg")
+    assert listed(runtime.execute("tf.Neg", np.ones(1))) == [-1]
+    with pytest.raises(RuntimeError, match="the runtime's fallback_ops"):
+        runtime.execute("tf.Abs", np.ones(1))
 
 
 @pytest.mark.parametrize("x", [np.ones(2), torch.ones(2)])

@@ -2,6 +2,7 @@
 
 import json
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import keras
@@ -70,6 +71,54 @@ def test_a_failed_check_is_raised_though_nothing_uses_it() -> None:
 
     with pytest.raises(ValueError, match="not finite"):
         function(checked)(tf.constant(np.nan))
+
+
+def test_an_effect_does_not_happen_after_its_control_input_fails() -> None:
+    variable = tf.Variable(0.0)
+
+    def guarded(x: Any) -> Any:
+        checked = tf.debugging.check_numerics(x, "not finite")
+        with tf.control_dependencies([checked]):
+            gate = tf.no_op()
+        with tf.control_dependencies([gate]):
+            variable.assign_add(1.0)
+        return checked
+
+    bridged = function(guarded)
+    bridged(tf.constant(0.0))
+    with pytest.raises(ValueError, match="not finite"):
+        bridged(tf.constant(np.nan))
+    assert variable.numpy() == 1
+
+
+def test_a_call_that_a_tape_would_record_is_refused() -> None:
+    x, weight, fixed = tf.ones(1), tf.Variable(2.0), tf.Variable(2.0, trainable=False)
+    with tf.GradientTape() as tape:
+        assert function(lambda x: x * fixed)(x) == 2
+        with pytest.raises(BufferError, match="gradient tape"):
+            function(lambda x: x * weight)(x)
+        tape.watch(x)
+        with pytest.raises(BufferError, match="gradient tape"):
+            function(tf.square)(x)
+        with tape.stop_recording():
+            assert function(lambda x: x * weight)(x) == 2
+
+
+def test_other_arguments_are_traced_by_value() -> None:
+    traces = []
+
+    def count(items: Any) -> Any:
+        traces.append(len(items))
+        return tf.constant(len(items))
+
+    bridged, items = function(count), {1}
+    assert bridged(items) == 1
+    items.add(2)
+    assert bridged(items) == 2
+    assert bridged(tf.TensorShape([1, 1, 1])) == bridged(tf.TensorShape([1, 1, 1])) == 3
+    assert traces == [1, 2, 3]
+    with pytest.raises(TypeError, match="unhashable"):
+        bridged(SimpleNamespace())
 
 
 def test_a_result_does_not_alias_a_foreign_argument() -> None:

@@ -64,6 +64,25 @@ def test_a_gpu_producer_is_given_the_stream_that_will_use_it() -> None:
         y.__dlpack__(stream=0)
 
 
+@pytest.mark.parametrize("allowed", [True, False])
+def test_the_wait_for_a_foreign_tensor_is_counted_or_forbidden(allowed: bool) -> None:
+    runtime = gangway.Runtime(allow_host_syncs=allowed)
+    x = runtime.convert(np.ones(4, np.float32), "gangway", device="gpu:0")
+
+    class Producer:
+        __dlpack__, __dlpack_device__ = x.__dlpack__, x.__dlpack_device__
+
+    runtime.reset_report()
+    if allowed:
+        runtime.execute("tf.Relu", Producer())
+    else:
+        with pytest.raises(RuntimeError, match="allow_host_syncs"):
+            runtime.execute("tf.Relu", Producer())
+    report = runtime.report().to_dict()
+    assert report["host_syncs"] == allowed
+    assert any(op["name"] == "tf.Relu" and op["calls"] for op in report["ops"]) == allowed
+
+
 def test_gpu_memory_is_shared_with_tensorflow() -> None:
     x = gangway.convert(np.ones(4, np.float32), "gangway", device="gpu:0")
     shared = gangway.convert(x, "tensorflow", copy=False)

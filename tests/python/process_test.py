@@ -40,7 +40,7 @@ def test_waits_answer_ctrl_c_and_exit_leaves_an_op_that_never_ends() -> None:
     output = run(
         """
         import tensorflow as tf
-        import signal, sys, gangway, numpy as np
+        import os, signal, sys, gangway, numpy as np
         keep = tf.queue.FIFOQueue(1, [tf.float64])
         queue = gangway.as_tensor(keep.queue_ref)
         [never] = gangway.execute("tf.QueueDequeueV2", queue, component_types=[tf.float64])
@@ -53,6 +53,15 @@ def test_waits_answer_ctrl_c_and_exit_leaves_an_op_that_never_ends() -> None:
                 wait()
             except KeyboardInterrupt:
                 print("interrupted")
+        if os.fork() == 0:
+            for wait in (never.numpy, x.numpy, lambda: gangway.convert(x, "numpy")):
+                try:
+                    wait()
+                    os._exit(1)
+                except RuntimeError as error:
+                    assert "forked" in str(error)
+            os._exit(0)
+        assert os.wait()[1] == 0
         assert "torch" not in sys.modules
         print(gangway.execute("aten::neg", tf.ones(1)).numpy())
         sys.exit(3)

@@ -8,6 +8,8 @@
 #include <optional>
 #include <string>
 
+#include "../remedies.h"
+
 namespace gangway::python {
 namespace {
 
@@ -124,10 +126,11 @@ c10::ScalarType DtypeNamed(std::string_view name) {
 }  // namespace
 
 void ThrowIfError(const absl::Status& status) {
-  TORCH_CHECK_INDEX(!absl::IsOutOfRange(status), status.message());
-  TORCH_CHECK_NOT_IMPLEMENTED(!absl::IsUnimplemented(status), status.message());
-  TORCH_CHECK_WITH(OutOfMemoryError, !absl::IsResourceExhausted(status), status.message());
-  TORCH_CHECK(status.ok(), status.message());
+  TORCH_CHECK_INDEX(!absl::IsOutOfRange(status), InPythonTerms(status.message()));
+  TORCH_CHECK_NOT_IMPLEMENTED(!absl::IsUnimplemented(status), InPythonTerms(status.message()));
+  TORCH_CHECK_WITH(OutOfMemoryError, !absl::IsResourceExhausted(status),
+                   InPythonTerms(status.message()));
+  TORCH_CHECK(status.ok(), InPythonTerms(status.message()));
 }
 
 const char* Obstacle(const c10::IValue& argument, const c10::Argument& parameter) {

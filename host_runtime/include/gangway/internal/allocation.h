@@ -52,7 +52,7 @@ class Allocation final : public RefCounted {
   bool frozen() const { return freezes_.load(std::memory_order_acquire) != 0; }
 
   // Whether someone outside Gangway can write these bytes, or expects to see writes to them. A
-  // buffer never moves away from such memory, and copies of it are not cached.
+  // buffer leaves such memory only when a resize outgrows it, and copies of it are not cached.
   bool exposed() const { return exposed_.load(std::memory_order_acquire); }
   void set_exposed(bool exposed) { exposed_.store(exposed, std::memory_order_release); }
 

@@ -39,8 +39,7 @@ absl::StatusOr<AnyTensor> BorrowLegacy(Runtime& runtime, gw_tensor& tensor, Tens
   if (!as_it_is && earlier != tensor.borrowed.end() && IsCurrent(*earlier, source))
     return earlier->legacy;
 
-  GW_ASSIGN_OR_RETURN(const AnyTensor legacy,
-                      as_it_is ? source : runtime.Get(tensor.handle, plugin));
+  GW_ASSIGN_OR_RETURN(AnyTensor legacy, as_it_is ? source : runtime.Get(tensor.handle, plugin));
   if (AsLegacy(legacy) == nullptr) return InvalidArgument(plugin.name(), " is not a plugin");
   const absl::Status shared =
       runtime.registry().Explain(source, plugin, {.copy = CopyPolicy::kNever}).status();

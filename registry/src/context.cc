@@ -70,7 +70,7 @@ absl::Status ConversionContext::WaitOnHost(const Buffer& buffer, Access access) 
   GW_ASSIGN_OR_RETURN(const Events conflicts, buffer.allocation()->Conflicts(access, nullptr));
   if (conflicts.empty()) return absl::OkStatus();
   // Only a refusal asks the device, so that the count does not depend on timing.
-  if (const absl::Status counted = RecordHostSync(); !counted.ok()) {
+  if (absl::Status counted = RecordHostSync(); !counted.ok()) {
     for (const Ref<Event>& conflict : conflicts) {
       GW_ASSIGN_OR_RETURN(const bool done, conflict->IsDone());
       if (!done) return counted;

@@ -24,7 +24,8 @@ TEST_CASE_METHOD(Torch, "a variable does not take over a quantised tensor's scal
       Op("aten::quantize_per_channel",
          {Host({2}, {3, 4}), scales, Host<int64_t>({2}, {0, 0}), 0, "qint8"});
   const Variable variable(DType::kFloat64);
-  CHECK(Assign(variable, std::move(scales)) == "assign_allocate");
+  const std::string path = Assign(variable, std::move(scales));
+  CHECK(path == "assign_allocate");
   const TensorHandle tens = Host<double>({2}, {10, 10});
   Assign(variable, tens);
   CHECK(Get(Op("aten::dequantize.self", {quantised})) == Floats{3, 4});

@@ -140,7 +140,8 @@ TEST_CASE_METHOD(BothFrameworks, "a reference that either framework holds counts
   const Variable variable(DType::kFloat32);
   TensorHandle value = From(GENERATE(Origin::kGangway, Origin::kResult), Iota({2}));
   hold(value);
-  CHECK(Assign(variable, std::move(value)) == "assign_allocate");
+  const std::string path = Assign(variable, std::move(value));
+  CHECK(path == "assign_allocate");
   const TensorHandle kept[] = {Host({2}, {4, 5}), Host({2}, {8, 9})};
   CHECK(Assign(variable, kept[0]) == "assign_reuse");
   CHECK(held_values() == Floats{0, 1});

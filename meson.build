@@ -18,6 +18,13 @@ cxx = meson.get_compiler('cpp')
 fs = import('fs')
 # Designated initialisers leave fields at their defaults on purpose.
 add_project_arguments('-Wno-missing-field-initializers', language: ['c', 'cpp'])
+# A small op's time goes in fetching code, and these keep its path short. See docs/performance.md.
+compact_code = cxx.get_supported_arguments(
+  '-fno-plt',
+  '-fno-align-loops',
+  '-fno-align-jumps',
+  '-mstringop-strategy=libcall',
+)
 # GCC sees reads of uninitialised memory in abseil's unions, where there are none.
 add_project_arguments(cxx.get_supported_arguments('-Wno-maybe-uninitialized'), language: 'cpp')
 
@@ -102,7 +109,7 @@ libgangway = shared_library(
   'gangway',
   sources,
   include_directories: [public_includes, root_include],
-  cpp_args: ['-fopenmp-simd', '-fvisibility-inlines-hidden', '-fno-semantic-interposition'],
+  cpp_args: ['-fopenmp-simd', '-fvisibility-inlines-hidden', '-fno-semantic-interposition', compact_code],
   dependencies: [abseil, dlpack, threads, private_deps],
   # TensorFlow exports another version of LLVM, so none of ours may show.
   link_args: ['-Wl,--exclude-libs,ALL', '-Wl,-Bsymbolic-functions', '-Wl,--version-script=' + exports],

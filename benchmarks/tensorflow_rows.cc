@@ -73,9 +73,11 @@ struct TensorFlowBench {
   TensorFlowBench() { Must(runtime->LoadPlugin("tensorflow", {.context = glue.context()})); }
 
   float Add(absl::Span<const Value> args) const {
-    const Values sum = Must(runtime->ExecuteSync("tf.AddV2", args));
-    return *static_cast<const float*>(
-        Must(runtime->Get<DenseHostTensor>(*sum[0].As<TensorHandle>())).data());
+    const absl::StatusOr<Values> sum = runtime->ExecuteSync("tf.AddV2", args);
+    Must(sum.status());
+    const auto dense = runtime->Get<DenseHostTensor>(*sum->front().As<TensorHandle>());
+    Must(dense.status());
+    return *static_cast<const float*>(dense->data());
   }
 
   // To TensorFlow and back.

@@ -6,6 +6,7 @@ sources += files(
   'src/allocator.cc',
   'src/any_tensor.cc',
   'src/async.cc',
+  'src/block_cache.cc',
   'src/buffer.cc',
   'src/dense_tensor.cc',
   'src/dtype.cc',

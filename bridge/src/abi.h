@@ -23,7 +23,9 @@ absl::Status CallAbi(Function function) {
     static_cast<Error*>(self)->message = message != nullptr ? message : "";
   };
   const gw_code code = function(&error);
-  if (code == GW_OK) return absl::OkStatus();
+  if (code == GW_OK) [[likely]] {
+    return absl::OkStatus();
+  }
   const bool known = code > GW_OK && code <= GW_UNAUTHENTICATED;
   return {known ? static_cast<absl::StatusCode>(code) : absl::StatusCode::kUnknown,
           error.message.empty() ? "the plugin failed and gave no reason" : error.message};

@@ -18,6 +18,22 @@ gw_value Text(std::string_view text) {
 
 }  // namespace
 
+gw_value ToAbiScalar(const Value& value) {
+  if (const auto* integer = value.As<int64_t>()) return {GW_VALUE_INT, {.integer = *integer}};
+  if (const auto* flag = value.As<bool>()) return {GW_VALUE_BOOL, {.integer = *flag ? 1 : 0}};
+  if (const auto* real = value.As<double>()) return {GW_VALUE_FLOAT, {.real = *real}};
+  if (const auto* complex = value.As<std::complex<double>>())
+    return {GW_VALUE_COMPLEX, {.complex_parts = {complex->real(), complex->imag()}}};
+  if (const auto* text = value.As<std::string>()) return Text(*text);
+  if (const auto* dtype = value.As<DType>()) {
+    const std::optional<DLDataType> dense = ToDLPack(*dtype);
+    return dense ? gw_value{GW_VALUE_DTYPE, {.dtype = *dense}} : Text(Name(*dtype));
+  }
+  if (const auto* device = value.As<Device>())
+    return {GW_VALUE_DEVICE, {.device = ToDLDevice(*device)}};
+  return {};
+}
+
 AbiCall::AbiCall(const gw_op* op, absl::Span<const Value> args, absl::Span<const Attr> attrs,
                  const gw_thread_state* thread_state)
     : num_used_(args.size() + attrs.size()), names_(args.size(), nullptr) {
@@ -40,33 +56,16 @@ AbiCall::AbiCall(const gw_op* op, absl::Span<const Value> args, absl::Span<const
 }
 
 void AbiCall::Write(const Value& value, gw_value& to) {
-  if (value.As<TensorHandle>() == nullptr) return WriteOther(value, to);
-  to.kind = GW_VALUE_TENSOR;
-  tensors_.push_back(&to);
-}
-
-[[gnu::noinline]] void AbiCall::WriteOther(const Value& value, gw_value& to) {
-  if (const auto* list = value.As<Value::List>()) {
+  if (value.As<TensorHandle>() != nullptr) {
+    to.kind = GW_VALUE_TENSOR;
+    tensors_.push_back(&to);
+  } else if (const auto* list = value.As<Value::List>()) {
     gw_value* item = values_.data() + num_used_;
     num_used_ += list->size();
     to = {GW_VALUE_LIST, {.list = {item, list->size()}}};
     for (const Value& each : *list) Write(each, *item++);
-  } else if (const auto* integer = value.As<int64_t>()) {
-    to = {GW_VALUE_INT, {.integer = *integer}};
-  } else if (const auto* flag = value.As<bool>()) {
-    to = {GW_VALUE_BOOL, {.integer = *flag ? 1 : 0}};
-  } else if (const auto* real = value.As<double>()) {
-    to = {GW_VALUE_FLOAT, {.real = *real}};
-  } else if (const auto* complex = value.As<std::complex<double>>()) {
-    to = {GW_VALUE_COMPLEX, {.complex_parts = {complex->real(), complex->imag()}}};
-  } else if (const auto* text = value.As<std::string>()) {
-    to = Text(*text);
-  } else if (const auto* dtype = value.As<DType>()) {
-    const std::optional<DLDataType> dense = ToDLPack(*dtype);
-    to = dense ? gw_value{GW_VALUE_DTYPE, {.dtype = *dense}} : Text(Name(*dtype));
-  } else if (const auto* device = value.As<Device>()) {
-    to = {GW_VALUE_DEVICE, {.device = ToDLDevice(*device)}};
-    names_gpu_ |= device->is_gpu();
+  } else {
+    to = ToAbiScalar(value);
   }
 }
 

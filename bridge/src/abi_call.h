@@ -9,6 +9,9 @@
 
 namespace gangway::internal {
 
+// For any value but a tensor or a list. Borrows a string.
+gw_value ToAbiScalar(const Value& value);
+
 // A gw_call over borrowed arguments. Its tensors start out blank.
 class AbiCall {
  public:
@@ -20,22 +23,16 @@ class AbiCall {
   AbiCall(const AbiCall&) = delete;
   AbiCall& operator=(const AbiCall&) = delete;
 
-  size_t num_tensors() const { return tensors_.size(); }
-  // Whether any value is a GPU.
-  bool names_gpu() const { return names_gpu_; }
-
   // Fills in the `index`th tensor, counting through lists. `handle` may be null.
   void SetTensor(size_t index, const AnyTensor& tensor, gw_handle* handle);
   const gw_call* On(Device device, void* stream = nullptr);
 
  private:
   void Write(const Value& value, gw_value& to);
-  void WriteOther(const Value& value, gw_value& to);
 
   gw_call call_;
   absl::InlinedVector<gw_value, 8> values_;  // the arguments, then the items of their lists
   size_t num_used_;
-  bool names_gpu_ = false;
   absl::InlinedVector<const char*, 8> names_;
   absl::InlinedVector<gw_value*, 4> tensors_;
 };

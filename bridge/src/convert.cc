@@ -105,10 +105,6 @@ TensorHandle Runtime::Convert(const TensorHandle& tensor, TensorType to, const C
 absl::StatusOr<AnyTensor> Runtime::Get(const TensorHandle& tensor, TensorType to,
                                        const CallOptions& options) {
   std::optional<AnyTensor> result;
-  if (to == kTypeOf<DenseHostTensor> && !options.device && options.copy != CopyPolicy::kAlways &&
-      internal::TryPlainView(*core_, tensor, result)) {
-    return *std::move(result);
-  }
   GW_RETURN_IF_ERROR(
       internal::WithTensor(*core_, tensor, Access::kRead, [&](AnyTensor value) -> absl::Status {
         const internal::Router::Request request = core_->router().RequestFor(to, options);
@@ -120,6 +116,19 @@ absl::StatusOr<AnyTensor> Runtime::Get(const TensorHandle& tensor, TensorType to
         return core_->Context(options, Device::Cpu()).WaitOnHost(*memory->buffer(), Access::kRead);
       }));
   return *std::move(result);
+}
+
+template <>
+absl::StatusOr<DenseHostTensor> Runtime::Get(const TensorHandle& tensor,
+                                             const CallOptions& options) {
+  std::optional<AnyTensor> value;
+  if (!options.device && options.copy != CopyPolicy::kAlways &&
+      internal::TryPlainView(*core_, tensor, value)) [[likely]] {
+    return DenseHostTensor::From(*value->box().memory());
+  }
+  GW_ASSIGN_OR_RETURN(const AnyTensor converted, Get(tensor, kTypeOf<DenseHostTensor>, options));
+  if (const auto* typed = converted.As<DenseHostTensor>()) return *typed;
+  return internal::InvalidArgument("two classes are named ", DenseHostTensor::kTypeName);
 }
 
 }  // namespace gangway

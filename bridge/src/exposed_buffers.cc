@@ -72,7 +72,7 @@ std::vector<Ref<Buffer>> ExposedBuffers::Overlapping(AddressRange range) {
   return overlapping;
 }
 
-Ref<Buffer> ExposedBuffers::Find(AddressRange range) {
+[[gnu::noinline]] Ref<Buffer> ExposedBuffers::Find(AddressRange range) {
   Ref<Buffer> found;
   const std::lock_guard lock(mutex_);
   index_.ForEachOverlap(range, [&](AddressRange covered, Buffer* buffer) {

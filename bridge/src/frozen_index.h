@@ -6,6 +6,7 @@
 #define GANGWAY_BRIDGE_SRC_FROZEN_INDEX_H_
 
 #include <array>
+#include <atomic>
 #include <mutex>
 #include <optional>
 
@@ -25,15 +26,17 @@ class FrozenIndex {
 
   void Add(Entry& entry) {
     const std::lock_guard lock(lock_);
+    size_.store(size_.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);
     entry.slot = next_slot_++ % slots_.size();
-    if (Entry* older = std::exchange(slots_[entry.slot], &entry)) {
+    if (Entry* older = std::exchange(slots_[entry.slot], &entry)) [[unlikely]] {
       older->position = tree_.Add(RangeOf(*older->allocation), older->allocation);
     }
   }
 
   void Remove(Entry& entry) {
     const std::lock_guard lock(lock_);
-    if (entry.position) {
+    size_.store(size_.load(std::memory_order_relaxed) - 1, std::memory_order_relaxed);
+    if (entry.position) [[unlikely]] {
       tree_.Remove(*entry.position);
     } else {
       slots_[entry.slot] = nullptr;
@@ -43,6 +46,12 @@ class FrozenIndex {
   // An allocation that overlaps `range` and whose own range `accept` takes, or null.
   template <typename Predicate>
   Ref<Allocation> Find(AddressRange range, Predicate accept) {
+    return size_.load(std::memory_order_relaxed) != 0 ? Search(range, accept) : nullptr;
+  }
+
+ private:
+  template <typename Predicate>
+  [[gnu::noinline]] Ref<Allocation> Search(AddressRange range, Predicate accept) {
     Ref<Allocation> found;
     const auto visit = [&](AddressRange covered, Allocation* allocation) {
       if (covered.Overlaps(range) && accept(covered)) found = Ref<Allocation>::Share(allocation);
@@ -56,8 +65,8 @@ class FrozenIndex {
     return found;
   }
 
- private:
   SpinLock lock_;
+  std::atomic<size_t> size_{0};  // written under the lock
   std::array<Entry*, 8> slots_{};
   size_t next_slot_ = 0;
   AddressIndex<Allocation*> tree_;

@@ -1,6 +1,7 @@
 #include "legacy_value.h"
 
 #include <algorithm>
+#include <array>
 
 #include "abi_call.h"
 #include "host_runtime/src/blocking.h"
@@ -21,8 +22,8 @@ struct ViewOwner {
 }
 
 // The driver, not the plugin, has the last word on where GPU memory is.
-absl::StatusOr<MemoryInfo> LocateView(const Plugin& plugin, Device device, AddressRange span) {
-  if (!device.is_gpu()) return MemoryInfo{};
+[[gnu::noinline]] absl::StatusOr<MemoryInfo> LocateOnGpu(const Plugin& plugin, Device device,
+                                                         AddressRange span) {
   if (span.begin == span.end) return MemoryInfo{device, MemoryKind::kDevice};
   absl::StatusOr<MemoryInfo> info = plugin.host().devices->gpu()->Locate(
       reinterpret_cast<void*>(span.begin), span.end - span.begin);
@@ -79,8 +80,8 @@ absl::StatusOr<Ref<LegacyValue>> LegacyValue::Adopt(Plugin& plugin, gw_handle* h
   return status;
 }
 
-absl::StatusOr<Ref<LegacyValue>> LegacyValue::Wrap(Plugin& plugin, const DenseTensor& tensor,
-                                                   const ConversionContext& context) {
+[[gnu::noinline]] absl::StatusOr<Ref<LegacyValue>> LegacyValue::Wrap(
+    Plugin& plugin, const DenseTensor& tensor, const ConversionContext& context) {
   const Device device = context.device();
   const Buffer& buffer = *tensor.buffer();
   if (!device.is_gpu() || !plugin.takes_stream()) {
@@ -113,22 +114,30 @@ LegacyValue::~LegacyValue() {
   if (handle_ != nullptr) plugin_->table().release(plugin_->legacy(), handle_);
 }
 
+[[gnu::noinline]] absl::Status LegacyValue::InspectHighRank(int32_t rank) {
+  shape_.resize(rank);
+  gw_tensor_info info = {
+      .struct_size = sizeof(info), .shape_capacity = rank, .shape = shape_.data()};
+  GW_RETURN_IF_ERROR(plugin_->Call(&gw_plugin::inspect, handle_, &info));
+  if (info.rank == rank) return absl::OkStatus();
+  return Broken(*plugin_, InvalidArgument("its rank was ", rank, " and then ", info.rank));
+}
+
 absl::Status LegacyValue::Inspect() {
-  gw_tensor_info info{};
-  for (size_t room = shape_.capacity(); room != 0;
-       room = std::cmp_greater(info.rank, room) ? info.rank : 0) {
-    shape_.resize(room);
-    info = {.struct_size = sizeof(info),
-            .shape_capacity = static_cast<int32_t>(room),
-            .shape = shape_.data()};
-    GW_RETURN_IF_ERROR(plugin_->Call(&gw_plugin::inspect, handle_, &info));
-    if (info.rank < 0) return Broken(*plugin_, InvalidArgument("its rank is ", info.rank));
+  std::array<int64_t, 8> dims;
+  gw_tensor_info info = {
+      .struct_size = sizeof(info), .shape_capacity = dims.size(), .shape = dims.data()};
+  GW_RETURN_IF_ERROR(plugin_->Call(&gw_plugin::inspect, handle_, &info));
+  if (info.rank < 0) return Broken(*plugin_, InvalidArgument("its rank is ", info.rank));
+  if (std::cmp_less_equal(info.rank, dims.size())) [[likely]] {
+    for (const int64_t size : absl::MakeSpan(dims).first(info.rank)) shape_.push_back(size);
+  } else {
+    GW_RETURN_IF_ERROR(InspectHighRank(info.rank));
   }
-  shape_.resize(info.rank);
   flags_ = info.flags;
   storage_id_ = plugin_->immutable() ? 0 : info.storage_id;
   GW_ASSIGN_OR_RETURN(device_, FromDLDevice(info.device));
-  GW_RETURN_IF_ERROR(plugin_->host().devices->Check(device_));
+  if (device_.is_gpu()) GW_RETURN_IF_ERROR(plugin_->host().devices->Check(device_));
   if (info.form == GW_FORM_DENSE) {
     GW_ASSIGN_OR_RETURN(dtype_, FromDLDataType(info.dtype));
   } else if (info.form == GW_FORM_STRINGS) {
@@ -137,16 +146,20 @@ absl::Status LegacyValue::Inspect() {
   return absl::OkStatus();
 }
 
+[[gnu::noinline]] absl::Status LegacyValue::ViewOnGpu(gw_memory& memory) const {
+  std::optional<BlockingScope> blocking;
+  if (NeedsWait()) blocking.emplace();
+  return plugin_->host().devices->Run(
+      device_, [&] { return plugin_->Call(&gw_plugin::view, handle_, &memory); });
+}
+
 absl::StatusOr<DenseTensor> LegacyValue::View(const Ref<Buffer>& alias) const {
   absl::InlinedVector<int64_t, 10> dims(2 * shape_.size());
   gw_memory memory = {.struct_size = sizeof(memory)};
   memory.tensor.shape = dims.data();
   memory.tensor.strides = dims.data() + shape_.size();
-  GW_RETURN_IF_ERROR(plugin_->host().devices->Run(device_, [&] {
-    std::optional<BlockingScope> blocking;
-    if (NeedsWait()) blocking.emplace();
-    return plugin_->Call(&gw_plugin::view, handle_, &memory);
-  }));
+  GW_RETURN_IF_ERROR(device_.is_gpu() ? ViewOnGpu(memory)
+                                      : plugin_->Call(&gw_plugin::view, handle_, &memory));
   ViewOwner owner = {plugin_, ForeignOwner(memory.owner)};
 
   const AddressRange allocation(memory.tensor.data, memory.allocation_size);
@@ -156,7 +169,7 @@ absl::StatusOr<DenseTensor> LegacyValue::View(const Ref<Buffer>& alias) const {
   const absl::StatusOr<AddressRange> span = SpanOf(memory.tensor, dtype_, *layout);
   if (!span.ok()) return Broken(*plugin_, span.status());
   const bool empty = span->begin == span->end;
-  if (layout->shape() != shape() || (!empty && !allocation.Contains(*span))) {
+  if (layout->shape() != shape() || (!empty && !allocation.Contains(*span))) [[unlikely]] {
     return Broken(*plugin_,
                   InvalidArgument("its view of ", dtype_, ToString(shape()), " has shape ",
                                   ToString(layout->shape()), " in an allocation of ",
@@ -173,8 +186,11 @@ absl::StatusOr<DenseTensor> LegacyValue::View(const Ref<Buffer>& alias) const {
   } else if (is_volatile()) {
     buffer = plugin_->host().exposed->Find(allocation);
   }
-  if (!buffer) {
-    GW_ASSIGN_OR_RETURN(MemoryInfo info, LocateView(*plugin_, device_, *span));
+  if (!buffer) [[likely]] {
+    MemoryInfo info;
+    if (device_.is_gpu()) {
+      GW_ASSIGN_OR_RETURN(info, LocateOnGpu(*plugin_, device_, *span));
+    }
     info.read_only = plugin_->immutable() || (memory.flags & DLPACK_FLAG_BITMASK_READ_ONLY) != 0 ||
                      (alias && alias->read_only());
     GW_ASSIGN_OR_RETURN(
@@ -196,7 +212,7 @@ bool LegacyValue::NeedsWait() const {
 absl::StatusOr<const DenseTensor*> LegacyValue::FindHome(const Ref<Buffer>& alias) {
   if (home() != nullptr) return home();
   if (!IsDense(dtype_)) return InvalidArgument("a value of dtype ", dtype_, " has no dense form");
-  if (wrapped_offset_) {
+  if (wrapped_offset_) [[unlikely]] {
     GW_ASSIGN_OR_RETURN(DenseTensor frozen,
                         DenseTensor::Create(Buffer::Frozen(allocation_), dtype_,
                                             *Layout::Compact(shape()), *wrapped_offset_));

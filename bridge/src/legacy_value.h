@@ -84,6 +84,8 @@ class LegacyValue final : public RefCounted {
       : plugin_(Ref<Plugin>::Share(&plugin)), handle_(handle) {}
 
   absl::Status Inspect();
+  absl::Status InspectHighRank(int32_t rank);
+  absl::Status ViewOnGpu(gw_memory& memory) const;
   absl::StatusOr<DenseTensor> View(const Ref<Buffer>& alias) const;
   void SetHome(DenseTensor&& home);
   // A handle that the framework's users can have while an immutable value holds its bytes.

@@ -11,11 +11,17 @@ thread_local bool settling = false;
 
 }  // namespace
 
-struct Lender::Loan {
+struct Lender::Loan : ShortLived {
+  Loan(std::shared_ptr<Lender> lender, Allocation* allocation, Device device, bool hidden_stream)
+      : lender(std::move(lender)),
+        allocation(allocation),
+        device(device),
+        hidden_stream(hidden_stream) {}
   std::shared_ptr<Lender> lender;
-  Ref<Allocation> allocation;
+  Allocation* allocation;  // kept alive by `held` or by `freeze`
   Device device;
   bool hidden_stream;
+  Ref<Allocation> held;
   Freeze freeze;  // for an immutable runtime, with its place in the index
   FrozenIndex::Entry entry;
 };
@@ -29,14 +35,19 @@ Lender::Lender(Plugin& plugin)
 Lender::~Lender() = default;
 
 gw_owner Lender::Lend(const Ref<Allocation>& allocation, Device device) {
-  auto* loan = new Loan{plugin_->shared_lender(), allocation, device, !plugin_->takes_stream()};
+  auto* loan =
+      new Loan(plugin_->shared_lender(), allocation.get(), device, !plugin_->takes_stream());
   if (plugin_->immutable()) {
     loan->freeze = Freeze(allocation);
     loan->entry.allocation = allocation.get();
     frozen_.Add(loan->entry);
+  } else {
+    loan->held = allocation;
   }
   return {loan, [](void* context) {
             std::unique_ptr<Loan> returned(static_cast<Loan*>(context));
+            if (returned->freeze.allocation()) returned->lender->frozen_.Remove(returned->entry);
+            if (!returned->device.is_gpu()) return;
             const std::shared_ptr<Lender> lender = std::move(returned->lender);
             lender->Return(std::move(returned));
           }};
@@ -61,9 +72,8 @@ bool Lender::Holds(AddressRange range) {
 }
 
 // The caller may be a CUDA host function, so all that calls the driver happens on another thread.
-void Lender::Return(std::unique_ptr<Loan> loan) {
-  if (loan->freeze.allocation()) frozen_.Remove(loan->entry);
-  if (!loan->device.is_gpu() || loan->allocation->size() == 0) return;
+[[gnu::noinline]] void Lender::Return(std::unique_ptr<Loan> loan) {
+  if (loan->allocation->size() == 0) return;
   if (!loan->hidden_stream) {
     if (!loan->allocation->borrowed()) return;
     loan->freeze = {};

@@ -86,7 +86,7 @@ absl::Status OpTable::AddKernel(std::string_view name, Kernel kernel,
 }
 
 // Only ops that exist get an entry, which keeps the table and the ledger bounded.
-absl::StatusOr<const Op*> OpTable::Resolve(std::string_view name) {
+[[gnu::cold]] absl::StatusOr<const Op*> OpTable::Resolve(std::string_view name) {
   {
     const std::lock_guard lock(mutex_);
     if (const Op* op = ops_.Find(name)) return op;

@@ -52,6 +52,7 @@ struct LegacyOp {
   bool allowed;    // by the policy
   Storage* state;  // orders the plugin's stateful ops
   mutable Pace pace;
+  mutable std::atomic<uint32_t> known_to_share{0};  // a memo of shortcuts.cc
 };
 
 // What its pointers lead to never changes, and lives as long as the table.

@@ -109,6 +109,8 @@ Plugin::Plugin(const gw_plugin& table, PluginHost host)
       type_(table.name),
       host_(std::move(host)),
       lender_(std::make_shared<Lender>(*this)),
+      lend_row_(host_.ledger->Conversion(absl::StrCat("host_to_", table.name),
+                                         DenseHostTensor::kTypeName, table.name)),
       view_row_(host_.ledger->Conversion(absl::StrCat(table.name, "_to_host"), table.name,
                                          DenseHostTensor::kTypeName)) {}
 

@@ -56,7 +56,8 @@ class Plugin final : public RefCounted {
   const PluginHost& host() const { return host_; }
   Lender& lender() const { return *lender_; }
   const std::shared_ptr<Lender>& shared_lender() const { return lender_; }
-  // The ledger's row for the conversion to dense_host.
+  // The ledger's rows for the conversions from and to dense_host.
+  ConversionCounters& lend_row() const { return lend_row_; }
   ConversionCounters& view_row() const { return view_row_; }
 
   // Lends a tensor that meets the requirements and is ready. The caller takes the handle.
@@ -76,6 +77,7 @@ class Plugin final : public RefCounted {
   const TensorType type_;
   const PluginHost host_;
   const std::shared_ptr<Lender> lender_;
+  ConversionCounters& lend_row_;
   ConversionCounters& view_row_;
   bool started_ = false;
   gw_legacy* legacy_ = nullptr;

@@ -18,8 +18,9 @@ enum class Patience : uint8_t { kOnlyIfQuick, kAny };
 bool TryPlainFallback(Core& core, const Call& call, Patience patience,
                       absl::StatusOr<Values>& values);
 
-// Runtime::Get of a legacy tensor as dense_host, with default options.
-bool TryPlainView(Core& core, const TensorHandle& handle, std::optional<AnyTensor>& dense);
+// Runtime::Get of a legacy tensor as dense_host, with default options. Gives the handle's value,
+// whose memory is the result.
+bool TryPlainView(Core& core, const TensorHandle& handle, std::optional<AnyTensor>& value);
 
 }  // namespace gangway::internal
 

@@ -63,8 +63,12 @@ Allocation::~Allocation() {
   if (!on_device_.load(std::memory_order_relaxed) &&
       (allocator_->info().kind == MemoryKind::kPageable || data_ == nullptr)) {
     allocator_->Deallocate(data_, size_, nullptr);
-    return;
+  } else {
+    ReleaseLater();
   }
+}
+
+[[gnu::noinline]] void Allocation::ReleaseLater() {
   Events uses = std::move(reads_);
   std::ranges::move(writes_, std::back_inserter(uses));
   Stream* const any_stream = stream_ || uses.empty() ? stream_.get() : &uses[0]->stream();

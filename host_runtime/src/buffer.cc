@@ -45,7 +45,7 @@ absl::StatusOr<Ref<Buffer>> Buffer::Allocate(size_t size, Ref<Allocator> allocat
   return Ref<Buffer>::Adopt(new Buffer(std::move(allocation), info.read_only));
 }
 
-Ref<Buffer> Buffer::Frozen(Ref<Allocation> allocation) {
+[[gnu::noinline]] Ref<Buffer> Buffer::Frozen(Ref<Allocation> allocation) {
   auto buffer = Ref<Buffer>::Adopt(new Buffer(allocation, /*read_only=*/true));
   buffer->freeze_ = internal::Freeze(std::move(allocation));
   return buffer;

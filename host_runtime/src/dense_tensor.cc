@@ -23,8 +23,8 @@ absl::StatusOr<int64_t> BytesOf(int64_t count, DType dtype, Dims shape) {
 
 }  // namespace
 
-DenseTensor::DenseTensor(Ref<Buffer> buffer, DType dtype, Layout&& layout, size_t byte_offset,
-                         size_t size_bytes)
+DenseTensor::DenseTensor(Checked /*key*/, Ref<Buffer> buffer, DType dtype, Layout&& layout,
+                         size_t byte_offset, size_t size_bytes)
     : buffer_(std::move(buffer)),
       layout_(std::move(layout)),
       byte_offset_(byte_offset),
@@ -52,7 +52,8 @@ absl::StatusOr<DenseTensor> DenseTensor::Create(Ref<Buffer> buffer, DType dtype,
         dtype, ToString(layout.shape()), " with strides ", ToString(layout.strides()), " at byte ",
         byte_offset, " does not fit in a buffer of ", buffer->size(), " bytes"));
   }
-  return DenseTensor(std::move(buffer), dtype, std::move(layout), byte_offset, size);
+  return absl::StatusOr<DenseTensor>(absl::in_place, Checked(), std::move(buffer), dtype,
+                                     std::move(layout), byte_offset, size);
 }
 
 absl::StatusOr<DenseTensor> DenseTensor::Allocate(DType dtype, Dims shape, Ref<Allocator> allocator,
@@ -60,7 +61,8 @@ absl::StatusOr<DenseTensor> DenseTensor::Allocate(DType dtype, Dims shape, Ref<A
   GW_ASSIGN_OR_RETURN(Layout layout, Layout::Compact(shape));
   GW_ASSIGN_OR_RETURN(const int64_t size, BytesOf(layout.num_elements(), dtype, shape));
   GW_ASSIGN_OR_RETURN(Ref<Buffer> buffer, Buffer::Allocate(size, std::move(allocator), stream));
-  return DenseTensor(std::move(buffer), dtype, std::move(layout), 0, size);
+  return absl::StatusOr<DenseTensor>(absl::in_place, Checked(), std::move(buffer), dtype,
+                                     std::move(layout), 0, size);
 }
 
 absl::StatusOr<void*> DenseTensor::MutableData() const {
@@ -85,7 +87,7 @@ absl::StatusOr<DenseHostTensor> DenseHostTensor::From(DenseTensor tensor) {
     return InvalidArgument("the host cannot address ", tensor.dtype(), ToString(tensor.shape()),
                            " on ", tensor.device(), ". Convert it to dense_host.");
   }
-  return DenseHostTensor(std::move(tensor));
+  return absl::StatusOr<DenseHostTensor>(absl::in_place, Checked(), std::move(tensor));
 }
 
 absl::StatusOr<DenseHostTensor> DenseHostTensor::Create(Ref<Buffer> buffer, DType dtype,

@@ -67,7 +67,7 @@ std::optional<HandleState::Form> HandleState::FindForm(TensorType type, Device d
   return std::nullopt;
 }
 
-void HandleState::AddForm(Form form, const Ref<Buffer>& source) {
+[[gnu::noinline]] void HandleState::AddForm(Form form, const Ref<Buffer>& source) {
   std::optional<Form> stale;
   const std::lock_guard lock(mutex_);
   if (source && !watched_) {

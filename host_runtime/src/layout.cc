@@ -31,32 +31,44 @@ absl::StatusOr<int64_t> CountElements(Dims shape) {
 }  // namespace
 
 absl::StatusOr<Layout> Layout::Compact(Dims shape) {
-  Layout layout;
-  GW_ASSIGN_OR_RETURN(layout.num_elements_, CountElements(shape));
-  layout.end_offset_ = layout.num_elements_;
-  layout.dims_.resize(2 * shape.size());
+  GW_ASSIGN_OR_RETURN(const int64_t count, CountElements(shape));
+  return absl::StatusOr<Layout>(absl::in_place, Checked(), shape, count);
+}
+
+Layout::Layout(Checked /*key*/, Dims shape, int64_t num_elements)
+    : dims_(2 * shape.size()), num_elements_(num_elements), end_offset_(num_elements) {
+  int64_t* dims = dims_.data();
   int64_t stride = 1;
   for (size_t dim = shape.size(); dim-- > 0;) {
-    layout.dims_[dim] = shape[dim];
-    layout.dims_[shape.size() + dim] = stride;
+    dims[dim] = shape[dim];
+    dims[shape.size() + dim] = stride;
     stride *= std::max<int64_t>(shape[dim], 1);
   }
-  return layout;
 }
 
 absl::StatusOr<Layout> Layout::Strided(Dims shape, Dims strides) {
+  absl::StatusOr<Layout> result = Compact(shape);
+  // Most strides are those already.
+  if (!result.ok() || result->strides() == strides) [[likely]] {
+    return result;
+  }
+  if (absl::Status status = result->SetStrides(strides); !status.ok()) result = std::move(status);
+  return result;
+}
+
+[[gnu::noinline]] absl::Status Layout::SetStrides(Dims strides) {
+  const Dims shape = this->shape();
   if (shape.size() != strides.size()) {
     return InvalidArgument("shape ", ToString(shape), " and strides ", ToString(strides),
                            " differ in rank");
   }
-  GW_ASSIGN_OR_RETURN(Layout layout, Compact(shape));
-  int64_t* own_strides = layout.dims_.data() + shape.size();
-  if (layout.num_elements_ != 0) {
-    layout.end_offset_ = 1;
+  int64_t* own_strides = dims_.data() + shape.size();
+  if (num_elements_ != 0) {
+    end_offset_ = 1;
     for (size_t dim = 0; dim < shape.size(); ++dim) {
-      layout.is_compact_ &= shape[dim] == 1 || strides[dim] == own_strides[dim];
+      is_compact_ &= shape[dim] == 1 || strides[dim] == own_strides[dim];
       int64_t reach = 0;
-      int64_t& bound = strides[dim] < 0 ? layout.begin_offset_ : layout.end_offset_;
+      int64_t& bound = strides[dim] < 0 ? begin_offset_ : end_offset_;
       if (llvm::MulOverflow(shape[dim] - 1, strides[dim], reach) ||
           llvm::AddOverflow(bound, reach, bound)) {
         return InvalidArgument("shape ", ToString(shape), " with strides ", ToString(strides),
@@ -65,7 +77,7 @@ absl::StatusOr<Layout> Layout::Strided(Dims shape, Dims strides) {
     }
   }
   std::ranges::copy(strides, own_strides);
-  return layout;
+  return absl::OkStatus();
 }
 
 std::string ToString(Dims dims) { return absl::StrCat("[", absl::StrJoin(dims, ","), "]"); }

@@ -80,14 +80,20 @@ struct ConversionCounters {
   std::array<Counter, kNumCopyReasons> bytes_copied;
 };
 
-// Adds the time that it lives to a row of shares. Reading the clock costs as much as a share, so
-// after the first few it times only a sample.
+// How many calls the timing of this one stands for, or 0 if it need not be timed. Reading the clock
+// costs as much as a share, so after the first few of something brief only a sample is timed.
+inline uint64_t SampleWeight(const Counter& calls) {
+  constexpr uint64_t kAlwaysTimed = 100;
+  constexpr uint64_t kSampling = 61;  // a prime, so that it does not keep step with a loop
+  const uint64_t number = calls.value();
+  return number < kAlwaysTimed ? 1 : (number % kSampling == 0 ? kSampling : 0);
+}
+
+// Adds the time that it lives to a row of shares.
 class ShareTimer {
  public:
-  explicit ShareTimer(ConversionCounters& row) : row_(row) {
-    const uint64_t calls = row.calls.value();
-    if (calls < kAlwaysTimed || calls % kSampling == 0) [[unlikely]] {
-      weight_ = calls < kAlwaysTimed ? 1 : kSampling;
+  explicit ShareTimer(ConversionCounters& row) : row_(row), weight_(SampleWeight(row.calls)) {
+    if (weight_ != 0) [[unlikely]] {
       stopwatch_.emplace();
     }
   }
@@ -100,11 +106,8 @@ class ShareTimer {
   }
 
  private:
-  static constexpr uint64_t kAlwaysTimed = 100;
-  static constexpr uint64_t kSampling = 61;  // a prime, so that it does not keep step with a loop
-
   ConversionCounters& row_;
-  uint64_t weight_ = 0;
+  const uint64_t weight_;
   std::optional<Stopwatch> stopwatch_;
 };
 

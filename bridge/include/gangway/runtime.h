@@ -159,6 +159,10 @@ class Runtime {
   const std::unique_ptr<internal::Core> core_;
 };
 
+template <>
+absl::StatusOr<DenseHostTensor> Runtime::Get(const TensorHandle& tensor,
+                                             const CallOptions& options);
+
 }  // namespace gangway
 
 #endif  // GANGWAY_RUNTIME_H_

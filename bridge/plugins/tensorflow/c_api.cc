@@ -7,33 +7,36 @@
 #include "absl/strings/ascii.h"
 
 namespace gangway::tf {
-namespace {
 
 // The thread's idle status, always OK. These are plain values so that they stay usable from
 // destructors that run after the thread's reaper.
-thread_local TF_Status* spare = nullptr;
-thread_local bool reaped = false;
-
-struct Reaper {
-  ~Reaper() {
-    TF_DeleteStatus(std::exchange(spare, nullptr));
-    reaped = true;
-  }
+struct CallStatus::Spare {
+  TF_Status* status;
+  bool reaped;
 };
 
-}  // namespace
-
-CallStatus::CallStatus() : status_(std::exchange(spare, nullptr)) {
-  if (status_ != nullptr) return;
-  if (!reaped) {
+CallStatus::CallStatus() {
+  static thread_local constinit Spare spare{};
+  spare_ = &spare;
+  status_ = std::exchange(spare.status, nullptr);
+  if (status_ != nullptr) [[likely]] {
+    return;
+  }
+  struct Reaper {
+    ~Reaper() {
+      TF_DeleteStatus(std::exchange(spare.status, nullptr));
+      spare.reaped = true;
+    }
+  };
+  if (!spare.reaped) {
     thread_local const Reaper reaper;
   }
   status_ = TF_NewStatus();
 }
 
 CallStatus::~CallStatus() {
-  if (spare == nullptr && !reaped && ok()) {
-    spare = status_;
+  if (spare_->status == nullptr && !spare_->reaped && ok()) [[likely]] {
+    spare_->status = status_;
   } else {
     TF_DeleteStatus(status_);
   }

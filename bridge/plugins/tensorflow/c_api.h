@@ -11,9 +11,10 @@
 #include "tensorflow/c/eager/c_api.h"
 #include "tensorflow/c/eager/c_api_experimental.h"
 
-#define GW_TF_RETURN_IF_ERROR(expression)                                   \
-  do {                                                                      \
-    if (absl::Status failure = (expression); !failure.ok()) return failure; \
+#define GW_TF_RETURN_IF_ERROR(expression)                                \
+  do {                                                                   \
+    if (absl::Status failure = (expression); !failure.ok()) [[unlikely]] \
+      return failure;                                                    \
   } while (false)
 
 namespace gangway::tf {
@@ -46,6 +47,9 @@ class CallStatus {
  private:
   [[gnu::cold]] absl::Status Failure() const;
 
+  struct Spare;
+
+  Spare* spare_;
   TF_Status* status_;
 };
 

@@ -16,7 +16,7 @@ namespace {
 constexpr size_t kCallsPerOp = 32;
 constexpr size_t kMaxKeyWords = 1024;
 
-bool AddBytes(std::string_view bytes, CallKey& key) {
+[[gnu::noinline]] bool AddBytes(std::string_view bytes, CallKey& key) {
   if (bytes.size() > kMaxKeyWords * sizeof(uint64_t)) return false;
   key.push_back(bytes.size());
   if (bytes.empty()) return true;
@@ -27,7 +27,7 @@ bool AddBytes(std::string_view bytes, CallKey& key) {
 }
 
 // Each value's kind comes first, and each length before its items, so no two calls read the same.
-bool AddValue(const gw_value& value, CallKey& key) {
+[[gnu::noinline]] bool AddValue(const gw_value& value, CallKey& key) {
   if (key.size() > kMaxKeyWords) return false;
   key.push_back(value.kind);
   switch (value.kind) {
@@ -65,13 +65,34 @@ bool MakeKey(const gw_call& call, const Device& device, CallKey& key) {
   key.push_back(reinterpret_cast<uintptr_t>(&device));
   for (size_t i = 0; i < call.num_args; ++i) {
     const char* name = call.names == nullptr ? nullptr : call.names[i];
+    // The commonest argument takes one word, which no other can start with.
+    if (name == nullptr && call.args[i].kind == GW_VALUE_TENSOR) [[likely]] {
+      key.push_back(2 + uint64_t{TypeOf(call.args[i])});
+      continue;
+    }
     key.push_back(name == nullptr ? 0 : 1);
     if ((name != nullptr && !AddBytes(name, key)) || !AddValue(call.args[i], key)) return false;
   }
   return true;
 }
 
+PreparedCallPool::~PreparedCallPool() { delete newest_.load(); }
+
 std::unique_ptr<PreparedCall> PreparedCallPool::Take(const CallKey& key) {
+  std::unique_ptr<PreparedCall> newest(newest_.exchange(nullptr));
+  if (newest != nullptr && newest->key == key) [[likely]] {
+    return newest;
+  }
+  if (newest != nullptr) Shelve(std::move(newest));
+  return TakeOlder(key);
+}
+
+void PreparedCallPool::Return(std::unique_ptr<PreparedCall> call) {
+  call.reset(newest_.exchange(call.release()));
+  if (call != nullptr) Shelve(std::move(call));
+}
+
+[[gnu::noinline]] std::unique_ptr<PreparedCall> PreparedCallPool::TakeOlder(const CallKey& key) {
   const std::scoped_lock lock(mutex_);
   for (auto slot = idle_.rbegin(); slot != idle_.rend(); ++slot) {
     if ((*slot)->key != key) continue;
@@ -82,7 +103,7 @@ std::unique_ptr<PreparedCall> PreparedCallPool::Take(const CallKey& key) {
   return nullptr;
 }
 
-void PreparedCallPool::Return(std::unique_ptr<PreparedCall> call) {
+[[gnu::noinline]] void PreparedCallPool::Shelve(std::unique_ptr<PreparedCall> call) {
   const std::scoped_lock lock(mutex_);
   if (idle_.size() == kCallsPerOp) idle_.erase(idle_.begin());
   idle_.push_back(std::move(call));

@@ -4,6 +4,7 @@
 #ifndef GANGWAY_BRIDGE_PLUGINS_TENSORFLOW_CALL_CACHE_H_
 #define GANGWAY_BRIDGE_PLUGINS_TENSORFLOW_CALL_CACHE_H_
 
+#include <atomic>
 #include <cstdint>
 #include <memory>
 #include <mutex>
@@ -40,11 +41,17 @@ struct PreparedCall {
 // One op's most recently used calls. A thread takes a call out to run it, so none is ever shared.
 class PreparedCallPool {
  public:
+  ~PreparedCallPool();
+
   // Null if there is no idle call with this key.
   std::unique_ptr<PreparedCall> Take(const CallKey& key);
   void Return(std::unique_ptr<PreparedCall> call);
 
  private:
+  std::unique_ptr<PreparedCall> TakeOlder(const CallKey& key);
+  void Shelve(std::unique_ptr<PreparedCall> call);
+
+  std::atomic<PreparedCall*> newest_{nullptr};  // owned, and reached without the lock
   std::mutex mutex_;
   std::vector<std::unique_ptr<PreparedCall>> idle_;  // the oldest first
 };

@@ -100,8 +100,8 @@ absl::Status CountOutputs(const Op& op, std::span<const AttrValue> attrs, Prepar
 
 // TensorFlow treats two logical devices in one place as strangers, and Gangway cannot tell them
 // apart. Gives `handle` under the name that an op on `device` expects, or null if it has it.
-absl::StatusOr<HandlePtr> Align(const Context& context, TFE_TensorHandle* handle,
-                                const Device& device) {
+[[gnu::cold]] absl::StatusOr<HandlePtr> Align(const Context& context, TFE_TensorHandle* handle,
+                                              const Device& device) {
   const absl::StatusOr<const Device*> holder = context.HolderOf(handle);
   if (!holder.ok()) return holder.status();
   const Device& expected = SamePlace((*holder)->place, device.place) ? device : context.host();
@@ -112,8 +112,8 @@ absl::StatusOr<HandlePtr> Align(const Context& context, TFE_TensorHandle* handle
   return Relabel(context, handle, expected);
 }
 
-absl::Status CheckRanks(const Op& op, const gw_call& call, const PreparedCall& prepared,
-                        const CallStatus& status) {
+[[gnu::noinline]] absl::Status CheckRanks(const Op& op, const gw_call& call,
+                                          const PreparedCall& prepared, const CallStatus& status) {
   for (size_t i = 0; i < op.input_ranks.size(); ++i) {
     const int rank =
         TFE_TensorHandleNumDims(FromAbi(call.args[prepared.inputs[i]].as.tensor.handle), status);
@@ -134,7 +134,7 @@ absl::Status AddInputs(const Context& context, const Op& op, const gw_call& call
     for (const gw_value& item : Flatten(call.args[index])) {
       TFE_TensorHandle* handle = FromAbi(item.as.tensor.handle);
       if (handle == nullptr) return Invalid("argument ", index, " is a tensor with no handle");
-      if (op.max_input_rank) {
+      if (op.max_input_rank) [[unlikely]] {
         const int rank = TFE_TensorHandleNumDims(handle, status);
         GW_TF_RETURN_IF_ERROR(status.Get());
         if (rank > *op.max_input_rank) {
@@ -144,7 +144,7 @@ absl::Status AddInputs(const Context& context, const Op& op, const gw_call& call
         }
       }
       HandlePtr aligned;
-      if (context.has_aliases()) {
+      if (context.has_aliases()) [[unlikely]] {
         absl::StatusOr<HandlePtr> relabelled = Align(context, handle, device);
         if (!relabelled.ok()) return relabelled.status();
         aligned = *std::move(relabelled);
@@ -181,6 +181,15 @@ class Results {
   }
 
   void Deliver(std::span<const PreparedCall::Output> outputs, gw_result_sink& sink) {
+    if (outputs.size() != 1 || outputs[0].is_list) return DeliverSeveral(outputs, sink);
+    const gw_value only = {.kind = GW_VALUE_TENSOR, .as = {.tensor = {ToAbi(handles_[0])}}};
+    handles_.clear();
+    sink.set(&sink, &only, 1);
+  }
+
+ private:
+  [[gnu::noinline]] void DeliverSeveral(std::span<const PreparedCall::Output> outputs,
+                                        gw_result_sink& sink) {
     absl::InlinedVector<gw_value, 4> tensors;
     for (TFE_TensorHandle* handle : handles_) {
       tensors.push_back({.kind = GW_VALUE_TENSOR, .as = {.tensor = {ToAbi(handle)}}});
@@ -197,12 +206,11 @@ class Results {
     sink.set(&sink, values.data(), values.size());
   }
 
- private:
   absl::InlinedVector<TFE_TensorHandle*, 4> handles_;
 };
 
 absl::StatusOr<const Device*> ChooseDevice(const Context& context, const gw_call& call) {
-  if (context.devices().size() > 1) {
+  if (context.devices().size() > 1) [[unlikely]] {
     absl::StatusOr<const Device*> resource = ResourceDevice(context, call);
     if (!resource.ok() || *resource != nullptr) return resource;
   }
@@ -219,7 +227,7 @@ absl::Status Execute(Catalog& catalog, const Op& op, const gw_call& call, gw_res
   CallKey key;
   const bool keyed = MakeKey(call, **device, key);
   std::unique_ptr<PreparedCall> prepared = keyed ? op.prepared.Take(key) : nullptr;
-  if (prepared == nullptr) {
+  if (prepared == nullptr) [[unlikely]] {
     absl::StatusOr<std::unique_ptr<PreparedCall>> made = Prepare(catalog, op, call, **device);
     if (!made.ok()) return made.status();
     prepared = *std::move(made);

@@ -35,6 +35,7 @@ modules += shared_module(
   'planning.cc',
   'plugin.cc',
   'tensors.cc',
+  cpp_args: compact_code,
   dependencies: [plugin_abi, tensorflow, dl, threads],
   gnu_symbol_visibility: 'inlineshidden',
   link_args: ['-Wl,-z,defs', '-Wl,--version-script=' + meson.current_source_dir() / 'exports.map'],

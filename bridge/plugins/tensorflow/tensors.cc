@@ -15,7 +15,7 @@ absl::Status ReadShape(TFE_TensorHandle* handle, std::span<int64_t> shape,
                        const CallStatus& status) {
   for (size_t dim = 0; dim < shape.size(); ++dim) {
     shape[dim] = TFE_TensorHandleDim(handle, static_cast<int>(dim), status);
-    GW_TF_RETURN_IF_ERROR(status.Get());
+    if (shape[dim] < 0) GW_TF_RETURN_IF_ERROR(status.Get());
   }
   return absl::OkStatus();
 }
@@ -25,7 +25,7 @@ absl::Status ReadShape(TFE_TensorHandle* handle, std::span<int64_t> shape,
 absl::StatusOr<void*> FinishedBytes(const Context& context, TFE_TensorHandle* handle,
                                     const Device& holder, const CallStatus& status) {
   std::optional<CudaDriver::ContextRestorer> restorer;
-  if (holder.is_gpu()) {
+  if (holder.is_gpu()) [[unlikely]] {
     restorer.emplace(context.driver());
     TFE_TensorHandleGetStatus(handle, status);
     GW_TF_RETURN_IF_ERROR(status.Get());
@@ -154,7 +154,7 @@ absl::Status Inspect(const Context& context, TFE_TensorHandle* handle, gw_tensor
 
   const CallStatus status;
   info.rank = TFE_TensorHandleNumDims(handle, status);
-  GW_TF_RETURN_IF_ERROR(status.Get());
+  if (info.rank < 0) GW_TF_RETURN_IF_ERROR(status.Get());
   if (info.rank > info.shape_capacity) return absl::OkStatus();
   return ReadShape(handle, std::span(info.shape, info.rank), status);
 }
@@ -172,7 +172,7 @@ absl::Status View(const Context& context, TFE_TensorHandle* handle, gw_memory& m
 
   DLTensor& tensor = memory.tensor;
   tensor.ndim = TFE_TensorHandleNumDims(handle, status);
-  GW_TF_RETURN_IF_ERROR(status.Get());
+  if (tensor.ndim < 0) GW_TF_RETURN_IF_ERROR(status.Get());
   GW_TF_RETURN_IF_ERROR(ReadShape(handle, std::span(tensor.shape, tensor.ndim), status));
   // Unsigned, because the extents behind a zero may overflow, in strides that mean nothing.
   uint64_t count = 1;

@@ -18,6 +18,12 @@ namespace gangway {
 
 // What dense tensors on the host and on a GPU have in common. Every element lies in the buffer.
 class DenseTensor {
+ protected:
+  // Lets a StatusOr build a tensor in place, and nobody else.
+  struct Checked {
+    explicit Checked() = default;
+  };
+
  public:
   // A view of `buffer` whose first element is `byte_offset` into it. A packed dtype must be
   // compact.
@@ -48,10 +54,10 @@ class DenseTensor {
   // device work that uses it, which no report counts.
   absl::StatusOr<void*> MutableData() const;
 
- private:
-  DenseTensor(Ref<Buffer> buffer, DType dtype, Layout&& layout, size_t byte_offset,
+  DenseTensor(Checked key, Ref<Buffer> buffer, DType dtype, Layout&& layout, size_t byte_offset,
               size_t size_bytes);
 
+ private:
   Ref<Buffer> buffer_;
   Layout layout_;
   size_t byte_offset_;
@@ -101,8 +107,7 @@ class DenseHostTensor : public DenseTensor {
   // The host, even for managed memory, whose buffer belongs to a GPU.
   Device device() const { return Device::Cpu(); }
 
- private:
-  explicit DenseHostTensor(DenseTensor&& tensor) : DenseTensor(std::move(tensor)) {}
+  DenseHostTensor(Checked /*key*/, DenseTensor&& tensor) : DenseTensor(std::move(tensor)) {}
 };
 
 }  // namespace gangway

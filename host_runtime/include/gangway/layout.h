@@ -16,11 +16,17 @@ namespace gangway {
 using Dims = absl::Span<const int64_t>;
 
 class Layout {
+  // Lets a StatusOr build a layout in place, and nobody else.
+  struct Checked {
+    explicit Checked() = default;
+  };
+
  public:
   static constexpr size_t kMaxRank = 254;
 
   // Rank 0: one element.
   Layout() = default;
+  Layout(Checked key, Dims shape, int64_t num_elements);
   // Row-major, with no gaps.
   static absl::StatusOr<Layout> Compact(Dims shape);
   // Strides count elements, and may be zero or negative.
@@ -41,6 +47,8 @@ class Layout {
 
  private:
   static constexpr size_t kInlineRank = 5;
+
+  absl::Status SetStrides(Dims strides);
 
   absl::InlinedVector<int64_t, 2 * kInlineRank> dims_;  // the shape, then the strides
   int64_t num_elements_ = 1;

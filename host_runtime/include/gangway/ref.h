@@ -6,12 +6,32 @@
 #include <concepts>
 #include <cstddef>
 #include <cstdint>
+#include <new>
 #include <utility>
 
 namespace gangway {
 
+namespace internal {
+
+void* AllocateBlock(size_t size);
+void FreeBlock(void* block, size_t size) noexcept;
+
+// Base of small objects that come and go with every op.
+struct ShortLived {
+  static void* operator new(size_t size) { return AllocateBlock(size); }
+  static void operator delete(void* block, size_t size) { FreeBlock(block, size); }
+  static void* operator new(size_t size, std::align_val_t alignment) {
+    return ::operator new(size, alignment);
+  }
+  static void operator delete(void* block, size_t /*size*/, std::align_val_t alignment) {
+    ::operator delete(block, alignment);
+  }
+};
+
+}  // namespace internal
+
 // Base of objects that are held by Ref. A new object has one reference.
-class RefCounted {
+class RefCounted : public internal::ShortLived {
  public:
   RefCounted(const RefCounted&) = delete;
   RefCounted& operator=(const RefCounted&) = delete;

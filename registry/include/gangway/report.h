@@ -40,7 +40,8 @@ struct Report {
     // that ran on the host because the plugin had no kernel for the device.
     uint64_t declined_calls = 0;
     uint64_t host_placed_calls = 0;
-    // Host time, with conversions. For a GPU op that is the time to queue it.
+    // Host time, with conversions. For a GPU op that is the time to queue it. Past a hundred calls,
+    // that of fallbacks on tiny inputs is estimated from a sample.
     uint64_t native_ns = 0;
     uint64_t fallback_ns = 0;
     uint64_t bytes_shared = 0;

@@ -64,6 +64,7 @@ class Allocation final : public RefCounted {
   friend class Freeze;
   struct Shared;
 
+  void ReleaseLater();
   // Makes the record if there is none. Needs Shared::mutex.
   const std::shared_ptr<Shared>& Share();
 

@@ -32,7 +32,9 @@ class HandleState final : public RefCounted {
     storage_.Offer(storage.get());
   }
 
-  ~HandleState() override { DropForms(); }
+  ~HandleState() override {
+    if (watched_) DropForms();  // nothing else can reach it now
+  }
 
   // Makes the storage if there is none and `sequencer` is not null.
   Storage* storage(Sequencer* sequencer = nullptr);

@@ -20,6 +20,8 @@ ROOT = Path(__file__).resolve().parent.parent
 COMPILED = {".c", ".cc"}
 FORMATTED = COMPILED | {".h", ".cu"}
 PYTHON = {".py", ".pyi"}
+# Flags that would fail clang-tidy on what is no fault of the code.
+GCC_ONLY = ("-Werror", "-mstringop-strategy", "-fno-align-")
 
 
 @dataclass(frozen=True)
@@ -56,7 +58,7 @@ def built_units(build: Path, sources: set[Path]) -> list[Unit]:
             # The compiler's path tells clang which standard library to use.
             compiler = shutil.which(group["compiler"][-1]) or group["compiler"][-1]
             # Warnings differ between compilers, and are the build's business.
-            flags = [flag for flag in group["parameters"] if flag != "-Werror"]
+            flags = [flag for flag in group["parameters"] if not flag.startswith(GCC_ONLY)]
             if own:
                 units.append(Unit(target["name"], own, (compiler, *flags)))
     return units

@@ -1,8 +1,10 @@
 // Buffers and allocators: who frees what, how often, and after which device work.
 #include "gangway/buffer.h"
 
+#include <array>
 #include <cstring>
 #include <stdexcept>
+#include <thread>
 
 #include "tests/support/checks.h"
 
@@ -222,6 +224,37 @@ TEST_CASE("a stream does not write a read-only buffer") {
   const Ref<Buffer> buffer = Releases().Lend(Iota({2}), 0, {.read_only = true}).buffer();
   const auto enqueue = [] { return absl::InternalError("it ran"); };
   Fails(MakeRef<StillStream>()->Submit({{buffer.get(), Access::kWrite}}, enqueue), {"read-only"});
+}
+
+template <size_t kSize, size_t kAlignment = 8>
+struct alignas(kAlignment) Filled : RefCounted {
+  explicit Filled(char value) : bytes{} { bytes.fill(value); }
+  std::array<char, kSize> bytes;
+};
+
+TEST_CASE("refcounted objects of any size and alignment stay apart, whichever thread frees them") {
+  for (int round = 0; round < 3; ++round) {
+    std::vector<Ref<RefCounted>> objects;
+    std::vector<std::string_view> contents;
+    const auto keep = [&](auto object) {
+      CHECK(reinterpret_cast<uintptr_t>(object.get()) %
+                alignof(std::remove_reference_t<decltype(*object)>) ==
+            0);
+      contents.emplace_back(object->bytes.data(), object->bytes.size());
+      objects.emplace_back(std::move(object));
+    };
+    for (char value = 0; value < 100;) {
+      keep(MakeRef<Filled<52>>(value++));
+      keep(MakeRef<Filled<53>>(value++));
+      keep(MakeRef<Filled<500>>(value++));
+      keep(MakeRef<Filled<501>>(value++));
+      keep(MakeRef<Filled<1, 256>>(value++));
+    }
+    for (size_t i = 0; i < contents.size(); ++i) {
+      CHECK(contents[i] == std::string(contents[i].size(), static_cast<char>(i)));
+    }
+    if (round == 1) std::thread([&] { objects.clear(); }).join();
+  }
 }
 
 }  // namespace

@@ -259,5 +259,27 @@ TEST_CASE_METHOD(Ops, "an unknown op suggests near names") {
   Fails(rt->ExecuteSync(std::string_view("tf.Neg\0x", 8), {Iota({1})}), {"tf.Neg"});
 }
 
+TEST_CASE_METHOD(Ops, "a temporary argument is released once, after any result made of it") {
+  const Releases releases;
+  CHECK(Run("tf.Neg", {releases.Lend(Iota({2}))}) == Floats{0, -1});
+  Fails(rt->ExecuteSync("tf.Sub", {releases.Lend(Iota({2})), Iota({3})}), {"tf.Sub"});
+  CHECK(releases.count() == 2);
+  Values same = Ok(rt->ExecuteSync("tf.Identity", {releases.Lend(Iota({2}))}));
+  CHECK(releases.count() == 2);
+  CHECK(Read(*rt, *same[0].As<TensorHandle>()) == Floats{0, 1});
+  same.clear();
+  CHECK(releases.count() == 3);
+}
+
+TEST_CASE("an op that returns more than it is given never runs on the issuing thread") {
+  const auto queue = std::make_shared<ManualQueue>();
+  const auto runtime = MakeRuntime({"tensorflow"}, {.work_queue = queue});
+  for (int i = 0; i < 20; ++i) Ok(runtime->ExecuteSync("tf.Range", {Int(0), Int(9), Int(1)}));
+  const TensorHandle range = runtime->Execute("tf.Range", {Int(0), Int(2), Int(1)})[0];
+  CHECK(queue->size() == 1);
+  queue->Drain();
+  CHECK(Read<int32_t>(*runtime, range) == Ints{0, 1});
+}
+
 }  // namespace
 }  // namespace gangway::test

@@ -33,8 +33,10 @@ TEST_CASE_METHOD(SimulatorTest,
   CHECK(exported->dl_tensor.device.device_type == kDLCUDA);
 
   // A tensor of another producer's, as far as the consumer can tell.
-  DLManagedTensorVersioned plain = {.version = exported->version, .dl_tensor = exported->dl_tensor};
-  x = Ok(consumer->FromDLPack(&plain));
+  x = Ok(consumer->FromDLPack(
+      new DLManagedTensorVersioned{.version = exported->version,
+                                   .deleter = [](DLManagedTensorVersioned* self) { delete self; },
+                                   .dl_tensor = exported->dl_tensor}));
   const TensorHandle squares = consumer->Execute("tf.Mul", {x, x})[0];
   Ok(squares.Await());
   exported->deleter(exported);

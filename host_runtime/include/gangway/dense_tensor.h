@@ -19,7 +19,7 @@ namespace gangway {
 // What dense tensors on the host and on a GPU have in common. Every element lies in the buffer.
 class DenseTensor {
  protected:
-  // Lets a StatusOr build a tensor in place, and nobody else.
+  // For the library's own use: lets a StatusOr build a tensor in place.
   struct Checked {
     explicit Checked() = default;
   };
@@ -54,6 +54,7 @@ class DenseTensor {
   // device work that uses it, which no report counts.
   absl::StatusOr<void*> MutableData() const;
 
+  // For the library's own use.
   DenseTensor(Checked key, Ref<Buffer> buffer, DType dtype, Layout&& layout, size_t byte_offset,
               size_t size_bytes);
 
@@ -107,6 +108,7 @@ class DenseHostTensor : public DenseTensor {
   // The host, even for managed memory, whose buffer belongs to a GPU.
   Device device() const { return Device::Cpu(); }
 
+  // For the library's own use.
   DenseHostTensor(Checked /*key*/, DenseTensor&& tensor) : DenseTensor(std::move(tensor)) {}
 };
 

@@ -26,7 +26,6 @@ class Layout {
 
   // Rank 0: one element.
   Layout() = default;
-  Layout(Checked key, Dims shape, int64_t num_elements);
   // Row-major, with no gaps.
   static absl::StatusOr<Layout> Compact(Dims shape);
   // Strides count elements, and may be zero or negative.
@@ -44,6 +43,9 @@ class Layout {
   // These ignore the strides that address nothing: those of size-1 dimensions and empty tensors.
   bool is_compact() const { return is_compact_; }
   bool has_negative_stride() const { return begin_offset_ < 0; }
+
+  // For the library's own use.
+  Layout(Checked key, Dims shape, int64_t num_elements);
 
  private:
   static constexpr size_t kInlineRank = 5;

@@ -82,8 +82,8 @@ class Ref {
     if (object != nullptr) object->RefCounted::count_.fetch_add(1, std::memory_order_relaxed);
     return Adopt(object);
   }
-  // Like Share, but gives null if the object's destructor has been entered. The caller must keep
-  // that destructor from finishing.
+  // For the library's own use. Like Share, but gives null if the object's destructor has been
+  // entered. The caller must keep that destructor from finishing.
   static Ref ShareIfAlive(T* object) {
     std::atomic<uint32_t>& count = object->RefCounted::count_;
     for (uint32_t seen = count.load(); seen != 0;) {

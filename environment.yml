@@ -16,6 +16,7 @@ dependencies:
   - zlib
   - libxml2-devel
   - dlpack=1.3
+  - libhwy
   # CUDA: cuda.h and nvcc
   - cuda-version=13.0
   - cuda-nvcc
@@ -37,9 +38,12 @@ dependencies:
   - benchmark
   - clang-tools=21
   - clang=21
+  - clangxx=21
+  - compiler-rt=21  # libFuzzer
   - ruff
   - mypy
   - pytest
   - pip
   - pip:
       - expecttest  # for PyTorch's op database
+      - apache-tvm-ffi  # a benchmark's peer

@@ -1,27 +1,27 @@
-// Times each row beside its peer. Usage: gangway_bench [--json] [ROW...]
+// Times the C++ rows beside their peers, and prints a line of JSON for each. run.py presents them.
+// Usage: gangway_bench --list | ROW...
 //
-// The two take turns a millisecond at a time, so that both see the same drifts in the machine's
-// speed. Google Benchmark's random interleaving is too coarse for that on shared cores.
+// The two take turns, so that both see the same drifts in the machine's speed. Google Benchmark's
+// random interleaving is too coarse for that on shared cores.
 #include <algorithm>
 #include <chrono>
 #include <iostream>
 
 #include "absl/strings/str_format.h"
-#include "absl/strings/str_join.h"
 #include "rows.h"
 
 namespace gangway::bench {
 namespace {
 
-constexpr int kTurns = 1001;
-constexpr double kTurnNs = 1e6;
+constexpr double kTurnNs = 1e6;  // or one call, if that is longer
+constexpr double kRowNs = 2e9;
+constexpr size_t kFewestTurns = 21;
 
-double NsPerCall(const Row::Work& work, int calls) {
+double NsPerCall(const std::function<void()>& work, int calls) {
   const auto start = std::chrono::steady_clock::now();
   for (int i = 0; i < calls; ++i) work();
-  return std::chrono::duration<double, std::nano>(std::chrono::steady_clock::now() - start)
-             .count() /
-         calls;
+  const std::chrono::duration<double, std::nano> time = std::chrono::steady_clock::now() - start;
+  return time.count() / calls;
 }
 
 double Median(std::vector<double> values) {
@@ -29,44 +29,44 @@ double Median(std::vector<double> values) {
   return values[values.size() / 2];
 }
 
-std::string Measure(const Row& row, bool json) {
-  NsPerCall(row.ours, 100);  // the first calls instantiate kernels and plan routes
-  NsPerCall(row.peer, 100);
-  const int calls = static_cast<int>(kTurnNs / NsPerCall(row.peer, 100)) + 1;
-  std::vector<double> our_turns;
-  std::vector<double> peer_turns;
-  for (int turn = 0; turn < kTurns; ++turn) {
-    our_turns.push_back(NsPerCall(row.ours, calls));
-    peer_turns.push_back(NsPerCall(row.peer, calls));
-  }
-  const double ours = Median(our_turns);
-  const double peer = Median(peer_turns);
-  if (!json)
-    return absl::StrFormat("%-26s %10.0f %10.0f %6.2f  %s", row.name, ours, peer, ours / peer,
-                           row.peer_name);
-  return absl::StrFormat(R"({"name":"%s","ours_ns":%.1f,"peer":"%s","peer_ns":%.1f,"ratio":%.3f})",
-                         row.name, ours, row.peer_name, peer, ours / peer);
+// Runs the work until it has warmed up, and gives the calls that fill a turn.
+int CallsPerTurn(const std::function<void()>& work) {
+  NsPerCall(work, 3);  // the first calls instantiate kernels and plan routes
+  int calls = 1;
+  while (NsPerCall(work, calls) * calls < kTurnNs) calls *= 2;
+  return calls;
 }
 
-void Main(std::vector<std::string> names) {
-  const bool json = std::erase(names, "--json") != 0;
+void Measure(const Row& row) {
+  const Contest contest = row.set_up();
+  CallsPerTurn(contest.ours);
+  const int calls = CallsPerTurn(contest.peer);
+  std::vector<double> our_turns;
+  std::vector<double> peer_turns;
+  for (double spent = 0; spent < kRowNs || our_turns.size() < kFewestTurns;) {
+    our_turns.push_back(NsPerCall(contest.ours, calls));
+    peer_turns.push_back(NsPerCall(contest.peer, calls));
+    spent += (our_turns.back() + peer_turns.back()) * calls;
+  }
+  const double ours = Median(our_turns) / contest.our_steps;
+  const double peer = Median(peer_turns) / contest.peer_steps;
+  absl::PrintF(R"({"name":"%s","ours_ns":%.1f,"peer":"%s","peer_ns":%.1f,"ratio":%.3f})"
+               "\n",
+               row.name, ours, row.peer, peer, ours / peer);
+  std::fflush(stdout);
+}
+
+void Main(const std::vector<std::string>& names) {
   std::vector<Row> rows;
-  AddTensorFlowRows(rows);
+  for (const auto group : {TensorFlowRows}) std::ranges::move(group(), std::back_inserter(rows));
   for (const std::string& name : names) {
-    if (std::ranges::count(rows, name, &Row::name) == 0)
+    if (name == "--list") {
+      for (const Row& row : rows) std::cout << row.name << "\n";
+    } else if (const auto row = std::ranges::find(rows, name, &Row::name); row != rows.end()) {
+      Measure(*row);
+    } else {
       throw std::runtime_error("there is no row " + name);
-  }
-  std::vector<std::string> lines;
-  for (const Row& row : rows) {
-    if (names.empty() || std::ranges::count(names, row.name) != 0)
-      lines.push_back(Measure(row, json));
-  }
-  if (json) {
-    std::cout << "[" << absl::StrJoin(lines, ",\n ") << "]\n";
-  } else {
-    std::cout << absl::StrFormat("%-26s %10s %10s %6s  peer\n", "name", "ours (ns)", "peer (ns)",
-                                 "ratio")
-              << absl::StrJoin(lines, "\n") << "\n";
+    }
   }
 }
 

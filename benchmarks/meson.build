@@ -5,12 +5,14 @@ endif
 
 subdir('gpu')
 
-if have_tensorflow
+if have_tensorflow and have_torch
   gangway_bench = executable(
     'gangway_bench',
     'main.cc',
     'tensorflow_rows.cc',
-    dependencies: [gangway, tensorflow],
+    cpp_args: '-DAT_PER_OPERATOR_HEADERS',
+    dependencies: [gangway, tensorflow, torch],
+    override_options: {'unity': 'off'},  # the two frameworks' headers clash
   )
   alias_target('bench', gangway_bench, modules)
 endif

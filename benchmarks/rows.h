@@ -12,17 +12,23 @@
 
 namespace gangway::bench {
 
-struct Row {
+struct Contest {
   // Each does the work once, checks its result, and throws if that is wrong.
-  using Work = std::function<void()>;
-
-  std::string name;
-  Work ours;
-  std::string peer_name;
-  Work peer;
+  std::function<void()> ours;
+  std::function<void()> peer;
+  // The times are given for one of this many steps of the work.
+  int our_steps = 1;
+  int peer_steps = 1;
 };
 
-void AddTensorFlowRows(std::vector<Row>& rows);
+struct Row {
+  std::string name;
+  std::string peer;
+  // Called only if the row is run.
+  std::function<Contest()> set_up;
+};
+
+std::vector<Row> TensorFlowRows();
 
 inline void Expect(bool holds, const char* what) {
   if (!holds) throw std::runtime_error(what);
@@ -42,6 +48,8 @@ T Must(absl::StatusOr<T> result) {
 inline DenseHostTensor Small(float value) {
   return Must(DenseHostTensor::FromValues<float>({16}, std::vector<float>(16, value)));
 }
+
+inline float First(const DenseTensor& tensor) { return *static_cast<const float*>(tensor.data()); }
 
 }  // namespace gangway::bench
 

@@ -2,6 +2,7 @@
 #include <memory>
 
 #include "rows.h"
+#include "small_work.h"
 #include "tensorflow/c/eager/c_api.h"
 #include "tensorflow/c/eager/c_api_experimental.h"
 #include "tensorflow/c/eager/dlpack.h"
@@ -30,6 +31,30 @@ class Glue {
   }
 
   TFE_Context* context() const { return context_; }
+
+  void Import(const DenseHostTensor& tensor) {
+    DLManagedTensor managed = Describe(tensor);
+    TFE_TensorHandle* handle = tensorflow::TFE_HandleFromDLPack(&managed, status_, context_);
+    Check();
+    TFE_DeleteTensorHandle(handle);
+  }
+
+  // Adds `step` to `start`, `count` times over, and gives the first element.
+  float Chain(TFE_TensorHandle* start, TFE_TensorHandle* step, int count) {
+    TFE_TensorHandle* sum = start;
+    for (int i = 0; i < count; ++i) {
+      TFE_OpReset(op_, "AddV2", nullptr, status_);
+      TFE_OpAddInput(op_, sum, status_);
+      TFE_OpAddInput(op_, step, status_);
+      if (sum != start) TFE_DeleteTensorHandle(sum);
+      int results = 1;
+      TFE_Execute(op_, &sum, &results, status_);
+      Check();
+    }
+    const float first = *static_cast<const float*>(TFE_TensorHandleDevicePointer(sum, status_));
+    TFE_DeleteTensorHandle(sum);
+    return first;
+  }
 
   // Imports both, adds them, exports the sum, and gives its first element.
   float Add(const DenseHostTensor& a, const DenseHostTensor& b) {
@@ -72,43 +97,57 @@ class Glue {
 struct TensorFlowBench {
   TensorFlowBench() { Must(runtime->LoadPlugin("tensorflow", {.context = glue.context()})); }
 
-  float Add(absl::Span<const Value> args) const {
-    const absl::StatusOr<Values> sum = runtime->ExecuteSync("tf.AddV2", args);
-    Must(sum.status());
-    const auto dense = runtime->Get<DenseHostTensor>(*sum->front().As<TensorHandle>());
-    Must(dense.status());
-    return *static_cast<const float*>(dense->data());
-  }
-
-  // To TensorFlow and back.
-  void Share(const DenseHostTensor& tensor) const {
-    const AnyTensor legacy = Must(runtime->Get(tensor, "tensorflow"));
-    Expect(Must(runtime->Get<DenseHostTensor>(legacy)).data() == tensor.data(),
-           "it was not shared");
-  }
-
   Glue glue;
   std::unique_ptr<Runtime> runtime = Must(Runtime::Create({.builtin_kernels = false}));
+  DenseHostTensor one = Small(1);
+  DenseHostTensor two = Small(2);
 };
+
+Contest ShareToTensorFlow() {
+  const auto bench = std::make_shared<TensorFlowBench>();
+  return {[=] { Share(*bench->runtime, bench->one, "tensorflow"); },
+          [=] { bench->glue.Import(bench->one); }};
+}
+
+Contest ShareGibibyte() {
+  const auto bench = std::make_shared<TensorFlowBench>();
+  const auto there_and_back = [bench](const DenseHostTensor& tensor) {
+    return [bench, tensor] {
+      const AnyTensor legacy = Must(bench->runtime->Get(tensor, "tensorflow"));
+      Expect(Must(bench->runtime->Get<DenseHostTensor>(legacy)).data() == tensor.data(),
+             "it was not shared");
+    };
+  };
+  return {there_and_back(Must(DenseHostTensor::Allocate(DType::kFloat32, {int64_t{1} << 28}))),
+          there_and_back(bench->one)};
+}
+
+Contest FallBackToTensorFlow() {
+  const auto bench = std::make_shared<TensorFlowBench>();
+  // Both inputs get new handles, so that they cross each time, as they do in the glue.
+  return {[=] { ExpectSum(*bench->runtime, "tf.AddV2", {bench->one, bench->two}, 3); },
+          [=] { Expect(bench->glue.Add(bench->one, bench->two) == 3, "a wrong sum"); }};
+}
+
+Contest ChainInTensorFlow() {
+  const auto bench = std::make_shared<TensorFlowBench>();
+  const AnyTensor legacy = Must(bench->runtime->Get(bench->one, "tensorflow"));
+  auto* one = static_cast<TFE_TensorHandle*>(Must(legacy.As<LegacyTensor>()->Borrow()));
+  return {[=] { Chain(*bench->runtime, "tf.AddV2", bench->one, kChainLength); },
+          [bench, legacy, one] {
+            Expect(bench->glue.Chain(one, one, kChainLength) == kChainLength + 1, "a wrong sum");
+          }};
+}
 
 }  // namespace
 
-void AddTensorFlowRows(std::vector<Row>& rows) {
-  const auto bench = std::make_shared<TensorFlowBench>();
-  const DenseHostTensor a = Small(1);
-  const DenseHostTensor b = Small(2);
-  const auto glue = [=] { Expect(bench->glue.Add(a, b) == 3, "a wrong sum"); };
-  // Both inputs get new handles, so that they cross each time, as they do in the glue.
-  rows.push_back({"fallback_tensorflow", [=] { Expect(bench->Add({a, b}) == 3, "a wrong sum"); },
-                  "DLPack glue", glue});
-  // Handles that have crossed before have their wrappers cached.
-  const auto again = [bench, x = TensorHandle(a), y = TensorHandle(b)] {
-    Expect(bench->Add({x, y}) == 3, "a wrong sum");
+std::vector<Row> TensorFlowRows() {
+  return {
+      {"share_to_tensorflow", "TFE_HandleFromDLPack", ShareToTensorFlow},
+      {"share_1gib", "sharing 64 bytes", ShareGibibyte},
+      {"fallback_tensorflow", "DLPack glue", FallBackToTensorFlow},
+      {"chain_tensorflow", "the bare C API loop", ChainInTensorFlow},
   };
-  rows.push_back({"fallback_tensorflow_again", again, "DLPack glue", glue});
-  const DenseHostTensor huge = Must(DenseHostTensor::Allocate(DType::kFloat32, {int64_t{1} << 28}));
-  rows.push_back(
-      {"share_1gib", [=] { bench->Share(huge); }, "sharing 64 bytes", [=] { bench->Share(a); }});
 }
 
 }  // namespace gangway::bench

@@ -1,0 +1,40 @@
+// Gangway's side of the rows that both frameworks have.
+#ifndef GANGWAY_BENCHMARKS_SMALL_WORK_H_
+#define GANGWAY_BENCHMARKS_SMALL_WORK_H_
+
+#include <string_view>
+
+#include "rows.h"
+
+namespace gangway::bench {
+
+inline constexpr int kChainLength = 1000;
+
+// Given a tensor and not a handle, it makes a first crossing.
+inline void Share(Runtime& runtime, const TensorHandle& tensor, TensorType to) {
+  const absl::StatusOr<AnyTensor> shared = runtime.Get(tensor, to);
+  Must(shared.status());
+  Expect(shared->type() == to, "it did not cross");
+}
+
+// Runs the op, and reads its result as a host tensor.
+inline void ExpectSum(Runtime& runtime, std::string_view add, absl::Span<const Value> args,
+                      float expected) {
+  const absl::StatusOr<Values> sum = runtime.ExecuteSync(add, args);
+  Must(sum.status());
+  const auto dense = runtime.Get<DenseHostTensor>(*sum->front().As<TensorHandle>());
+  Must(dense.status());
+  Expect(First(*dense) == expected, "a wrong sum");
+}
+
+// Issues `count` dependent adds of a tensor of ones, and waits for the last.
+inline void Chain(Runtime& runtime, std::string_view add, const TensorHandle& ones, int count) {
+  TensorHandle sum = ones;
+  for (int i = 0; i < count; ++i) sum = runtime.Execute(add, {std::move(sum), ones})[0];
+  Expect(First(Must(runtime.Get<DenseHostTensor>(sum))) == static_cast<float>(count + 1),
+         "a wrong sum");
+}
+
+}  // namespace gangway::bench
+
+#endif  // GANGWAY_BENCHMARKS_SMALL_WORK_H_

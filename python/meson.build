@@ -73,6 +73,7 @@ python_modules = [
 ]
 
 subdir('src/torch')
+alias_target('python_modules', python_modules, modules)
 
 python.install_sources(python_sources, subdir: 'gangway')
 

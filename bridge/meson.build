@@ -15,6 +15,7 @@ sources += files(
   'src/dlpack.cc',
   'src/exposed_buffers.cc',
   'src/fallback.cc',
+  'src/inventory.cc',
   'src/invocation.cc',
   'src/job.cc',
   'src/legacy_conversions.cc',

@@ -1,6 +1,7 @@
 #include "op_table.h"
 
 #include <algorithm>
+#include <set>
 
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_join.h"
@@ -121,20 +122,52 @@ absl::StatusOr<const LegacyOp*> OpTable::Ask(std::string_view name) {
   return &legacy_ops_.emplace_back(owner->plugin.get(), op, flags, allowed, owner->state.get());
 }
 
-absl::Status OpTable::ExplainMissing(std::string_view name) {
-  const std::lock_guard lock(mutex_);
+std::vector<std::string> OpTable::AllNames() {
   std::vector<std::string> names;
-  std::vector<std::string_view> prefixes;
-  ops_.ForEach([&](const Op& op) {
-    if (op.key != name) names.push_back(op.key);
-  });
-  for (const auto& [plugin, state] : plugins_) {
-    prefixes.push_back(plugin->op_prefix());
-    const Plugin& lister = *plugin;
+  ops_.ForEach([&](const Op& op) { names.push_back(op.key); });
+  for (const Loaded& loaded : plugins_) {
+    const Plugin& lister = *loaded.plugin;
     std::ranges::move(
         CollectBytes([&](gw_bytes_sink* sink) { lister.table().list_ops(lister.legacy(), sink); }),
         std::back_inserter(names));
   }
+  return names;
+}
+
+// Adds no op to the table or the ledger.
+[[gnu::cold]] std::vector<OpInfo> OpTable::List() {
+  const std::lock_guard lock(mutex_);
+  const std::vector<std::string> names = AllNames();
+  std::vector<OpInfo> listed;
+  for (const std::string& name : std::set(names.begin(), names.end())) {
+    OpInfo& info = listed.emplace_back(name);
+    if (const Op* op = ops_.Find(std::string_view(name))) {
+      info.native_on_host = op->kernels[0].load() != nullptr;
+      info.native_on_gpu = op->kernels[1].load() != nullptr;
+    }
+    const Loaded* owner = OwnerOf(name);
+    if (owner == nullptr) {
+      info.fallback = absl::NotFoundError("no loaded plugin owns it");
+      continue;
+    }
+    info.plugin = owner->plugin->type().name();
+    const gw_op* op = nullptr;
+    uint32_t flags = 0;
+    info.fallback = owner->plugin->Call(&gw_plugin::find_op, name.c_str(), &op, &flags);
+    if (policy_.fallback_ops && !policy_.fallback_ops->contains(name)) {
+      info.fallback.Update(FailedPrecondition("it is not in Policy::fallback_ops"));
+    }
+  }
+  return listed;
+}
+
+absl::Status OpTable::ExplainMissing(std::string_view name) {
+  const std::lock_guard lock(mutex_);
+  std::vector<std::string> names = AllNames();
+  std::erase(names, name);
+  std::vector<std::string_view> prefixes;
+  prefixes.reserve(plugins_.size());
+  for (const Loaded& loaded : plugins_) prefixes.push_back(loaded.plugin->op_prefix());
   const Loaded* owner = OwnerOf(name);
   const std::string cause =
       owner != nullptr ? absl::StrCat(owner->plugin->type().name(), " has no op ",

@@ -84,6 +84,7 @@ class OpTable {
   }
   // Why no plugin has an op of this name.
   absl::Status ExplainMissing(std::string_view name);
+  std::vector<OpInfo> List();
 
  private:
   struct Loaded {
@@ -95,6 +96,8 @@ class OpTable {
   // These need the lock.
   const Loaded* OwnerOf(std::string_view name) const;
   absl::StatusOr<const LegacyOp*> Ask(std::string_view name);
+  // Those of the table's own ops and of all that the plugins list, unsorted and with repeats.
+  std::vector<std::string> AllNames();
 
   const Policy& policy_;
   Ledger& ledger_;

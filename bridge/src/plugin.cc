@@ -9,9 +9,9 @@
 
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
-#include "absl/strings/str_split.h"
 #include "host_runtime/src/blocking.h"
 #include "host_runtime/src/shared_library.h"
+#include "inventory.h"
 #include "lender.h"
 
 namespace gangway::internal {
@@ -20,10 +20,7 @@ namespace {
 absl::StatusOr<std::string> FindLibrary(std::string_view name) {
   if (name.find('/') != std::string_view::npos || name.ends_with(".so"))
     return std::filesystem::absolute(name);
-  const char* variable = std::getenv("GANGWAY_PLUGIN_PATH");
-  std::vector<std::string> folders =
-      absl::StrSplit(variable != nullptr ? variable : "", ':', absl::SkipEmpty());
-  folders.push_back(ModuleFolder());
+  const std::vector<std::string> folders = PluginFolders();
   const std::string file = absl::StrCat("libgangway_", name, ".so");
   for (const std::string& folder : folders) {
     std::string path = absl::StrCat(folder, "/", file);

@@ -57,6 +57,7 @@ class Graph {
 
   const TypeNode* Find(uint64_t id) const;
   std::vector<std::string_view> TypeNames() const;
+  const std::map<std::string_view, const Edge*>& edges_by_name() const { return edges_by_name_; }
 
  private:
   void Remove(const Edge& edge);

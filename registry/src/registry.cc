@@ -105,6 +105,18 @@ absl::StatusOr<Plan> Registry::Explain(const AnyTensor& tensor, TensorType to,
   return plan;
 }
 
+std::vector<ConversionInfo> Registry::ListConversions() const {
+  std::vector<ConversionInfo> conversions;
+  const auto list = [&](const internal::Graph& graph) {
+    for (const auto& [name, edge] : graph.edges_by_name()) {
+      conversions.push_back({edge->name, edge->from->name, edge->to->name, edge->cost});
+    }
+    return absl::OkStatus();
+  };
+  router_->Edit(list).IgnoreError();
+  return conversions;
+}
+
 Report Registry::report() const { return router_->environment().ledger->Snapshot(/*reset=*/false); }
 
 }  // namespace gangway

@@ -60,6 +60,18 @@ struct PluginOptions {
   std::map<std::string, std::string> settings;  // each plugin documents its own
 };
 
+// The plugins that Runtime::LoadPlugin finds by name, each with its library's path. Loads none.
+std::map<std::string, std::string> ListPlugins();
+
+// How an op can run.
+struct OpInfo {
+  std::string name;
+  bool native_on_host = false;
+  bool native_on_gpu = false;
+  std::string plugin;     // that owns its prefix, if one is loaded
+  absl::Status fallback;  // why it cannot fall back, if it cannot
+};
+
 // Every method is thread-safe. Results are those of running ops one at a time, in issue order.
 class Runtime {
  public:
@@ -149,6 +161,9 @@ class Runtime {
   absl::Status Synchronize();
   // The stream that ops use on a GPU unless they are given another.
   absl::StatusOr<Ref<Stream>> stream(Device device);
+  // Every op that has a native kernel or that a loaded plugin lists, in order of name. It looks
+  // each one up in its plugin, which is slow.
+  std::vector<OpInfo> ListOps() const;
   Report report() const;
   // Returns the report, and starts a new one.
   Report ResetReport();

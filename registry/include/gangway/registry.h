@@ -49,6 +49,14 @@ struct ConversionOptions {
   std::optional<TensorType> to;
 };
 
+// A conversion, as it was registered.
+struct ConversionInfo {
+  std::string name;
+  std::string from;
+  std::string to;
+  Cost cost;
+};
+
 // A route, as planned for one tensor.
 struct Plan {
   struct Step {
@@ -137,6 +145,8 @@ class Registry {
   absl::StatusOr<Plan> Explain(const AnyTensor& tensor, TensorType to,
                                const CallOptions& options = {}) const;
 
+  // In order of name.
+  std::vector<ConversionInfo> ListConversions() const;
   Report report() const;
 
   // For the library's own use.

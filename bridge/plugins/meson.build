@@ -1,3 +1,6 @@
+# Meson applies b_lundef to libraries only. Clang's sanitizers need it off.
+no_undefined = get_option('b_lundef') ? ['-Wl,--no-undefined'] : []
+
 subdir('reference')
 subdir('tensorflow')
 subdir('torch')

@@ -38,7 +38,7 @@ modules += shared_module(
   cpp_args: compact_code,
   dependencies: [plugin_abi, tensorflow, dl, threads],
   gnu_symbol_visibility: 'inlineshidden',
-  link_args: ['-Wl,-z,defs', '-Wl,--version-script=' + meson.current_source_dir() / 'exports.map'],
+  link_args: [no_undefined, '-Wl,--version-script=' + meson.current_source_dir() / 'exports.map'],
   link_depends: 'exports.map',
   install: true,
   install_dir: module_dir,

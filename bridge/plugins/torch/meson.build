@@ -32,7 +32,7 @@ modules += shared_module(
   'types.cc',
   'values.cc',
   cpp_args: '-DAT_PER_OPERATOR_HEADERS',  # Or ATen's headers declare every op.
-  link_args: '-Wl,--no-undefined',
+  link_args: no_undefined,
   dependencies: [plugin_abi, torch, threads, dl],
   gnu_symbol_visibility: 'inlineshidden',
   # ATen's headers take far longer to compile than these files do, so parse them once.

@@ -1,5 +1,5 @@
 // Times the C++ rows beside their peers, and prints a line of JSON for each. run.py presents them.
-// Usage: gangway_bench --list | ROW...
+// Usage: gangway_bench_FRAMEWORK --list | ROW...
 //
 // The two take turns, so that both see the same drifts in the machine's speed. Google Benchmark's
 // random interleaving is too coarse for that on shared cores.
@@ -58,7 +58,8 @@ void Measure(const Row& row) {
 
 void Main(const std::vector<std::string>& names) {
   std::vector<Row> rows;
-  for (const auto group : {TensorFlowRows}) std::ranges::move(group(), std::back_inserter(rows));
+  for (const auto group : {GANGWAY_ROW_GROUPS})
+    std::ranges::move(group(), std::back_inserter(rows));
   for (const std::string& name : names) {
     if (name == "--list") {
       for (const Row& row : rows) std::cout << row.name << "\n";

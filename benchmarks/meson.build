@@ -5,14 +5,38 @@ endif
 
 subdir('gpu')
 
-if have_tensorflow and have_torch
-  gangway_bench = executable(
-    'gangway_bench',
-    'main.cc',
-    'tensorflow_rows.cc',
-    cpp_args: '-DAT_PER_OPERATOR_HEADERS',
-    dependencies: [gangway, tensorflow, torch],
-    override_options: {'unity': 'off'},  # the two frameworks' headers clash
-  )
-  alias_target('bench', gangway_bench, modules)
+if not have_tensorflow or not have_torch
+  subdir_done()
 endif
+
+# The two frameworks' headers and logging flags clash, so each has an executable. In `groups`, each
+# source file names the function that gives its rows.
+benchmarks = []
+foreach name, part : {
+  'tensorflow': {
+    'framework': tensorflow,
+    'groups': {
+      'registry_rows.cc': 'RegistryRows',
+      'tensorflow_rows.cc': 'TensorFlowRows',
+    },
+  },
+  'torch': {
+    'framework': torch,
+    'groups': {
+      'torch_rows.cc': 'TorchRows',
+    },
+  },
+}
+  functions = []
+  foreach _, function : part['groups']
+    functions += function
+  endforeach
+  benchmarks += executable(
+    'gangway_bench_' + name,
+    'main.cc',
+    part['groups'].keys(),
+    cpp_args: ['-DAT_PER_OPERATOR_HEADERS', '-DGANGWAY_ROW_GROUPS=' + ','.join(functions)],
+    dependencies: [gangway, part['framework']],
+  )
+endforeach
+alias_target('bench', benchmarks, modules)

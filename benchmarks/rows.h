@@ -28,7 +28,9 @@ struct Row {
   std::function<Contest()> set_up;
 };
 
+std::vector<Row> RegistryRows();
 std::vector<Row> TensorFlowRows();
+std::vector<Row> TorchRows();
 
 inline void Expect(bool holds, const char* what) {
   if (!holds) throw std::runtime_error(what);

@@ -1,4 +1,4 @@
-// Gangway's side of the rows that both frameworks have.
+// What the two frameworks' rows have in common.
 #ifndef GANGWAY_BENCHMARKS_SMALL_WORK_H_
 #define GANGWAY_BENCHMARKS_SMALL_WORK_H_
 
@@ -9,6 +9,16 @@
 namespace gangway::bench {
 
 inline constexpr int kChainLength = 1000;
+
+// For the peers: 16 floats as a DLPack tensor that owns nothing.
+inline DLManagedTensor Describe(const DenseHostTensor& tensor) {
+  return {.dl_tensor = {.data = const_cast<void*>(tensor.data()),
+                        .device = {kDLCPU, 0},
+                        .ndim = 1,
+                        .dtype = {kDLFloat, 32, 1},
+                        .shape = const_cast<int64_t*>(tensor.shape().data())},
+          .deleter = [](DLManagedTensor* /*self*/) {}};
+}
 
 // Given a tensor and not a handle, it makes a first crossing.
 inline void Share(Runtime& runtime, const TensorHandle& tensor, TensorType to) {

@@ -79,14 +79,6 @@ class Glue {
   }
 
  private:
-  static DLManagedTensor Describe(const DenseHostTensor& tensor) {
-    return {.dl_tensor = {.data = const_cast<void*>(tensor.data()),
-                          .device = {kDLCPU, 0},
-                          .ndim = 1,
-                          .dtype = {kDLFloat, 32, 1},
-                          .shape = const_cast<int64_t*>(tensor.shape().data())},
-            .deleter = [](DLManagedTensor* /*self*/) {}};
-  }
   void Check() const { Expect(TF_GetCode(status_) == TF_OK, TF_Message(status_)); }
 
   TF_Status* status_ = TF_NewStatus();

@@ -119,7 +119,8 @@ std::vector<int64_t> IntegersOf(const c10::IValue& value) {
   if (value.isIntList()) return value.toIntVector();
   if (!IsReadable(value)) return {};
   const at::Tensor integers = value.toTensor().to(c10::kLong).resolve_neg().contiguous();
-  const auto* first = integers.const_data_ptr<int64_t>();
+  // Clang and GCC mangle const_data_ptr<T> differently, so one could not link the other's PyTorch.
+  const auto* first = static_cast<const int64_t*>(integers.const_data_ptr());
   return {first, first + integers.numel()};
 }
 

@@ -109,7 +109,7 @@ libgangway = shared_library(
   'gangway',
   sources,
   include_directories: [public_includes, root_include],
-  cpp_args: ['-fopenmp-simd', '-fvisibility-inlines-hidden', '-fno-semantic-interposition', compact_code],
+  cpp_args: ['-fvisibility-inlines-hidden', '-fno-semantic-interposition', compact_code],
   dependencies: [abseil, dlpack, threads, private_deps],
   # TensorFlow exports another version of LLVM, so none of ours may show.
   link_args: ['-Wl,--exclude-libs,ALL', '-Wl,-Bsymbolic-functions', '-Wl,--version-script=' + exports],

@@ -8,6 +8,7 @@ sources += files(
   'src/async.cc',
   'src/block_cache.cc',
   'src/buffer.cc',
+  'src/copy_plan.cc',
   'src/dense_tensor.cc',
   'src/dtype.cc',
   'src/elements.cc',
@@ -15,6 +16,7 @@ sources += files(
   'src/handle_state.cc',
   'src/layout.cc',
   'src/ordering.cc',
+  'src/parallel.cc',
   'src/shared_library.cc',
   'src/spin_lock.cc',
   'src/stream.cc',
@@ -24,3 +26,18 @@ sources += files(
   'src/views.cc',
   'src/work_queue.cc',
 )
+
+# Highway compiles this file once for each instruction set, so it stays out of the library's one
+# translation unit. Unoptimised, every vector operation would be a call.
+highway = dependency('libhwy', version: '>=1.4', include_type: 'system')
+vector_kernels = declare_dependency(
+  link_with: static_library(
+    'vector_kernels',
+    'src/vector_kernels.cc',
+    include_directories: root_include,
+    dependencies: highway.partial_dependency(compile_args: true, includes: true),
+    gnu_symbol_visibility: 'hidden',
+    override_options: {'optimization': '2', 'unity': 'off'},
+  ),
+)
+private_deps += vector_kernels

@@ -49,7 +49,8 @@ bool Covers(std::string_view op, const KernelCall& call, size_t count) {
   return true;
 }
 
-absl::StatusOr<Values> RunBuiltin(const Builtin& builtin, GpuBackend* gpu, KernelCall& call) {
+absl::StatusOr<Values> RunBuiltin(const Builtin& builtin, const Cpu& cpu, GpuBackend* gpu,
+                                  KernelCall& call) {
   const bool unary = builtin.op == ElementwiseOp::kRelu;
   if (!Covers(builtin.name, call, unary ? 1 : 2)) return Decline();
   GW_ASSIGN_OR_RETURN(const DenseTensor b, call.Dense(call.args().back()));
@@ -62,7 +63,7 @@ absl::StatusOr<Values> RunBuiltin(const Builtin& builtin, GpuBackend* gpu, Kerne
   GW_ASSIGN_OR_RETURN(DenseTensor out,
                       builtin.in_place ? a : context.Allocate(a.dtype(), a.shape()));
   if (!context.device().is_gpu()) {
-    RunElementwise(builtin.op, static_cast<const float*>(a.data()),
+    RunElementwise(cpu, builtin.op, static_cast<const float*>(a.data()),
                    static_cast<const float*>(b.data()),
                    static_cast<float*>(const_cast<void*>(out.data())), out.num_elements());
   } else if (out.num_elements() != 0) {
@@ -78,9 +79,8 @@ absl::StatusOr<Values> RunBuiltin(const Builtin& builtin, GpuBackend* gpu, Kerne
 
 absl::Status AddBuiltinKernels(Core& core) {
   for (const Builtin& builtin : kBuiltins) {
-    const auto kernel = [&builtin, gpu = core.gpu()](KernelCall& call) {
-      return RunBuiltin(builtin, gpu, call);
-    };
+    const auto kernel = [&builtin, &cpu = core.router().environment().cpu, gpu = core.gpu()](
+                            KernelCall& call) { return RunBuiltin(builtin, cpu, gpu, call); };
     for (const bool on_gpu : {false, true}) {
       const KernelOptions options = {
           on_gpu, builtin.in_place ? std::vector<size_t>{0} : std::vector<size_t>{}};

@@ -5,12 +5,21 @@
 namespace gangway::internal {
 namespace {
 
-Environment EnvironmentOf(Core& core, Ref<Allocator> host_allocator) {
+// The threads of a large copy or kernel. Makes the default pool, if `queue` is null.
+Team TeamOn(std::shared_ptr<WorkQueue>& queue) {
+  constexpr int kMostThreads = 32;  // these loops wait for memory, which more would not speed up
+  const bool is_default = !queue;
+  if (is_default) queue = MakeThreadPool();
+  return {queue, std::min(AvailableCores(), kMostThreads), /*only_for_workers=*/is_default};
+}
+
+Environment EnvironmentOf(Core& core, Ref<Allocator> host_allocator, Team team) {
   return {
       .ledger = core.host.ledger,
       .allow_copies = core.policy.allow_copies,
       .allow_host_syncs = core.policy.allow_host_syncs,
       .host_allocator = std::move(host_allocator),
+      .cpu = {std::move(team)},
       .num_gpus = core.host.devices->num_gpus(),
       .gpu_resources = [&core](Device device) { return core.host.devices->Get(device); },
       .reclaim =
@@ -37,9 +46,8 @@ Core::Core(RuntimeOptions options, std::shared_ptr<Devices> devices, Ref<Allocat
       host{std::move(devices), std::make_shared<ExposedBuffers>(), std::make_shared<Ledger>()},
       rows(*host.ledger),
       ops(policy, *host.ledger),
-      registry(EnvironmentOf(*this, std::move(host_allocator))),
-      scheduler(std::make_shared<Scheduler>(options.work_queue ? std::move(options.work_queue)
-                                                               : MakeThreadPool())) {}
+      registry(EnvironmentOf(*this, std::move(host_allocator), TeamOn(options.work_queue))),
+      scheduler(std::make_shared<Scheduler>(std::move(options.work_queue))) {}
 
 void Core::FlushLoans() {
   for (const Ref<Plugin>& plugin : ops.plugins()) plugin->lender().Flush();

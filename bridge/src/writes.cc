@@ -1,6 +1,6 @@
 #include "writes.h"
 
-#include "host_runtime/src/strided_copy.h"
+#include "host_runtime/src/copy_plan.h"
 #include "lender.h"
 
 namespace gangway::internal {
@@ -143,7 +143,8 @@ absl::Status CopyInto(Core& core, const ConversionContext& context, const DenseT
   GW_RETURN_IF_ERROR(context.WaitOnHost(*from.buffer(), Access::kRead));
   GW_RETURN_IF_ERROR(context.WaitOnHost(*to.buffer(), Access::kWrite));
   const CopyPlan plan = CopyPlan::Between(from, to);
-  plan.Run(from.data(), const_cast<void*>(to.data()), 0, plan.count);
+  plan.Run(core.router().environment().cpu, from.data(), const_cast<void*>(to.data()), 0,
+           plan.count);
   return absl::OkStatus();
 }
 

@@ -14,6 +14,9 @@ class BlockingScope {
   BlockingScope& operator=(const BlockingScope&) = delete;
 };
 
+// Whether this thread is a worker of MakeThreadPool.
+bool IsPoolWorker();
+
 }  // namespace gangway::internal
 
 #endif  // GANGWAY_HOST_RUNTIME_SRC_BLOCKING_H_

@@ -1,7 +1,7 @@
 #include "gangway/dense_tensor.h"
 
+#include "copy_plan.h"
 #include "llvm/Support/MathExtras.h"
-#include "strided_copy.h"
 
 namespace gangway {
 namespace {

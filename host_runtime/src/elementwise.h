@@ -4,13 +4,22 @@
 
 #include <cstdint>
 
+#include "cpu.h"
+
 namespace gangway::internal {
 
-enum class ElementwiseOp : uint8_t { kAdd, kMul, kRelu };
+void RunLargeElementwise(const Cpu& cpu, ElementwiseOp op, const float* a, const float* b,
+                         float* out, int64_t count);
 
-// Computes `count` elements with the widest vectors that this CPU has. `out` may be `a` or `b`, but
-// must not otherwise overlap them. A unary op ignores `b`.
-void RunElementwise(ElementwiseOp op, const float* a, const float* b, float* out, int64_t count);
+// Computes `count` elements. `out` may be `a` or `b`, but must not otherwise overlap them. A unary
+// op ignores `b`.
+inline void RunElementwise(const Cpu& cpu, ElementwiseOp op, const float* a, const float* b,
+                           float* out, int64_t count) {
+  if (count * int64_t{sizeof(float)} > cpu.grain_bytes) [[unlikely]] {
+    return RunLargeElementwise(cpu, op, a, b, out, count);
+  }
+  cpu.vectors->elementwise(op, a, b, out, count);
+}
 
 }  // namespace gangway::internal
 

@@ -1,109 +1,204 @@
 #include "strided_copy.h"
 
 #include <algorithm>
-#include <cstring>
+#include <array>
+#include <cstdlib>
+#include <memory>
+#include <new>
+#include <numeric>
+#include <utility>
 
 namespace gangway::internal {
 namespace {
 
-using Dimension = CopyPlan::Dimension;
+// A copy as a nest of loops around a tile, whose columns are the destination's innermost dimension.
+// Its rows are the source's innermost, so that both sides use all of each line that they touch.
+class TiledCopy {
+ public:
+  TiledCopy(const Cpu& cpu, const char* from, char* to, CopyDimensions dims, int64_t element)
+      : cpu_(cpu), whole_{.from = from, .to = to, .element = element}, loops_(std::move(dims)) {
+    Simplify();
+    ChooseTile();
+    ChooseStores();
+  }
 
-CopyPlan MakePlan(const DenseTensor& from, const Layout& to_layout, uintptr_t to_address) {
-  CopyPlan plan;
-  const auto total = static_cast<int64_t>(from.size_bytes());
-  // Work from the inside out, starting with the bytes of one element.
-  const bool flat = from.layout().is_compact() && to_layout.is_compact();
-  const int64_t element = BitWidth(from.dtype()) / 8;
-  plan.dims.push_back({flat ? total : element, 1, 1});
-  for (size_t dim = flat ? 0 : to_layout.rank(); dim-- > 0;) {
-    if (from.shape()[dim] == 1) continue;
-    const Dimension outer = {from.shape()[dim], from.strides()[dim] * element,
-                             to_layout.strides()[dim] * element};
-    Dimension& inner = plan.dims.back();
-    if (outer.from_stride == inner.size * inner.from_stride &&
-        outer.to_stride == inner.size * inner.to_stride) {
-      inner.size *= outer.size;
-    } else {
-      plan.dims.push_back(outer);
+  void Run() const {
+    int64_t tiles = 1;
+    for (const CopyDimension& loop : loops_) tiles *= loop.size;
+    if (overlapping_ || bytes_ <= cpu_.grain_bytes) return CopyTiles(0, tiles);
+    const int64_t grain = std::max<int64_t>(tiles / (bytes_ / cpu_.grain_bytes), 1);
+    cpu_.team.ForEachRange(tiles, grain,
+                           [&](int64_t begin, int64_t end) { CopyTiles(begin, end); });
+  }
+
+ private:
+  // Runs of this many bytes are copied as rows, and shorter ones as single elements.
+  static constexpr int64_t kLongRun = 2 * kCacheLineBytes;
+  // A transposed tile fits the second cache. Each of its rows and columns costs a TLB miss, so they
+  // are as long as that allows. Any other tile fits the first cache.
+  static constexpr int64_t kTransposedTileBytes = 128 << 10;
+  static constexpr int64_t kTileBytes = 16 << 10;
+  static constexpr int64_t kColumnBytes = 1024;
+  // A transposition fills a line of each row at once, and those must stay in the first cache.
+  static constexpr int64_t kMostRows = 256;
+  // Rows that are a multiple of this apart share a few of the cache's sets.
+  static constexpr int64_t kCrowdedStride = 4 * kCacheLineBytes;
+
+  struct alignas(kCacheLineBytes) Line {
+    char bytes[kCacheLineBytes];
+  };
+
+  void Reverse(CopyDimension& dim) {
+    whole_.from += (dim.size - 1) * dim.from_stride;
+    whole_.to += (dim.size - 1) * dim.to_stride;
+    dim = {dim.size, -dim.from_stride, -dim.to_stride};
+  }
+
+  // Puts the dimensions in the destination's order, innermost first, and merges what it can.
+  void Simplify() {
+    for (CopyDimension& dim : loops_) {
+      if (dim.to_stride < 0) Reverse(dim);
     }
+    std::ranges::sort(loops_, {}, &CopyDimension::to_stride);
+    CopyDimensions merged = {{whole_.element, 1, 1}};
+    int64_t extent = whole_.element;
+    bytes_ = whole_.element;
+    for (const CopyDimension& dim : loops_) {
+      if (dim.size == 1) continue;
+      overlapping_ |= dim.to_stride < extent;
+      extent += (dim.size - 1) * dim.to_stride;
+      bytes_ *= dim.size;
+      CopyDimension& inner = merged.back();
+      if (dim.from_stride == inner.size * inner.from_stride &&
+          dim.to_stride == inner.size * inner.to_stride) {
+        inner.size *= dim.size;
+      } else {
+        merged.push_back(dim);
+      }
+    }
+    const bool as_element = merged[0].size < kLongRun;
+    whole_.element = as_element ? merged[0].size : 1;
+    loops_.assign(merged.begin() + (as_element ? 1 : 0), merged.end());
+    while (loops_.size() < 2) loops_.push_back({1, 0, 0});
   }
 
-  uintptr_t bits = 16 | reinterpret_cast<uintptr_t>(from.data()) | to_address | plan.dims[0].size;
-  for (size_t dim = 1; dim < plan.dims.size(); ++dim) {
-    bits |= plan.dims[dim].from_stride | plan.dims[dim].to_stride;
-  }
-  plan.unit = static_cast<int64_t>(bits & -bits);
-  plan.count = total / plan.unit;
-  plan.dims[0] = {plan.dims[0].size / plan.unit, plan.unit, plan.unit};
-  if (plan.dims[0].size == 1 && plan.dims.size() > 1) plan.dims.erase(plan.dims.begin());
-  std::ranges::reverse(plan.dims);
-  return plan;
-}
+  // Turns the two dimensions of the tile into loops over tiles.
+  void ChooseTile() {
+    const int64_t element = whole_.element;
+    // Reading one place again and again costs nothing, wherever that loop is.
+    const auto reach = [](const CopyDimension& dim) {
+      return dim.from_stride == 0 ? INT64_MAX : std::abs(dim.from_stride);
+    };
+    const auto nearest = std::ranges::min_element(loops_.begin() + 1, loops_.end(), {}, reach);
+    transposed_ = reach(*nearest) < std::abs(loops_[0].from_stride);
+    // Whole runs are read in the source's order. Otherwise the destination's order is kept.
+    if (transposed_ || loops_[0].from_stride == element) row_loop_ = nearest - loops_.begin();
+    if (transposed_ && nearest->from_stride < 0) Reverse(*nearest);
+    const CopyDimension columns = whole_.columns = loops_[0];
+    const CopyDimension rows = whole_.rows = loops_[row_loop_];
 
-template <int64_t kUnit>
-void CopyRow(const char* from, char* to, const Dimension& row, int64_t n) {
-  if (row.from_stride == kUnit && row.to_stride == kUnit) {
-    std::memcpy(to, from, n * kUnit);
-    return;
+    const int64_t area = (transposed_ ? kTransposedTileBytes : kTileBytes) / element;
+    // A dimension that is cut, is cut between cache lines.
+    const auto fit = [&](int64_t size, int64_t most) {
+      const int64_t line = kCacheLineBytes / std::gcd(element, kCacheLineBytes);
+      if (size <= most) return size;
+      return most >= line ? most / line * line : most;
+    };
+    if (transposed_) tile_rows_ = fit(rows.size, std::min(kColumnBytes / element, kMostRows));
+    tile_columns_ = fit(columns.size, area / tile_rows_);
+    tile_rows_ = fit(rows.size, area / tile_columns_);
+    const auto in_steps = [](const CopyDimension& dim, int64_t step) -> CopyDimension {
+      return {(dim.size + step - 1) / step, dim.from_stride * step, dim.to_stride * step};
+    };
+    loops_[0] = in_steps(columns, tile_columns_);
+    loops_[row_loop_] = in_steps(rows, tile_rows_);
   }
-  const int64_t from_stride = row.from_stride;
-  const int64_t to_stride = row.to_stride;
-  for (int64_t i = 0; i < n; ++i) std::memcpy(to + i * to_stride, from + i * from_stride, kUnit);
-}
 
-auto* RowCopier(int64_t unit) {
-  switch (unit) {
-    case 1:
-      return &CopyRow<1>;
-    case 2:
-      return &CopyRow<2>;
-    case 4:
-      return &CopyRow<4>;
-    case 8:
-      return &CopyRow<8>;
-    default:
-      return &CopyRow<16>;
+  // Decides whether to stream, and whether to put each tile together in a stage first.
+  void ChooseStores() {
+    if (whole_.columns.to_stride != whole_.element) return;
+    const int64_t stride = whole_.rows.to_stride;
+    const int64_t row_bytes = tile_columns_ * whole_.element;
+    const bool plain = whole_.columns.from_stride == whole_.element;
+    const int64_t run = !plain && stride == row_bytes ? row_bytes * tile_rows_ : row_bytes;
+    const bool whole_lines =
+        (reinterpret_cast<uintptr_t>(whole_.to) | stride | run) % kCacheLineBytes == 0;
+    streaming_ = bytes_ >= cpu_.streaming_bytes && (whole_lines || run >= 4 * kCacheLineBytes);
+    // Written a little at a time, many crowded rows would evict each other.
+    const bool crowded = transposed_ && tile_rows_ > 8 && stride % kCrowdedStride == 0 &&
+                         row_bytes >= kCacheLineBytes && bytes_ > kTileBytes;
+    staged_ = !plain && (streaming_ || crowded);
   }
-}
+
+  // Tiles are numbered in the order of the loops.
+  void CopyTiles(int64_t begin, int64_t end) const {
+    std::unique_ptr<Line[]> stage;  // without one, the copy is only slower
+    if (staged_) {
+      const int64_t size = tile_rows_ * (tile_columns_ * whole_.element + Padding(tile_columns_));
+      stage.reset(new (std::nothrow) Line[size / kCacheLineBytes + 1]);
+    }
+    const auto direct = streaming_ && !staged_ ? cpu_.vectors->stream_rows : cpu_.vectors->copy;
+
+    std::array<int64_t, 64> index;  // each merged dimension at least doubles the bytes
+    std::fill_n(index.begin(), loops_.size(), 0);
+    Tile tile = whole_;
+    const auto step = [&](size_t loop, int64_t by) {
+      index[loop] += by;
+      tile.from += by * loops_[loop].from_stride;
+      tile.to += by * loops_[loop].to_stride;
+    };
+    for (int64_t loop = 0, rest = begin; rest != 0; rest /= loops_[loop++].size) {
+      step(loop, rest % loops_[loop].size);
+    }
+    while (true) {
+      tile.columns.size = std::min(tile_columns_, whole_.columns.size - index[0] * tile_columns_);
+      tile.rows.size = std::min(tile_rows_, whole_.rows.size - index[row_loop_] * tile_rows_);
+      stage ? CopyThrough(reinterpret_cast<char*>(stage.get()), tile) : direct(tile);
+      if (++begin == end) break;
+      size_t loop = 0;
+      for (; index[loop] + 1 == loops_[loop].size; ++loop) step(loop, -index[loop]);
+      step(loop, 1);
+    }
+    if (streaming_) cpu_.vectors->end_streaming();
+  }
+
+  // What keeps the stage's own rows from being crowded.
+  int64_t Padding(int64_t columns) const {
+    return columns * whole_.element % kCrowdedStride == 0 ? kCacheLineBytes : 0;
+  }
+
+  void CopyThrough(char* stage, const Tile& tile) const {
+    const int64_t row_bytes = tile.columns.size * tile.element;
+    const int64_t pitch = row_bytes + Padding(tile_columns_);
+    Tile in = tile;
+    in.to = stage;
+    in.rows.to_stride = pitch;
+    cpu_.vectors->copy(in);
+
+    Tile out = {stage, tile.to, {tile.rows.size, pitch, tile.rows.to_stride}, {row_bytes, 1, 1}, 1};
+    if (pitch == row_bytes && tile.rows.to_stride == row_bytes) {
+      out.columns.size *= std::exchange(out.rows.size, 1);
+    }
+    (streaming_ ? cpu_.vectors->stream_rows : cpu_.vectors->copy)(out);
+  }
+
+  const Cpu& cpu_;
+  Tile whole_;            // the first tile, were it not cut to size
+  CopyDimensions loops_;  // innermost first: that one is over columns
+  size_t row_loop_ = 1;
+  int64_t tile_rows_ = 1;
+  int64_t tile_columns_ = 1;
+  int64_t bytes_ = 0;
+  bool overlapping_ = false;  // two elements of the destination may share bytes
+  bool transposed_ = false;   // the source's rows are closer together than its columns
+  bool streaming_ = false;
+  bool staged_ = false;
+};
 
 }  // namespace
 
-CopyPlan CopyPlan::Between(const DenseTensor& from, const DenseTensor& to) {
-  return MakePlan(from, to.layout(), reinterpret_cast<uintptr_t>(to.data()));
-}
-
-CopyPlan CopyPlan::Gather(const DenseTensor& from) {
-  return MakePlan(from, *Layout::Compact(from.shape()), 0);
-}
-
-void CopyPlan::Run(const void* from, void* to, int64_t first, int64_t n) const {
-  if (n == 0) return;
-  absl::InlinedVector<int64_t, 6> index(dims.size());
-  int64_t from_offset = 0;
-  int64_t to_offset = 0;
-  const auto step = [&](size_t dim, int64_t by) {
-    index[dim] += by;
-    from_offset += by * dims[dim].from_stride;
-    to_offset += by * dims[dim].to_stride;
-  };
-  for (size_t dim = dims.size(); dim-- > 0; first /= dims[dim].size)
-    step(dim, first % dims[dim].size);
-
-  const auto copy_row = RowCopier(unit);
-  const size_t last = dims.size() - 1;
-  while (true) {
-    const int64_t length = std::min(n, dims[last].size - index[last]);
-    copy_row(static_cast<const char*>(from) + from_offset, static_cast<char*>(to) + to_offset,
-             dims[last], length);
-    n -= length;
-    if (n == 0) return;
-    size_t dim = last;
-    do {
-      step(dim, -index[dim]);
-      --dim;
-    } while (index[dim] + 1 == dims[dim].size);
-    step(dim, 1);
-  }
+void CopyStrided(const Cpu& cpu, const char* from, char* to, CopyDimensions dims, int64_t element) {
+  TiledCopy(cpu, from, to, std::move(dims), element).Run();
 }
 
 }  // namespace gangway::internal

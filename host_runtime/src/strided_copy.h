@@ -1,39 +1,20 @@
-// Copies between any two layouts of one shape. The plan is shared by the host and the GPU.
+// Copies between any two layouts on the host, in tiles that suit the cache.
 #ifndef GANGWAY_HOST_RUNTIME_SRC_STRIDED_COPY_H_
 #define GANGWAY_HOST_RUNTIME_SRC_STRIDED_COPY_H_
 
 #include <cstdint>
 
 #include "absl/container/inlined_vector.h"
-#include "gangway/dense_tensor.h"
+#include "cpu.h"
 
 namespace gangway::internal {
 
-// A copy reduced to its simplest form: size-1 dimensions dropped, neighbours merged where both
-// sides allow, and elements regrouped into the widest unit that both sides are aligned to.
-struct CopyPlan {
-  struct Dimension {
-    int64_t size;
-    int64_t from_stride;  // in bytes
-    int64_t to_stride;
-  };
+using CopyDimensions = absl::InlinedVector<CopyDimension, 6>;
 
-  // Between two tensors of one dtype and shape.
-  static CopyPlan Between(const DenseTensor& from, const DenseTensor& to);
-  // From a tensor to compact memory. A GPU needs that to be 16-byte aligned.
-  static CopyPlan Gather(const DenseTensor& from);
-
-  // Copies units `first` to `first + n` on the host. `from` and `to` are where unit 0 is.
-  void Run(const void* from, void* to, int64_t first, int64_t n) const;
-
-  bool contiguous() const {
-    return dims.size() == 1 && dims[0].from_stride == unit && dims[0].to_stride == unit;
-  }
-
-  absl::InlinedVector<Dimension, 6> dims;  // outermost first, and never empty
-  int64_t unit = 1;                        // 1, 2, 4, 8 or 16 bytes
-  int64_t count = 0;                       // of units
-};
+// Copies elements of `element` bytes. `dims` may come in any order, and none may be empty. `from`
+// and `to` are where the first element is: they need no alignment, and the two sides must not
+// overlap. Where the destination has two elements in one place, either may end up there.
+void CopyStrided(const Cpu& cpu, const char* from, char* to, CopyDimensions dims, int64_t element);
 
 }  // namespace gangway::internal
 

@@ -113,6 +113,8 @@ std::shared_ptr<WorkQueue> MakeThreadPool(int num_threads) {
   return std::make_shared<ThreadPool>(std::max(num_threads, 1));
 }
 
+bool internal::IsPoolWorker() { return Workers::current != nullptr; }
+
 internal::BlockingScope::BlockingScope() {
   if (Workers::current != nullptr) Workers::current->AdjustLimit(+1);
 }

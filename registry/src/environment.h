@@ -8,6 +8,7 @@
 
 #include "gangway/allocator.h"
 #include "gangway/stream.h"
+#include "host_runtime/src/cpu.h"
 #include "ledger.h"
 
 namespace gangway::internal {
@@ -28,6 +29,7 @@ struct Environment {
   bool allow_copies = true;
   bool allow_host_syncs = true;
   Ref<Allocator> host_allocator = HostAllocator();
+  Cpu cpu;
 
   int num_gpus = 0;
   // The defaults for a GPU that exists, made on first use.

@@ -3,17 +3,19 @@
 #include <algorithm>
 
 #include "gangway/string_tensor.h"
+#include "host_runtime/src/copy_plan.h"
 #include "router.h"
 
 namespace gangway {
 namespace {
 
-absl::StatusOr<DenseHostTensor> CopyDense(const DenseHostTensor& tensor,
+absl::StatusOr<DenseHostTensor> CopyDense(const internal::Cpu& cpu, const DenseHostTensor& tensor,
                                           const ConversionContext& context) {
   GW_RETURN_IF_ERROR(context.WaitOnHost(*tensor.buffer(), Access::kRead));
   GW_ASSIGN_OR_RETURN(DenseTensor copy, context.Allocate(tensor.dtype(), tensor.shape()));
   GW_ASSIGN_OR_RETURN(void* data, copy.MutableData());
-  tensor.CopyTo(data);
+  const internal::CopyPlan plan = internal::CopyPlan::Gather(tensor);
+  plan.Run(cpu, tensor.data(), data, 0, plan.count);
   return DenseHostTensor::From(std::move(copy));
 }
 
@@ -49,7 +51,11 @@ Registry::Registry(internal::Environment environment)
       {.memory_kinds = {kPageable, kPinned, kManaged}, .dtypes = internal::DenseDTypes()})
       .IgnoreError();
   AddType<StringHostTensor>({.dtypes = {{DType::kString}}}).IgnoreError();
-  Add("copy_on_host", Cost::kCopy, CopyDense).IgnoreError();
+  const auto copy_dense = [&cpu = router_->environment().cpu](const DenseHostTensor& tensor,
+                                                              const ConversionContext& context) {
+    return CopyDense(cpu, tensor, context);
+  };
+  Add("copy_on_host", Cost::kCopy, copy_dense).IgnoreError();
   Add("copy_strings", Cost::kCopy, CopyStrings).IgnoreError();
 }
 

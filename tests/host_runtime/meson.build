@@ -6,8 +6,9 @@ host_runtime_test = executable(
   'kernels_test.cc',
   'layout_test.cc',
   'ordering_test.cc',
+  'parallel_test.cc',
   'views_test.cc',
-  dependencies: support,
+  dependencies: [support, vector_kernels],
   override_options: test_options,
 )
 test('host_runtime', host_runtime_test, suite: 'host_runtime', timeout: 300)

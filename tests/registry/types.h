@@ -5,7 +5,7 @@
 #include <string>
 
 #include "gangway/registry.h"
-#include "host_runtime/src/strided_copy.h"
+#include "host_runtime/src/copy_plan.h"
 #include "registry/src/environment.h"
 #include "tests/support/checks.h"
 

@@ -48,6 +48,8 @@ struct RuntimeOptions {
   std::vector<Ref<Stream>> streams;
   std::vector<Ref<Allocator>> allocators;
   // By default, a pool with a thread per core, which starts none until an op needs one.
+  // ExecuteSync and Get never use that. A queue given here is offered parts of their large copies
+  // and built-in kernels, and they do whatever it has not begun.
   std::shared_ptr<WorkQueue> work_queue;
   // Gangway's own float32 add, multiply and relu, under their TensorFlow and ATen names.
   bool builtin_kernels = true;
@@ -101,7 +103,7 @@ class Runtime {
   Results Execute(std::string_view op, absl::Span<const Value> args,
                   absl::Span<const Attr> attrs = {}, const CallOptions& options = {},
                   Location location = Location::current());
-  // Runs an op on this thread, after any earlier op that it depends on. It uses no work queue. GPU
+  // Runs an op on this thread, after any earlier op that it depends on. It needs no work queue. GPU
   // work is queued when it returns, not finished.
   absl::StatusOr<Values> ExecuteSync(std::string_view op, absl::Span<const Value> args,
                                      absl::Span<const Attr> attrs = {},

@@ -75,6 +75,13 @@ void Storage::Poison(const absl::Status& error, uint64_t number) {
   root.poisoned_.store(true, std::memory_order_release);
 }
 
+void Storage::Heal() {
+  const Sequencer::Lock lock(*sequencer_);
+  Storage& root = Root();
+  root.poison_ = absl::OkStatus();
+  root.poisoned_.store(false, std::memory_order_release);
+}
+
 void Storage::Absorb(Storage& other) {
   if (&other == this) return;
   claims_.merge(other.claims_);

@@ -67,6 +67,8 @@ class Storage final : public RefCounted {
   absl::Status PoisonBefore(uint64_t number);
   // Notes that task `number` should have written this, and failed.
   void Poison(const absl::Status& error, uint64_t number);
+  // Forgets a failed write.
+  void Heal();
 
  private:
   friend class Task;

@@ -5,6 +5,11 @@
 
 namespace gangway::internal {
 
+absl::Status PluginThrew(const std::exception& exception) {
+  return absl::InternalError(
+      absl::StrCat("the plugin let an exception cross its ABI: ", exception.what()));
+}
+
 absl::StatusOr<Device> FromDLDevice(DLDevice device) {
   switch (device.device_type) {
     case kDLCPU:
@@ -24,6 +29,11 @@ absl::StatusOr<DType> FromDLDataType(DLDataType dtype) {
   return InvalidArgument("DLPack dtype (code ", dtype.code, ", ", dtype.bits, " bits, ",
                          dtype.lanes, " lanes) is unknown",
                          dtype.lanes != 1 ? ". Make the lanes a dimension." : "");
+}
+
+void DeleteDLPack(DLManagedTensorVersioned* tensor) {
+  if (tensor == nullptr || tensor->deleter == nullptr) return;
+  GuardedInBackground("the deleter of a DLPack tensor", [&] { tensor->deleter(tensor); });
 }
 
 absl::StatusOr<Layout> LayoutOf(const DLTensor& tensor) {

@@ -13,6 +13,8 @@
 
 namespace gangway::internal {
 
+[[gnu::cold]] absl::Status PluginThrew(const std::exception& exception);
+
 // Calls `function(gw_error*)`, which returns a gw_code.
 template <typename Function>
 absl::Status CallAbi(Function function) {
@@ -22,7 +24,12 @@ absl::Status CallAbi(Function function) {
   error.set = [](gw_error* self, const char* message) {
     static_cast<Error*>(self)->message = message != nullptr ? message : "";
   };
-  const gw_code code = function(&error);
+  gw_code code = GW_OK;
+  try {
+    code = function(&error);
+  } catch (const std::exception& exception) {
+    return PluginThrew(exception);
+  }
   if (code == GW_OK) [[likely]] {
     return absl::OkStatus();
   }
@@ -62,6 +69,9 @@ inline DLDevice ToDLDevice(Device device) {
 }
 absl::StatusOr<Device> FromDLDevice(DLDevice device);
 absl::StatusOr<DType> FromDLDataType(DLDataType dtype);
+
+// Calls the deleter, if there is a tensor and it has one.
+void DeleteDLPack(DLManagedTensorVersioned* tensor);
 
 // Checks the rank and the pointers, and accepts null strides as compact.
 absl::StatusOr<Layout> LayoutOf(const DLTensor& tensor);

@@ -117,9 +117,7 @@ gw_status* gw_runtime_report(gw_runtime* runtime, char** json) {
 
 gw_status* gw_tensor_from_dlpack(gw_runtime* runtime, DLManagedTensorVersioned* managed,
                                  gw_tensor** tensor) {
-  if ((runtime == nullptr || tensor == nullptr) && managed != nullptr &&
-      managed->deleter != nullptr)
-    managed->deleter(managed);
+  if (runtime == nullptr || tensor == nullptr) gangway::internal::DeleteDLPack(managed);
   return CallFromC(__func__, {runtime, Cleared(tensor)}, [&]() -> absl::Status {
     GW_ASSIGN_OR_RETURN(auto imported, runtime->runtime->FromDLPack(managed));
     *tensor = new gw_tensor(std::move(imported));

@@ -1,5 +1,7 @@
 #include "devices.h"
 
+#include "host_runtime/src/guarded_stream.h"
+
 namespace gangway::internal {
 
 Devices::Devices(Ref<Gpu> gpu)
@@ -46,7 +48,7 @@ absl::Status Devices::Synchronize() {
     std::unique_lock lock(mutex_);
     const Ref<Stream> stream = resources.stream;
     lock.unlock();
-    if (stream) status.Update(stream->Synchronize());
+    if (stream) status.Update(GuardedSynchronize(*stream));
   }
   return status;
 }

@@ -1,14 +1,13 @@
 // Imports and exports DLPack tensors.
 #include "convert.h"
+#include "host_runtime/src/guarded_stream.h"
 
 namespace gangway {
 namespace internal {
 namespace {
 
 struct CallDeleter {
-  void operator()(DLManagedTensorVersioned* tensor) const {
-    if (tensor->deleter != nullptr) tensor->deleter(tensor);
-  }
+  void operator()(DLManagedTensorVersioned* tensor) const { DeleteDLPack(tensor); }
 };
 using Imported = std::unique_ptr<DLManagedTensorVersioned, CallDeleter>;
 
@@ -27,12 +26,13 @@ class StreamUse {
   // The caller may be a CUDA host function, so this happens on another thread.
   static void End(std::unique_ptr<StreamUse> use) {
     Stream& stream = *use->stream_;
-    stream.WhenDone({}, [use = std::move(use)](const absl::Status&) {
+    GuardedWhenDone(stream, {}, [use = std::move(use)](const absl::Status&) {
       // The consumer's work on the stream has to end before the memory can be used again.
       if (absl::StatusOr<Ref<Event>> used = use->stream_->Record(); used.ok()) {
         use->allocation_->RecordForeignUse(*std::move(used));
       } else {
-        use->stream_->Synchronize().IgnoreError();
+        PrintBackgroundError(Annotate(used.status(), "the end of a DLPack export"));
+        GuardedSynchronize(*use->stream_).IgnoreError();
       }
       use->allocation_->RemoveOutsider(use.get());
     });

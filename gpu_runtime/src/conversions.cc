@@ -5,6 +5,7 @@
 #include "cuda_gpu.h"
 #include "cuda_stream.h"
 #include "gangway/gpu_tensor.h"
+#include "host_runtime/src/guarded_stream.h"
 
 namespace gangway::internal {
 namespace {
@@ -160,7 +161,7 @@ class Conversions {
                         tensor.buffer()->allocation()->Conflicts(Access::kRead, nullptr));
     Promise<DenseHostTensor> promise;
     Async<DenseHostTensor> written = promise.async();
-    stream.WhenDone(std::move(writes),
+    GuardedWhenDone(stream, std::move(writes),
                     [tensor, promise = std::move(promise)](const absl::Status& status) mutable {
                       promise.Set(status.ok() ? DenseHostTensor::From(tensor) : status);
                     });

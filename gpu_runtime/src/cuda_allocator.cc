@@ -42,7 +42,7 @@ class CudaAllocator final : public Allocator {
     return host != nullptr ? host : reinterpret_cast<void*>(device);
   }
 
-  void Deallocate(void* data, size_t /*size*/, Stream* stream) noexcept override {
+  void Deallocate(void* data, size_t /*size*/, Stream* stream) override {
     Driver& driver = context_->driver();
     const auto free = [&] {
       switch (info().kind) {

@@ -1,6 +1,5 @@
 #include "driver.h"
 
-#include <cstdio>
 #include <cstdlib>
 
 #include "host_runtime/src/shared_library.h"
@@ -113,8 +112,9 @@ absl::Status Driver::Insist(absl::FunctionRef<CUresult()> call, const char* func
 }
 
 void Driver::ReportBackgroundError(const absl::Status& error) const {
-  if (on_background_error_) return on_background_error_(error);
-  std::fprintf(stderr, "gangway: %s\n", error.ToString().c_str());
+  const auto tell = [&] { on_background_error_(error); };
+  if (on_background_error_ && GuardedInBackground("GpuOptions::on_background_error", tell)) return;
+  PrintBackgroundError(error);
 }
 
 }  // namespace gangway::internal

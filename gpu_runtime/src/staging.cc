@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "host_runtime/src/guarded_stream.h"
+
 namespace gangway::internal {
 namespace {
 
@@ -45,15 +47,15 @@ class StagingPool::Job : public std::enable_shared_from_this<Job> {
     // A failed start may still have queued work on the slot. Pinned memory is not stream-ordered,
     // so asking for its conflicts cannot fail.
     Events pending = *slot->allocation()->Conflicts(Access::kWrite, nullptr);
-    transfer_.stream->WhenDone(std::move(pending),
-                               [pool = pool_, slot = std::move(slot), chunk,
-                                job = started && transfer_.finish ? shared_from_this() : nullptr](
-                                   const absl::Status& status) mutable {
-                                 if (job && job->Note(status)) job->transfer_.finish(chunk);
-                                 // A dead device's events would fail the slot's next transfer.
-                                 if (!status.ok()) slot->allocation()->ForgetUses();
-                                 pool->Release(std::move(slot));
-                               });
+    GuardedWhenDone(*transfer_.stream, std::move(pending),
+                    [pool = pool_, slot = std::move(slot), chunk,
+                     job = started && transfer_.finish ? shared_from_this() : nullptr](
+                        const absl::Status& status) mutable {
+                      if (job && job->Note(status)) job->transfer_.finish(chunk);
+                      // A dead device's events would fail the slot's next transfer.
+                      if (!status.ok()) slot->allocation()->ForgetUses();
+                      pool->Release(std::move(slot));
+                    });
     if (started && next_ < total) pool_->Acquire(shared_from_this());
   }
 

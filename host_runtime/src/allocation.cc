@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "gangway/internal/status.h"
+#include "guarded_stream.h"
 #include "late_release.h"
 
 namespace gangway::internal {
@@ -20,6 +21,10 @@ void KeepLatest(Events& events, Ref<Event>& event) {
   if (slot == events.end())
     slot = std::ranges::find_if(events, [](const Ref<Event>& old) { return old->known_done(); });
   std::swap(slot != events.end() ? *slot : events.emplace_back(), event);
+}
+
+void GiveBack(Allocator& allocator, void* data, size_t size, Stream* stream) {
+  GuardedInBackground("Allocator::Deallocate", [&] { allocator.Deallocate(data, size, stream); });
 }
 
 }  // namespace
@@ -49,12 +54,14 @@ struct Allocation::Shared {
   std::vector<Outsider> outsiders;
 };
 
-Allocation::Allocation(Ref<Allocator> allocator, void* data, size_t size, Stream* stream)
+Allocation::Allocation(Ref<Allocator> allocator, Source source, void* data, size_t size,
+                       Stream* stream)
     : allocator_(std::move(allocator)),
       data_(data),
       size_(size),
       stream_(Ref<Stream>::Share(stream)),
-      exposed_(allocator_->foreign() && !allocator_->info().read_only),
+      exposed_(source.foreign && !allocator_->info().read_only),
+      stream_ordered_(source.stream_ordered),
       on_device_(stream != nullptr) {}
 
 // This may be a CUDA host function. So even memory that is free to go goes on another thread, and
@@ -62,7 +69,7 @@ Allocation::Allocation(Ref<Allocator> allocator, void* data, size_t size, Stream
 Allocation::~Allocation() {
   if (!on_device_.load(std::memory_order_relaxed) &&
       (allocator_->info().kind == MemoryKind::kPageable || data_ == nullptr)) {
-    allocator_->Deallocate(data_, size_, nullptr);
+    GiveBack(*allocator_, data_, size_, nullptr);
   } else {
     ReleaseLater();
   }
@@ -74,16 +81,16 @@ Allocation::~Allocation() {
   Stream* const any_stream = stream_ || uses.empty() ? stream_.get() : &uses[0]->stream();
   Events pending;
   for (const Ref<Event>& use : uses) {
-    const bool in_order = allocator_->stream_ordered() && &use->stream() == stream_.get();
+    const bool in_order = stream_ordered_ && &use->stream() == stream_.get();
     if (!in_order && !use->known_done()) pending.push_back(use);
   }
   LateRelease release = [allocator = std::move(allocator_), data = data_, size = size_,
                          stream = std::move(stream_), uses = std::move(uses),
                          shared = std::move(shared_)](const absl::Status&) {
-    allocator->Deallocate(data, size, stream.get());
+    GiveBack(*allocator, data, size, stream.get());
   };
   if (any_stream != nullptr) {
-    any_stream->WhenDone(std::move(pending), std::move(release));
+    GuardedWhenDone(*any_stream, std::move(pending), std::move(release));
   } else if (const auto elsewhere = release_elsewhere.load(std::memory_order_acquire)) {
     elsewhere(std::move(release));
   } else {
@@ -120,7 +127,7 @@ absl::StatusOr<Events> Allocation::Conflicts(Access access, const Stream* stream
     }
   }
   // A write is after the allocation. Before any, wait for the allocation itself.
-  if (!written && stream_ && stream_.get() != stream && allocator_->stream_ordered()) {
+  if (!written && stream_ && stream_.get() != stream && stream_ordered_) {
     GW_ASSIGN_OR_RETURN(conflicts.emplace_back(), stream_->Record());
   }
   return conflicts;

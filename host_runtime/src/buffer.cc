@@ -30,16 +30,22 @@ absl::StatusOr<Ref<Buffer>> Buffer::Allocate(size_t size, Ref<Allocator> allocat
     return InvalidArgument("cannot allocate on ", info.device, " for a stream of ",
                            stream->device());
   }
-  if (size == 0 && !allocator->foreign()) {
-    allocator = MakeRef<NoMemory>(info);
-    stream = nullptr;
-  }
-  if (allocator->stream_ordered() && stream == nullptr) {
-    return InvalidArgument("the allocator for ", info.device, " is stream-ordered. Pass a stream.");
-  }
-  GW_ASSIGN_OR_RETURN(void* data, internal::Guarded<absl::StatusOr<void*>>(
-                                      [&] { return allocator->Allocate(size, stream); }));
-  auto allocation = MakeRef<Allocation>(std::move(allocator), data, size, stream);
+  Allocation::Source source{};
+  const auto allocate = [&]() -> absl::StatusOr<void*> {
+    source.foreign = allocator->foreign();
+    if (size == 0 && !source.foreign) {
+      allocator = MakeRef<NoMemory>(info);
+      stream = nullptr;
+    }
+    source.stream_ordered = allocator->stream_ordered();
+    if (source.stream_ordered && stream == nullptr) {
+      return InvalidArgument("the allocator for ", info.device,
+                             " is stream-ordered. Pass a stream.");
+    }
+    return allocator->Allocate(size, stream);
+  };
+  GW_ASSIGN_OR_RETURN(void* data, internal::Guarded<absl::StatusOr<void*>>(allocate));
+  auto allocation = MakeRef<Allocation>(std::move(allocator), source, data, size, stream);
   if (data == nullptr && size != 0)
     return InvalidArgument("got a null pointer for ", size, " bytes");
   return Ref<Buffer>::Adopt(new Buffer(std::move(allocation), info.read_only));

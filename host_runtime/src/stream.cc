@@ -1,12 +1,63 @@
 #include "gangway/stream.h"
 
 #include <algorithm>
+#include <memory>
+#include <optional>
 
 #include "blocking.h"
 #include "gangway/buffer.h"
 #include "gangway/internal/status.h"
+#include "guarded_stream.h"
 
 namespace gangway {
+namespace {
+
+// An error from a wait says that the device will touch no memory again, and an exception says no
+// such thing. So the wait gets a second try.
+template <typename Wait>
+auto WaitDespiteException(Wait wait) {
+  std::optional<decltype(wait())> result;
+  internal::GuardedInBackground("waiting for a stream", [&] { result = wait(); });
+  return result ? *std::move(result) : internal::Guarded<decltype(wait())>(wait);
+}
+
+// Goes to whoever takes it first: the stream that was given it, or its stand-in.
+class PendingCallback {
+ public:
+  PendingCallback(Events events, internal::LateRelease callback)
+      : events_(std::move(events)), callback_(std::move(callback)) {}
+
+  void Call(absl::Status status, bool wait_first) {
+    if (taken_.exchange(true)) return;
+    for (const Ref<Event>& event : std::exchange(events_, {})) {
+      if (wait_first) status.Update(event->Wait());
+    }
+    std::exchange(callback_, nullptr)(std::move(status));
+  }
+
+ private:
+  std::atomic<bool> taken_{false};
+  Events events_;
+  internal::LateRelease callback_;
+};
+
+}  // namespace
+
+absl::Status internal::GuardedSynchronize(Stream& stream) {
+  return WaitDespiteException([&] { return stream.Synchronize(); });
+}
+
+void internal::GuardedWhenDone(Stream& stream, Events events, LateRelease callback) {
+  const auto pending = std::make_shared<PendingCallback>(events, std::move(callback));
+  const auto call = [&](bool wait_first) {
+    return [=](absl::Status status) { pending->Call(std::move(status), wait_first); };
+  };
+  const auto hand_over = [&] { stream.WhenDone(std::move(events), call(/*wait_first=*/false)); };
+  if (GuardedInBackground("Stream::WhenDone", hand_over)) return;
+  const auto elsewhere = release_elsewhere.load(std::memory_order_acquire);
+  const auto stand_in = call(/*wait_first=*/true);
+  elsewhere != nullptr ? elsewhere(stand_in) : stand_in(absl::OkStatus());
+}
 
 absl::StatusOr<Ref<Event>> Stream::Submit(absl::Span<const BufferUse> uses,
                                           absl::FunctionRef<absl::Status()> enqueue) {
@@ -17,7 +68,7 @@ absl::StatusOr<Ref<Event>> Stream::Submit(absl::Span<const BufferUse> uses,
     }
   }
   Ref<Event> event;
-  GW_RETURN_IF_ERROR(RunInContext([&]() -> absl::Status {
+  const auto submit = [&]() -> absl::Status {
     Events awaited;
     for (const BufferUse& use : uses) {
       GW_ASSIGN_OR_RETURN(Events conflicts, use.buffer->allocation()->Conflicts(use.access, this));
@@ -33,19 +84,22 @@ absl::StatusOr<Ref<Event>> Stream::Submit(absl::Span<const BufferUse> uses,
     if (!recorded.ok()) {
       // With no event to keep the buffers alive, the work has to end before they can.
       status.Update(recorded.status());
-      status.Update(Synchronize());
+      status.Update(internal::GuardedSynchronize(*this));
       return status;
     }
     event = *std::move(recorded);
     for (const BufferUse& use : uses) use.buffer->RecordUse(use.access, event);
     return status;
-  }));
+  };
+  GW_RETURN_IF_ERROR(internal::Guarded<absl::Status>([&] { return RunInContext(submit); }));
   return event;
 }
 
 absl::StatusOr<Ref<Event>> Stream::Record() {
   const std::lock_guard lock(record_mutex_);
-  GW_ASSIGN_OR_RETURN(Ref<Event> event, RecordEvent());
+  GW_ASSIGN_OR_RETURN(Ref<Event> event,
+                      internal::Guarded<absl::StatusOr<Ref<Event>>>([&] { return RecordEvent(); }));
+  if (!event) return absl::InternalError("Stream::RecordEvent returned a null event");
   event->position_ = ++num_events_;
   return event;
 }
@@ -65,12 +119,12 @@ absl::Status Stream::Finish(absl::FunctionRef<absl::Status()> wait) {
 
 absl::Status Stream::WaitFor(const Event& event) {
   if (&event.stream() == this || event.known_done()) return absl::OkStatus();
-  return WaitForEvent(event);
+  return internal::Guarded<absl::Status>([&] { return WaitForEvent(event); });
 }
 
 absl::StatusOr<bool> Event::IsDone() const {
   if (known_done()) return true;
-  GW_ASSIGN_OR_RETURN(const bool done, Query());
+  GW_ASSIGN_OR_RETURN(const bool done, WaitDespiteException([&] { return Query(); }));
   if (done) done_.store(true, std::memory_order_release);
   return done;
 }
@@ -78,7 +132,7 @@ absl::StatusOr<bool> Event::IsDone() const {
 absl::Status Event::Wait() const {
   if (known_done()) return absl::OkStatus();
   const internal::BlockingScope blocking;
-  GW_RETURN_IF_ERROR(Block());
+  GW_RETURN_IF_ERROR(WaitDespiteException([&] { return Block(); }));
   done_.store(true, std::memory_order_release);
   return absl::OkStatus();
 }

@@ -5,6 +5,7 @@
 #include <atomic>
 #include <cstddef>
 #include <optional>
+#include <type_traits>
 #include <utility>
 
 #include "absl/status/statusor.h"
@@ -23,7 +24,8 @@ struct MemoryInfo {
   bool read_only = false;
 };
 
-// Implementations are thread-safe.
+// Implementations are thread-safe. An exception fails the allocation, or from Deallocate is printed
+// to stderr.
 class Allocator : public RefCounted {
  public:
   // What new memory must be aligned to, so that every legacy runtime can share it.
@@ -35,7 +37,7 @@ class Allocator : public RefCounted {
   virtual absl::StatusOr<void*> Allocate(size_t size, Stream* stream) = 0;
   // Gets the arguments and the result of one Allocate, after all device work on the memory has
   // finished. Called with no lock held, and never from a CUDA host function.
-  virtual void Deallocate(void* data, size_t size, Stream* stream) noexcept = 0;
+  virtual void Deallocate(void* data, size_t size, Stream* stream) = 0;
 
   // If true, Allocate and Deallocate take effect in the order of `stream`. Other streams then wait
   // for the allocation, and Deallocate does not wait for work on `stream` itself.
@@ -58,6 +60,8 @@ Ref<Allocator> HostAllocator();
 // with, or with the allocator if no buffer was made. Buffer::Adopt is the short way to use it.
 template <typename Owner>
 class OneShotAllocator : public Allocator {
+  static_assert(std::is_nothrow_destructible_v<Owner>, "an owner's destructor must not throw");
+
  public:
   OneShotAllocator(void* data, size_t size, Owner owner, const MemoryInfo& info = {})
       : Allocator(info), data_(data), size_(size), owner_(std::move(owner)) {}

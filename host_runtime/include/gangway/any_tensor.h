@@ -33,7 +33,8 @@ class TensorType {
 
 // A tensor type is a copyable class with a name, `static constexpr std::string_view kTypeName`, and
 // these accessors. `shape()` refers to memory that the tensor keeps. It may also have
-// `size_t size_bytes()`, for the report, if its size is not that of a dense tensor.
+// `size_t size_bytes()`, for the report, if its size is not that of a dense tensor. Each is called
+// once, when an AnyTensor is made of the tensor, and what it throws goes to whoever makes that.
 template <typename T>
 concept TensorLike = requires(const T& tensor) {
   { tensor.dtype() } -> std::same_as<DType>;
@@ -74,10 +75,6 @@ struct TensorModel {
     if constexpr (std::derived_from<T, DenseTensor>) return &tensor;
     return nullptr;
   }
-  static MemoryTraits Traits(const T& tensor) {
-    const DenseTensor* memory = Memory(tensor);
-    return memory != nullptr ? MemoryTraits::Of(*memory) : MemoryTraits::Fresh(tensor.device());
-  }
   static Storage* GetStorage(const T& tensor, Sequencer* sequencer) {
     const DenseTensor* memory = Memory(tensor);
     return memory != nullptr ? memory->buffer()->storage().Get(sequencer) : nullptr;
@@ -104,6 +101,32 @@ class TensorBox : public RefCounted {
       : type(type), device(device), dtype(dtype), named_by_class(named_by_class) {}
 };
 
+// A tensor's shape and size, read as they are needed.
+template <typename T>
+struct Extent {
+  Extent(const T& /*tensor*/, DType /*dtype*/) {}
+  Dims shape(const T& tensor) const { return tensor.shape(); }
+  size_t size_bytes(const T& tensor) const { return tensor.size_bytes(); }
+};
+
+// An embedder's accessors may throw, so the library never calls them later.
+template <typename T>
+  requires(!std::string_view(T::kTypeName).empty() && !std::same_as<T, DenseHostTensor>)
+struct Extent<T> {
+  Extent(const T& tensor, DType dtype) : dims(tensor.shape()) {
+    if constexpr (requires { tensor.size_bytes(); }) {
+      bytes = tensor.size_bytes();
+    } else {
+      bytes = DenseSizeBytes(dtype, dims);
+    }
+  }
+  Dims shape(const T& /*tensor*/) const { return dims; }
+  size_t size_bytes(const T& /*tensor*/) const { return bytes; }
+
+  Dims dims;
+  size_t bytes;
+};
+
 template <typename T>
 class TypedBox final : public TensorBox {
  public:
@@ -112,20 +135,25 @@ class TypedBox final : public TensorBox {
   explicit TypedBox(Source&& value)
       : TensorBox(TensorModel<T>::Type(value), value.device(), value.dtype(),
                   !std::string_view(T::kTypeName).empty()),
-        tensor(std::forward<Source>(value)) {}
+        tensor(std::forward<Source>(value)),
+        extent(tensor, dtype) {}
 
-  Dims shape() const override { return tensor.shape(); }
-  size_t size_bytes() const override {
-    if constexpr (requires { tensor.size_bytes(); }) return tensor.size_bytes();
-    return DenseSizeBytes(dtype, shape());
-  }
+  Dims shape() const override { return extent.shape(tensor); }
+  size_t size_bytes() const override { return extent.size_bytes(tensor); }
   const DenseTensor* memory() const override { return TensorModel<T>::Memory(tensor); }
-  MemoryTraits traits() const override { return TensorModel<T>::Traits(tensor); }
+  MemoryTraits traits() const override {
+    if constexpr (requires { TensorModel<T>::Traits(tensor); }) {
+      return TensorModel<T>::Traits(tensor);
+    } else {
+      return memory() != nullptr ? MemoryTraits::Of(*memory()) : MemoryTraits::Fresh(device);
+    }
+  }
   Storage* storage(Sequencer* sequencer) const override {
     return TensorModel<T>::GetStorage(tensor, sequencer);
   }
 
   const T tensor;
+  [[no_unique_address]] const Extent<T> extent;
 };
 
 }  // namespace internal

@@ -95,13 +95,15 @@ class [[nodiscard]] Async {
   }
 
   // Calls `callback(const absl::StatusOr<T>&)`: now if the result is there, else on the thread that
-  // sets it. It should be brief, and must not throw.
+  // sets it. It should be brief. What it throws is printed to stderr.
   template <std::invocable<const absl::StatusOr<T>&> Callback>
   void OnReady(Callback callback) const {
-    if (!state_) return std::move(callback)(*ready_);
-    state_->WhenReady([state = state_, callback = std::move(callback)]() mutable {
-      std::move(callback)(state->result());
-    });
+    auto call = [callback = std::move(callback)](const absl::StatusOr<T>& result) mutable {
+      internal::GuardedInBackground("Async::OnReady", [&] { std::move(callback)(result); });
+    };
+    if (!state_) return call(*ready_);
+    state_->WhenReady(
+        [state = state_, call = std::move(call)]() mutable { call(state->result()); });
   }
 
   // The result of `function(const T&)`, which returns a U, a StatusOr<U> or an Async<U>. An error

@@ -28,6 +28,8 @@ struct BufferUse {
   Access access;
 };
 
+// If an implementation throws, the work that was being queued fails. An exception from a wait, or
+// from WhenDone, is printed to stderr, and Gangway waits again, since memory depends on it.
 class Stream : public RefCounted {
  public:
   Device device() const { return device_; }

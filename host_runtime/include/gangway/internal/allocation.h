@@ -16,7 +16,13 @@ namespace gangway::internal {
 
 class Allocation final : public RefCounted {
  public:
-  Allocation(Ref<Allocator> allocator, void* data, size_t size, Stream* stream);
+  // What the allocator says of itself. It is asked once, while an exception can still be an error.
+  struct Source {
+    bool foreign;
+    bool stream_ordered;
+  };
+
+  Allocation(Ref<Allocator> allocator, Source source, void* data, size_t size, Stream* stream);
   // Gives the memory back, on another thread if that may call a driver.
   ~Allocation() override;
 
@@ -75,6 +81,7 @@ class Allocation final : public RefCounted {
   std::atomic<uint32_t> freezes_{0};
   std::atomic<bool> exposed_;
   std::atomic<bool> borrowed_{false};
+  const bool stream_ordered_;
 
   std::atomic<bool> on_device_;  // whether there is anything below to look at
   std::mutex mutex_;

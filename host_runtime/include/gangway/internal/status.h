@@ -2,6 +2,7 @@
 #ifndef GANGWAY_INTERNAL_STATUS_H_
 #define GANGWAY_INTERNAL_STATUS_H_
 
+#include <cstdio>
 #include <exception>
 #include <new>
 #include <string_view>
@@ -62,6 +63,25 @@ Result Guarded(Function&& function) {
   } catch (...) {
     return absl::UnknownError("a callback threw something other than a std::exception");
   }
+}
+
+// For an error that has no caller to go to.
+[[gnu::cold, gnu::noinline]] inline void PrintBackgroundError(const absl::Status& error) {
+  std::fprintf(stderr, "gangway: %s\n", error.ToString().c_str());
+}
+
+// Guarded, where there is no caller to fail: prints what `function` throws, after `what`. Returns
+// whether it threw nothing.
+template <typename Function>
+bool GuardedInBackground(const char* what, Function&& function) {
+  const auto status = Guarded<absl::Status>([&] {
+    std::forward<Function>(function)();
+    return absl::OkStatus();
+  });
+  if (!status.ok()) [[unlikely]] {
+    PrintBackgroundError(Annotate(status, what));
+  }
+  return status.ok();
 }
 
 }  // namespace gangway::internal

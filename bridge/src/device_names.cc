@@ -77,7 +77,7 @@ absl::StatusOr<Device> Runtime::FindDevice(std::string_view name) const {
       return named.device;
     absl::StrAppend(&known, ", ", named.name, " (", named.device, ")");
   }
-  return absl::NotFoundError(absl::StrCat("there is no device \"", absl::Utf8SafeCEscape(name),
+  return absl::NotFoundError(absl::StrCat("there is no device \"", absl::CHexEscape(name),
                                           "\" in this process. The devices are: ", known));
 }
 

@@ -46,7 +46,9 @@ absl::StatusOr<StringHostTensor> ReadStrings(const LegacyTensor& tensor,
     status = tensor.value().plugin().Call(&gw_plugin::read_strings, tensor.value().handle(), sink);
   });
   GW_RETURN_IF_ERROR(status);
-  return StringHostTensor::Create(tensor.shape(), std::move(strings));
+  auto read = StringHostTensor::Create(tensor.shape(), std::move(strings));
+  if (!read.ok()) return tensor.value().plugin().Broken(read.status());
+  return read;
 }
 
 Async<AnyTensor> ResolveLazy(const AnyTensor& tensor, const ConversionContext& context) {

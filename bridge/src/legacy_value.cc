@@ -16,11 +16,6 @@ struct ViewOwner {
   ForeignOwner memory;
 };
 
-[[gnu::cold, gnu::noinline]] absl::Status Broken(const Plugin& plugin, const absl::Status& cause) {
-  return absl::InternalError(absl::StrCat("plugin ", plugin.type().name(),
-                                          " described a tensor wrongly: ", cause.message()));
-}
-
 // The driver, not the plugin, has the last word on where GPU memory is.
 [[gnu::noinline]] absl::StatusOr<MemoryInfo> LocateOnGpu(const Plugin& plugin, Device device,
                                                          AddressRange span) {
@@ -28,8 +23,8 @@ struct ViewOwner {
   absl::StatusOr<MemoryInfo> info = plugin.host().devices->gpu()->Locate(
       reinterpret_cast<void*>(span.begin), span.end - span.begin);
   if (info.ok() && info->device != device && info->kind != MemoryKind::kManaged) {
-    return Broken(plugin,
-                  InvalidArgument("it says ", device, ", but the bytes are on ", info->device));
+    return plugin.Broken(
+        InvalidArgument("it says ", device, ", but the bytes are on ", info->device));
   }
   if (info.ok()) info->device = device;
   return info;
@@ -51,7 +46,7 @@ absl::Status CannotBorrowHeld() {
 }  // namespace
 
 absl::StatusOr<Ref<LegacyValue>> LegacyValue::Take(Plugin& plugin, gw_handle* handle) {
-  if (handle == nullptr) return Broken(plugin, InvalidArgument("its handle is null"));
+  if (handle == nullptr) return plugin.Broken(InvalidArgument("its handle is null"));
   auto value = Ref<LegacyValue>::Adopt(new LegacyValue(plugin, handle));
   GW_RETURN_IF_ERROR(value->Inspect());
   return value;
@@ -120,7 +115,7 @@ LegacyValue::~LegacyValue() {
       .struct_size = sizeof(info), .shape_capacity = rank, .shape = shape_.data()};
   GW_RETURN_IF_ERROR(plugin_->Call(&gw_plugin::inspect, handle_, &info));
   if (info.rank == rank) return absl::OkStatus();
-  return Broken(*plugin_, InvalidArgument("its rank was ", rank, " and then ", info.rank));
+  return plugin_->Broken(InvalidArgument("its rank was ", rank, " and then ", info.rank));
 }
 
 absl::Status LegacyValue::Inspect() {
@@ -128,7 +123,8 @@ absl::Status LegacyValue::Inspect() {
   gw_tensor_info info = {
       .struct_size = sizeof(info), .shape_capacity = dims.size(), .shape = dims.data()};
   GW_RETURN_IF_ERROR(plugin_->Call(&gw_plugin::inspect, handle_, &info));
-  if (info.rank < 0) return Broken(*plugin_, InvalidArgument("its rank is ", info.rank));
+  if (info.rank < 0 || info.rank > UINT16_MAX)
+    return plugin_->Broken(InvalidArgument("its rank is ", info.rank));
   if (std::cmp_less_equal(info.rank, dims.size())) [[likely]] {
     for (const int64_t size : absl::MakeSpan(dims).first(info.rank)) shape_.push_back(size);
   } else {
@@ -143,6 +139,9 @@ absl::Status LegacyValue::Inspect() {
   } else if (info.form == GW_FORM_STRINGS) {
     dtype_ = DType::kString;
   }
+  if (dtype_ != DType::kOpaque &&
+      std::ranges::any_of(shape_, [](int64_t size) { return size < 0; }))
+    return plugin_->Broken(InvalidArgument("its shape is ", ToString(shape())));
   return absl::OkStatus();
 }
 
@@ -162,18 +161,19 @@ absl::StatusOr<DenseTensor> LegacyValue::View(const Ref<Buffer>& alias) const {
                                       : plugin_->Call(&gw_plugin::view, handle_, &memory));
   ViewOwner owner = {plugin_, ForeignOwner(memory.owner)};
 
+  GW_RETURN_IF_ERROR(plugin_->CheckView(memory.tensor, dtype_, shape_.size(), device_));
   const AddressRange allocation(memory.tensor.data, memory.allocation_size);
   absl::StatusOr<Layout> layout =
       Layout::Strided({dims.data(), shape_.size()}, {dims.data() + shape_.size(), shape_.size()});
-  if (!layout.ok()) return Broken(*plugin_, layout.status());
+  if (!layout.ok()) return plugin_->Broken(layout.status());
   const absl::StatusOr<AddressRange> span = SpanOf(memory.tensor, dtype_, *layout);
-  if (!span.ok()) return Broken(*plugin_, span.status());
+  if (!span.ok()) return plugin_->Broken(span.status());
   const bool empty = span->begin == span->end;
-  if (layout->shape() != shape() || (!empty && !allocation.Contains(*span))) [[unlikely]] {
-    return Broken(*plugin_,
-                  InvalidArgument("its view of ", dtype_, ToString(shape()), " has shape ",
-                                  ToString(layout->shape()), " in an allocation of ",
-                                  memory.allocation_size, " bytes"));
+  if (layout->shape() != shape() || allocation.end < allocation.begin ||
+      (!empty && !allocation.Contains(*span))) [[unlikely]] {
+    return plugin_->Broken(InvalidArgument("its view of ", dtype_, ToString(shape()), " has shape ",
+                                           ToString(layout->shape()), " in an allocation of ",
+                                           memory.allocation_size, " bytes"));
   }
 
   // Memory that Gangway knows already keeps its buffer, so that wrappers do not pile up.

@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 
 #include <algorithm>
+#include <cstddef>
 #include <cstdlib>
 #include <cstring>
 #include <filesystem>
@@ -63,8 +64,14 @@ absl::StatusOr<gw_plugin> ReadTable(const std::string& library) {
   GW_ASSIGN_OR_RETURN(void* entry, LoadSymbol(library, "gw_get_plugin"));
   const gw_plugin* exported = reinterpret_cast<decltype(&gw_get_plugin)>(entry)();
   if (exported == nullptr) return FailedPrecondition("gw_get_plugin returned null");
+  if (exported->struct_size < offsetof(gw_plugin, name)) {
+    return FailedPrecondition("its table's struct_size is ", exported->struct_size,
+                              ". Set it to sizeof(gw_plugin).");
+  }
   gw_plugin table{};
-  std::memcpy(&table, exported, std::min(exported->struct_size, sizeof(table)));
+  // Half of a pointer would not be null.
+  const size_t whole = exported->struct_size / sizeof(void*) * sizeof(void*);
+  std::memcpy(&table, exported, std::min(whole, sizeof(table)));
   if (table.abi_version != GW_PLUGIN_ABI_VERSION) {
     return FailedPrecondition("it has ABI version ", table.abi_version, ", and this Gangway has ",
                               GW_PLUGIN_ABI_VERSION, ". Build it against this Gangway's headers.");
@@ -88,6 +95,20 @@ absl::StatusOr<gw_plugin> ReadTable(const std::string& library) {
        table.capture_thread_state != nullptr && table.release_thread_state == nullptr},
   }));
   return table;
+}
+
+absl::Status CheckInfo(const gw_legacy_info& info) {
+  const auto wrong = [](const auto&... cause) {
+    return FailedPrecondition("its gw_legacy_info ", cause..., ". See gangway/plugin_abi.h.");
+  };
+  if (info.num_dtypes != 0 && info.dtypes == nullptr) return wrong("has null dtypes");
+  if (info.num_devices == 0 || info.devices == nullptr) return wrong("lists no device");
+  if (info.device_names == nullptr ||
+      std::ranges::count(absl::MakeSpan(info.device_names, info.num_devices), nullptr) != 0) {
+    return wrong("has a device with no name");
+  }
+  if (info.max_rank < 0) return wrong("has a max_rank of ", info.max_rank);
+  return absl::OkStatus();
 }
 
 }  // namespace
@@ -131,6 +152,7 @@ absl::Status Plugin::Start(const PluginOptions& options) {
   GW_RETURN_IF_ERROR(
       CallAbi([&](gw_error* error) { return table_.create(&args, &legacy_, &info_, error); }));
   started_ = true;
+  GW_RETURN_IF_ERROR(CheckInfo(info_));
 
   for (size_t i = 0; i < info_.num_devices; ++i) {
     GW_ASSIGN_OR_RETURN(const Device device, FromDLDevice(info_.devices[i]));
@@ -188,13 +210,35 @@ absl::StatusOr<gw_handle*> Plugin::Wrap(const DenseTensor& tensor, Device device
     memory.owner.drop(memory.owner.context);
     return status;
   }
+  if (handle == nullptr) [[unlikely]] {
+    return Broken(InvalidArgument("its handle is null"));
+  }
   return handle;
+}
+
+absl::Status Plugin::CheckView(const DLTensor& view, DType dtype, size_t rank,
+                               Device device) const {
+  if (DTypeFromDLPack(view.dtype) == dtype && std::cmp_equal(view.ndim, rank) &&
+      view.device.device_type == ToDLDevice(device).device_type) [[likely]] {
+    return absl::OkStatus();
+  }
+  return Broken(
+      InvalidArgument("it is ", dtype, " of rank ", rank, " on ", device, ", but its view is ",
+                      DTypeFromDLPack(view.dtype).value_or(DType::kOpaque), " of rank ", view.ndim,
+                      " on DLPack device type ", int{view.device.device_type}));
+}
+
+absl::Status Plugin::Broken(const absl::Status& cause) const {
+  return absl::InternalError(
+      absl::StrCat("plugin ", type().name(), " described a tensor wrongly: ", cause.message()));
 }
 
 absl::Status Plugin::WaitFor(Device device) const {
   const BlockingScope blocking;
-  return host_.devices->Run(device,
-                            [&] { return Call(&gw_plugin::fence, ToDLDevice(device), nullptr); });
+  absl::Status fenced = host_.devices->Run(
+      device, [&] { return Call(&gw_plugin::fence, ToDLDevice(device), nullptr); });
+  if (!fenced.ok()) host_.devices->gpu()->WaitForDevice(device).IgnoreError();
+  return fenced;
 }
 
 absl::StatusOr<Ref<Event>> Plugin::FenceInto(Stream& stream) const {

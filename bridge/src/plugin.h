@@ -63,7 +63,13 @@ class Plugin final : public RefCounted {
   // Lends a tensor that meets the requirements and is ready. The caller takes the handle.
   absl::StatusOr<gw_handle*> Wrap(const DenseTensor& tensor, Device device) const;
 
-  // Blocks until a hidden stream has finished what it has been given.
+  // Checks that what `view` gave agrees with what `inspect` did.
+  absl::Status CheckView(const DLTensor& view, DType dtype, size_t rank, Device device) const;
+  // The error for a tensor that cannot be as the plugin says.
+  [[gnu::cold]] absl::Status Broken(const absl::Status& cause) const;
+
+  // Blocks until a hidden stream has finished what it has been given. If the plugin cannot say
+  // when that is, it waits for the whole device, and then fails.
   absl::Status WaitFor(Device device) const;
   // An event on `stream` that follows all that the runtime has queued on the stream's device.
   absl::StatusOr<Ref<Event>> FenceInto(Stream& stream) const;

@@ -43,8 +43,8 @@ gw_code Create(const gw_create_args* args, gw_legacy** out, gw_legacy_info* info
   gw_create_args plain = *args;
   plain.context = nullptr;
   if (const gw_code code = self->reference->create(&plain, &self->inner, info, error)) return code;
-  reinterpret_cast<decltype(&cuGetProcAddress)>(args->cuda_get_proc_address)(
-      "cuStreamSynchronize", reinterpret_cast<void**>(&self->synchronize), 12000, 0, nullptr);
+  if (auto* find = reinterpret_cast<decltype(&cuGetProcAddress)>(args->cuda_get_proc_address))
+    find("cuStreamSynchronize", reinterpret_cast<void**>(&self->synchronize), 12000, 0, nullptr);
   if (self->hidden()) info->flags &= ~GW_LEGACY_TAKES_STREAM;
   if (self->immutable()) info->flags |= GW_LEGACY_IMMUTABLE;
   *out = self.release();
@@ -134,6 +134,8 @@ constexpr gw_plugin kPlugin = {
     .view = View,
     .retain = Forward<&gw_plugin::retain>,
     .release = Forward<&gw_plugin::release>,
+    .make_strings = Forward<&gw_plugin::make_strings>,
+    .read_strings = Forward<&gw_plugin::read_strings>,
     .find_op = FindOp,
     .list_ops = [](gw_legacy*, gw_bytes_sink*) {},
     .effects = Forward<&gw_plugin::effects>,

@@ -153,6 +153,7 @@ foreach module : modules
   run_command('ln', '-s', fs.relative_to(module.full_path(), module_links), module_links, check: true)
 endforeach
 
+subdir('tools')
 subdir('python')
 subdir('examples')
 subdir('tests')

@@ -4,4 +4,3 @@ if have_tensorflow and have_cuda
   subdir('tensorflow_device')
 endif
 subdir('torch')
-subdir('conformance')

@@ -1,0 +1,31 @@
+// Opening drivers and plugins as the command line asks.
+#ifndef GANGWAY_TOOLS_GANGWAY_LOADING_H_
+#define GANGWAY_TOOLS_GANGWAY_LOADING_H_
+
+#include <memory>
+#include <string>
+
+#include "command.h"
+#include "gangway/runtime.h"
+
+namespace gangway::cli {
+
+inline constexpr Command::Option kDriverOption = {
+    "driver", "DRIVER", "the CUDA driver: real, simulated, none, or a library's path"};
+inline constexpr Command::Option kPluginOption = {
+    "plugin", "PLUGIN", "load this name or path, not all that are found; may be repeated"};
+
+// Null for the driver "none".
+absl::StatusOr<Ref<Gpu>> OpenGpu(const GpuOptions& options);
+
+// Runtime::LoadPlugin, with a remedy for what the system's loader refuses.
+absl::Status LoadPlugin(Runtime& runtime, const std::string& plugin,
+                        const PluginOptions& options = {});
+
+// A runtime with the plugins of kPluginOption. Without that option it has all that are found, and
+// one that fails to load is only a warning.
+absl::StatusOr<std::unique_ptr<Runtime>> RuntimeFor(const Arguments& arguments, Ref<Gpu> gpu);
+
+}  // namespace gangway::cli
+
+#endif  // GANGWAY_TOOLS_GANGWAY_LOADING_H_

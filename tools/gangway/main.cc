@@ -1,0 +1,55 @@
+// The gangway command. It uses only the public API.
+#include <iostream>
+
+#include "absl/strings/str_cat.h"
+#include "command.h"
+
+namespace gangway::cli {
+namespace {
+
+void PrintCommands(const std::vector<Command>& commands) {
+  std::cout << "usage: gangway COMMAND [OPTIONS]\n\ncommands:\n";
+  std::vector<std::vector<std::string>> rows;
+  rows.reserve(commands.size());
+  for (const Command& command : commands) {
+    rows.push_back({absl::StrCat("  ", command.name, " ", command.operand), command.summary});
+  }
+  PrintTable(rows);
+  std::cout << R"(
+`gangway COMMAND --help` says more, and `gangway --version` gives the version.
+
+environment:
+  GANGWAY_PLUGIN_PATH  more folders to look for plugins in, with colons between
+  GANGWAY_CUDA_DRIVER  the default of --driver, except for check
+
+The exit status is 0 on success, 1 on failure and 2 for a wrong command line.
+)";
+}
+
+Exit Dispatch(int argc, char** argv) {
+  if (argc < 2) return UsageError("", "give a command: info, routes, ops or check");
+  const std::vector commands = {InfoCommand(), RoutesCommand(), OpsCommand(), CheckCommand()};
+  const std::string_view first = argv[1];
+  for (const Command& command : commands) {
+    if (first == command.name) return Run(command, argc - 1, argv + 1);
+  }
+  if (first == "--help" || first == "-h" || first == "help") {
+    PrintCommands(commands);
+  } else if (first == "--version") {
+    std::cout << "gangway " GANGWAY_VERSION "\n";
+  } else {
+    return UsageError("", absl::StrCat("there is no command ", first));
+  }
+  return Exit::kSuccess;
+}
+
+}  // namespace
+}  // namespace gangway::cli
+
+int main(int argc, char** argv) {
+  // TensorFlow would otherwise announce itself on stderr.
+  setenv("TF_CPP_MIN_LOG_LEVEL", "3", /*replace=*/0);
+  gangway::cli::Exit status = gangway::cli::Dispatch(argc, argv);
+  if (!std::cout.flush()) status = gangway::cli::Failure("cannot write to stdout");
+  return static_cast<int>(status);
+}

@@ -1,0 +1,62 @@
+// gangway ops: which ops are native, and which fall back.
+#include <fnmatch.h>
+
+#include <iostream>
+
+#include "loading.h"
+
+namespace gangway::cli {
+namespace {
+
+std::string NativeKernels(const OpInfo& op) {
+  if (op.native_on_host) return op.native_on_gpu ? "host, gpu" : "host";
+  return op.native_on_gpu ? "gpu" : "-";
+}
+
+Exit RunOps(const Arguments& arguments) {
+  std::string pattern = arguments.operands.empty() ? "*" : arguments.operands.front();
+  if (pattern.find_first_of("*?[") == std::string::npos) pattern = absl::StrCat("*", pattern, "*");
+  const auto runtime = RuntimeFor(arguments, nullptr);
+  if (!runtime.ok()) return Failure(runtime.status().message());
+
+  std::vector<std::vector<std::string>> rows = {{"op", "native on", "falls back to"}};
+  int native = 0;
+  int fallback = 0;
+  int refused = 0;
+  for (const OpInfo& op : (*runtime)->ListOps()) {
+    if (fnmatch(pattern.c_str(), op.name.c_str(), FNM_CASEFOLD) != 0) continue;
+    rows.push_back(
+        {op.name, NativeKernels(op),
+         op.fallback.ok() ? op.plugin : absl::StrCat("- (", op.fallback.message(), ")")});
+    ++(op.native_on_host || op.native_on_gpu ? native : op.fallback.ok() ? fallback : refused);
+  }
+  if (rows.size() == 1) {
+    return Failure(absl::StrCat("no op matches ", pattern,
+                                ". `gangway info` shows the plugins and their prefixes."));
+  }
+  PrintTable(rows);
+  std::cout << '\n'
+            << native << " native, " << fallback << " by fallback, " << refused << " refused\n";
+  return Exit::kSuccess;
+}
+
+}  // namespace
+
+Command OpsCommand() {
+  return {
+      "ops",
+      "[PATTERN]",
+      "show which ops are native and which fall back",
+      R"(Shows the ops whose names contain PATTERN, or match it if it has a shell wildcard. Case is ignored.
+The native kernels are Gangway's own. A call that one declines still falls back.
+
+  gangway ops relu
+  gangway ops 'aten::add*'
+
+The exit status is 1 if no op matches.
+)",
+      {kPluginOption},
+      RunOps};
+}
+
+}  // namespace gangway::cli

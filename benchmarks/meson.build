@@ -39,4 +39,12 @@ foreach name, part : {
     dependencies: [gangway, part['framework']],
   )
 endforeach
+benchmarks += executable(
+  'gangway_bench_memory',
+  'memory.cc',
+  cpp_args: '-DAT_PER_OPERATOR_HEADERS',
+  dependencies: [gangway, torch, dl],
+  export_dynamic: true,  # its operator new
+  override_options: {'optimization': '0'},
+)
 alias_target('bench', benchmarks, modules)

@@ -20,8 +20,9 @@ inline DLManagedTensor Describe(const DenseHostTensor& tensor) {
           .deleter = [](DLManagedTensor* /*self*/) {}};
 }
 
-// Given a tensor and not a handle, it makes a first crossing.
-inline void Share(Runtime& runtime, const TensorHandle& tensor, TensorType to) {
+// Only a handle that is kept can cross a second time.
+template <typename Tensor>
+void Share(Runtime& runtime, const Tensor& tensor, TensorType to) {
   const absl::StatusOr<AnyTensor> shared = runtime.Get(tensor, to);
   Must(shared.status());
   Expect(shared->type() == to, "it did not cross");

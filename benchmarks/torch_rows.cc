@@ -46,6 +46,24 @@ Contest ShareToTorch() {
   return {[=] { Share(*bench->runtime, bench->one, "torch"); }, [=] { Import(bench->one); }};
 }
 
+// The handle is made, remembers the share, and is dropped.
+Contest ShareHandleToTorch() {
+  const auto bench = std::make_shared<TorchBench>();
+  return {[=] { Share(*bench->runtime, TensorHandle(bench->one), "torch"); },
+          [=] { Import(bench->one); }};
+}
+
+// The share goes as far as an at::Tensor that PyTorch's users may keep and write.
+Contest BorrowFromTorch() {
+  const auto bench = std::make_shared<TorchBench>();
+  return {[=] {
+            const AnyTensor shared = Must(bench->runtime->Get(bench->one, "torch"));
+            const void* handle = Must(shared.As<LegacyTensor>()->Borrow());
+            Expect(static_cast<const at::Tensor*>(handle)->defined(), "it did not cross");
+          },
+          [=] { Import(bench->one); }};
+}
+
 Contest ShareAgain() {
   const auto bench = std::make_shared<TorchBench>();
   return {[bench, kept = TensorHandle(bench->one)] { Share(*bench->runtime, kept, "torch"); },
@@ -99,6 +117,8 @@ Contest TwoThreads() {
 std::vector<Row> TorchRows() {
   return {
       {"share_to_torch", "at::fromDLPack", ShareToTorch},
+      {"share_new_handle", "at::fromDLPack", ShareHandleToTorch},
+      {"share_and_borrow", "at::fromDLPack", BorrowFromTorch},
       {"share_again", "at::fromDLPack", ShareAgain},
       {"fallback_torch", "DLPack glue", FallBackToTorch},
       {"chain_torch", "the bare at::add loop", ChainInTorch},

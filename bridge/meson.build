@@ -26,7 +26,10 @@ sources += files(
   'src/op_table.cc',
   'src/plugin.cc',
   'src/runtime.cc',
-  'src/shortcuts.cc',
+  'src/shortcuts/conversions.cc',
+  'src/shortcuts/fallback.cc',
+  'src/shortcuts/native.cc',
+  'src/shortcuts/plain.cc',
   'src/variable.cc',
   'src/writes.cc',
 )

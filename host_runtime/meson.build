@@ -17,6 +17,7 @@ sources += files(
   'src/layout.cc',
   'src/ordering.cc',
   'src/parallel.cc',
+  'src/shards.cc',
   'src/shared_library.cc',
   'src/spin_lock.cc',
   'src/stream.cc',

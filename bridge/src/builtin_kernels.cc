@@ -24,7 +24,7 @@ constexpr Builtin kBuiltins[] = {
     {"aten::relu_", ElementwiseOp::kRelu, true},
 };
 
-bool IsPlain(const MemoryTraits& memory) {
+bool IsFlat(const MemoryTraits& memory) {
   return memory.compact && !memory.lazy && memory.address % sizeof(float) == 0;
 }
 
@@ -43,7 +43,7 @@ bool Covers(std::string_view op, const KernelCall& call, size_t count) {
         op.starts_with(legacy->plugin().op_prefix()))
       return false;
     // A transfer makes any tensor plain.
-    if (tensor.device() == call.context().device() && !IsPlain(tensor.box().traits())) return false;
+    if (tensor.device() == call.context().device() && !IsFlat(tensor.box().traits())) return false;
     if (!first) first = std::move(tensor);
   }
   return true;
@@ -56,7 +56,7 @@ absl::StatusOr<Values> RunBuiltin(const Builtin& builtin, const Cpu& cpu, GpuBac
   GW_ASSIGN_OR_RETURN(const DenseTensor b, call.Dense(call.args().back()));
   GW_ASSIGN_OR_RETURN(const DenseTensor a, call.Dense(call.args().front()));
   // Another type's conversion may have given any layout.
-  if (!IsPlain(MemoryTraits::Of(a)) || !IsPlain(MemoryTraits::Of(b))) return Decline();
+  if (!IsFlat(MemoryTraits::Of(a)) || !IsFlat(MemoryTraits::Of(b))) return Decline();
   if (builtin.in_place && a.data() != b.data() && MayOverlap(a, b)) return Decline();
 
   const ConversionContext& context = call.context();
@@ -84,7 +84,9 @@ absl::Status AddBuiltinKernels(Core& core) {
     for (const bool on_gpu : {false, true}) {
       const KernelOptions options = {
           on_gpu, builtin.in_place ? std::vector<size_t>{0} : std::vector<size_t>{}};
-      GW_RETURN_IF_ERROR(core.ops.AddKernel(builtin.name, kernel, options));
+      GW_RETURN_IF_ERROR(
+          core.ops.AddKernel(builtin.name, kernel, options,
+                             builtin.in_place ? std::nullopt : std::optional(builtin.op)));
       (*core.ops.Find(builtin.name))->kernels[on_gpu].load()->pace.Note(0);  // known to be quick
     }
   }

@@ -1,7 +1,7 @@
 #include "convert.h"
 
 #include "legacy_value.h"
-#include "shortcuts.h"
+#include "shortcuts/shortcuts.h"
 
 namespace gangway {
 namespace internal {
@@ -35,6 +35,20 @@ Async<AnyTensor> ConvertAt(Core& core, AnyTensor tensor, const Router::Request& 
       [finish, promise = std::move(promise)](
           const absl::StatusOr<Router::Converted>& ready) mutable { promise.Set(finish(ready)); });
   return result;
+}
+
+[[gnu::noinline]] absl::StatusOr<AnyTensor> GetInTurn(Core& core, const TensorHandle& tensor,
+                                                      TensorType to, const CallOptions& options) {
+  std::optional<AnyTensor> result;
+  GW_RETURN_IF_ERROR(WithTensor(core, tensor, Access::kRead, [&](AnyTensor value) -> absl::Status {
+    const Router::Request request = core.router().RequestFor(to, options);
+    GW_ASSIGN_OR_RETURN(auto converted, Convert(core, std::move(value), request, options).Await());
+    result = std::move(converted.tensor);
+    const DenseTensor* memory = result->box().memory();
+    if (memory == nullptr || result->device().is_gpu()) return absl::OkStatus();
+    return core.Context(options, Device::Cpu()).WaitOnHost(*memory->buffer(), Access::kRead);
+  }));
+  return *std::move(result);
 }
 
 }  // namespace
@@ -104,27 +118,25 @@ TensorHandle Runtime::Convert(const TensorHandle& tensor, TensorType to, const C
 
 absl::StatusOr<AnyTensor> Runtime::Get(const TensorHandle& tensor, TensorType to,
                                        const CallOptions& options) {
-  std::optional<AnyTensor> result;
-  GW_RETURN_IF_ERROR(
-      internal::WithTensor(*core_, tensor, Access::kRead, [&](AnyTensor value) -> absl::Status {
-        const internal::Router::Request request = core_->router().RequestFor(to, options);
-        GW_ASSIGN_OR_RETURN(auto converted,
-                            internal::Convert(*core_, std::move(value), request, options).Await());
-        result = std::move(converted.tensor);
-        const DenseTensor* memory = result->box().memory();
-        if (memory == nullptr || result->device().is_gpu()) return absl::OkStatus();
-        return core_->Context(options, Device::Cpu()).WaitOnHost(*memory->buffer(), Access::kRead);
-      }));
-  return *std::move(result);
+  if (auto shared = internal::TryPlainShare(*core_, tensor, to, options)) [[likely]] {
+    return absl::StatusOr<AnyTensor>(absl::in_place, std::move(shared));
+  }
+  return internal::GetInTurn(*core_, tensor, to, options);
+}
+
+absl::StatusOr<AnyTensor> Runtime::Get(const DenseHostTensor& tensor, TensorType to,
+                                       const CallOptions& options) {
+  if (auto shared = internal::TryPlainShare(*core_, tensor, to, options)) [[likely]] {
+    return absl::StatusOr<AnyTensor>(absl::in_place, std::move(shared));
+  }
+  return internal::GetInTurn(*core_, tensor, to, options);
 }
 
 template <>
 absl::StatusOr<DenseHostTensor> Runtime::Get(const TensorHandle& tensor,
                                              const CallOptions& options) {
-  std::optional<AnyTensor> value;
-  if (!options.device && options.copy != CopyPolicy::kAlways &&
-      internal::TryPlainView(*core_, tensor, value)) [[likely]] {
-    return DenseHostTensor::From(*value->box().memory());
+  if (const auto value = internal::TryPlainView(*core_, tensor, options)) [[likely]] {
+    return absl::StatusOr<DenseHostTensor>(absl::in_place, internal::Trusted(), *value->memory());
   }
   GW_ASSIGN_OR_RETURN(const AnyTensor converted, Get(tensor, kTypeOf<DenseHostTensor>, options));
   if (const auto* typed = converted.As<DenseHostTensor>()) return *typed;

@@ -1,6 +1,6 @@
 // Issues ops: finds out what each reads and writes, and runs it at once or gives it a job.
 #include "invocation.h"
-#include "shortcuts.h"
+#include "shortcuts/shortcuts.h"
 
 namespace gangway {
 namespace internal {
@@ -142,7 +142,7 @@ Results Runtime::Execute(std::string_view op, absl::Span<const Value> args,
     return Results(internal::Annotate(status, internal::IssuedAt(op, location)));
   }
   absl::StatusOr<Values> values(absl::in_place);
-  if (internal::TryPlainFallback(*core_, call, internal::Patience::kOnlyIfQuick, values))
+  if (internal::TryShortcut(*core_, call, internal::Patience::kOnlyIfQuick, values))
     return Results(std::move(values));
   return internal::Issue(*core_, call);
 }
@@ -154,7 +154,7 @@ absl::StatusOr<Values> Runtime::ExecuteSync(std::string_view op, absl::Span<cons
   absl::StatusOr<Values> values(absl::in_place);
   if (const absl::Status status = internal::Resolve(*core_, op, call); !status.ok()) {
     values = internal::Annotate(status, internal::IssuedAt(op, location));
-  } else if (!internal::TryPlainFallback(*core_, call, internal::Patience::kAny, values)) {
+  } else if (!internal::TryShortcut(*core_, call, internal::Patience::kAny, values)) {
     values = internal::RunInTurn(*core_, call);
   }
   return values;

@@ -12,10 +12,11 @@
 
 #include "abi.h"
 #include "gangway/internal/spin_lock.h"
+#include "host_runtime/src/shards.h"
 
 namespace gangway::internal {
 
-class FrozenIndex {
+class alignas(kCacheLine) FrozenIndex final : public RefCounted {
  public:
   // Belongs to the loan, and stays where it is from Add to Remove.
   struct Entry {

@@ -20,16 +20,11 @@ absl::StatusOr<void*> LegacyTensor::Borrow() const { return value_->Borrow(); }
 
 namespace internal {
 
-const DenseTensor* TensorModel<LegacyTensor>::Memory(const LegacyTensor& tensor) {
-  return tensor.value().home();
-}
+Ref<TensorBox> Boxing<LegacyTensor>::Box(LegacyTensor tensor) { return std::move(tensor.value_); }
 
-MemoryTraits TensorModel<LegacyTensor>::Traits(const LegacyTensor& tensor) {
-  return tensor.value().traits();
-}
-
-Storage* TensorModel<LegacyTensor>::GetStorage(const LegacyTensor& tensor, Sequencer* sequencer) {
-  return tensor.value().storage(sequencer);
+const LegacyTensor* Boxing<LegacyTensor>::Unbox(const TensorBox& box) {
+  if (box.kind() != TensorBox::Kind::kLegacy) return nullptr;
+  return &static_cast<const LegacyValue&>(box).as_tensor();
 }
 
 }  // namespace internal

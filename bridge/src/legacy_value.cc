@@ -10,12 +10,6 @@
 namespace gangway::internal {
 namespace {
 
-// Members are destroyed last to first, so the plugin outlives its memory.
-struct ViewOwner {
-  Ref<Plugin> plugin;
-  ForeignOwner memory;
-};
-
 // The driver, not the plugin, has the last word on where GPU memory is.
 [[gnu::noinline]] absl::StatusOr<MemoryInfo> LocateOnGpu(const Plugin& plugin, Device device,
                                                          AddressRange span) {
@@ -45,9 +39,9 @@ absl::Status CannotBorrowHeld() {
 
 }  // namespace
 
-absl::StatusOr<Ref<LegacyValue>> LegacyValue::Take(Plugin& plugin, gw_handle* handle) {
-  if (handle == nullptr) return plugin.Broken(InvalidArgument("its handle is null"));
-  auto value = Ref<LegacyValue>::Adopt(new LegacyValue(plugin, handle));
+absl::StatusOr<Ref<LegacyValue>> LegacyValue::Take(PluginRef plugin, gw_handle* handle) {
+  if (handle == nullptr) return plugin->Broken(InvalidArgument("its handle is null"));
+  auto value = Ref<LegacyValue>::Adopt(new LegacyValue(std::move(plugin), handle));
   GW_RETURN_IF_ERROR(value->Inspect());
   return value;
 }
@@ -58,14 +52,14 @@ absl::StatusOr<Ref<LegacyValue>> LegacyValue::Adopt(Plugin& plugin, gw_handle* h
     GW_RETURN_IF_ERROR(value->Inspect());
     if (!plugin.immutable()) {
       value->MarkVolatile();
-      if (IsDense(value->dtype_)) {
+      if (IsDense(value->dtype())) {
         GW_ASSIGN_OR_RETURN(const DenseTensor* home, value->FindHome());
         plugin.host().exposed->Add(home->buffer());
       }
     }
-    if (!value->device_.is_gpu() || !plugin.takes_stream()) return absl::OkStatus();
+    if (!value->device().is_gpu() || !plugin.takes_stream()) return absl::OkStatus();
     GW_RETURN_IF_ERROR(value->Track(nullptr));
-    GW_ASSIGN_OR_RETURN(const Ref<Stream> stream, plugin.host().devices->StreamOf(value->device_));
+    GW_ASSIGN_OR_RETURN(const Ref<Stream> stream, plugin.host().devices->StreamOf(value->device()));
     GW_ASSIGN_OR_RETURN(Ref<Event> queued, plugin.FenceInto(*stream));
     value->tracker()->allocation()->RecordForeignUse(std::move(queued));
     return absl::OkStatus();
@@ -85,21 +79,30 @@ absl::StatusOr<Ref<LegacyValue>> LegacyValue::Adopt(Plugin& plugin, gw_handle* h
     GW_RETURN_IF_ERROR(context.WaitOnHost(buffer, Access::kRead));
   }
   GW_ASSIGN_OR_RETURN(gw_handle * handle, plugin.Wrap(tensor, device));
-  if (!plugin.immutable() || plugin.takes_stream()) {
-    GW_ASSIGN_OR_RETURN(Ref<LegacyValue> value, Take(plugin, handle));
-    if (!plugin.immutable()) {
-      value->SetHome(DenseTensor(tensor));
-    } else {
-      GW_RETURN_IF_ERROR(value->FindHome().status());
+  return TakeWrapper(plugin, handle, tensor, device);
+}
+
+absl::StatusOr<Ref<LegacyValue>> LegacyValue::TakeWrapper(PluginRef plugin, gw_handle* handle,
+                                                          const DenseTensor& tensor,
+                                                          Device device) {
+  const bool immutable = plugin->immutable();
+  if (!immutable || plugin->takes_stream()) {
+    absl::StatusOr<Ref<LegacyValue>> value = Take(std::move(plugin), handle);
+    if (!value.ok()) [[unlikely]] {
+      return value;
+    }
+    if (!immutable) {
+      (*value)->SetHome(tensor);
+    } else if (absl::Status found = (*value)->FindHome().status(); !found.ok()) {
+      value = std::move(found);
     }
     return value;
   }
-  auto value = Ref<LegacyValue>::Adopt(new LegacyValue(plugin, handle));
-  value->dtype_ = tensor.dtype();
-  value->device_ = device;
-  value->shape_.assign(tensor.shape().begin(), tensor.shape().end());
+  auto value = Ref<LegacyValue>::Adopt(new LegacyValue(std::move(plugin), handle));
+  value->Identify(tensor.dtype(), device);
+  for (const int64_t size : tensor.shape()) value->shape_.push_back(size);
   if (tensor.layout().is_compact()) {
-    value->allocation_ = buffer.allocation();
+    value->allocation_ = tensor.buffer()->allocation();
     value->wrapped_offset_ = tensor.byte_offset();
   }
   return value;
@@ -132,14 +135,14 @@ absl::Status LegacyValue::Inspect() {
   }
   flags_ = info.flags;
   storage_id_ = plugin_->immutable() ? 0 : info.storage_id;
-  GW_ASSIGN_OR_RETURN(device_, FromDLDevice(info.device));
-  if (device_.is_gpu()) GW_RETURN_IF_ERROR(plugin_->host().devices->Check(device_));
+  GW_ASSIGN_OR_RETURN(const Device where, FromDLDevice(info.device));
+  if (where.is_gpu()) GW_RETURN_IF_ERROR(plugin_->host().devices->Check(where));
+  DType held = info.form == GW_FORM_STRINGS ? DType::kString : DType::kOpaque;
   if (info.form == GW_FORM_DENSE) {
-    GW_ASSIGN_OR_RETURN(dtype_, FromDLDataType(info.dtype));
-  } else if (info.form == GW_FORM_STRINGS) {
-    dtype_ = DType::kString;
+    GW_ASSIGN_OR_RETURN(held, FromDLDataType(info.dtype));
   }
-  if (dtype_ != DType::kOpaque &&
+  Identify(held, where);
+  if (dtype() != DType::kOpaque &&
       std::ranges::any_of(shape_, [](int64_t size) { return size < 0; }))
     return plugin_->Broken(InvalidArgument("its shape is ", ToString(shape())));
   return absl::OkStatus();
@@ -149,7 +152,7 @@ absl::Status LegacyValue::Inspect() {
   std::optional<BlockingScope> blocking;
   if (NeedsWait()) blocking.emplace();
   return plugin_->host().devices->Run(
-      device_, [&] { return plugin_->Call(&gw_plugin::view, handle_, &memory); });
+      device(), [&] { return plugin_->Call(&gw_plugin::view, handle_, &memory); });
 }
 
 absl::StatusOr<DenseTensor> LegacyValue::View(const Ref<Buffer>& alias) const {
@@ -157,23 +160,23 @@ absl::StatusOr<DenseTensor> LegacyValue::View(const Ref<Buffer>& alias) const {
   gw_memory memory = {.struct_size = sizeof(memory)};
   memory.tensor.shape = dims.data();
   memory.tensor.strides = dims.data() + shape_.size();
-  GW_RETURN_IF_ERROR(device_.is_gpu() ? ViewOnGpu(memory)
-                                      : plugin_->Call(&gw_plugin::view, handle_, &memory));
+  GW_RETURN_IF_ERROR(device().is_gpu() ? ViewOnGpu(memory)
+                                       : plugin_->Call(&gw_plugin::view, handle_, &memory));
   ViewOwner owner = {plugin_, ForeignOwner(memory.owner)};
 
-  GW_RETURN_IF_ERROR(plugin_->CheckView(memory.tensor, dtype_, shape_.size(), device_));
+  GW_RETURN_IF_ERROR(plugin_->CheckView(memory.tensor, dtype(), shape_.size(), device()));
   const AddressRange allocation(memory.tensor.data, memory.allocation_size);
   absl::StatusOr<Layout> layout =
       Layout::Strided({dims.data(), shape_.size()}, {dims.data() + shape_.size(), shape_.size()});
   if (!layout.ok()) return plugin_->Broken(layout.status());
-  const absl::StatusOr<AddressRange> span = SpanOf(memory.tensor, dtype_, *layout);
+  const absl::StatusOr<AddressRange> span = SpanOf(memory.tensor, dtype(), *layout);
   if (!span.ok()) return plugin_->Broken(span.status());
   const bool empty = span->begin == span->end;
   if (layout->shape() != shape() || allocation.end < allocation.begin ||
       (!empty && !allocation.Contains(*span))) [[unlikely]] {
-    return plugin_->Broken(InvalidArgument("its view of ", dtype_, ToString(shape()), " has shape ",
-                                           ToString(layout->shape()), " in an allocation of ",
-                                           memory.allocation_size, " bytes"));
+    return plugin_->Broken(InvalidArgument(
+        "its view of ", dtype(), ToString(shape()), " has shape ", ToString(layout->shape()),
+        " in an allocation of ", memory.allocation_size, " bytes"));
   }
 
   // Memory that Gangway knows already keeps its buffer, so that wrappers do not pile up.
@@ -188,8 +191,8 @@ absl::StatusOr<DenseTensor> LegacyValue::View(const Ref<Buffer>& alias) const {
   }
   if (!buffer) [[likely]] {
     MemoryInfo info;
-    if (device_.is_gpu()) {
-      GW_ASSIGN_OR_RETURN(info, LocateOnGpu(*plugin_, device_, *span));
+    if (device().is_gpu()) {
+      GW_ASSIGN_OR_RETURN(info, LocateOnGpu(*plugin_, device(), *span));
     }
     info.read_only = plugin_->immutable() || (memory.flags & DLPACK_FLAG_BITMASK_READ_ONLY) != 0 ||
                      (alias && alias->read_only());
@@ -202,19 +205,19 @@ absl::StatusOr<DenseTensor> LegacyValue::View(const Ref<Buffer>& alias) const {
   const size_t offset =
       allocation.begin + memory.tensor.byte_offset - RangeOf(*buffer->allocation()).begin;
   const size_t inside = empty ? std::min(offset, buffer->size()) : offset;
-  return DenseTensor::Create(std::move(buffer), dtype_, *std::move(layout), inside);
+  return DenseTensor::Create(std::move(buffer), dtype(), *std::move(layout), inside);
 }
 
 bool LegacyValue::NeedsWait() const {
-  return device_.is_gpu() && !plugin_->takes_stream() && !wrapped_offset_ && home() == nullptr;
+  return device().is_gpu() && !plugin_->takes_stream() && !wrapped_offset_ && home() == nullptr;
 }
 
 absl::StatusOr<const DenseTensor*> LegacyValue::FindHome(const Ref<Buffer>& alias) {
   if (home() != nullptr) return home();
-  if (!IsDense(dtype_)) return InvalidArgument("a value of dtype ", dtype_, " has no dense form");
+  if (!IsDense(dtype())) return InvalidArgument("a value of dtype ", dtype(), " has no dense form");
   if (wrapped_offset_) [[unlikely]] {
     GW_ASSIGN_OR_RETURN(DenseTensor frozen,
-                        DenseTensor::Create(Buffer::Frozen(allocation_), dtype_,
+                        DenseTensor::Create(Buffer::Frozen(allocation_), dtype(),
                                             *Layout::Compact(shape()), *wrapped_offset_));
     SetHome(std::move(frozen));
   } else {
@@ -225,13 +228,9 @@ absl::StatusOr<const DenseTensor*> LegacyValue::FindHome(const Ref<Buffer>& alia
   return home();
 }
 
-// If two threads race to find the home, the first one's stands.
-void LegacyValue::SetHome(DenseTensor&& home) {
-  const std::lock_guard lock(mutex_);
-  if (home_) return;
+void LegacyValue::PublishHome(const DenseTensor& home) {
   if (Storage* claimed = storage_.Get()) home.buffer()->storage().Offer(claimed);
   if (!wrapped_offset_) allocation_ = home.buffer()->allocation();
-  home_ = std::move(home);
   has_home_.store(true, std::memory_order_release);
 }
 
@@ -248,20 +247,20 @@ absl::Status LegacyValue::Rehouse(const DenseTensor& before) {
     plugin_->host().exposed->Move(*buffer, memory);
     if (is_volatile()) plugin_->host().exposed->Add(buffer);
     if (lazy()) memory->set_exposed(true);
-    GW_ASSIGN_OR_RETURN(viewed,
-                        DenseTensor::Create(buffer, dtype_, viewed.layout(), viewed.byte_offset()));
+    GW_ASSIGN_OR_RETURN(
+        viewed, DenseTensor::Create(buffer, dtype(), viewed.layout(), viewed.byte_offset()));
   }
   SetHome(std::move(viewed));
   return absl::OkStatus();
 }
 
 absl::Status LegacyValue::Track(const Ref<Event>& produced, const Ref<Buffer>& alias) {
-  if (IsDense(dtype_)) {
+  if (IsDense(dtype())) {
     GW_RETURN_IF_ERROR(FindHome(alias).status());
   } else {
     GW_ASSIGN_OR_RETURN(Ref<LegacyValue> twin, Reinspect());
-    GW_ASSIGN_OR_RETURN(stand_in_,
-                        Buffer::Adopt(nullptr, 0, std::move(twin), {device_, MemoryKind::kDevice}));
+    GW_ASSIGN_OR_RETURN(
+        stand_in_, Buffer::Adopt(nullptr, 0, std::move(twin), {device(), MemoryKind::kDevice}));
   }
   if (produced && tracker() != alias.get()) tracker()->allocation()->RecordForeignUse(produced);
   return absl::OkStatus();
@@ -269,9 +268,9 @@ absl::Status LegacyValue::Track(const Ref<Event>& produced, const Ref<Buffer>& a
 
 MemoryTraits LegacyValue::traits() {
   // In a mutable runtime it is cheap to look, and anything may be there.
-  if (!plugin_->immutable() && IsDense(dtype_) && !NeedsWait()) FindHome().IgnoreError();
+  if (!plugin_->immutable() && IsDense(dtype()) && !NeedsWait()) FindHome().IgnoreError();
   MemoryTraits traits =
-      home() != nullptr ? MemoryTraits::Of(*home()) : MemoryTraits::Fresh(device_);
+      home() != nullptr ? MemoryTraits::Of(*home()) : MemoryTraits::Fresh(device());
   traits.read_only |= plugin_->immutable();
   traits.lazy = lazy();
   traits.host_resident = (flags_ & GW_TENSOR_HOST_RESIDENT) != 0;
@@ -279,13 +278,16 @@ MemoryTraits LegacyValue::traits() {
 }
 
 Storage* LegacyValue::storage(Sequencer* sequencer) {
+  // Only making a storage has to keep a home from appearing meanwhile.
+  if (sequencer == nullptr)
+    return (home() != nullptr ? home()->buffer()->storage() : storage_).Get();
   const std::lock_guard lock(mutex_);
   return (home_ ? home_->buffer()->storage() : storage_).Get(sequencer);
 }
 
 absl::StatusOr<Ref<LegacyValue>> LegacyValue::Reinspect() const {
   GW_ASSIGN_OR_RETURN(Ref<LegacyValue> fresh,
-                      Take(*plugin_, plugin_->table().retain(plugin_->legacy(), handle_)));
+                      Take(plugin_, plugin_->table().retain(plugin_->legacy(), handle_)));
   if (is_volatile()) fresh->MarkVolatile();
   fresh->stand_in_ = stand_in_;
   return fresh;
@@ -310,10 +312,10 @@ absl::StatusOr<std::vector<Ref<LegacyValue>>> LegacyValue::Parts() const {
 absl::StatusOr<gw_handle*> LegacyValue::CopyOnWriteHandle() {
   if (lazy() || !plugin_->requirements().honours_read_only) return CannotBorrowHeld();
   GW_ASSIGN_OR_RETURN(const DenseTensor frozen,
-                      DenseTensor::Create(Buffer::Frozen(allocation_), dtype_, home()->layout(),
+                      DenseTensor::Create(Buffer::Frozen(allocation_), dtype(), home()->layout(),
                                           home()->byte_offset()));
-  GW_ASSIGN_OR_RETURN(gw_handle * handle, plugin_->Wrap(frozen, device_));
-  GW_ASSIGN_OR_RETURN(Ref<LegacyValue> wrapper, Take(*plugin_, handle));
+  GW_ASSIGN_OR_RETURN(gw_handle * handle, plugin_->Wrap(frozen, device()));
+  GW_ASSIGN_OR_RETURN(Ref<LegacyValue> wrapper, Take(plugin_, handle));
   const std::lock_guard lock(mutex_);
   if (!copy_on_write_) copy_on_write_ = std::move(wrapper);
   return copy_on_write_->handle();
@@ -326,7 +328,7 @@ absl::StatusOr<void*> LegacyValue::Borrow() {
   }
   gw_handle* lent = handle_;
   // The framework's users can reach a volatile value already.
-  if (!plugin_->immutable() && IsDense(dtype_)) {
+  if (!plugin_->immutable() && IsDense(dtype())) {
     GW_ASSIGN_OR_RETURN(const DenseTensor* memory, FindHome());
     if (!is_volatile() && IsHeld(*memory->buffer())) {
       GW_ASSIGN_OR_RETURN(lent, CopyOnWriteHandle());
@@ -341,14 +343,14 @@ absl::StatusOr<void*> LegacyValue::Borrow() {
     }
   }
   if (!plugin_->immutable() && lent == handle_) MarkVolatile();
-  if (device_.is_gpu() && plugin_->takes_stream()) {
-    GW_ASSIGN_OR_RETURN(const Ref<Stream> stream, plugin_->host().devices->StreamOf(device_));
+  if (device().is_gpu() && plugin_->takes_stream()) {
+    GW_ASSIGN_OR_RETURN(const Ref<Stream> stream, plugin_->host().devices->StreamOf(device()));
     const auto follow = [&] {
-      return plugin_->Call(&gw_plugin::follow, ToDLDevice(device_), stream->native());
+      return plugin_->Call(&gw_plugin::follow, ToDLDevice(device()), stream->native());
     };
     const Access access = tracker()->read_only() ? Access::kRead : Access::kWrite;
     GW_RETURN_IF_ERROR(stream->Submit({{tracker(), access}}, follow).status());
-    plugin_->lender().MarkBorrowed(*tracker()->allocation(), device_, access);
+    plugin_->lender().MarkBorrowed(*tracker()->allocation(), device(), access);
   }
   return lent;
 }

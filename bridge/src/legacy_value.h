@@ -17,34 +17,39 @@
 
 namespace gangway::internal {
 
-class LegacyValue final : public RefCounted {
+class LegacyValue final : public TensorBox {
  public:
   // Takes `handle`, even if it fails.
-  static absl::StatusOr<Ref<LegacyValue>> Take(Plugin& plugin, gw_handle* handle);
+  static absl::StatusOr<Ref<LegacyValue>> Take(PluginRef plugin, gw_handle* handle);
   // Takes a handle of the embedder's, unless it fails.
   static absl::StatusOr<Ref<LegacyValue>> Adopt(Plugin& plugin, gw_handle* handle);
   // Shares a tensor that meets the plugin's requirements, on the context's device.
   static absl::StatusOr<Ref<LegacyValue>> Wrap(Plugin& plugin, const DenseTensor& tensor,
                                                const ConversionContext& context);
+  // Takes a handle that Plugin::Wrap has made of `tensor`, even if it fails.
+  static absl::StatusOr<Ref<LegacyValue>> TakeWrapper(PluginRef plugin, gw_handle* handle,
+                                                      const DenseTensor& tensor, Device device);
   ~LegacyValue() override;
 
+  // Valid while this lives.
+  const LegacyTensor& as_tensor() const { return as_tensor_; }
   Plugin& plugin() const { return *plugin_; }
+  const PluginRef& plugin_ref() const { return plugin_; }
   gw_handle* handle() const { return handle_; }
-  DType dtype() const { return dtype_; }
-  Dims shape() const { return shape_; }
-  Device device() const { return device_; }
-  size_t size_bytes() const {
-    return dtype_ == DType::kString ? string_bytes_ : DenseSizeBytes(dtype_, shape_);
+  Dims shape() const override { return shape_; }
+  size_t size_bytes() const override {
+    return dtype() == DType::kString ? string_bytes_ : DenseSizeBytes(dtype(), shape_);
   }
   void set_string_bytes(size_t bytes) { string_bytes_ = bytes; }
   bool lazy() const { return (flags_ & GW_TENSOR_LAZY) != 0; }
   bool requires_grad() const { return (flags_ & GW_TENSOR_REQUIRES_GRAD) != 0; }
   uintptr_t storage_id() const { return storage_id_; }
-  MemoryTraits traits();
-  Storage* storage(Sequencer* sequencer);
+  const DenseTensor* memory() const override { return home(); }
+  MemoryTraits traits() override;
+  Storage* storage(Sequencer* sequencer) override;
 
   // Whether it is opaque, and may be made of dense tensors that can be written.
-  bool has_parts() const { return dtype_ == DType::kOpaque && plugin_->table().parts != nullptr; }
+  bool has_parts() const { return dtype() == DType::kOpaque && plugin_->table().parts != nullptr; }
   // Those tensors, as they are now. They are volatile, so their homes are found among the exposed.
   absl::StatusOr<std::vector<Ref<LegacyValue>>> Parts() const;
 
@@ -55,6 +60,14 @@ class LegacyValue final : public RefCounted {
   // `alias` is a buffer that it may lie in. Waits for a hidden stream if NeedsWait().
   absl::StatusOr<const DenseTensor*> FindHome(const Ref<Buffer>& alias = nullptr);
   bool NeedsWait() const;
+  // Whether its home is memory that Gangway lent, and so needs no asking for.
+  bool is_wrapper() const { return wrapped_offset_.has_value(); }
+  // Gives it the DenseTensor that `parts` construct. If two threads race, the first one's stands.
+  template <typename... Parts>
+  void SetHome(Parts&&... parts) {
+    const std::lock_guard lock(mutex_);
+    if (!home_) PublishHome(home_.emplace(std::forward<Parts>(parts)...));
+  }
   // After an op that may have reallocated the storage of `before`: moves its buffer to this value's
   // home, so that aliases follow.
   absl::Status Rehouse(const DenseTensor& before);
@@ -80,21 +93,25 @@ class LegacyValue final : public RefCounted {
   absl::StatusOr<void*> Borrow();
 
  private:
-  LegacyValue(Plugin& plugin, gw_handle* handle)
-      : plugin_(Ref<Plugin>::Share(&plugin)), handle_(handle) {}
+  LegacyValue(PluginRef plugin, gw_handle* handle)
+      : TensorBox(Kind::kLegacy, plugin->type(), Device::Cpu(), DType::kOpaque),
+        plugin_(std::move(plugin)),
+        handle_(handle),
+        as_tensor_(Ref<LegacyValue>::Adopt(this)) {}
 
   absl::Status Inspect();
   absl::Status InspectHighRank(int32_t rank);
   absl::Status ViewOnGpu(gw_memory& memory) const;
   absl::StatusOr<DenseTensor> View(const Ref<Buffer>& alias) const;
-  void SetHome(DenseTensor&& home);
+  void PublishHome(const DenseTensor& home);
   // A handle that the framework's users can have while an immutable value holds its bytes.
   absl::StatusOr<gw_handle*> CopyOnWriteHandle();
 
-  const Ref<Plugin> plugin_;
+  const PluginRef plugin_;
   gw_handle* handle_;
-  DType dtype_ = DType::kOpaque;
-  Device device_;
+  union {
+    LegacyTensor as_tensor_;  // never destroyed, since its reference is not counted
+  };
   uint32_t flags_ = 0;
   uintptr_t storage_id_ = 0;
   size_t string_bytes_ = 0;  // known only for strings that Gangway copied in
@@ -114,11 +131,17 @@ class LegacyValue final : public RefCounted {
   Ref<LegacyValue> copy_on_write_;
 };
 
+// Members are destroyed last to first, so the plugin outlives its memory.
+struct ViewOwner {
+  PluginRef plugin;
+  ForeignOwner memory;
+};
+
 // Null unless it is a LegacyTensor.
-inline LegacyValue* AsLegacy(const AnyTensor& tensor) {
-  const auto* legacy = tensor.As<LegacyTensor>();
-  return legacy != nullptr ? &legacy->value() : nullptr;
+inline LegacyValue* AsLegacy(TensorBox& box) {
+  return box.kind() == TensorBox::Kind::kLegacy ? static_cast<LegacyValue*>(&box) : nullptr;
 }
+inline LegacyValue* AsLegacy(const AnyTensor& tensor) { return AsLegacy(tensor.box()); }
 
 // The tensor as it is now. That is `tensor` itself, unless it is a legacy value that is volatile or
 // has been left behind.

@@ -1,5 +1,6 @@
 #include "lender.h"
 
+#include <algorithm>
 #include <set>
 #include <utility>
 
@@ -11,43 +12,64 @@ thread_local bool settling = false;
 
 }  // namespace
 
+// A reference whose bytes do not change while it lives, and that can be found by their address.
+class FrozenLoan : public ShortLived {
+ public:
+  FrozenLoan(const Ref<Allocation>& allocation, const Ref<FrozenIndex>& index)
+      : freeze_(allocation), index_(index), entry_{allocation.get()} {
+    index_->Add(entry_);
+  }
+  FrozenLoan(const FrozenLoan&) = delete;
+  FrozenLoan& operator=(const FrozenLoan&) = delete;
+  ~FrozenLoan() { index_->Remove(entry_); }
+
+ private:
+  const Freeze freeze_;
+  const Ref<FrozenIndex> index_;
+  FrozenIndex::Entry entry_;
+};
+
+// Of memory for a GPU.
 struct Lender::Loan : ShortLived {
-  Loan(std::shared_ptr<Lender> lender, Allocation* allocation, Device device, bool hidden_stream)
-      : lender(std::move(lender)),
-        allocation(allocation),
-        device(device),
-        hidden_stream(hidden_stream) {}
   std::shared_ptr<Lender> lender;
-  Allocation* allocation;  // kept alive by `held` or by `freeze`
+  Ref<Allocation> allocation;
   Device device;
   bool hidden_stream;
-  Ref<Allocation> held;
-  Freeze freeze;  // for an immutable runtime, with its place in the index
-  FrozenIndex::Entry entry;
+  Freeze freeze;  // lasts until the device is done, which may be after `indexed`
+  std::unique_ptr<FrozenLoan> indexed;
 };
 
 Lender::Lender(Plugin& plugin)
     : host_(plugin.host()),
       counters_(host_.ledger->Conversion(absl::StrCat(plugin.type().name(), "_release"),
                                          plugin.type().name(), DenseGpuTensor::kTypeName)),
-      plugin_(&plugin) {}
+      plugin_(&plugin) {
+  std::ranges::generate(frozen_, MakeRef<FrozenIndex>);
+}
 
 Lender::~Lender() = default;
 
 gw_owner Lender::Lend(const Ref<Allocation>& allocation, Device device) {
-  auto* loan =
-      new Loan(plugin_->shared_lender(), allocation.get(), device, !plugin_->takes_stream());
+  if (device.is_gpu()) [[unlikely]] {
+    return LendToGpu(allocation, device);
+  }
+  if (plugin_->immutable()) {
+    return {new FrozenLoan(allocation, frozen_[ThisShard()]),
+            [](void* loan) { delete static_cast<FrozenLoan*>(loan); }};
+  }
+  return {Ref<Allocation>(allocation).Release(),
+          [](void* lent) { Ref<Allocation>::Adopt(static_cast<Allocation*>(lent)); }};
+}
+
+[[gnu::noinline]] gw_owner Lender::LendToGpu(const Ref<Allocation>& allocation, Device device) {
+  auto* loan = new Loan{{}, shared_from_this(), allocation, device, !plugin_->takes_stream()};
   if (plugin_->immutable()) {
     loan->freeze = Freeze(allocation);
-    loan->entry.allocation = allocation.get();
-    frozen_.Add(loan->entry);
-  } else {
-    loan->held = allocation;
+    loan->indexed = std::make_unique<FrozenLoan>(allocation, frozen_[ThisShard()]);
   }
   return {loan, [](void* context) {
             std::unique_ptr<Loan> returned(static_cast<Loan*>(context));
-            if (returned->freeze.allocation()) returned->lender->frozen_.Remove(returned->entry);
-            if (!returned->device.is_gpu()) return;
+            returned->indexed = nullptr;
             const std::shared_ptr<Lender> lender = std::move(returned->lender);
             lender->Return(std::move(returned));
           }};
@@ -63,12 +85,20 @@ void Lender::MarkBorrowed(Allocation& allocation, Device device, Access access) 
   allocation.AddOutsider({this, access, mark});
 }
 
+template <typename Predicate>
+Ref<Allocation> Lender::FindFrozen(AddressRange range, Predicate accept) {
+  for (const Ref<FrozenIndex>& index : frozen_) {
+    if (Ref<Allocation> found = index->Find(range, accept)) return found;
+  }
+  return nullptr;
+}
+
 Ref<Allocation> Lender::Find(AddressRange range) {
-  return frozen_.Find(range, [&](AddressRange covered) { return covered.Contains(range); });
+  return FindFrozen(range, [&](AddressRange covered) { return covered.Contains(range); });
 }
 
 bool Lender::Holds(AddressRange range) {
-  return frozen_.Find(range, [](AddressRange /*covered*/) { return true; }) != nullptr;
+  return FindFrozen(range, [](AddressRange /*covered*/) { return true; }) != nullptr;
 }
 
 // The caller may be a CUDA host function, so all that calls the driver happens on another thread.

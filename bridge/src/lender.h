@@ -41,6 +41,9 @@ class Lender : public std::enable_shared_from_this<Lender> {
  private:
   struct Loan;
 
+  gw_owner LendToGpu(const Ref<Allocation>& allocation, Device device);
+  template <typename Predicate>
+  Ref<Allocation> FindFrozen(AddressRange range, Predicate accept);
   void Return(std::unique_ptr<Loan> loan);
   // An event after all that the framework has queued on the device, or null if the plugin is gone.
   absl::StatusOr<Ref<Event>> Fence(Device device);
@@ -52,7 +55,7 @@ class Lender : public std::enable_shared_from_this<Lender> {
 
   const PluginHost host_;
   ConversionCounters& counters_;
-  FrozenIndex frozen_;
+  std::array<Ref<FrozenIndex>, kNumShards> frozen_;  // each loan is in that of its thread
 
   std::mutex mutex_;
   Plugin* plugin_;

@@ -36,7 +36,7 @@ std::string Suggest(llvm::StringRef name, std::vector<std::string> names) {
 absl::Status OpTable::AddPlugin(const Ref<Plugin>& plugin,
                                 absl::FunctionRef<absl::Status()> add_conversions) {
   const std::lock_guard lock(mutex_);
-  for (const Loaded& loaded : plugins_) {
+  for (const LoadedPlugin& loaded : plugins_) {
     if (loaded.plugin->type() == plugin->type() ||
         loaded.plugin->op_prefix() == plugin->op_prefix()) {
       return absl::AlreadyExistsError(absl::StrCat("plugin ", loaded.plugin->type().name(),
@@ -45,7 +45,7 @@ absl::Status OpTable::AddPlugin(const Ref<Plugin>& plugin,
     }
   }
   GW_RETURN_IF_ERROR(add_conversions());
-  plugins_.push_back({plugin, MakeRef<Storage>(MakeRef<Sequencer>())});
+  newest_plugin_.store(&plugins_.emplace_back(plugin, newest_plugin_.load()));
   ops_.ForEach([&](Op& op) {
     if (op.legacy.load() == nullptr) op.legacy.store(Ask(op.key).value_or(nullptr));
   });
@@ -55,21 +55,18 @@ absl::Status OpTable::AddPlugin(const Ref<Plugin>& plugin,
 std::vector<Ref<Plugin>> OpTable::plugins() {
   std::vector<Ref<Plugin>> plugins;
   const std::lock_guard lock(mutex_);
-  std::ranges::transform(plugins_, std::back_inserter(plugins), &Loaded::plugin);
+  std::ranges::transform(plugins_, std::back_inserter(plugins), &LoadedPlugin::plugin);
   return plugins;
 }
 
 absl::StatusOr<Ref<Plugin>> OpTable::FindPlugin(TensorType type) {
-  const std::lock_guard lock(mutex_);
-  for (const Loaded& loaded : plugins_) {
-    if (loaded.plugin->type() == type) return loaded.plugin;
-  }
+  if (const LoadedPlugin* loaded = FindLoaded(type)) return loaded->plugin;
   return absl::NotFoundError(
       absl::StrCat("plugin ", type.name(), " is not loaded. Load it with Runtime::LoadPlugin."));
 }
 
-absl::Status OpTable::AddKernel(std::string_view name, Kernel kernel,
-                                const KernelOptions& options) {
+absl::Status OpTable::AddKernel(std::string_view name, Kernel kernel, const KernelOptions& options,
+                                std::optional<ElementwiseOp> builtin) {
   if (name.empty() || !kernel) return InvalidArgument("a kernel needs an op's name and a function");
   const std::lock_guard lock(mutex_);
   Op* op = ops_.Find(name);
@@ -82,7 +79,8 @@ absl::Status OpTable::AddKernel(std::string_view name, Kernel kernel,
     const LegacyOp* legacy = Ask(name).value_or(nullptr);
     op = &ops_.Add(name, ledger_.Op(name), legacy);
   }
-  op->kernels[options.on_gpu].store(&kernels_.emplace_back(std::move(kernel), options.writes));
+  op->kernels[options.on_gpu].store(
+      &kernels_.emplace_back(std::move(kernel), options.writes, builtin));
   return absl::OkStatus();
 }
 
@@ -98,9 +96,9 @@ absl::Status OpTable::AddKernel(std::string_view name, Kernel kernel,
   return ExplainMissing(name);
 }
 
-const OpTable::Loaded* OpTable::OwnerOf(std::string_view name) const {
-  const Loaded* owner = nullptr;
-  for (const Loaded& loaded : plugins_) {
+const LoadedPlugin* OpTable::OwnerOf(std::string_view name) const {
+  const LoadedPlugin* owner = nullptr;
+  for (const LoadedPlugin& loaded : plugins_) {
     const std::string_view prefix = loaded.plugin->op_prefix();
     if (!name.starts_with(prefix)) continue;
     if (owner == nullptr || prefix.size() > owner->plugin->op_prefix().size()) owner = &loaded;
@@ -109,7 +107,7 @@ const OpTable::Loaded* OpTable::OwnerOf(std::string_view name) const {
 }
 
 absl::StatusOr<const LegacyOp*> OpTable::Ask(std::string_view name) {
-  const Loaded* owner = OwnerOf(name);
+  const LoadedPlugin* owner = OwnerOf(name);
   if (owner == nullptr || name.find('\0') != std::string_view::npos) return absl::NotFoundError("");
   const gw_op* op = nullptr;
   uint32_t flags = 0;
@@ -119,13 +117,14 @@ absl::StatusOr<const LegacyOp*> OpTable::Ask(std::string_view name) {
     return absl::InternalError("its plugin says that it writes, but has no `effects` to say what");
   }
   const bool allowed = !policy_.fallback_ops || policy_.fallback_ops->contains(name);
-  return &legacy_ops_.emplace_back(owner->plugin.get(), op, flags, allowed, owner->state.get());
+  return &legacy_ops_.emplace_back(owner->plugin.get(), op, flags, allowed, owner->state.get(),
+                                   owner);
 }
 
 std::vector<std::string> OpTable::AllNames() {
   std::vector<std::string> names;
   ops_.ForEach([&](const Op& op) { names.push_back(op.key); });
-  for (const Loaded& loaded : plugins_) {
+  for (const LoadedPlugin& loaded : plugins_) {
     const Plugin& lister = *loaded.plugin;
     std::ranges::move(
         CollectBytes([&](gw_bytes_sink* sink) { lister.table().list_ops(lister.legacy(), sink); }),
@@ -145,7 +144,7 @@ std::vector<std::string> OpTable::AllNames() {
       info.native_on_host = op->kernels[0].load() != nullptr;
       info.native_on_gpu = op->kernels[1].load() != nullptr;
     }
-    const Loaded* owner = OwnerOf(name);
+    const LoadedPlugin* owner = OwnerOf(name);
     if (owner == nullptr) {
       info.fallback = absl::NotFoundError("no loaded plugin owns it");
       continue;
@@ -167,8 +166,8 @@ absl::Status OpTable::ExplainMissing(std::string_view name) {
   std::erase(names, name);
   std::vector<std::string_view> prefixes;
   prefixes.reserve(plugins_.size());
-  for (const Loaded& loaded : plugins_) prefixes.push_back(loaded.plugin->op_prefix());
-  const Loaded* owner = OwnerOf(name);
+  for (const LoadedPlugin& loaded : plugins_) prefixes.push_back(loaded.plugin->op_prefix());
+  const LoadedPlugin* owner = OwnerOf(name);
   const std::string cause =
       owner != nullptr ? absl::StrCat(owner->plugin->type().name(), " has no op ",
                                       absl::Utf8SafeCEscape(name), ".")

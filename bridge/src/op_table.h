@@ -9,7 +9,8 @@
 #include <string>
 #include <vector>
 
-#include "plugin.h"
+#include "host_runtime/src/elementwise.h"
+#include "loaded_plugin.h"
 #include "registry/src/published_map.h"
 
 namespace gangway::internal {
@@ -42,6 +43,7 @@ class Pace {
 struct NativeKernel {
   Kernel function;
   std::vector<size_t> writes;
+  std::optional<ElementwiseOp> builtin;  // set if this is all that it does
   mutable Pace pace;
 };
 
@@ -51,8 +53,8 @@ struct LegacyOp {
   uint32_t flags;  // GW_OP_*
   bool allowed;    // by the policy
   Storage* state;  // orders the plugin's stateful ops
+  const LoadedPlugin* loaded;
   mutable Pace pace;
-  mutable std::atomic<uint32_t> known_to_share{0};  // a memo of shortcuts.cc
 };
 
 // What its pointers lead to never changes, and lives as long as the table.
@@ -76,7 +78,15 @@ class OpTable {
   std::vector<Ref<Plugin>> plugins();
   absl::StatusOr<Ref<Plugin>> FindPlugin(TensorType type);
 
-  absl::Status AddKernel(std::string_view name, Kernel kernel, const KernelOptions& options);
+  // Null if there is none. Takes no lock.
+  const LoadedPlugin* FindLoaded(TensorType type) const {
+    const LoadedPlugin* loaded = newest_plugin_.load(std::memory_order_acquire);
+    while (loaded != nullptr && loaded->plugin->type() != type) loaded = loaded->older;
+    return loaded;
+  }
+
+  absl::Status AddKernel(std::string_view name, Kernel kernel, const KernelOptions& options,
+                         std::optional<ElementwiseOp> builtin = std::nullopt);
 
   absl::StatusOr<const Op*> Find(std::string_view name) {
     const Op* op = ops_.Find(name);
@@ -87,14 +97,9 @@ class OpTable {
   std::vector<OpInfo> List();
 
  private:
-  struct Loaded {
-    Ref<Plugin> plugin;
-    Ref<Storage> state;
-  };
-
   absl::StatusOr<const Op*> Resolve(std::string_view name);
   // These need the lock.
-  const Loaded* OwnerOf(std::string_view name) const;
+  const LoadedPlugin* OwnerOf(std::string_view name) const;
   absl::StatusOr<const LegacyOp*> Ask(std::string_view name);
   // Those of the table's own ops and of all that the plugins list, unsorted and with repeats.
   std::vector<std::string> AllNames();
@@ -102,7 +107,8 @@ class OpTable {
   const Policy& policy_;
   Ledger& ledger_;
   std::mutex mutex_;
-  std::vector<Loaded> plugins_;
+  std::deque<LoadedPlugin> plugins_;
+  std::atomic<const LoadedPlugin*> newest_plugin_{nullptr};
   std::deque<NativeKernel> kernels_;
   std::deque<LegacyOp> legacy_ops_;
   PublishedMap<Op> ops_;

@@ -55,7 +55,6 @@ class Plugin final : public RefCounted {
 
   const PluginHost& host() const { return host_; }
   Lender& lender() const { return *lender_; }
-  const std::shared_ptr<Lender>& shared_lender() const { return lender_; }
   // The ledger's rows for the conversions from and to dense_host.
   ConversionCounters& lend_row() const { return lend_row_; }
   ConversionCounters& view_row() const { return view_row_; }
@@ -89,6 +88,21 @@ class Plugin final : public RefCounted {
   gw_legacy* legacy_ = nullptr;
   gw_legacy_info info_{.struct_size = sizeof(gw_legacy_info)};
   std::vector<NamedDevice> devices_;
+};
+
+// Keeps a plugin alive: by its own count, or by that of something that holds it.
+class PluginRef {
+ public:
+  PluginRef(Plugin& plugin) : PluginRef(plugin, plugin) {}
+  PluginRef(Plugin& plugin, RefCounted& holder)
+      : plugin_(&plugin), holder_(Ref<RefCounted>::Share(&holder)) {}
+
+  Plugin& operator*() const { return *plugin_; }
+  Plugin* operator->() const { return plugin_; }
+
+ private:
+  Plugin* plugin_;
+  Ref<RefCounted> holder_;
 };
 
 }  // namespace gangway::internal

@@ -7,6 +7,7 @@ namespace gangway {
 namespace {
 
 using internal::InvalidArgument;
+using internal::Trusted;
 
 // Rounds the total up, not each element.
 absl::StatusOr<int64_t> BytesOf(int64_t count, DType dtype, Dims shape) {
@@ -23,10 +24,18 @@ absl::StatusOr<int64_t> BytesOf(int64_t count, DType dtype, Dims shape) {
 
 }  // namespace
 
-DenseTensor::DenseTensor(Checked /*key*/, Ref<Buffer> buffer, DType dtype, Layout&& layout,
+DenseTensor::DenseTensor(Trusted /*key*/, Ref<Buffer> buffer, DType dtype, Layout&& layout,
                          size_t byte_offset, size_t size_bytes)
     : buffer_(std::move(buffer)),
       layout_(std::move(layout)),
+      byte_offset_(byte_offset),
+      size_bytes_(size_bytes),
+      dtype_(dtype) {}
+
+DenseTensor::DenseTensor(Trusted key, Ref<Buffer> buffer, DType dtype, Dims shape,
+                         int64_t num_elements, size_t byte_offset, size_t size_bytes)
+    : buffer_(std::move(buffer)),
+      layout_(key, shape, num_elements),
       byte_offset_(byte_offset),
       size_bytes_(size_bytes),
       dtype_(dtype) {}
@@ -52,7 +61,7 @@ absl::StatusOr<DenseTensor> DenseTensor::Create(Ref<Buffer> buffer, DType dtype,
         dtype, ToString(layout.shape()), " with strides ", ToString(layout.strides()), " at byte ",
         byte_offset, " does not fit in a buffer of ", buffer->size(), " bytes"));
   }
-  return absl::StatusOr<DenseTensor>(absl::in_place, Checked(), std::move(buffer), dtype,
+  return absl::StatusOr<DenseTensor>(absl::in_place, Trusted(), std::move(buffer), dtype,
                                      std::move(layout), byte_offset, size);
 }
 
@@ -61,7 +70,7 @@ absl::StatusOr<DenseTensor> DenseTensor::Allocate(DType dtype, Dims shape, Ref<A
   GW_ASSIGN_OR_RETURN(Layout layout, Layout::Compact(shape));
   GW_ASSIGN_OR_RETURN(const int64_t size, BytesOf(layout.num_elements(), dtype, shape));
   GW_ASSIGN_OR_RETURN(Ref<Buffer> buffer, Buffer::Allocate(size, std::move(allocator), stream));
-  return absl::StatusOr<DenseTensor>(absl::in_place, Checked(), std::move(buffer), dtype,
+  return absl::StatusOr<DenseTensor>(absl::in_place, Trusted(), std::move(buffer), dtype,
                                      std::move(layout), 0, size);
 }
 
@@ -87,7 +96,7 @@ absl::StatusOr<DenseHostTensor> DenseHostTensor::From(DenseTensor tensor) {
     return InvalidArgument("the host cannot address ", tensor.dtype(), ToString(tensor.shape()),
                            " on ", tensor.device(), ". Convert it to dense_host.");
   }
-  return absl::StatusOr<DenseHostTensor>(absl::in_place, Checked(), std::move(tensor));
+  return absl::StatusOr<DenseHostTensor>(absl::in_place, Trusted(), std::move(tensor));
 }
 
 absl::StatusOr<DenseHostTensor> DenseHostTensor::Create(Ref<Buffer> buffer, DType dtype,

@@ -44,30 +44,16 @@ std::optional<Task::Alias> HandleState::Set(absl::StatusOr<AnyTensor> value) {
   return alias;
 }
 
-bool HandleState::Peek(std::optional<AnyTensor>& value, TensorType type,
-                       std::optional<AnyTensor>& form) {
-  const std::lock_guard lock(mutex_);
-  if (!value_ || !value_->ok()) return false;
-  Storage* ordered = storage_.Get();
-  if (ordered == nullptr) ordered = (*value_)->box().storage(nullptr);
-  if (ordered != nullptr && (!ordered->Allows(Access::kRead) || ordered->poisoned())) return false;
-  value.emplace(**value_);
-  for (const Form& cached : forms_) {
-    if (cached.tensor.type() == type && !cached.copied && !cached.tensor.device().is_gpu())
-      form.emplace(cached.tensor);
-  }
-  return true;
-}
-
 std::optional<HandleState::Form> HandleState::FindForm(TensorType type, Device device) {
   const std::lock_guard lock(mutex_);
   for (const Form& form : forms_) {
-    if (form.tensor.type() == type && form.tensor.device() == device) return form;
+    if (!form.for_users && form.tensor.type() == type && form.tensor.device() == device)
+      return form;
   }
   return std::nullopt;
 }
 
-[[gnu::noinline]] void HandleState::AddForm(Form form, const Ref<Buffer>& source) {
+void HandleState::AddForm(Form form, const Ref<Buffer>& source) {
   std::optional<Form> stale;
   const std::lock_guard lock(mutex_);
   if (source && !watched_) {
@@ -75,7 +61,8 @@ std::optional<HandleState::Form> HandleState::FindForm(TensorType type, Device d
     source->form_holders().Add(*this);
   }
   for (Form& old : forms_) {
-    if (old.tensor.type() == form.tensor.type() && old.tensor.device() == form.tensor.device()) {
+    if (old.tensor.type() == form.tensor.type() && old.tensor.device() == form.tensor.device() &&
+        old.for_users == form.for_users) {
       stale = std::exchange(old, std::move(form));
       return;
     }

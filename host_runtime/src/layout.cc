@@ -32,10 +32,10 @@ absl::StatusOr<int64_t> CountElements(Dims shape) {
 
 absl::StatusOr<Layout> Layout::Compact(Dims shape) {
   GW_ASSIGN_OR_RETURN(const int64_t count, CountElements(shape));
-  return absl::StatusOr<Layout>(absl::in_place, Checked(), shape, count);
+  return absl::StatusOr<Layout>(absl::in_place, internal::Trusted(), shape, count);
 }
 
-Layout::Layout(Checked /*key*/, Dims shape, int64_t num_elements)
+Layout::Layout(internal::Trusted /*key*/, Dims shape, int64_t num_elements)
     : dims_(2 * shape.size()), num_elements_(num_elements), end_offset_(num_elements) {
   int64_t* dims = dims_.data();
   int64_t stride = 1;

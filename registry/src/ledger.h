@@ -15,6 +15,7 @@
 #include <tuple>
 
 #include "gangway/report.h"
+#include "host_runtime/src/shards.h"
 
 namespace gangway::internal {
 
@@ -33,6 +34,45 @@ class Counter {
   std::atomic<uint64_t> value_{0};
 };
 
+// A counter that every small op or share adds to. A thread with a shard of its own needs no atomic
+// addition, so a reset notes the sum instead of clearing the shards.
+class BusyCounter {
+ public:
+  void Add(uint64_t amount = 1) {
+    const size_t shard = ThisShard();
+    std::atomic<uint64_t>& part = shards_[shard].part;
+    if (shard < kNumOwnShards) [[likely]] {
+      part.store(part.load(std::memory_order_relaxed) + amount, std::memory_order_relaxed);
+    } else {
+      part.fetch_add(amount, std::memory_order_relaxed);
+    }
+  }
+  // What this thread, and perhaps some others, have added since the last reset.
+  uint64_t own_part() const {
+    const Shard& shard = shards_[ThisShard()];
+    return shard.part.load(std::memory_order_relaxed) -
+           shard.at_reset.load(std::memory_order_relaxed);
+  }
+  // The caller serialises calls.
+  uint64_t Read(bool reset) {
+    uint64_t sum = 0;
+    for (Shard& shard : shards_) {
+      const uint64_t part = shard.part.load(std::memory_order_relaxed);
+      sum += part - shard.at_reset.load(std::memory_order_relaxed);
+      if (reset) shard.at_reset.store(part, std::memory_order_relaxed);
+    }
+    return sum;
+  }
+
+ private:
+  struct alignas(kCacheLine) Shard {
+    std::atomic<uint64_t> part{0};
+    std::atomic<uint64_t> at_reset{0};
+  };
+
+  std::array<Shard, kNumShards> shards_;
+};
+
 class Stopwatch {
  public:
   uint64_t ElapsedNs() const { return std::chrono::nanoseconds(Clock::now() - start_).count(); }
@@ -43,13 +83,13 @@ class Stopwatch {
 };
 
 struct OpCounters {
-  Counter native_calls;
-  Counter fallback_calls;
+  BusyCounter native_calls;
+  BusyCounter fallback_calls;
+  BusyCounter bytes_shared;
   Counter declined_calls;
   Counter host_placed_calls;
   Counter native_ns;
   Counter fallback_ns;
-  Counter bytes_shared;
   Counter bytes_copied;
   Counter host_syncs;
 };
@@ -72,9 +112,9 @@ struct ConversionCounters {
     if (op != nullptr) op->host_syncs.Add();
   }
 
-  Counter calls;
+  BusyCounter calls;
+  BusyCounter bytes_shared;
   Counter ns;
-  Counter bytes_shared;
   Counter host_syncs;
   std::array<Counter, kNumCopyReasons> copies;
   std::array<Counter, kNumCopyReasons> bytes_copied;
@@ -82,31 +122,31 @@ struct ConversionCounters {
 
 // How many calls the timing of this one stands for, or 0 if it need not be timed. Reading the clock
 // costs as much as a share, so after the first few of something brief only a sample is timed.
-inline uint64_t SampleWeight(const Counter& calls) {
+inline uint64_t SampleWeight(const BusyCounter& calls) {
   constexpr uint64_t kAlwaysTimed = 100;
   constexpr uint64_t kSampling = 61;  // a prime, so that it does not keep step with a loop
-  const uint64_t number = calls.value();
+  const uint64_t number = calls.own_part();
   return number < kAlwaysTimed ? 1 : (number % kSampling == 0 ? kSampling : 0);
 }
 
-// Adds the time that it lives to a row of shares.
-class ShareTimer {
+// Adds the time that it lives to `ns`, for something brief that `calls` counts.
+class SampledTimer {
  public:
-  explicit ShareTimer(ConversionCounters& row) : row_(row), weight_(SampleWeight(row.calls)) {
+  SampledTimer(const BusyCounter& calls, Counter& ns) : ns_(ns), weight_(SampleWeight(calls)) {
     if (weight_ != 0) [[unlikely]] {
       stopwatch_.emplace();
     }
   }
-  ShareTimer(const ShareTimer&) = delete;
-  ShareTimer& operator=(const ShareTimer&) = delete;
-  ~ShareTimer() {
+  SampledTimer(const SampledTimer&) = delete;
+  SampledTimer& operator=(const SampledTimer&) = delete;
+  ~SampledTimer() {
     if (stopwatch_) [[unlikely]] {
-      row_.ns.Add(weight_ * stopwatch_->ElapsedNs());
+      ns_.Add(weight_ * stopwatch_->ElapsedNs());
     }
   }
 
  private:
-  ConversionCounters& row_;
+  Counter& ns_;
   const uint64_t weight_;
   std::optional<Stopwatch> stopwatch_;
 };

@@ -13,7 +13,7 @@ constexpr int kMaxHops = 4096;
 Async<AnyTensor> RunHop(const Hop& hop, const AnyTensor& tensor, const ConversionContext& context) {
   const auto call = [&] { return hop.edge->function(tensor, context); };
   if (!hop.reason) {
-    const ShareTimer timer(*hop.edge->counters);
+    const SampledTimer timer(hop.edge->counters->calls, hop.edge->counters->ns);
     return Guarded<Async<AnyTensor>>(call);
   }
   const Stopwatch stopwatch;

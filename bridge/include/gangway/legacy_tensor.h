@@ -42,15 +42,15 @@ class LegacyTensor {
   internal::LegacyValue& value() const { return *value_; }
 
  private:
+  friend struct internal::Boxing<LegacyTensor>;
+
   Ref<internal::LegacyValue> value_;
 };
 
 template <>
-struct internal::TensorModel<LegacyTensor> {
-  static TensorType Type(const LegacyTensor& tensor) { return tensor.type(); }
-  static const DenseTensor* Memory(const LegacyTensor& tensor);
-  static MemoryTraits Traits(const LegacyTensor& tensor);
-  static Storage* GetStorage(const LegacyTensor& tensor, Sequencer* sequencer);
+struct internal::Boxing<LegacyTensor> {
+  static Ref<TensorBox> Box(LegacyTensor tensor);
+  static const LegacyTensor* Unbox(const TensorBox& box);
 };
 
 }  // namespace gangway

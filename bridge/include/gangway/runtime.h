@@ -116,8 +116,10 @@ class Runtime {
   // immutable runtime such as TensorFlow, whose values never change and come back read-only.
   TensorHandle Convert(const TensorHandle& tensor, TensorType to, const CallOptions& options = {},
                        Location location = Location::current());
-  // Convert, on this thread.
+  // Convert, on this thread. A handle remembers what it has shared, so sharing it again is cheap.
   absl::StatusOr<AnyTensor> Get(const TensorHandle& tensor, TensorType to,
+                                const CallOptions& options = {});
+  absl::StatusOr<AnyTensor> Get(const DenseHostTensor& tensor, TensorType to,
                                 const CallOptions& options = {});
   template <TensorLike T>
   absl::StatusOr<T> Get(const TensorHandle& tensor, const CallOptions& options = {}) {

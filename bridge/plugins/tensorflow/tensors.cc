@@ -1,5 +1,6 @@
 #include "tensors.h"
 
+#include <atomic>
 #include <memory>
 #include <optional>
 #include <utility>
@@ -59,21 +60,39 @@ absl::Status CheckLayout(const gw_memory& memory, int64_t size) {
   return absl::OkStatus();
 }
 
+// TensorFlow keeps one pointer for a deallocator, and an owner is two. But nearly all owners have
+// the same function, so the first one seen is kept here.
+std::atomic<void (*)(void*)> usual_drop{nullptr};
+
+bool IsUsual(void (*drop)(void*)) {
+  void (*usual)(void*) = usual_drop.load(std::memory_order_relaxed);
+  return drop != nullptr &&
+         (usual != nullptr ? usual == drop : usual_drop.compare_exchange_strong(usual, drop));
+}
+
 // Takes `owner` only on success.
 absl::StatusOr<HandlePtr> Adopt(const Context& context, const Device& device, TF_DataType type,
                                 std::span<const int64_t> shape, void* data, size_t size,
                                 gw_owner owner) {
+  const CallStatus status;
+  const auto rank = static_cast<int>(shape.size());
+  // An empty name means the host. It spares TensorFlow a look-up, which is all that can fail.
+  if (&device == &context.host() && IsUsual(owner.drop)) [[likely]] {
+    const auto drop = [](void* /*data*/, size_t /*size*/, void* argument) {
+      usual_drop.load(std::memory_order_relaxed)(argument);
+    };
+    return HandlePtr(TFE_NewTensorHandleFromDeviceMemory(
+        context.get(), "", type, shape.data(), rank, data, size, drop, owner.context, status));
+  }
   const auto deallocate = [](void* /*data*/, size_t /*size*/, void* argument) {
     const std::unique_ptr<gw_owner> held(static_cast<gw_owner*>(argument));
     if (held->drop != nullptr) held->drop(held->context);
   };
   // TensorFlow deallocates when it fails too, so the owner goes in afterwards.
   auto* held = new gw_owner{};
-  const CallStatus status;
-  // An empty name means the host, and spares TensorFlow a look-up.
-  HandlePtr handle(TFE_NewTensorHandleFromDeviceMemory(
-      context.get(), &device == &context.host() ? "" : device.name.c_str(), type, shape.data(),
-      static_cast<int>(shape.size()), data, size, deallocate, held, status));
+  HandlePtr handle(TFE_NewTensorHandleFromDeviceMemory(context.get(), device.name.c_str(), type,
+                                                       shape.data(), rank, data, size, deallocate,
+                                                       held, status));
   if (handle == nullptr) return status.Get();
   *held = owner;
   return handle;

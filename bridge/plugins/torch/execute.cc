@@ -194,9 +194,7 @@ void Invoke(const gw_op& op, const Arguments& arguments, c10::Stack& stack) {
   }
 }
 
-}  // namespace
-
-void Execute(const Gpus& gpus, const gw_call& call, gw_result_sink* sink) {
+[[gnu::noinline]] void ExecuteBoxed(const Gpus& gpus, const gw_call& call, gw_result_sink* sink) {
   const gw_op& op = *call.op;
   const Arguments arguments = Bind(call);
   const ThreadStateScope with_state(call.thread_state);
@@ -214,6 +212,13 @@ void Execute(const Gpus& gpus, const gw_call& call, gw_result_sink* sink) {
   Invoke(op, arguments, stack);
   if (op.guard.after != nullptr) op.guard.after(stack.front().toTensor());
   DeliverResults(op, stack, sink);
+}
+
+}  // namespace
+
+void Execute(const Gpus& gpus, const gw_call& call, gw_result_sink* sink) {
+  const UnboxedCall* unboxed = call.op->unboxed.get();
+  if (unboxed == nullptr || !unboxed->Try(call, sink)) ExecuteBoxed(gpus, call, sink);
 }
 
 }  // namespace gangway::pytorch

@@ -30,7 +30,9 @@ modules += shared_module(
   'tensors.cc',
   'thread_state.cc',
   'types.cc',
+  'unboxed.cc',
   'values.cc',
+  'wrappers.cc',
   cpp_args: '-DAT_PER_OPERATOR_HEADERS',  # Or ATen's headers declare every op.
   link_args: no_undefined,
   dependencies: [plugin_abi, torch, threads, dl],

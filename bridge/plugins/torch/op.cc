@@ -262,6 +262,7 @@ gw_op::gw_op(c10::OperatorHandle op) : handle(std::move(op)) {
   }
   takes_host_scalars = parameters.size() > 1 && pytorch::Contains(pytorch::kTakeHostScalars, name);
   guard = pytorch::GuardFor(name);
+  unboxed = pytorch::UnboxedCall::For(*this);
 }
 
 std::optional<size_t> gw_op::IndexOf(std::string_view parameter) const {

@@ -11,6 +11,7 @@
 
 #include "gangway/plugin_abi.h"
 #include "guards.h"
+#include "unboxed.h"
 
 namespace gangway::pytorch {
 
@@ -61,6 +62,7 @@ struct gw_op {
   std::optional<size_t> device_index;  // of a factory's `device` parameter
   bool takes_host_scalars = false;     // its GPU kernel reads rank-0 tensors from the host
   gangway::pytorch::Guard guard;
+  std::unique_ptr<gangway::pytorch::UnboxedCall> unboxed;
 };
 
 #endif  // GANGWAY_BRIDGE_PLUGINS_TORCH_OP_H_

@@ -10,6 +10,7 @@
 #include "tensors.h"
 #include "thread_state.h"
 #include "types.h"
+#include "wrappers.h"
 
 // PyTorch has one instance for the process, so this is only our view of its devices.
 struct gw_legacy {
@@ -69,7 +70,10 @@ constexpr gw_plugin kPlugin = {
     .destroy = [](gw_legacy* legacy) { delete legacy; },
 
     .wrap = [](gw_legacy* legacy, const gw_memory* memory, gw_handle** handle, gw_error* error) {
-      return Guarded(error, [&] { *handle = Wrap(legacy->gpus, *memory); });
+      return Guarded(error, [&] {
+        at::Tensor* usual = TryWrapOnHost(*memory);
+        *handle = usual != nullptr ? ToHandle(usual) : Wrap(legacy->gpus, *memory);
+      });
     },
     .inspect = [](gw_legacy*, gw_handle* handle, gw_tensor_info* info, gw_error* error) {
       return Guarded(error, [&] { Inspect(*FromHandle(handle), info); });
@@ -84,7 +88,7 @@ constexpr gw_plugin kPlugin = {
       });
     },
     .retain = [](gw_legacy*, gw_handle* handle) noexcept { return Retain(handle); },
-    .release = [](gw_legacy*, gw_handle* handle) { Release(handle); },
+    .release = [](gw_legacy*, gw_handle* handle) { Recycle(FromHandle(handle)); },
 
     .find_op = [](gw_legacy*, const char* name, const gw_op** op, uint32_t* flags,
                   gw_error* error) {

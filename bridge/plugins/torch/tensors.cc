@@ -65,9 +65,29 @@ void SetLayout(c10::TensorImpl& impl, const DLTensor& source, int64_t offset) {
   impl.set_sizes_and_strides(shape, usable, offset);
 }
 
+[[gnu::noinline]] void InspectInGeneral(const at::Tensor& tensor, gw_tensor_info* info) {
+  info->opaque_kind = OpaqueKind(tensor);
+  info->form = info->opaque_kind == nullptr ? GW_FORM_DENSE : GW_FORM_OPAQUE;
+  info->device = {kDLCPU, 0};
+  info->rank = 0;
+  if (!tensor.defined()) return;
+  info->device = ToDlpack(tensor.device());
+  info->dtype = ToDlpack(tensor.scalar_type()).value_or(DLDataType{});
+  info->flags = tensor.is_conj() || tensor.is_neg() ? GW_TENSOR_LAZY : 0;
+  if (tensor.unsafeGetTensorImpl()->autograd_meta() != nullptr &&
+      (tensor.requires_grad() || tensor._fw_grad(/*level=*/0).defined())) {
+    info->flags |= GW_TENSOR_REQUIRES_GRAD;
+  }
+  info->storage_id = StorageId(tensor);
+  if (!HasPlainShape(tensor)) return;
+  const c10::IntArrayRef shape = tensor.sizes();
+  info->rank = static_cast<int32_t>(shape.size());
+  if (info->rank <= info->shape_capacity) std::ranges::copy(shape, info->shape);
+}
+
 }  // namespace
 
-gw_handle* Wrap(const Gpus& gpus, const gw_memory& memory) {
+[[gnu::noinline]] gw_handle* Wrap(const Gpus& gpus, const gw_memory& memory) {
   const DLTensor& source = memory.tensor;
   const c10::Device device = ToTorch(source.device);
   gpus.Check(device);
@@ -98,22 +118,18 @@ gw_handle* Wrap(const Gpus& gpus, const gw_memory& memory) {
 }
 
 void Inspect(const at::Tensor& tensor, gw_tensor_info* info) {
-  info->opaque_kind = OpaqueKind(tensor);
-  info->form = info->opaque_kind == nullptr ? GW_FORM_DENSE : GW_FORM_OPAQUE;
+  const c10::TensorImpl& impl = *tensor.unsafeGetTensorImpl();
+  const std::optional<DLDataType> dtype =
+      IsOrdinary(impl) ? ToDlpack(impl.dtype().toScalarType()) : std::nullopt;
+  if (!dtype || IsCopyOnWrite(impl.unsafe_storage())) return InspectInGeneral(tensor, info);
+  const c10::IntArrayRef shape = impl.sizes();
+  info->form = GW_FORM_DENSE;
+  info->flags = 0;
+  info->dtype = *dtype;
   info->device = {kDLCPU, 0};
-  info->rank = 0;
-  if (!tensor.defined()) return;
-  info->device = ToDlpack(tensor.device());
-  info->dtype = ToDlpack(tensor.scalar_type()).value_or(DLDataType{});
-  info->flags = tensor.is_conj() || tensor.is_neg() ? GW_TENSOR_LAZY : 0;
-  if (tensor.unsafeGetTensorImpl()->autograd_meta() != nullptr &&
-      (tensor.requires_grad() || tensor._fw_grad(/*level=*/0).defined())) {
-    info->flags |= GW_TENSOR_REQUIRES_GRAD;
-  }
-  info->storage_id = StorageId(tensor);
-  if (!HasPlainShape(tensor)) return;
-  const c10::IntArrayRef shape = tensor.sizes();
   info->rank = static_cast<int32_t>(shape.size());
+  info->storage_id = reinterpret_cast<uintptr_t>(impl.unsafe_storage().unsafeGetStorageImpl());
+  info->opaque_kind = nullptr;
   if (info->rank <= info->shape_capacity) std::ranges::copy(shape, info->shape);
 }
 
@@ -145,9 +161,15 @@ gw_handle* Resolve(const Gpus& gpus, const at::Tensor& tensor, void* stream) {
   return ToHandle(new at::Tensor(tensor.clone(c10::MemoryFormat::Contiguous)));
 }
 
-gw_handle* Retain(gw_handle* handle) { return ToHandle(new at::Tensor(*FromHandle(handle))); }
+std::unique_ptr<at::Tensor> OwnResult(at::Tensor tensor) {
+  // Whoever else holds the TensorImpl would see this handle's changes of shape.
+  if (tensor.use_count() > 1) tensor = Alias(tensor);
+  c10::TensorImpl* impl = tensor.unsafeGetTensorImpl();
+  if (impl->is_wrapped_number()) impl->set_wrapped_number(false);
+  return std::make_unique<at::Tensor>(std::move(tensor));
+}
 
-void Release(gw_handle* handle) { delete FromHandle(handle); }
+gw_handle* Retain(gw_handle* handle) { return ToHandle(new at::Tensor(*FromHandle(handle))); }
 
 const char* OpaqueKind(const at::Tensor& tensor) {
   if (!tensor.defined()) return "undefined tensor";

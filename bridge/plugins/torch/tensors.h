@@ -3,8 +3,10 @@
 #define GANGWAY_BRIDGE_PLUGINS_TORCH_TENSORS_H_
 
 #include <ATen/core/ATen_fwd.h>
+#include <c10/core/TensorImpl.h>
 #include <c10/core/impl/LocalDispatchKeySet.h>
 
+#include <memory>
 #include <string>
 
 #include "gangway/plugin_abi.h"
@@ -15,7 +17,12 @@ namespace gangway::pytorch {
 // While it lives, this thread's ATen calls are the plugin's own. gangway.torch.dispatch() sends a
 // thread's ops to the bridge by this dispatch key, and an op that is there must not cross again.
 class OwnCalls {
-  c10::impl::ExcludeDispatchKeyGuard guard_{c10::DispatchKey::Fake};
+ public:
+  // `also` are other keys to leave out.
+  explicit OwnCalls(c10::DispatchKeySet also = {}) : guard_(also.add(c10::DispatchKey::Fake)) {}
+
+ private:
+  c10::impl::ExcludeDispatchKeyGuard guard_;
 };
 
 inline at::Tensor* FromHandle(gw_handle* handle) { return reinterpret_cast<at::Tensor*>(handle); }
@@ -28,7 +35,20 @@ void View(const at::Tensor& tensor, gw_memory* memory);
 gw_handle* Resolve(const Gpus& gpus, const at::Tensor& tensor, void* stream);
 void Parts(const at::Tensor& tensor, gw_result_sink* sink);
 gw_handle* Retain(gw_handle* handle);
-void Release(gw_handle* handle);
+
+// Whether it is an ordinary host tensor: dense, not lazy, and unknown to autograd.
+inline bool IsOrdinary(const c10::TensorImpl& impl) {
+  // An inference tensor lacks the first two.
+  constexpr c10::DispatchKeySet kUsual =
+      c10::DispatchKeySet({c10::DispatchKey::ADInplaceOrView, c10::DispatchKey::AutogradCPU,
+                           c10::DispatchKey::AutocastCPU, c10::DispatchKey::CPU});
+  return (impl.key_set() | kUsual) == kUsual && impl.key_set().has(c10::DispatchKey::CPU) &&
+         impl.unsafe_storage() && !impl.has_symbolic_sizes_strides() &&
+         impl.autograd_meta() == nullptr;
+}
+
+// A handle of an op's result, which nothing else refers to.
+std::unique_ptr<at::Tensor> OwnResult(at::Tensor tensor);
 
 // What the tensor is, if it has no dense form. Otherwise null.
 const char* OpaqueKind(const at::Tensor& tensor);

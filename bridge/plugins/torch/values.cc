@@ -219,11 +219,7 @@ class ResultWriter {
 
   gw_value WriteTensor(at::Tensor tensor) {
     if (!tensor.defined()) return {.kind = GW_VALUE_NONE};
-    // Whoever else holds the TensorImpl would see this handle's changes of shape.
-    if (tensor.use_count() > 1) tensor = Alias(tensor);
-    c10::TensorImpl* impl = tensor.unsafeGetTensorImpl();
-    if (impl->is_wrapped_number()) impl->set_wrapped_number(false);
-    tensors_.push_back(std::make_unique<at::Tensor>(std::move(tensor)));
+    tensors_.push_back(OwnResult(std::move(tensor)));
     return {.kind = GW_VALUE_TENSOR, .as = {.tensor = {.handle = ToHandle(tensors_.back().get())}}};
   }
 

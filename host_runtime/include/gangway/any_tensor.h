@@ -67,93 +67,96 @@ struct MemoryTraits {
 
 size_t DenseSizeBytes(DType dtype, Dims shape);
 
-// How the library sees a T. Specialised for legacy tensors, whose type is known only at run time.
-template <typename T>
-struct TensorModel {
-  static TensorType Type(const T& /*tensor*/) { return kTypeOf<T>; }
-  static const DenseTensor* Memory(const T& tensor) {
-    if constexpr (std::derived_from<T, DenseTensor>) return &tensor;
-    return nullptr;
-  }
-  static Storage* GetStorage(const T& tensor, Sequencer* sequencer) {
-    const DenseTensor* memory = Memory(tensor);
-    return memory != nullptr ? memory->buffer()->storage().Get(sequencer) : nullptr;
-  }
-};
-
 class TensorBox : public RefCounted {
  public:
+  // The classes that ops meet most, which are told apart without comparing type information.
+  enum class Kind : uint8_t { kOther, kDenseHost, kLegacy };
+
+  Kind kind() const { return kind_; }
+  TensorType type() const { return type_; }
+  Device device() const { return device_; }
+  DType dtype() const { return dtype_; }
   virtual Dims shape() const = 0;
   virtual size_t size_bytes() const = 0;
   // The dense memory that the tensor is known to be made of, or null.
   virtual const DenseTensor* memory() const = 0;
-  virtual MemoryTraits traits() const = 0;
+  virtual MemoryTraits traits() = 0;
   // What orders access to that memory. See StorageSlot::Get.
-  virtual Storage* storage(Sequencer* sequencer) const = 0;
-
-  const TensorType type;
-  const Device device;
-  const DType dtype;
-  const bool named_by_class;  // whether `type` is the class's kTypeName
+  virtual Storage* storage(Sequencer* sequencer) = 0;
 
  protected:
-  TensorBox(TensorType type, Device device, DType dtype, bool named_by_class)
-      : type(type), device(device), dtype(dtype), named_by_class(named_by_class) {}
-};
+  TensorBox(Kind kind, TensorType type, Device device, DType dtype)
+      : kind_(kind), dtype_(dtype), device_(device), type_(type) {}
 
-// A tensor's shape and size, read as they are needed.
-template <typename T>
-struct Extent {
-  Extent(const T& /*tensor*/, DType /*dtype*/) {}
-  Dims shape(const T& tensor) const { return tensor.shape(); }
-  size_t size_bytes(const T& tensor) const { return tensor.size_bytes(); }
-};
-
-// An embedder's accessors may throw, so the library never calls them later.
-template <typename T>
-  requires(!std::string_view(T::kTypeName).empty() && !std::same_as<T, DenseHostTensor>)
-struct Extent<T> {
-  Extent(const T& tensor, DType dtype) : dims(tensor.shape()) {
-    if constexpr (requires { tensor.size_bytes(); }) {
-      bytes = tensor.size_bytes();
-    } else {
-      bytes = DenseSizeBytes(dtype, dims);
-    }
+  // For a box that learns these before anyone else has it.
+  void Identify(DType dtype, Device device) {
+    dtype_ = dtype;
+    device_ = device;
   }
-  Dims shape(const T& /*tensor*/) const { return dims; }
-  size_t size_bytes(const T& /*tensor*/) const { return bytes; }
 
-  Dims dims;
-  size_t bytes;
+ private:
+  const Kind kind_;
+  DType dtype_;
+  Device device_;
+  const TensorType type_;
 };
 
+// It calls T's accessors only when it is made, since an embedder's may throw.
 template <typename T>
 class TypedBox final : public TensorBox {
+  static constexpr Kind kKind = std::same_as<T, DenseHostTensor> ? Kind::kDenseHost : Kind::kOther;
+
  public:
   template <typename Source>
     requires std::same_as<std::remove_cvref_t<Source>, T>
   explicit TypedBox(Source&& value)
-      : TensorBox(TensorModel<T>::Type(value), value.device(), value.dtype(),
-                  !std::string_view(T::kTypeName).empty()),
+      : TensorBox(kKind, kTypeOf<T>, value.device(), value.dtype()),
         tensor(std::forward<Source>(value)),
-        extent(tensor, dtype) {}
-
-  Dims shape() const override { return extent.shape(tensor); }
-  size_t size_bytes() const override { return extent.size_bytes(tensor); }
-  const DenseTensor* memory() const override { return TensorModel<T>::Memory(tensor); }
-  MemoryTraits traits() const override {
-    if constexpr (requires { TensorModel<T>::Traits(tensor); }) {
-      return TensorModel<T>::Traits(tensor);
+        shape_(tensor.shape()) {
+    if constexpr (requires { tensor.size_bytes(); }) {
+      size_bytes_ = tensor.size_bytes();
     } else {
-      return memory() != nullptr ? MemoryTraits::Of(*memory()) : MemoryTraits::Fresh(device);
+      size_bytes_ = DenseSizeBytes(dtype(), shape_);
     }
   }
-  Storage* storage(Sequencer* sequencer) const override {
-    return TensorModel<T>::GetStorage(tensor, sequencer);
+
+  static bool Is(const TensorBox& box) {
+    if constexpr (kKind != Kind::kOther) return box.kind() == kKind;
+    // Telling two classes apart compares their names, so rule most out by something cheaper.
+    return box.type() == kTypeOf<T> && typeid(box) == typeid(TypedBox);
+  }
+
+  Dims shape() const override { return shape_; }
+  size_t size_bytes() const override { return size_bytes_; }
+  const DenseTensor* memory() const override {
+    if constexpr (std::derived_from<T, DenseTensor>) return &tensor;
+    return nullptr;
+  }
+  MemoryTraits traits() override {
+    return memory() != nullptr ? MemoryTraits::Of(*memory()) : MemoryTraits::Fresh(device());
+  }
+  Storage* storage(Sequencer* sequencer) override {
+    return memory() != nullptr ? memory()->buffer()->storage().Get(sequencer) : nullptr;
   }
 
   const T tensor;
-  [[no_unique_address]] const Extent<T> extent;
+
+ private:
+  const Dims shape_;
+  size_t size_bytes_;
+};
+
+// How a T gets into a box and out again. Specialised for legacy tensors, which are boxes already.
+template <typename T>
+struct Boxing {
+  template <typename Source>
+  static Ref<TensorBox> Box(Source&& tensor) {
+    return MakeRef<TypedBox<T>>(std::forward<Source>(tensor));
+  }
+  // Null if it holds another class.
+  static const T* Unbox(const TensorBox& box) {
+    return TypedBox<T>::Is(box) ? &static_cast<const TypedBox<T>&>(box).tensor : nullptr;
+  }
 };
 
 }  // namespace internal
@@ -164,33 +167,29 @@ class AnyTensor {
   template <typename T>
     requires TensorLike<std::remove_cvref_t<T>>
   AnyTensor(T&& tensor)
-      : box_(MakeRef<internal::TypedBox<std::remove_cvref_t<T>>>(std::forward<T>(tensor))) {}
+      : box_(internal::Boxing<std::remove_cvref_t<T>>::Box(std::forward<T>(tensor))) {}
 
-  TensorType type() const { return box_->type; }
-  DType dtype() const { return box_->dtype; }
+  TensorType type() const { return box_->type(); }
+  DType dtype() const { return box_->dtype(); }
   Dims shape() const { return box_->shape(); }
-  Device device() const { return box_->device; }
+  Device device() const { return box_->device(); }
   size_t size_bytes() const { return box_->size_bytes(); }
 
   // Null if the tensor is not a T.
   template <TensorLike T>
   const T* As() const {
-    const internal::TensorBox& box = *box_;
-    // Telling two classes apart compares their names, so rule most out by something cheaper.
-    if (std::string_view(T::kTypeName).empty() ? box.named_by_class : box.type != kTypeOf<T>)
-      return nullptr;
-    if (typeid(box) != typeid(internal::TypedBox<T>)) return nullptr;
-    return &static_cast<const internal::TypedBox<T>&>(box).tensor;
+    return internal::Boxing<T>::Unbox(*box_);
   }
 
   // "float32[2,3] on cpu:0".
   std::string Describe() const;
 
   // For the library's own use.
-  const internal::TensorBox& box() const { return *box_; }
+  explicit AnyTensor(Ref<internal::TensorBox> box) : box_(std::move(box)) {}
+  internal::TensorBox& box() const { return *box_; }
 
  private:
-  Ref<const internal::TensorBox> box_;
+  Ref<internal::TensorBox> box_;
 };
 
 static_assert(sizeof(AnyTensor) == sizeof(void*));

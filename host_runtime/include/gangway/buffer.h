@@ -62,9 +62,9 @@ class Buffer final : public RefCounted {
   // Runs `callback` first thing in the destructor. The caller serialises calls.
   void OnDestroy(absl::AnyInvocable<void() &&> callback);
 
- private:
   Buffer(Ref<internal::Allocation> allocation, bool read_only);
 
+ private:
   Ref<internal::Allocation> allocation_;
   internal::Freeze freeze_;
   const Device device_;

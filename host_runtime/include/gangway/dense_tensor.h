@@ -18,12 +18,6 @@ namespace gangway {
 
 // What dense tensors on the host and on a GPU have in common. Every element lies in the buffer.
 class DenseTensor {
- protected:
-  // For the library's own use: lets a StatusOr build a tensor in place.
-  struct Checked {
-    explicit Checked() = default;
-  };
-
  public:
   // A view of `buffer` whose first element is `byte_offset` into it. A packed dtype must be
   // compact.
@@ -54,9 +48,10 @@ class DenseTensor {
   // device work that uses it, which no report counts.
   absl::StatusOr<void*> MutableData() const;
 
-  // For the library's own use.
-  DenseTensor(Checked key, Ref<Buffer> buffer, DType dtype, Layout&& layout, size_t byte_offset,
-              size_t size_bytes);
+  DenseTensor(internal::Trusted key, Ref<Buffer> buffer, DType dtype, Layout&& layout,
+              size_t byte_offset, size_t size_bytes);
+  DenseTensor(internal::Trusted key, Ref<Buffer> buffer, DType dtype, Dims shape,
+              int64_t num_elements, size_t byte_offset, size_t size_bytes);
 
  private:
   Ref<Buffer> buffer_;
@@ -108,8 +103,9 @@ class DenseHostTensor : public DenseTensor {
   // The host, even for managed memory, whose buffer belongs to a GPU.
   Device device() const { return Device::Cpu(); }
 
-  // For the library's own use.
-  DenseHostTensor(Checked /*key*/, DenseTensor&& tensor) : DenseTensor(std::move(tensor)) {}
+  template <typename Tensor>
+  DenseHostTensor(internal::Trusted /*key*/, Tensor&& tensor)
+      : DenseTensor(std::forward<Tensor>(tensor)) {}
 };
 
 }  // namespace gangway

@@ -10,17 +10,13 @@
 #include "absl/container/inlined_vector.h"
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
+#include "gangway/internal/trusted.h"
 
 namespace gangway {
 
 using Dims = absl::Span<const int64_t>;
 
 class Layout {
-  // Lets a StatusOr build a layout in place, and nobody else.
-  struct Checked {
-    explicit Checked() = default;
-  };
-
  public:
   static constexpr size_t kMaxRank = 254;
 
@@ -44,8 +40,7 @@ class Layout {
   bool is_compact() const { return is_compact_; }
   bool has_negative_stride() const { return begin_offset_ < 0; }
 
-  // For the library's own use.
-  Layout(Checked key, Dims shape, int64_t num_elements);
+  Layout(internal::Trusted key, Dims shape, int64_t num_elements);
 
  private:
   static constexpr size_t kInlineRank = 5;

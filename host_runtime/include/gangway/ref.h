@@ -20,6 +20,7 @@ void FreeBlock(void* block, size_t size) noexcept;
 struct ShortLived {
   static void* operator new(size_t size) { return AllocateBlock(size); }
   static void operator delete(void* block, size_t size) { FreeBlock(block, size); }
+  static void* operator new(size_t /*size*/, void* place) noexcept { return place; }
   static void* operator new(size_t size, std::align_val_t alignment) {
     return ::operator new(size, alignment);
   }

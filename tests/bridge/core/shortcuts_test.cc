@@ -1,5 +1,7 @@
-// The short path of a small fallback op, against the general one that naming a device selects.
+// The short paths of small ops and shares, against the general ones that naming a device selects.
+#include <latch>
 #include <random>
+#include <thread>
 
 #include "gangway/views.h"
 #include "tests/support/runtimes.h"
@@ -20,8 +22,11 @@ std::string TranscriptOf(unsigned seed, const CallOptions& options) {
     const TensorHandle a = tensors[random() % tensors.size()];
     const TensorHandle b = tensors[random() % tensors.size()];
     const std::pair<const char*, std::vector<Value>> calls[] = {
-        {"ref.Add", {a, b}},    {"ref.Affine", {a, 0.5, 1.0}}, {"ref.Sum", {a}},
-        {"ref.Transpose", {a}}, {"ref.AddInPlace", {a, b}},    {"tf.Relu", {a}}};
+        {"tf.AddV2", {a, b}}, {"ref.Add", {a, b}},    {"ref.Affine", {a, 0.5, 1.0}},
+        {"ref.Sum", {a}},     {"ref.Transpose", {a}}, {"ref.AddInPlace", {a, b}},
+        {"tf.Relu", {a}}};
+    if (const auto shared = runtime->Get(a, "reference", options); random() % 4 == 0)
+      tensors.emplace_back(shared);
     const auto& [op, args] = calls[random() % std::size(calls)];
     const absl::StatusOr<Values> values = runtime->ExecuteSync(op, args, {}, options);
     seen += values.status().ToString();
@@ -31,7 +36,8 @@ std::string TranscriptOf(unsigned seed, const CallOptions& options) {
       seen += BytesOf(Ok(runtime->Get<DenseHostTensor>(tensors.back(), options)));
   }
   const Report report = runtime->report();
-  absl::StrAppend(&seen, report.fallback_ops, " ", report.bytes_shared, " ", report.bytes_copied);
+  absl::StrAppend(&seen, report.native_ops, " ", report.fallback_ops, " ", report.bytes_shared, " ",
+                  report.bytes_copied);
   for (const Report::Conversion& row : report.conversions)
     absl::StrAppend(&seen, " ", row.name, " ", row.calls);
   return seen;
@@ -42,6 +48,30 @@ TEST_CASE("the short path gives the general path's values, errors and report") {
     CAPTURE(seed);
     CHECK(TranscriptOf(seed, {}) == TranscriptOf(seed, {.device = Device::Cpu()}));
   }
+}
+
+TEST_CASE("the report misses nothing that many threads count at once") {
+  constexpr int kThreads = 20;  // more than have a shard of their own
+  constexpr int kShares = 200;
+  const auto runtime = MakeRuntime({"reference"});
+  const TensorHandle common = Iota({4});
+  std::atomic<int> failures = 0;
+  uint64_t bytes = 0;
+  {
+    std::latch started(kThreads);
+    std::vector<std::jthread> threads(kThreads);
+    for (std::jthread& thread : threads) {
+      thread = std::jthread([&] {
+        for (int i = 0; i < kShares; ++i) {
+          if (!runtime->Get(common, "reference").ok()) ++failures;
+          if (i == 0) started.arrive_and_wait();
+        }
+      });
+    }
+    for (int i = 0; i < 10; ++i) bytes += runtime->ResetReport().bytes_shared;
+  }
+  CHECK(failures == 0);
+  CHECK(bytes + runtime->report().bytes_shared == sizeof(float) * 4 * kThreads * kShares);
 }
 
 TEST_CASE("a replaced conversion is used even for the smallest op") {

@@ -20,6 +20,7 @@ torch_test_sources = files(
   'ordering_test.cc',
   'program.cc',
   'programs_test.cc',
+  'reuse_test.cc',
 )
 torch_test_deps = [support, torch]
 if have_cuda and have_reference

@@ -24,16 +24,19 @@ class HandleState final : public RefCounted {
   struct Form {
     AnyTensor tensor;
     bool copied;
+    // Users may change a legacy tensor, so what they are given is never what ops use.
+    bool for_users = false;
   };
 
   explicit HandleState(absl::StatusOr<AnyTensor> value) : value_(std::move(value)) {}
+  explicit HandleState(AnyTensor value) : value_(std::in_place, absl::in_place, std::move(value)) {}
   // Pending, until the task that made `storage` calls Set and finishes.
   explicit HandleState(const Ref<Storage>& storage) : value_(std::nullopt) {
     storage_.Offer(storage.get());
   }
 
   ~HandleState() override {
-    if (watched_) DropForms();  // nothing else can reach it now
+    if (watched_) watched_->form_holders().Remove(*this);
   }
 
   // Makes the storage if there is none and `sequencer` is not null.
@@ -52,14 +55,29 @@ class HandleState final : public RefCounted {
   // Finish so that the handle is ordered with the aliases of its new value.
   std::optional<Task::Alias> Set(absl::StatusOr<AnyTensor> value);
 
-  // Allows, Get and FindForm in one: gives the value, and its host form of `type` if one shares its
-  // memory. Returns false unless the value can be read now and no write to it has failed.
-  bool Peek(std::optional<AnyTensor>& value, TensorType type, std::optional<AnyTensor>& form);
+  // Allows, Get and the forms in one: returns `look(TensorBox& value, absl::Span<const Form>)`,
+  // called under the lock. Returns false unless the value can be read now and no write has failed.
+  template <typename Look>
+  bool Peek(Look look) {
+    const std::lock_guard lock(mutex_);
+    if (!value_ || !value_->ok()) [[unlikely]] {
+      return false;
+    }
+    TensorBox& value = (*value_)->box();
+    Storage* ordered = storage_.Get();
+    if (ordered == nullptr) ordered = value.storage(nullptr);
+    return (ordered == nullptr || ordered->Readable()) && look(value, absl::MakeConstSpan(forms_));
+  }
 
   // Whether the caller has the only reference, and this has never been asked before. Caching a form
   // of such a handle would probably be wasted.
-  bool SeemsTemporary() { return IsUnique() && !asked_.exchange(true, std::memory_order_relaxed); }
+  bool SeemsTemporary() {
+    if (!IsUnique() || asked_.load(std::memory_order_relaxed)) return false;
+    asked_.store(true, std::memory_order_relaxed);
+    return true;
+  }
 
+  // Finds a form for an op.
   std::optional<Form> FindForm(TensorType type, Device device);
   // Keeps `form` until `source`, the value's buffer if it has one, is written.
   void AddForm(Form form, const Ref<Buffer>& source);

@@ -63,6 +63,7 @@ class Storage final : public RefCounted {
   bool Allows(Access access);
 
   bool poisoned() { return Root().poisoned_.load(std::memory_order_acquire); }
+  bool Readable() { return Allows(Access::kRead) && !poisoned(); }
   // The failed write, if any, that came before task `number`.
   absl::Status PoisonBefore(uint64_t number);
   // Notes that task `number` should have written this, and failed.

@@ -4,6 +4,7 @@ install_subdir('include/gangway', install_dir: get_option('includedir'))
 sources += files(
   'src/abi.cc',
   'src/abi_call.cc',
+  'src/backlog.cc',
   'src/builtin_kernels.cc',
   'src/c_api.cc',
   'src/c_api_ops.cc',

@@ -80,6 +80,8 @@ gw_status* gw_runtime_create(const gw_runtime_options* options, gw_runtime** run
       std::memcpy(&given, options, std::min(options->struct_size, sizeof(given)));
     }
     gangway::RuntimeOptions settings;
+    if (given.max_pending_ops != 0) settings.max_pending_ops = given.max_pending_ops;
+    if (given.trace_path != nullptr) settings.trace_path = given.trace_path;
     if (given.cuda_driver != nullptr) {
       GW_ASSIGN_OR_RETURN(settings.gpu, gangway::Gpu::Open({.driver = given.cuda_driver}));
     }

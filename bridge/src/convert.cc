@@ -72,6 +72,7 @@ Async<Router::Converted> Convert(Core& core, AnyTensor tensor, const Router::Req
 
 absl::Status WithTensor(Core& core, const TensorHandle& handle, Access access,
                         absl::FunctionRef<absl::Status(AnyTensor)> use) {
+  GW_RETURN_IF_ERROR(core.CheckProcess());
   const auto run = [&](uint64_t number) -> absl::Status {
     GW_ASSIGN_OR_RETURN(AnyTensor tensor, ValueOf(handle, number));
     return use(std::move(tensor));
@@ -93,6 +94,7 @@ absl::Status WithTensor(Core& core, const TensorHandle& handle, Access access,
 TensorHandle Runtime::Convert(const TensorHandle& tensor, TensorType to, const CallOptions& options,
                               Location location) {
   internal::Core& core = *core_;
+  if (absl::Status own = core.CheckProcess(); !own.ok()) return absl::StatusOr<AnyTensor>(own);
   if (tensor.IsReady()) {
     absl::StatusOr<AnyTensor> value = internal::ValueOf(tensor, internal::HandleState::kNow);
     if (!value.ok()) return value;

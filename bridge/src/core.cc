@@ -16,6 +16,7 @@ Team TeamOn(std::shared_ptr<WorkQueue>& queue) {
 Environment EnvironmentOf(Core& core, Ref<Allocator> host_allocator, Team team) {
   return {
       .ledger = core.host.ledger,
+      .tracer = core.tracer.get(),
       .allow_copies = core.policy.allow_copies,
       .allow_host_syncs = core.policy.allow_host_syncs,
       .host_allocator = std::move(host_allocator),
@@ -33,6 +34,12 @@ Environment EnvironmentOf(Core& core, Ref<Allocator> host_allocator, Team team) 
 
 }  // namespace
 
+[[gnu::cold, gnu::noinline]] absl::Status InheritedRuntime() {
+  return absl::FailedPreconditionError(
+      "this runtime was made before the process forked, and its threads are in the parent. Create "
+      "one in the child, or call Runtime::ResumeAfterFork.");
+}
+
 Core::Rows::Rows(Ledger& ledger)
     : wait(ledger.Conversion("wait_for_device", "gpu", "host")),
       private_copy(ledger.Conversion("private_copy", "tensor", "tensor")),
@@ -41,13 +48,18 @@ Core::Rows::Rows(Ledger& ledger)
       assign_reuse(ledger.Conversion("assign_reuse", "tensor", "variable")),
       assign_allocate(ledger.Conversion("assign_allocate", "tensor", "variable")) {}
 
-Core::Core(RuntimeOptions options, std::shared_ptr<Devices> devices, Ref<Allocator> host_allocator)
-    : policy(std::move(options.policy)),
+Core::Core(RuntimeOptions options, std::shared_ptr<Devices> devices, Ref<Allocator> host_allocator,
+           std::shared_ptr<Tracer> tracer)
+    : allows_shortcuts(tracer == nullptr),
+      tracer(std::move(tracer)),
+      policy(std::move(options.policy)),
       host{std::move(devices), std::make_shared<ExposedBuffers>(), std::make_shared<Ledger>()},
       rows(*host.ledger),
       ops(policy, *host.ledger),
       registry(EnvironmentOf(*this, std::move(host_allocator), TeamOn(options.work_queue))),
-      scheduler(std::make_shared<Scheduler>(std::move(options.work_queue))) {}
+      scheduler(std::make_shared<Scheduler>(std::move(options.work_queue), this->tracer,
+                                            options.max_pending_ops,
+                                            std::move(options.interrupted))) {}
 
 void Core::FlushLoans() {
   for (const Ref<Plugin>& plugin : ops.plugins()) plugin->lender().Flush();

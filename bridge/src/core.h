@@ -7,11 +7,14 @@
 #include <source_location>
 #include <string>
 
+#include "host_runtime/src/fork.h"
 #include "job.h"
 #include "op_table.h"
 #include "registry/src/router.h"
 
 namespace gangway::internal {
+
+absl::Status InheritedRuntime();
 
 struct Core {
   // Ledger rows for what happens outside any registered conversion.
@@ -26,7 +29,16 @@ struct Core {
     ConversionCounters& assign_allocate;
   };
 
-  Core(RuntimeOptions options, std::shared_ptr<Devices> devices, Ref<Allocator> host_allocator);
+  Core(RuntimeOptions options, std::shared_ptr<Devices> devices, Ref<Allocator> host_allocator,
+       std::shared_ptr<Tracer> tracer);
+
+  // One relaxed load. False while tracing and in a forked child, which only the general paths know
+  // of. Test it before anything that takes a lock.
+  bool AllowsShortcuts() const { return allows_shortcuts.get(); }
+  // Fails in a forked child. Every entry to a general path starts with it.
+  absl::Status CheckProcess() const {
+    return in_own_process.get() ? absl::OkStatus() : InheritedRuntime();
+  }
 
   Router& router() const { return registry.router(); }
   GpuBackend* gpu() const { return host.devices->gpu(); }
@@ -40,6 +52,9 @@ struct Core {
   // Blocks until no hidden stream keeps memory that its runtime has let go of.
   void FlushLoans();
 
+  ClearedByFork allows_shortcuts;
+  ClearedByFork in_own_process{true};
+  const std::shared_ptr<Tracer> tracer;  // may be null
   const Policy policy;
   const PluginHost host;
   const Rows rows;

@@ -56,6 +56,7 @@ std::vector<NamedDevice> LegacyNames(internal::Core& core, const std::vector<Dev
 }  // namespace
 
 absl::StatusOr<Device> Runtime::FindDevice(std::string_view name) const {
+  GW_RETURN_IF_ERROR(core_->CheckProcess());
   std::vector<Device> devices = {Device::Cpu()};
   for (int i = 0; i < core_->host.devices->num_gpus(); ++i) devices.push_back(Device::Gpu(i));
   if (name == "cpu") return Device::Cpu();

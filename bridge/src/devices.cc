@@ -44,6 +44,7 @@ absl::StatusOr<Ref<Stream>> Devices::StreamOf(Device device, const CallOptions& 
 
 absl::Status Devices::Synchronize() {
   absl::Status status;
+  if (made_.inherited()) return status;
   for (const Resources& resources : resources_) {
     std::unique_lock lock(mutex_);
     const Ref<Stream> stream = resources.stream;

@@ -29,7 +29,7 @@ class Devices {
   // Makes whichever default is missing.
   absl::StatusOr<Resources> Get(Device device);
   absl::StatusOr<Ref<Stream>> StreamOf(Device device, const CallOptions& options = {});
-  // Waits for the default streams.
+  // Waits for the default streams. A forked child has none.
   absl::Status Synchronize();
 
   // Calls foreign code about `device`, and restores the thread's CUDA context afterwards.
@@ -40,6 +40,7 @@ class Devices {
 
  private:
   const Ref<GpuBackend> gpu_;
+  const ForkStamp made_;
   std::mutex mutex_;
   std::vector<Resources> resources_;
 };

@@ -28,7 +28,10 @@ namespace {
   return absl::OkStatus();
 }
 
-absl::Status Resolve(Core& core, std::string_view name, Call& call) {
+absl::Status Resolve(Core& core, std::string_view name, Call& call, bool shortcuts) {
+  if (!shortcuts) [[unlikely]] {
+    GW_RETURN_IF_ERROR(core.CheckProcess());
+  }
   GW_ASSIGN_OR_RETURN(call.op, core.ops.Find(name));
   call.kernels = {call.op->kernels[0].load(std::memory_order_acquire),
                   call.op->kernels[1].load(std::memory_order_acquire)};
@@ -138,11 +141,12 @@ Results Runtime::Execute(std::string_view op, absl::Span<const Value> args,
                          absl::Span<const Attr> attrs, const CallOptions& options,
                          Location location) {
   internal::Call call(args, attrs, options, location);
-  if (const absl::Status status = internal::Resolve(*core_, op, call); !status.ok()) {
+  const bool shortcuts = core_->AllowsShortcuts();
+  if (const absl::Status status = internal::Resolve(*core_, op, call, shortcuts); !status.ok()) {
     return Results(internal::Annotate(status, internal::IssuedAt(op, location)));
   }
   absl::StatusOr<Values> values(absl::in_place);
-  if (internal::TryShortcut(*core_, call, internal::Patience::kOnlyIfQuick, values))
+  if (shortcuts && internal::TryShortcut(*core_, call, internal::Patience::kOnlyIfQuick, values))
     return Results(std::move(values));
   return internal::Issue(*core_, call);
 }
@@ -152,9 +156,10 @@ absl::StatusOr<Values> Runtime::ExecuteSync(std::string_view op, absl::Span<cons
                                             const CallOptions& options, Location location) {
   internal::Call call(args, attrs, options, location);
   absl::StatusOr<Values> values(absl::in_place);
-  if (const absl::Status status = internal::Resolve(*core_, op, call); !status.ok()) {
+  const bool shortcuts = core_->AllowsShortcuts();
+  if (const absl::Status status = internal::Resolve(*core_, op, call, shortcuts); !status.ok()) {
     values = internal::Annotate(status, internal::IssuedAt(op, location));
-  } else if (!internal::TryShortcut(*core_, call, internal::Patience::kAny, values)) {
+  } else if (!shortcuts || !internal::TryShortcut(*core_, call, internal::Patience::kAny, values)) {
     values = internal::RunInTurn(*core_, call);
   }
   return values;

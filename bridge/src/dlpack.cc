@@ -100,6 +100,7 @@ absl::StatusOr<MemoryInfo> LocateImport(Core& core, DLDevice label, Device devic
 }
 
 absl::StatusOr<AnyTensor> Import(Core& core, Imported managed, const CallOptions& options) {
+  GW_RETURN_IF_ERROR(core.CheckProcess());
   if (!managed) return InvalidArgument("it is null");
   if (managed->version.major != DLPACK_MAJOR_VERSION) {
     return InvalidArgument("it has version ", managed->version.major,

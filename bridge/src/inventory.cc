@@ -36,6 +36,8 @@ std::map<std::string, std::string> ListPlugins() {
   return plugins;
 }
 
-std::vector<OpInfo> Runtime::ListOps() const { return core_->ops.List(); }
+std::vector<OpInfo> Runtime::ListOps() const {
+  return core_->CheckProcess().ok() ? core_->ops.List() : std::vector<OpInfo>();
+}
 
 }  // namespace gangway

@@ -22,7 +22,7 @@ bool MayCache(const AnyTensor& tensor, bool copied) {
 absl::StatusOr<Values> Invocation::Run() {
   // An input's error already names the op that it came from.
   GW_RETURN_IF_ERROR(ReadOperands());
-  absl::StatusOr<Values> values = Dispatch();
+  absl::StatusOr<Values> values = core.tracer ? DispatchTraced() : Dispatch();
   if (values.ok() || deferred_) return values;
   if (job != nullptr) job->Spare(!writing_ && IsRefusal(values.status()));
   return Blame(values.status());
@@ -79,8 +79,8 @@ absl::StatusOr<Values> Invocation::Dispatch() {
     declined = std::move(values).status();
     writing_ = false;
   }
-  if (call.legacy != nullptr && call.legacy->allowed)
-    return RunFallback(*this, *call.legacy, kernel != nullptr);
+  fell_back_ = call.legacy != nullptr && call.legacy->allowed;
+  if (fell_back_) return RunFallback(*this, *call.legacy, kernel != nullptr);
 
   std::string cause = absl::StrCat("it has no native kernel for ", device);
   if (kernel != nullptr) cause = "its native kernel declined it";
@@ -90,6 +90,22 @@ absl::StatusOr<Values> Invocation::Dispatch() {
   return FailedPrecondition(
       cause,
       ", and the policy forbids its fallback. Add a kernel, or add it to Policy::fallback_ops.");
+}
+
+[[gnu::cold, gnu::noinline]] absl::StatusOr<Values> Invocation::DispatchTraced() {
+  TraceSpan span(core.tracer.get(), TraceCategory::kOp, call.op->key);
+  absl::StatusOr<Values> values = Dispatch();
+  if (!span.recording()) return values;
+  if (deferred_) {
+    span.Discard();
+    return values;
+  }
+  span.Note("kernel", fell_back_ ? "fallback" : "native");
+  span.Note("device", device.ToString());
+  if (call.location.line() != 0)
+    span.Note("issued_at", absl::StrCat(call.location.file_name(), ":", call.location.line()));
+  if (!values.ok()) span.Note("error", values.status().message());
+  return values;
 }
 
 absl::Status Invocation::Blame(const absl::Status& status) const {

@@ -103,10 +103,12 @@ class Invocation {
   absl::Status ReadOperands();
   Device ChooseDevice() const;
   absl::StatusOr<Values> Dispatch();
+  absl::StatusOr<Values> DispatchTraced();
 
   bool only_if_quick_ = false;
   bool deferred_ = false;
   bool writing_ = false;
+  bool fell_back_ = false;
 };
 
 // The error for a view of an operand that had to be copied.

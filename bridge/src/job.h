@@ -8,30 +8,42 @@
 #include <mutex>
 #include <vector>
 
+#include "backlog.h"
 #include "gangway/results.h"
 #include "gangway/work_queue.h"
+#include "host_runtime/src/running_task.h"
 
 namespace gangway::internal {
 
 class Job;
 
 // A runtime's unfinished jobs, and where they run.
-class Scheduler {
+class Scheduler : public std::enable_shared_from_this<Scheduler> {
  public:
-  explicit Scheduler(std::shared_ptr<WorkQueue> queue) : queue_(std::move(queue)) {}
+  // The last two are as in RuntimeOptions.
+  Scheduler(std::shared_ptr<WorkQueue> queue, std::shared_ptr<Tracer> tracer,
+            size_t max_pending_ops, std::function<bool()> interrupted)
+      : sequencer_(MakeRef<Sequencer>(std::move(tracer))),
+        backlog_(max_pending_ops, std::move(interrupted)),
+        queue_(std::move(queue)) {}
 
   Sequencer& sequencer() const { return *sequencer_; }
-  // Blocks until the jobs issued so far have finished.
-  void Wait();
-  // Cancels the jobs that have not started, waits for the rest, and lets go of the queue.
-  void Shutdown();
+  // Blocks until the jobs issued so far have finished. Fails if one of them needs this thread.
+  absl::Status Wait();
+  // Cancels the jobs that have not started, and all later ones. Waits for the rest, lets go of the
+  // queue and calls `then`. If a job needs this thread, those last two follow that job's end.
+  void Shutdown(absl::AnyInvocable<void() &&> then);
+  // For a forked child: whether the parent had no job, and no thread in the middle of ending one.
+  bool WasIdle();
 
  private:
   friend class Job;
 
   std::vector<Ref<Job>> Unfinished();
 
-  const Ref<Sequencer> sequencer_ = MakeRef<Sequencer>();
+  const Ref<Sequencer> sequencer_;
+  Backlog backlog_;
+  std::atomic<bool> closed_{false};
   std::mutex mutex_;
   std::shared_ptr<WorkQueue> queue_;
   std::list<Ref<Job>> jobs_;
@@ -51,7 +63,7 @@ class Job final : public Task {
     bool instant = false;
   };
 
-  // Runs it on the work queue when its turn comes.
+  // Runs it on the work queue when its turn comes. This is where back-pressure holds a thread.
   static Results Enqueue(std::shared_ptr<Scheduler> scheduler, Spec spec);
   // Waits for its turn, and runs it on this thread.
   static absl::StatusOr<Values> RunHere(std::shared_ptr<Scheduler> scheduler, Spec spec);
@@ -60,7 +72,9 @@ class Job final : public Task {
   bool Cancel(std::string_view why);
   // A consumer can wake before the job has dropped its own reference to the results. Waiting out
   // that moment lets the consumer's reference be the last, which the next write may depend on.
-  void AwaitHandOver() const { handing_over_.wait(true); }
+  void AwaitHandOver() const {
+    if (!made_.inherited()) handing_over_.wait(true);
+  }
 
   // For the body: gives a handle that it writes another value.
   void Rebind(HandleState& handle, AnyTensor value);
@@ -74,23 +88,34 @@ class Job final : public Task {
   Job(std::shared_ptr<Scheduler> scheduler, Spec spec);
 
   void Start();
+  void Runnable() override;
   void Ready() override;
-  void Run();
+  bool RunIfQueued() override;
+  // These return false if it has started already.
+  bool Run();
+  bool Fail(absl::FunctionRef<absl::Status()> error);
+  RunningTask MarkRunning();
   void Keep(Alias alias);
   void Complete(absl::StatusOr<Values> values);
+  // Drops what the body held, and sets the handles that were given out early.
+  absl::StatusOr<Values> Settle(absl::StatusOr<Values> values);
 
   const std::shared_ptr<Scheduler> scheduler_;
   std::list<Ref<Job>>::iterator position_;
   Spec spec_;
   const bool instant_ = spec_.instant;
+  const ForkStamp made_;
+  std::atomic<Backlog::Ticket> ticket_{0};
+  std::atomic<bool> issued_{false};
+  std::atomic<bool> queued_{false};
   std::atomic<bool> started_{false};  // or cancelled
   bool spared_ = false;
   absl::InlinedVector<Alias, 1> aliases_;
   absl::InlinedVector<Ref<Storage>, 1> aliased_;  // keeps those alive
   std::optional<Promise<Unit>> turn_;             // for RunHere
-  Promise<Values> values_;
+  Promise<Values> values_{this};
   std::atomic<bool> handing_over_{false};
-  Promise<Unit> finished_;
+  Promise<Unit> finished_{this};
 
   std::mutex mutex_;
   bool completing_ = false;

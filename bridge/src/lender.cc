@@ -4,6 +4,8 @@
 #include <set>
 #include <utility>
 
+#include "host_runtime/src/fork.h"
+
 namespace gangway::internal {
 namespace {
 
@@ -103,6 +105,7 @@ bool Lender::Holds(AddressRange range) {
 
 // The caller may be a CUDA host function, so all that calls the driver happens on another thread.
 [[gnu::noinline]] void Lender::Return(std::unique_ptr<Loan> loan) {
+  if (made_.inherited()) return Abandon(std::move(loan));
   if (loan->allocation->size() == 0) return;
   if (!loan->hidden_stream) {
     if (!loan->allocation->borrowed()) return;
@@ -169,7 +172,7 @@ void Lender::SettleReturned() {
 }
 
 void Lender::Flush() {
-  if (settling) return;
+  if (settling || made_.inherited()) return;
   std::unique_lock lock(mutex_);
   const uint64_t due = num_returned_;
   settled_.wait(lock, [&] { return num_settled_ >= due; });

@@ -234,6 +234,7 @@ absl::Status Plugin::Broken(const absl::Status& cause) const {
 }
 
 absl::Status Plugin::WaitFor(Device device) const {
+  const TraceSpan span(TraceCategory::kWait, "wait for a hidden stream");
   const BlockingScope blocking;
   absl::Status fenced = host_.devices->Run(
       device, [&] { return Call(&gw_plugin::fence, ToDLDevice(device), nullptr); });

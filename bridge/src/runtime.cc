@@ -1,13 +1,46 @@
 #include "gangway/runtime.h"
 
+#include <tuple>
+
 #include "builtin_kernels.h"
 #include "core.h"
 #include "legacy_conversions.h"
 #include "legacy_value.h"
 
 namespace gangway {
+namespace {
+
+// For a core whose jobs have all ended.
+void TearDown(std::unique_ptr<internal::Core> core) {
+  // The embedder may destroy its context next, so no handle may still be on its way back to it.
+  const bool reclaim = core->gpu() != nullptr && core->has_embedder_context;
+  if (reclaim) core->gpu()->Reclaim();
+  core->FlushLoans();
+  if (reclaim) core->gpu()->Reclaim();
+  if (!core->tracer) return;
+  if (const absl::Status written = core->tracer->Close(); !written.ok())
+    internal::PrintBackgroundError(written);
+}
+
+absl::Status WaitForAll(internal::Core& core) {
+  const internal::TraceSpan span(core.tracer.get(), internal::TraceCategory::kWait, "Synchronize");
+  GW_RETURN_IF_ERROR(internal::Annotate(core.scheduler->Wait(), "Synchronize"));
+  if (core.gpu() == nullptr) return absl::OkStatus();
+  absl::Status status = core.host.devices->Synchronize();
+  // Giving a foreign buffer back can end a loan, and the end of a loan can free a buffer.
+  core.gpu()->Reclaim();
+  core.FlushLoans();
+  core.gpu()->Reclaim();
+  return status;
+}
+
+}  // namespace
 
 absl::StatusOr<std::unique_ptr<Runtime>> Runtime::Create(RuntimeOptions options) {
+  if (options.max_pending_ops == 0) {
+    return internal::InvalidArgument(
+        "RuntimeOptions::max_pending_ops is 0. Make it at least 1, or SIZE_MAX for no limit.");
+  }
   auto devices = std::make_shared<internal::Devices>(std::move(options.gpu));
   for (Ref<Stream>& stream : options.streams) {
     if (!stream) return internal::InvalidArgument("RuntimeOptions::streams has a null stream");
@@ -26,9 +59,13 @@ absl::StatusOr<std::unique_ptr<Runtime>> Runtime::Create(RuntimeOptions options)
     }
   }
 
+  std::shared_ptr<internal::Tracer> tracer;
+  if (!options.trace_path.empty()) {
+    GW_ASSIGN_OR_RETURN(tracer, internal::Tracer::Open(options.trace_path));
+  }
   const bool builtin_kernels = options.builtin_kernels;
   auto core = std::make_unique<internal::Core>(std::move(options), std::move(devices),
-                                               std::move(host_allocator));
+                                               std::move(host_allocator), std::move(tracer));
   GW_RETURN_IF_ERROR(core->registry.AddType<DenseGpuTensor>(
       {.memory_kinds = {MemoryKind::kDevice, MemoryKind::kManaged},
        .dtypes = internal::DenseDTypes()}));
@@ -40,16 +77,27 @@ absl::StatusOr<std::unique_ptr<Runtime>> Runtime::Create(RuntimeOptions options)
 Runtime::Runtime(std::unique_ptr<internal::Core> core) : core_(std::move(core)) {}
 
 Runtime::~Runtime() {
-  core_->scheduler->Shutdown();
-  // The embedder may destroy its context next, so no handle may still be on its way back to it.
-  const bool reclaim = core_->gpu() != nullptr && core_->has_embedder_context;
-  if (reclaim) core_->gpu()->Reclaim();
-  core_->FlushLoans();
-  if (reclaim) core_->gpu()->Reclaim();
+  // `core_` stays set meanwhile, for the kernels that are still running and call the runtime.
+  if (internal::Core* core = core_.get(); core->CheckProcess().ok())
+    core->scheduler->Shutdown([core] { TearDown(std::unique_ptr<internal::Core>(core)); });
+  std::ignore = core_.release();
+}
+
+absl::Status Runtime::ResumeAfterFork() {
+  if (core_->CheckProcess().ok()) return absl::OkStatus();
+  if (!core_->scheduler->WasIdle()) {
+    return internal::FailedPrecondition(
+        "cannot resume a runtime that had ops pending when the process forked. Call Synchronize "
+        "before forking, or create a runtime in the child.");
+  }
+  core_->in_own_process.set(true);
+  core_->allows_shortcuts.set(true);  // only the parent traces
+  return absl::OkStatus();
 }
 
 absl::Status Runtime::LoadPlugin(std::string_view name, const PluginOptions& options) {
   const auto load = [&]() -> absl::Status {
+    GW_RETURN_IF_ERROR(core_->CheckProcess());
     GW_ASSIGN_OR_RETURN(const Ref<internal::Plugin> plugin,
                         internal::Plugin::Load(name, options, core_->host));
     if (options.context != nullptr) core_->has_embedder_context = true;
@@ -62,11 +110,13 @@ absl::Status Runtime::LoadPlugin(std::string_view name, const PluginOptions& opt
 Registry& Runtime::registry() { return core_->registry; }
 
 absl::Status Runtime::AddKernel(std::string_view op, Kernel kernel, const KernelOptions& options) {
+  GW_RETURN_IF_ERROR(core_->CheckProcess());
   return core_->ops.AddKernel(op, std::move(kernel), options);
 }
 
 absl::StatusOr<TensorHandle> Runtime::Adopt(TensorType plugin, void* handle) {
   const auto adopt = [&]() -> absl::StatusOr<TensorHandle> {
+    GW_RETURN_IF_ERROR(core_->CheckProcess());
     if (handle == nullptr) return internal::InvalidArgument("it is null");
     GW_ASSIGN_OR_RETURN(const Ref<internal::Plugin> owner, core_->ops.FindPlugin(plugin));
     GW_ASSIGN_OR_RETURN(auto value,
@@ -80,22 +130,23 @@ absl::StatusOr<TensorHandle> Runtime::Adopt(TensorType plugin, void* handle) {
 }
 
 absl::Status Runtime::Synchronize() {
-  core_->scheduler->Wait();
-  if (core_->gpu() == nullptr) return absl::OkStatus();
-  absl::Status status = core_->host.devices->Synchronize();
-  // Giving a foreign buffer back can end a loan, and the end of a loan can free a buffer.
-  core_->gpu()->Reclaim();
-  core_->FlushLoans();
-  core_->gpu()->Reclaim();
+  GW_RETURN_IF_ERROR(core_->CheckProcess());
+  absl::Status status = WaitForAll(*core_);
+  if (core_->tracer) status.Update(core_->tracer->Flush());
   return status;
 }
 
 absl::StatusOr<Ref<Stream>> Runtime::stream(Device device) {
+  GW_RETURN_IF_ERROR(core_->CheckProcess());
   return core_->host.devices->StreamOf(device);
 }
 
-Report Runtime::report() const { return core_->host.ledger->Snapshot(/*reset=*/false); }
+Report Runtime::report() const {
+  return core_->CheckProcess().ok() ? core_->host.ledger->Snapshot(/*reset=*/false) : Report();
+}
 
-Report Runtime::ResetReport() { return core_->host.ledger->Snapshot(/*reset=*/true); }
+Report Runtime::ResetReport() {
+  return core_->CheckProcess().ok() ? core_->host.ledger->Snapshot(/*reset=*/true) : Report();
+}
 
 }  // namespace gangway

@@ -149,6 +149,7 @@ DType Variable::dtype() const { return state_->dtype; }
 Device Variable::device() const { return state_->device; }
 
 TensorHandle Runtime::Read(const Variable& variable, Location location) {
+  if (absl::Status own = core_->CheckProcess(); !own.ok()) return absl::StatusOr<AnyTensor>(own);
   const std::shared_ptr<internal::VariableState>& state = variable.state_;
   internal::Job::Spec spec = {
       .uses = {{state->order.get(), Access::kRead, /*is_tensor=*/false}},
@@ -165,6 +166,7 @@ TensorHandle Runtime::Read(const Variable& variable, Location location) {
 
 Results Runtime::Assign(const Variable& variable, TensorHandle value, const CallOptions& options,
                         Location location) {
+  if (absl::Status own = core_->CheckProcess(); !own.ok()) return Results(std::move(own));
   const std::shared_ptr<internal::VariableState>& state = variable.state_;
   // Claiming the value as if to write it waits for its earlier readers to drop their references.
   internal::Storage* storage = value.state().storage(&core_->scheduler->sequencer());

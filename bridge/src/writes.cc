@@ -136,6 +136,8 @@ absl::Status PrepareWrites(Invocation& invocation) {
 absl::Status CopyInto(Core& core, const ConversionContext& context, const DenseTensor& from,
                       const DenseTensor& to) {
   if (from.size_bytes() == 0) return absl::OkStatus();
+  TraceSpan span(core.tracer.get(), TraceCategory::kCopy, "copy_in_place");
+  if (span.recording()) span.Note("bytes", from.size_bytes());
   if (context.device().is_gpu()) {
     GW_ASSIGN_OR_RETURN(const Ref<Stream> stream, context.stream());
     return core.gpu()->Copy(*stream, from, to);

@@ -32,7 +32,7 @@ absl::Status CudaContext::CreatePool(size_t retained_bytes) {
 }
 
 CudaContext::~CudaContext() {
-  if (context_ == nullptr) return;
+  if (context_ == nullptr || !Driver::CheckProcess().ok()) return;
   Run([&] {
     for (CUevent event : spare_events_) GW_CUDA_INSIST(driver(), EventDestroy, event).IgnoreError();
     return pool_ != nullptr ? GW_CUDA_INSIST(driver(), MemPoolDestroy, pool_) : absl::OkStatus();
@@ -41,6 +41,7 @@ CudaContext::~CudaContext() {
 }
 
 absl::Status CudaContext::Run(absl::FunctionRef<absl::Status()> function) const {
+  GW_RETURN_IF_ERROR(Driver::CheckProcess());
   GW_RETURN_IF_ERROR(GW_CUDA_INSIST(driver(), CtxPushCurrent, context_));
   const absl::Cleanup restore = [&] {
     CUcontext popped = nullptr;
@@ -61,6 +62,7 @@ absl::StatusOr<CUevent> CudaContext::TakeEvent() {
 }
 
 void CudaContext::GiveEvent(CUevent event) {
+  if (!Driver::CheckProcess().ok()) return;
   const std::lock_guard lock(mutex_);
   spare_events_.push_back(event);
 }

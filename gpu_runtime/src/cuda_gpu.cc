@@ -65,6 +65,7 @@ absl::Status CudaGpu::CheckManagedAccess(Device device) const {
 }
 
 absl::StatusOr<Ref<CudaContext>> CudaGpu::Context(Device device) {
+  GW_RETURN_IF_ERROR(Driver::CheckProcess());
   GW_RETURN_IF_ERROR(Check(device));
   const std::lock_guard lock(mutex_);
   Ref<CudaContext>& context = devices_[device.ordinal()].context;

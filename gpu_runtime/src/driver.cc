@@ -2,6 +2,7 @@
 
 #include <cstdlib>
 
+#include "gangway/internal/fork_stamp.h"
 #include "host_runtime/src/shared_library.h"
 
 namespace gangway::internal {
@@ -46,9 +47,20 @@ std::string LibraryOf(const std::string& driver) {
   return driver == "simulated" ? ModuleFolder() + "/libgangway_simulator.so" : driver;
 }
 
+std::atomic<const ForkStamp*> first_driver_loaded{nullptr};
+
 }  // namespace
 
+absl::Status Driver::CheckProcess() {
+  const ForkStamp* loaded = first_driver_loaded.load(std::memory_order_acquire);
+  if (loaded == nullptr || !loaded->inherited()) return absl::OkStatus();
+  return absl::FailedPreconditionError(
+      "cannot use a GPU: this process was forked from one that had opened the CUDA driver. Start "
+      "it as a new program, or fork before opening the driver.");
+}
+
 absl::StatusOr<std::shared_ptr<Driver>> Driver::Load(const GpuOptions& options) {
+  GW_RETURN_IF_ERROR(CheckProcess());
   auto driver = std::make_shared<Driver>();
   driver->name_ = ChooseDriver(options);
   driver->on_background_error_ = options.on_background_error;
@@ -60,6 +72,8 @@ absl::StatusOr<std::shared_ptr<Driver>> Driver::Load(const GpuOptions& options) 
         "cannot load the CUDA driver \"", driver->name_, "\": ", entry.status().message(),
         ". Install NVIDIA's driver, or ask for the simulator with GANGWAY_CUDA_DRIVER=simulated."));
   }
+  static const ForkStamp kLoaded;
+  first_driver_loaded.store(&kLoaded, std::memory_order_release);
   driver->get_proc_address_ = reinterpret_cast<PFN_cuGetProcAddress_v12000>(*entry);
   const auto find = [&](const char* name, void* slot) -> absl::Status {
     auto** function = static_cast<void**>(slot);

@@ -74,6 +74,9 @@ class Driver {
  public:
   static absl::StatusOr<std::shared_ptr<Driver>> Load(const GpuOptions& options);
 
+  // Fails in a child that was forked after a driver had been loaded.
+  static absl::Status CheckProcess();
+
   const std::string& name() const { return name_; }
   PFN_cuGetProcAddress_v12000 get_proc_address() const { return get_proc_address_; }
   Poller& poller() { return poller_; }

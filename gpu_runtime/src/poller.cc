@@ -12,6 +12,7 @@
 
 #include "gangway/work_queue.h"
 #include "host_runtime/src/blocking.h"
+#include "host_runtime/src/fork.h"
 #include "host_runtime/src/late_release.h"
 
 namespace gangway::internal {
@@ -164,21 +165,26 @@ class Poller::Loop : public std::enable_shared_from_this<Loop> {
 
 Poller::Poller() : loop_(std::make_shared<Loop>()) {}
 
-Poller::~Poller() { loop_->Stop(); }
+Poller::~Poller() { made_.inherited() ? Abandon(loop_) : loop_->Stop(); }
 
 void Poller::WhenDone(Events events, Callback callback) {
+  if (made_.inherited()) return Abandon(std::pair(std::move(events), std::move(callback)));
   loop_->Add(std::move(events), std::move(callback));
 }
 
-void Poller::Flush() { loop_->Flush(/*only_ready=*/false); }
+void Poller::Flush() {
+  if (!made_.inherited()) loop_->Flush(/*only_ready=*/false);
+}
 
-void Poller::FlushReady() { loop_->Flush(/*only_ready=*/true); }
+void Poller::FlushReady() {
+  if (!made_.inherited()) loop_->Flush(/*only_ready=*/true);
+}
 
 std::shared_ptr<Poller> Poller::ForUnusedMemory() {
   UnusedMemoryPoller& unused = UnusedMemoryPoller::Get();
   const std::lock_guard lock(unused.mutex);
   std::shared_ptr<Poller> poller = unused.poller.lock();
-  if (!poller) unused.poller = poller = std::make_shared<Poller>();
+  if (!poller || poller->made_.inherited()) unused.poller = poller = std::make_shared<Poller>();
   release_elsewhere.store(&ReleaseUnused, std::memory_order_release);
   return poller;
 }

@@ -1,7 +1,7 @@
 // Runs callbacks when events complete, on threads that start with the first of them.
 //
 // It polls, because cuLaunchHostFunc will not do: its callback may not call CUDA, and never runs
-// after a context error.
+// after a context error. In a forked child it does nothing, and keeps every callback for ever.
 #ifndef GANGWAY_GPU_RUNTIME_SRC_POLLER_H_
 #define GANGWAY_GPU_RUNTIME_SRC_POLLER_H_
 
@@ -9,6 +9,7 @@
 
 #include "absl/functional/any_invocable.h"
 #include "absl/status/status.h"
+#include "gangway/internal/fork_stamp.h"
 #include "gangway/stream.h"
 
 namespace gangway::internal {
@@ -38,6 +39,7 @@ class Poller {
   static void ReleaseUnused(Callback release);
 
   const std::shared_ptr<Loop> loop_;
+  const ForkStamp made_;
 };
 
 }  // namespace gangway::internal

@@ -1,4 +1,4 @@
-// Lets a thread pool make up for a worker that waits for other work.
+// Which threads may be made to wait, and how a thread pool makes up for a worker that does.
 #ifndef GANGWAY_HOST_RUNTIME_SRC_BLOCKING_H_
 #define GANGWAY_HOST_RUNTIME_SRC_BLOCKING_H_
 
@@ -16,6 +16,8 @@ class BlockingScope {
 
 // Whether this thread is a worker of MakeThreadPool.
 bool IsPoolWorker();
+// Whether it is that, or inside a task or a continuation. Other work may be waiting for such a one.
+bool IsLibraryThread();
 
 }  // namespace gangway::internal
 

@@ -1,6 +1,7 @@
 #include "gangway/internal/ordering.h"
 
 #include <algorithm>
+#include <set>
 #include <vector>
 
 #include "gangway/async.h"
@@ -21,17 +22,34 @@ T* EndOfChain(T* node, std::atomic<T*> T::* link) {
   return node;
 }
 
+void EraseClaim(Claims::Tasks& tasks, Task& task) {
+  auto claim = tasks.lower_bound(task.number());
+  while (claim->second != &task) ++claim;
+  tasks.erase(claim);
+}
+
 }  // namespace
 
 Sequencer::~Sequencer() { DropChain(joined_, &Sequencer::joined_); }
 
 Sequencer* Sequencer::Root() { return EndOfChain(this, &Sequencer::joined_); }
 
-Sequencer::Lock::Lock(Sequencer& sequencer) : root_(sequencer.Root()), lock_(root_->mutex_) {
+// A thread of the parent may have held it, to change storages that are now lost anyway.
+std::mutex& Sequencer::mutex() {
+  if (mutex_made_.inherited()) [[unlikely]] {
+    static std::mutex renewing;
+    const std::lock_guard lock(renewing);
+    if (mutex_made_.inherited()) std::construct_at(&mutex_);
+    mutex_made_.Renew();
+  }
+  return mutex_;
+}
+
+Sequencer::Lock::Lock(Sequencer& sequencer) : root_(sequencer.Root()), lock_(root_->mutex()) {
   while (root_->joined_.load(std::memory_order_acquire) != nullptr) {
     lock_.unlock();
     root_ = root_->Root();
-    lock_ = std::unique_lock(root_->mutex_);
+    lock_ = std::unique_lock(root_->mutex());
   }
 }
 
@@ -40,12 +58,47 @@ void Sequencer::Join(Sequencer& older, Sequencer& newer) {
     Sequencer* kept = older.Root();
     Sequencer* joining = newer.Root();
     if (kept == joining) return;
-    const std::scoped_lock lock(kept->mutex_, joining->mutex_);
+    const std::scoped_lock lock(kept->mutex(), joining->mutex());
     if (kept->joined_.load() != nullptr || joining->joined_.load() != nullptr) continue;
     // The busier one stays the root, which keeps chains short.
     if (kept->last_number_ < joining->last_number_) std::swap(kept, joining);
     joining->joined_.store(Ref<Sequencer>::Share(kept).Release(), std::memory_order_release);
     return;
+  }
+}
+
+void Claims::Add(Task& task, Access access) {
+  all.emplace_hint(all.end(), task.number(), &task);
+  if (access == Access::kWrite) blockers.emplace_hint(blockers.end(), task.number(), &task);
+  waiting.emplace_hint(waiting.end(), task.number(), Waiter{&task, access});
+}
+
+void Claims::AddProducer(Task& task) {
+  all.emplace(task.number(), &task);
+  blockers.emplace(task.number(), &task);
+}
+
+void Claims::Remove(Task& task, bool blocks) {
+  EraseClaim(all, task);
+  if (blocks) EraseClaim(blockers, task);
+  for (auto [it, end] = waiting.equal_range(task.number()); it != end;)
+    it = it->second.task == &task ? waiting.erase(it) : std::next(it);
+}
+
+void Claims::Merge(Claims& other) {
+  all.merge(other.all);
+  blockers.merge(other.blockers);
+  waiting.merge(other.waiting);
+}
+
+template <typename Granted>
+void Claims::Grant(Granted granted) {
+  while (!waiting.empty()) {
+    const auto [number, waiter] = *waiting.begin();
+    const Tasks& rivals = Rivals(waiter.access);
+    if (!rivals.empty() && rivals.begin()->first < number) break;
+    waiting.erase(waiting.begin());
+    granted(*waiter.task);
   }
 }
 
@@ -57,6 +110,11 @@ bool Storage::Allows(Access access) {
   const Storage& root = Root();
   return !(access == Access::kWrite ? root.claimed_ : root.blocked_)
               .load(std::memory_order_acquire);
+}
+
+bool Storage::lost() {
+  const Storage& root = Root();
+  return root.claimed_.load(std::memory_order_acquire) && root.last_claimed_.inherited();
 }
 
 absl::Status Storage::PoisonBefore(uint64_t number) {
@@ -82,31 +140,37 @@ void Storage::Heal() {
   root.poisoned_.store(false, std::memory_order_release);
 }
 
+// It comes before any change to the claims, so that a child forked midway finds the storage lost.
+void Storage::MarkClaimed() {
+  last_claimed_.Renew();
+  claimed_.store(true, std::memory_order_release);
+}
+
+Claims& Storage::stalled() {
+  if (!stalled_) stalled_ = std::make_unique<Claims>();
+  return *stalled_;
+}
+
 void Storage::Absorb(Storage& other) {
   if (&other == this) return;
-  claims_.merge(other.claims_);
-  blockers_.merge(other.blockers_);
-  waiting_.merge(other.waiting_);
+  MarkClaimed();
+  claims_.Merge(other.claims_);
+  if (other.stalled_ && !other.stalled_->all.empty()) stalled().Merge(*other.stalled_);
   if (!other.poison_.ok() && (poison_.ok() || other.poison_number_ < poison_number_)) {
     poison_ = other.poison_;
     poison_number_ = other.poison_number_;
     poisoned_.store(true, std::memory_order_release);
   }
-  claimed_.store(true, std::memory_order_release);
   blocked_.store(true, std::memory_order_release);  // until the next Grant
   other.merged_into_.store(Ref<Storage>::Share(this).Release(), std::memory_order_release);
 }
 
 void Storage::Grant(ReadyTasks& ready) {
-  while (!waiting_.empty()) {
-    const auto [number, waiter] = *waiting_.begin();
-    const std::multiset<uint64_t>& rivals = waiter.access == Access::kWrite ? claims_ : blockers_;
-    if (!rivals.empty() && *rivals.begin() < number) break;
-    waiting_.erase(waiting_.begin());
-    if (--waiter.task->num_waiting_ == 0) ready.push_back(std::move(waiter.task->self_));
-  }
-  claimed_.store(!claims_.empty(), std::memory_order_release);
-  blocked_.store(!blockers_.empty(), std::memory_order_release);
+  claims_.Grant([&](Task& task) {
+    if (--task.num_waiting_ == 0) ready.push_back(std::move(task.self_));
+  });
+  claimed_.store(!claims_.all.empty(), std::memory_order_release);
+  blocked_.store(!claims_.blockers.empty(), std::memory_order_release);
 }
 
 Storage* StorageSlot::Make(Sequencer& sequencer) {
@@ -133,15 +197,50 @@ void Task::Issue(absl::Span<const Use> uses) {
       Storage& storage = use.storage->Root();
       const bool writes = use.access == Access::kWrite;
       writes_tensor |= writes && use.is_tensor;
-      claims_.push_back({Ref<Storage>::Share(&storage), writes, use.is_tensor});
-      storage.claims_.insert(storage.claims_.end(), number_);
-      if (writes) storage.blockers_.insert(storage.blockers_.end(), number_);
-      storage.waiting_.insert(storage.waiting_.end(), {number_, {this, use.access}});
+      stalled_ |= storage.stalled_ && !storage.stalled_->Rivals(use.access).empty();
+      claims_.push_back({Ref<Storage>::Share(&storage), writes, use.is_tensor, writes});
+      storage.MarkClaimed();
+      storage.claims_.Add(*this, use.access);
       storage.Grant(ready);
     }
+    stalled_ ? Stall(uses) : Runnable();
     if (writes_tensor) BlockReadersOfPossibleAliases();
   }
   Start(ready);
+}
+
+void Task::IssueAsPromise() {
+  Sequencer::Lock lock(*sequencer_);
+  number_ = lock.NextNumber();
+  stalled_ = true;
+}
+
+void Task::Stall(absl::Span<const Use> uses) {
+  num_stalls_ = uses.size();
+  for (const Use& use : uses) {
+    Claims& stalled = use.storage->Root().stalled();
+    stalled.Add(*this, use.access);
+    stalled.Grant([](Task& task) { --task.num_stalls_; });
+  }
+}
+
+// Takes this task out of the stalled ones, and then all that were stalled only through it.
+void Task::Unstall() {
+  absl::InlinedVector<Task*, 4> tasks = {this};
+  while (!tasks.empty()) {
+    Task& task = *tasks.back();
+    tasks.pop_back();
+    task.stalled_ = false;
+    for (const Claim& claim : task.claims_)
+      claim.storage->Root().stalled_->Remove(task, claim.blocks);
+    for (const Claim& claim : task.claims_) {
+      claim.storage->Root().stalled_->Grant([&](Task& next) {
+        if (--next.num_stalls_ != 0) return;
+        next.Runnable();
+        tasks.push_back(&next);
+      });
+    }
+  }
 }
 
 // What this task writes may be a pending result, which may alias its producer's inputs, and so on
@@ -158,7 +257,8 @@ void Task::BlockReadersOfPossibleAliases() {
       Storage& storage = claim.storage->Root();
       if (storage.producer_ != nullptr) tasks.push_back(storage.producer_);
       if (std::exchange(claim.blocks, true)) continue;
-      storage.blockers_.insert(task->number_);
+      storage.claims_.blockers.emplace(task->number_, task);
+      if (task->stalled_) storage.stalled_->blockers.emplace(task->number_, task);
       storage.blocked_.store(true, std::memory_order_release);
     }
   }
@@ -166,12 +266,12 @@ void Task::BlockReadersOfPossibleAliases() {
 
 Ref<Storage> Task::AddResult() {
   auto storage = MakeRef<Storage>(sequencer_);
-  storage->claims_.insert(number_);
-  storage->blockers_.insert(number_);
+  storage->claims_.AddProducer(*this);
   storage->producer_ = this;
   storage->claimed_ = storage->blocked_ = true;
   const Sequencer::Lock lock(*sequencer_);
-  claims_.push_back({storage, /*blocks=*/true, /*is_tensor=*/true});
+  if (stalled_) storage->stalled().AddProducer(*this);
+  claims_.push_back({storage, /*blocks=*/true, /*is_tensor=*/true, /*writes=*/false});
   return storage;
 }
 
@@ -183,20 +283,60 @@ void Task::Finish(absl::Span<const Alias> aliases) {
   {
     const Sequencer::Lock lock(*sequencer_);
     self = std::move(self_);
-    claims.swap(claims_);
     for (const Alias& alias : aliases) alias.actual->Root().Absorb(alias.claimed->Root());
+    if (stalled_) Unstall();
+    claims.swap(claims_);
     for (const Claim& claim : claims) {
       if (claim.storage->producer_ == this) claim.storage->producer_ = nullptr;
-      Storage& storage = claim.storage->Root();
-      storage.claims_.erase(storage.claims_.find(number_));
-      if (claim.blocks) storage.blockers_.erase(storage.blockers_.find(number_));
-      for (auto [it, end] = storage.waiting_.equal_range(number_); it != end;) {
-        it = it->second.task == this ? storage.waiting_.erase(it) : std::next(it);
-      }
+      claim.storage->Root().claims_.Remove(*this, claim.blocks);
     }
     for (const Claim& claim : claims) claim.storage->Root().Grant(ready);
   }
   Start(ready);
+}
+
+bool Task::Holds(const Use& use) const {
+  const Sequencer::Lock lock(*sequencer_);
+  return num_waiting_ == 0 && std::ranges::any_of(claims_, [&](const Claim& claim) {
+           return &claim.storage->Root() == &use.storage->Root() &&
+                  claim.storage->producer_ != this && (claim.writes || use.access == Access::kRead);
+         });
+}
+
+Task* Task::SetAwaited(Task* task) {
+  if (task != nullptr) Sequencer::Join(*task->sequencer_, *sequencer_);
+  const Sequencer::Lock lock(*sequencer_);
+  return std::exchange(awaited_, task);
+}
+
+std::vector<Ref<Task>> Task::Prerequisites() {
+  std::vector<Ref<Task>> found;
+  std::set<Task*> seen;
+  const auto add = [&](Task* task) {
+    if (task != nullptr && seen.insert(task).second) found.push_back(Ref<Task>::Share(task));
+  };
+  std::map<const Claims::Tasks*, uint64_t> added_below;  // so that no claim is visited twice
+  const Sequencer::Lock lock(*sequencer_);
+  add(this);
+  for (size_t next = 0; next < found.size();) {
+    const Task& task = *found[next++];
+    add(task.awaited_);
+    for (const Claim& claim : task.claims_) {
+      const Claims& claims = claim.storage->Root().claims_;
+      for (auto [it, end] = claims.waiting.equal_range(task.number_); it != end; ++it) {
+        if (it->second.task != &task) continue;
+        const Claims::Tasks& rivals = claims.Rivals(it->second.access);
+        uint64_t& from = added_below[&rivals];
+        for (auto rival = rivals.lower_bound(from);
+             rival != rivals.end() && rival->first < task.number_; ++rival) {
+          add(rival->second);
+        }
+        from = std::max(from, task.number_);
+      }
+    }
+  }
+  std::ranges::sort(found, {}, [](const Ref<Task>& task) { return task->number_; });
+  return found;
 }
 
 void Task::Start(Storage::ReadyTasks& ready) {

@@ -8,6 +8,7 @@
 #include "gangway/buffer.h"
 #include "gangway/internal/status.h"
 #include "guarded_stream.h"
+#include "trace.h"
 
 namespace gangway {
 namespace {
@@ -80,6 +81,7 @@ absl::StatusOr<Ref<Event>> Stream::Submit(absl::Span<const BufferUse> uses,
     }
     // Even a failed `enqueue` may have queued something.
     absl::Status status = internal::Guarded<absl::Status>(enqueue);
+    internal::Tracer::NoteQueued(*this);
     absl::StatusOr<Ref<Event>> recorded = Record();
     if (!recorded.ok()) {
       // With no event to keep the buffers alive, the work has to end before they can.
@@ -109,6 +111,7 @@ absl::Status Stream::Finish(absl::FunctionRef<absl::Status()> wait) {
   const uint64_t recorded = num_events_;
   lock.unlock();
   {
+    const internal::TraceSpan span(internal::TraceCategory::kWait, "wait for a stream");
     const internal::BlockingScope blocking;
     GW_RETURN_IF_ERROR(wait());
   }
@@ -131,6 +134,7 @@ absl::StatusOr<bool> Event::IsDone() const {
 
 absl::Status Event::Wait() const {
   if (known_done()) return absl::OkStatus();
+  const internal::TraceSpan span(internal::TraceCategory::kWait, "wait for an event");
   const internal::BlockingScope blocking;
   GW_RETURN_IF_ERROR(WaitDespiteException([&] { return Block(); }));
   done_.store(true, std::memory_order_release);

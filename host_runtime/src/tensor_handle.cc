@@ -1,5 +1,7 @@
 #include "gangway/tensor_handle.h"
 
+#include "running_task.h"
+
 namespace gangway {
 namespace {
 
@@ -13,7 +15,7 @@ class PromisedTensor final : public Task {
   PromisedTensor() : Task(MakeRef<Sequencer>()) {}
 
   Ref<HandleState> Follow(const Async<AnyTensor>& tensor) {
-    Issue({});
+    IssueAsPromise();
     auto state = MakeRef<HandleState>(AddResult());
     tensor.OnReady(
         [self = Ref<PromisedTensor>::Share(this), state](const absl::StatusOr<AnyTensor>& value) {
@@ -47,8 +49,17 @@ class ReadTask final : public Task {
   }
 
   Ref<HandleState> state_;
-  Promise<AnyTensor> promise_;
+  Promise<AnyTensor> promise_{this};
 };
+
+// A kernel that waits for its own argument gets it as its op does.
+absl::StatusOr<AnyTensor> AwaitValue(const TensorHandle& handle, HandleState& state) {
+  if (internal::RunningTask::Any() && !handle.IsReady()) {
+    if (const Task* holder = internal::RunningTask::HolderOf({state.storage(), Access::kRead}))
+      return state.Get(holder->number());
+  }
+  return handle.Read().Await();
+}
 
 }  // namespace
 
@@ -66,12 +77,15 @@ TensorHandle::TensorHandle(const Async<AnyTensor>& tensor)
 bool TensorHandle::IsReady() const { return state_->Allows(Access::kRead); }
 
 Async<AnyTensor> TensorHandle::Read() const {
-  if (IsReady()) return state_->Get();
+  // A reader in the parent may have held the handle's lock, so even its claim is too much.
+  internal::Storage* storage = state_->storage();
+  if (storage != nullptr && storage->lost()) return internal::LostInFork();
+  if (storage == nullptr || storage->Allows(Access::kRead)) return state_->Get();
   return MakeRef<ReadTask>(state_)->Start();
 }
 
 absl::StatusOr<AnyTensor> TensorHandle::Await() const {
-  GW_ASSIGN_OR_RETURN(AnyTensor tensor, Read().Await());
+  GW_ASSIGN_OR_RETURN(AnyTensor tensor, AwaitValue(*this, *state_));
   // A host tensor in managed memory is not there until the GPU has written it.
   if (const DenseTensor* memory = tensor.box().memory(); memory && !tensor.device().is_gpu()) {
     GW_ASSIGN_OR_RETURN(const Events writes,

@@ -1,6 +1,9 @@
 #include "gangway/work_queue.h"
 
+#include <pthread.h>
+
 #include <algorithm>
+#include <atomic>
 #include <condition_variable>
 #include <deque>
 #include <mutex>
@@ -8,6 +11,7 @@
 #include <vector>
 
 #include "blocking.h"
+#include "gangway/internal/fork_stamp.h"
 
 namespace gangway {
 namespace {
@@ -61,6 +65,7 @@ class Workers : public std::enable_shared_from_this<Workers> {
 
   void Work() {
     current = this;
+    pthread_setname_np(pthread_self(), "gangway worker");
     std::unique_lock lock(mutex_);
     while (true) {
       wake_.wait(lock, [&] { return queue_.empty() ? stopping_ : running_ < limit_; });
@@ -94,16 +99,33 @@ thread_local Workers* Workers::current = nullptr;
 
 class ThreadPool final : public WorkQueue {
  public:
-  explicit ThreadPool(int limit) : workers_(std::make_shared<Workers>(limit)) {}
+  explicit ThreadPool(int limit)
+      : limit_(limit), crew_(new Crew{std::make_shared<Workers>(limit)}) {}
   ~ThreadPool() override {
+    if (crew_.load()->made.inherited()) return;
+    const std::unique_ptr<Crew> crew(crew_.load());
     const internal::BlockingScope blocking;
-    workers_->Stop();
+    crew->workers->Stop();
   }
 
-  void Submit(Work work) override { workers_->Submit(std::move(work)); }
+  void Submit(Work work) override {
+    Crew* crew = crew_.load(std::memory_order_acquire);
+    if (crew->made.inherited()) [[unlikely]] {
+      auto fresh = std::make_unique<Crew>(std::make_shared<Workers>(limit_));
+      if (crew_.compare_exchange_strong(crew, fresh.get())) crew = fresh.release();
+    }
+    crew->workers->Submit(std::move(work));
+  }
 
  private:
-  const std::shared_ptr<Workers> workers_;
+  // A forked child never touches or destroys its parent's.
+  struct Crew {
+    std::shared_ptr<Workers> workers;
+    internal::ForkStamp made;
+  };
+
+  const int limit_;
+  std::atomic<Crew*> crew_;
 };
 
 }  // namespace

@@ -76,6 +76,7 @@ absl::Status ConversionContext::WaitOnHost(const Buffer& buffer, Access access) 
       if (!done) return counted;
     }
   }
+  const internal::TraceSpan span(environment_->tracer, internal::TraceCategory::kWait, "host sync");
   for (const Ref<Event>& conflict : conflicts) GW_RETURN_IF_ERROR(conflict->Wait());
   return absl::OkStatus();
 }

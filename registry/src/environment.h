@@ -9,6 +9,7 @@
 #include "gangway/allocator.h"
 #include "gangway/stream.h"
 #include "host_runtime/src/cpu.h"
+#include "host_runtime/src/trace.h"
 #include "ledger.h"
 
 namespace gangway::internal {
@@ -26,6 +27,7 @@ struct Environment {
 
   // Shared with plugins, whose tensors may outlive the runtime.
   std::shared_ptr<Ledger> ledger = std::make_shared<Ledger>();
+  Tracer* tracer = nullptr;
   bool allow_copies = true;
   bool allow_host_syncs = true;
   Ref<Allocator> host_allocator = HostAllocator();

@@ -5,6 +5,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
+#include "host_runtime/src/utf8.h"
 #include "ledger.h"
 #include "llvm/Support/JSON.h"
 #include "llvm/Support/raw_ostream.h"
@@ -56,10 +57,7 @@ void AppendTable(std::string& text, std::string_view alignment, const std::vecto
   }
 }
 
-// Names come from plugins and users, and may hold any bytes.
-std::string Utf8(const std::string& name) {
-  return llvm::json::isUTF8(name) ? name : llvm::json::fixUTF8(name);
-}
+using internal::Utf8;
 
 template <typename Item, typename Write>
 void WriteList(llvm::json::OStream& json, const char* key, const std::vector<Item>& items,

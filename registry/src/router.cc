@@ -10,6 +10,20 @@ namespace {
 // A conversion that does not deliver what the planner expects could otherwise be tried for ever.
 constexpr int kMaxHops = 4096;
 
+// What to call the copy that a hop makes.
+CopyReason ReasonFor(const Hop& hop, const Router::Request& request) {
+  CopyReason reason = *hop.reason;
+  if (reason == CopyReason::kRequested) reason = request.always_reason;
+  return reason == CopyReason::kOtherDevice ? request.transfer_reason.value_or(reason) : reason;
+}
+
+[[gnu::cold, gnu::noinline]] void NoteHop(TraceSpan& span, const Hop& hop,
+                                          const Router::Request& request, const AnyTensor& tensor) {
+  span.Note("tensor", tensor.Describe());
+  span.Note("bytes", tensor.size_bytes());
+  if (hop.reason) span.Note("reason", Name(ReasonFor(hop, request)));
+}
+
 Async<AnyTensor> RunHop(const Hop& hop, const AnyTensor& tensor, const ConversionContext& context) {
   const auto call = [&] { return hop.edge->function(tensor, context); };
   if (!hop.reason) {
@@ -44,10 +58,7 @@ absl::StatusOr<Router::Converted> Account(const Hop& hop, const Router::Request&
   if (!hop.reason) {
     edge.counters->RecordShare(result->size_bytes(), request.op);
   } else {
-    CopyReason reason = *hop.reason;
-    if (reason == CopyReason::kRequested) reason = request.always_reason;
-    if (reason == CopyReason::kOtherDevice) reason = request.transfer_reason.value_or(reason);
-    edge.counters->RecordCopy(reason, result->size_bytes(), request.op);
+    edge.counters->RecordCopy(ReasonFor(hop, request), result->size_bytes(), request.op);
   }
   return Router::Converted{*std::move(result), source.copied || hop.reason};
 }
@@ -129,6 +140,9 @@ Async<Router::Converted> Router::Continue(Converted current, Request request,
       request.transfer_reason = CopyReason::kHostResident;
     }
 
+    TraceSpan span(environment_.tracer,
+                   hop.reason ? TraceCategory::kCopy : TraceCategory::kConversion, hop.edge->name);
+    if (span.recording()) NoteHop(span, hop, request, current.tensor);
     Async<AnyTensor> result = RunHop(
         hop, current.tensor,
         ConversionContext(environment_, options, hop.device, *hop.edge->counters, request.op));

@@ -34,6 +34,10 @@ typedef struct gw_runtime_options {
   size_t struct_size;
   // Null for no GPU. Else "real", "simulated", a path, or "" to let GANGWAY_CUDA_DRIVER decide.
   const char* cuda_driver;
+  // Issuing an op beyond this many unfinished ones waits for some to finish. 0 for the default.
+  size_t max_pending_ops;
+  // Null, or the file that gets a timeline for Perfetto.
+  const char* trace_path;
 } gw_runtime_options;
 
 // `options` may be null.

@@ -5,6 +5,7 @@
 
 #include <dlpack/dlpack.h>
 
+#include <functional>
 #include <map>
 #include <memory>
 #include <optional>
@@ -53,6 +54,15 @@ struct RuntimeOptions {
   std::shared_ptr<WorkQueue> work_queue;
   // Gangway's own float32 add, multiply and relu, under their TensorFlow and ATen names.
   bool builtin_kernels = true;
+  // Back-pressure: a call that issues an op beyond this many unfinished ones waits for some to
+  // finish. Ops that depend on an unset promise do not count. Workers, kernels and continuations
+  // never wait. At least 1.
+  size_t max_pending_ops = 4096;
+  // Asked every 20 ms by a thread that back-pressure holds. True lets it go, with its op issued.
+  std::function<bool()> interrupted;
+  // Unless empty, the file that gets a timeline for Perfetto. It is up to date after Synchronize
+  // and after the destructor.
+  std::string trace_path;
 };
 
 struct PluginOptions {
@@ -82,7 +92,13 @@ class Runtime {
   static absl::StatusOr<std::unique_ptr<Runtime>> Create(RuntimeOptions options = {});
   // Cancels the ops that have not started, and waits for those that have. If a plugin uses your
   // context, it also waits for that plugin's memory to be given back. Tensors may outlive it.
+  // Inside one of its own kernels it cannot wait for that op, so the rest happens when the op ends.
   ~Runtime();
+
+  // In a forked child, the parent's runtime fails every call and has an empty report, and its
+  // destructor does nothing. This makes it usable on the host, unless an op was pending at the
+  // fork. Call it only if no other thread was using the runtime then, and before any does.
+  absl::Status ResumeAfterFork();
 
   // ---- Setting up ----
 
@@ -100,6 +116,7 @@ class Runtime {
   // ---- Ops ----
 
   // Issues an op, and never waits for an input. A cheap op with ready inputs runs here and now.
+  // It may wait for room: see RuntimeOptions::max_pending_ops.
   Results Execute(std::string_view op, absl::Span<const Value> args,
                   absl::Span<const Attr> attrs = {}, const CallOptions& options = {},
                   Location location = Location::current());
@@ -161,7 +178,8 @@ class Runtime {
   // ---- Observing ----
 
   // Waits for every op issued so far, for the runtime's own streams, and for the memory that was
-  // waiting on them to be given back. Fails only if a device has.
+  // waiting on them to be given back. Fails if a device has, if the trace could not be written, or
+  // inside one of the ops that it would wait for.
   absl::Status Synchronize();
   // The stream that ops use on a GPU unless they are given another.
   absl::StatusOr<Ref<Stream>> stream(Device device);
@@ -175,7 +193,7 @@ class Runtime {
  private:
   explicit Runtime(std::unique_ptr<internal::Core> core);
 
-  const std::unique_ptr<internal::Core> core_;
+  std::unique_ptr<internal::Core> core_;
 };
 
 template <>

@@ -8,8 +8,8 @@
 namespace gangway::internal {
 namespace {
 
-bool MayShare(const CallOptions& options) {
-  return !options.device && options.copy != CopyPolicy::kAlways;
+bool MayShare(const Core& core, const CallOptions& options) {
+  return core.AllowsShortcuts() && !options.device && options.copy != CopyPolicy::kAlways;
 }
 
 // A user who holds a tensor of a mutable runtime can change it, so nobody else is given that one.
@@ -87,7 +87,7 @@ Ref<TensorBox> LendOnce(Core& core, const LoadedPlugin& loaded, const DenseHostT
                                               TensorType to, const CallOptions& options) {
   const LoadedPlugin* loaded = core.ops.FindLoaded(to);
   Storage* ordered = tensor.buffer()->storage().Get();
-  if (loaded == nullptr || !MayShare(options) || !IsPlain(tensor) ||
+  if (loaded == nullptr || !MayShare(core, options) || !IsPlain(tensor) ||
       (ordered != nullptr && !ordered->Readable())) {
     return nullptr;
   }
@@ -99,7 +99,7 @@ Ref<TensorBox> LendOnce(Core& core, const LoadedPlugin& loaded, const DenseHostT
 [[gnu::flatten]] Ref<TensorBox> TryPlainShare(Core& core, const TensorHandle& handle, TensorType to,
                                               const CallOptions& options) {
   const LoadedPlugin* loaded = core.ops.FindLoaded(to);
-  if (loaded == nullptr || !MayShare(options) || !core.router().pristine()) return nullptr;
+  if (loaded == nullptr || !MayShare(core, options) || !core.router().pristine()) return nullptr;
   const Plugin& plugin = *loaded->plugin;
   Ref<TensorBox> source;
   Ref<TensorBox> shared;
@@ -138,7 +138,7 @@ Ref<TensorBox> LendOnce(Core& core, const LoadedPlugin& loaded, const DenseHostT
     value = Ref<TensorBox>::Share(&box);
     return true;
   };
-  if (!MayShare(options) || !handle.state().Peek(look)) return nullptr;
+  if (!MayShare(core, options) || !handle.state().Peek(look)) return nullptr;
   if (const DenseTensor* dense = AsDenseHost(*value))
     return IsPlain(*dense) ? std::move(value) : nullptr;
   LegacyValue* legacy = AsLegacy(*value);

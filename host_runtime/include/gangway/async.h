@@ -12,6 +12,7 @@
 #include "absl/container/inlined_vector.h"
 #include "absl/functional/any_invocable.h"
 #include "absl/status/statusor.h"
+#include "gangway/internal/fork_stamp.h"
 #include "gangway/internal/status.h"
 #include "gangway/ref.h"
 
@@ -24,26 +25,41 @@ class Promise;
 
 namespace internal {
 
+class Task;
+
 using Continuation = absl::AnyInvocable<void() &&>;
 
 // Runs `continuation` on this thread: now, or after the one that is running. That keeps the stack
 // flat however long a chain is.
 void RunFlat(Continuation continuation);
 
+// The error for a wait that only the waiting thread could end.
+absl::Status WaitsForItself();
+
 class AsyncStateBase : public RefCounted {
  public:
   bool ready() const { return ready_.load(std::memory_order_acquire); }
+  // These give up at once on a state that was pending when this process was forked.
   void WhenReady(Continuation continuation);
+  // It also gives up if the setter cannot finish until this thread goes on.
   void Wait();
 
  protected:
+  explicit AsyncStateBase(Task* setter) : setter_(setter) {}
+
+  bool inherited() const { return made_.inherited(); }
   // True for the one caller who may set the result, and must then call Publish.
   bool Claim() { return !claimed_.exchange(true, std::memory_order_acq_rel); }
   void Publish();
 
  private:
+  Ref<Task> Setter();
+  void WaitAndHelp(Task& setter);
+
   std::atomic<bool> claimed_{false};
   std::atomic<bool> ready_{false};
+  const ForkStamp made_;
+  Task* const setter_;  // may be null; dangles once this is ready
   std::mutex mutex_;
   absl::InlinedVector<Continuation, 1> waiting_;
 };
@@ -51,13 +67,23 @@ class AsyncStateBase : public RefCounted {
 template <typename T>
 class AsyncState final : public AsyncStateBase {
  public:
+  explicit AsyncState(Task* setter) : AsyncStateBase(setter) {}
+
   bool Set(absl::StatusOr<T> result) {
     if (!Claim()) return false;
     result_.emplace(std::move(result));
     Publish();
     return true;
   }
-  const absl::StatusOr<T>& result() const { return *result_; }
+  // The result, or else why waiting for it was given up.
+  const absl::StatusOr<T>& result() const {
+    if (ready()) [[likely]] {
+      return *result_;
+    }
+    static const auto* const kLost = new absl::StatusOr<T>(LostInFork());
+    static const auto* const kCircular = new absl::StatusOr<T>(WaitsForItself());
+    return inherited() ? *kLost : *kCircular;
+  }
 
  private:
   std::optional<absl::StatusOr<T>> result_;
@@ -83,7 +109,8 @@ class [[nodiscard]] Async {
 
   bool IsReady() const { return !state_ || state_->ready(); }
 
-  // Blocks until the result is there.
+  // Blocks until the result is there. It fails instead in a kernel whose own op the result depends
+  // on, and in a process that was forked while the result was pending.
   const absl::StatusOr<T>& Await() const& {
     if (!state_) return *ready_;
     state_->Wait();
@@ -143,7 +170,9 @@ class [[nodiscard]] Async {
 template <typename T>
 class Promise {
  public:
-  Promise() : state_(MakeRef<internal::AsyncState<T>>()) {}
+  Promise() : Promise(nullptr) {}
+  // For the library's own use: a promise that `setter` owns, and sets when it runs.
+  explicit Promise(internal::Task* setter) : state_(MakeRef<internal::AsyncState<T>>(setter)) {}
   Promise(Promise&&) noexcept = default;
   Promise& operator=(Promise other) noexcept {
     std::swap(state_, other.state_);

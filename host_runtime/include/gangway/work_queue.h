@@ -22,6 +22,7 @@ class WorkQueue {
 
 // Runs up to `num_threads` pieces of work at once, or one per core if that is 0. Threads start when
 // first needed, and up to 64 that wait in Await are made up for. Destroying it finishes all work.
+// In a forked child it starts afresh, without the work that the parent had queued.
 std::shared_ptr<WorkQueue> MakeThreadPool(int num_threads = 0);
 
 }  // namespace gangway

@@ -2,14 +2,22 @@ if not have_reference
   subdir_done()
 endif
 
-core_sources = files('dispatch_test.cc', 'dlpack_test.cc', 'shortcuts_test.cc')
+core_sources = files(
+  'back_pressure_test.cc',
+  'dispatch_test.cc',
+  'dlpack_test.cc',
+  'fork_test.cc',
+  'shortcuts_test.cc',
+  'trace_test.cc',
+  'waiting_test.cc',
+)
 if have_cuda
-  core_sources += files('devices_test.cc', 'variable_test.cc')
+  core_sources += files('devices_test.cc', 'gpu_scheduling_test.cc', 'variable_test.cc')
 endif
 core_test = executable(
   'core_test',
   core_sources,
-  dependencies: have_cuda ? gpu_support : support,
+  dependencies: [have_cuda ? gpu_support : support, llvm_support],
   override_options: test_options,
 )
 test('bridge', core_test, suite: 'bridge', depends: modules, timeout: 300)

@@ -4,18 +4,24 @@
 // conflicts. A pending result has a provisional storage that its producer claims for writing, so
 // waiting for an input is the same mechanism. When the result turns out to alias something, the two
 // storages merge. An op that runs at once, on storages with no claims, makes none.
+//
+// A task is stalled while it depends, through any chain, on a promise from outside. The stalled
+// tasks' claims are kept a second time, on their own, and a task that is granted all of those
+// needs nothing but time.
 #ifndef GANGWAY_INTERNAL_ORDERING_H_
 #define GANGWAY_INTERNAL_ORDERING_H_
 
 #include <atomic>
 #include <cstdint>
 #include <map>
+#include <memory>
 #include <mutex>
-#include <set>
+#include <vector>
 
 #include "absl/container/inlined_vector.h"
 #include "absl/status/status.h"
 #include "absl/types/span.h"
+#include "gangway/internal/fork_stamp.h"
 #include "gangway/ref.h"
 #include "gangway/stream.h"
 
@@ -23,12 +29,17 @@ namespace gangway::internal {
 
 class Storage;
 class Task;
+class Tracer;
 
 // Numbers tasks, and locks the storages that they claim. Each runtime has its own. Two become one
 // when a task touches storages of both.
 class Sequencer final : public RefCounted {
  public:
+  explicit Sequencer(std::shared_ptr<Tracer> tracer = nullptr) : tracer_(std::move(tracer)) {}
   ~Sequencer() override;
+
+  // That of its runtime, or null.
+  Tracer* tracer() const { return tracer_.get(); }
 
   // Holds the lock of whichever sequencer this one has become.
   class Lock {
@@ -45,10 +56,36 @@ class Sequencer final : public RefCounted {
 
  private:
   Sequencer* Root();
+  std::mutex& mutex();
 
+  const std::shared_ptr<Tracer> tracer_;
   std::mutex mutex_;
+  ForkStamp mutex_made_;
   std::atomic<Sequencer*> joined_{nullptr};  // owns a reference
   uint64_t last_number_ = 0;
+};
+
+// The unfinished tasks that use one storage, by number. Guarded by the sequencer's lock.
+struct Claims {
+  using Tasks = std::multimap<uint64_t, Task*>;
+  struct Waiter {
+    Task* task;
+    Access access;
+  };
+
+  // Those that a later claim for `access` has to wait for.
+  const Tasks& Rivals(Access access) const { return access == Access::kWrite ? all : blockers; }
+  void Add(Task& task, Access access);
+  void AddProducer(Task& task);
+  void Remove(Task& task, bool blocks);
+  void Merge(Claims& other);
+  // Calls `granted(Task&)` for each waiting claim that has no earlier rival left.
+  template <typename Granted>
+  void Grant(Granted granted);
+
+  Tasks all;
+  Tasks blockers;                           // those among them that later readers wait for
+  std::multimap<uint64_t, Waiter> waiting;  // those not yet granted
 };
 
 // The order of access to one piece of memory, shared by all its aliases.
@@ -62,6 +99,9 @@ class Storage final : public RefCounted {
   // Whether `access` could happen right now. Takes no lock.
   bool Allows(Access access);
 
+  // Whether a task had claimed it when this process was forked. That claim is never given up.
+  bool lost();
+
   bool poisoned() { return Root().poisoned_.load(std::memory_order_acquire); }
   bool Readable() { return Allows(Access::kRead) && !poisoned(); }
   // The failed write, if any, that came before task `number`.
@@ -74,14 +114,12 @@ class Storage final : public RefCounted {
  private:
   friend class Task;
 
-  struct Waiter {
-    Task* task;
-    Access access;
-  };
   using ReadyTasks = absl::InlinedVector<Ref<Task>, 2>;
 
   Storage& Root();
   // These need the sequencer's lock.
+  void MarkClaimed();
+  Claims& stalled();
   void Absorb(Storage& other);
   void Grant(ReadyTasks& ready);
 
@@ -92,11 +130,11 @@ class Storage final : public RefCounted {
   std::atomic<bool> claimed_{false};
   std::atomic<bool> blocked_{false};
   std::atomic<bool> poisoned_{false};
+  ForkStamp last_claimed_;
 
-  std::multiset<uint64_t> claims_;           // the numbers of unfinished tasks
-  std::multiset<uint64_t> blockers_;         // those among them that later readers wait for
-  std::multimap<uint64_t, Waiter> waiting_;  // those not yet granted
-  Task* producer_ = nullptr;                 // set while this is provisional
+  Claims claims_;
+  std::unique_ptr<Claims> stalled_;  // made when first needed
+  Task* producer_ = nullptr;         // set while this is provisional
   absl::Status poison_;
   uint64_t poison_number_ = 0;
 };
@@ -139,6 +177,16 @@ class Task : public RefCounted {
 
   // The task's place in issue order.
   uint64_t number() const { return number_; }
+  Tracer* tracer() const { return sequencer_->tracer(); }
+
+  // Whether its turn has come, and one of its claims on an argument allows `use`.
+  bool Holds(const Use& use) const;
+  // Notes the task that its thread waits for, or null, and returns the one before.
+  Task* SetAwaited(Task* task);
+  // Itself and all that it waits for, through claims and through waiting threads, in issue order.
+  std::vector<Ref<Task>> Prerequisites();
+  // Runs it on this thread if all that it lacks is a thread. Returns whether it did.
+  virtual bool RunIfQueued() { return false; }
 
  protected:
   explicit Task(Ref<Sequencer> sequencer) : sequencer_(std::move(sequencer)) {}
@@ -147,6 +195,8 @@ class Task : public RefCounted {
 
   // Takes a place in the order. Ready follows, on this thread or the one that clears the way.
   void Issue(absl::Span<const Use> uses);
+  // In place of Issue, for a task that someone outside will finish. It stalls its dependants.
+  void IssueAsPromise();
   // A storage for a result that is not there yet. Call it between Issue and Finish.
   Ref<Storage> AddResult();
   // Gives up all claims. Called before the task is ready, it withdraws it; Ready may still follow
@@ -154,6 +204,8 @@ class Task : public RefCounted {
   void Finish(absl::Span<const Alias> aliases = {});
 
   virtual void Ready() = 0;
+  // Called at most once, before Ready and under the sequencer's lock, when it is not stalled.
+  virtual void Runnable() {}
 
  private:
   friend class Storage;
@@ -162,16 +214,24 @@ class Task : public RefCounted {
     Ref<Storage> storage;
     bool blocks;
     bool is_tensor;
+    bool writes;
   };
 
+  // These need the sequencer's lock.
+  void Stall(absl::Span<const Use> uses);
+  void Unstall();
   void BlockReadersOfPossibleAliases();
+
   static void Start(Storage::ReadyTasks& ready);
 
   const Ref<Sequencer> sequencer_;
   uint64_t number_ = 0;
   absl::InlinedVector<Claim, 3> claims_;
   size_t num_waiting_ = 0;
+  size_t num_stalls_ = 0;  // the same among the stalled tasks' claims
+  bool stalled_ = false;
   bool blocks_readers_ = false;
+  Task* awaited_ = nullptr;
   Ref<Task> self_;  // until ready
 };
 

@@ -1,0 +1,58 @@
+#include "backlog.h"
+
+#include <chrono>
+
+#include "gangway/internal/status.h"
+#include "host_runtime/src/blocking.h"
+
+namespace gangway::internal {
+namespace {
+
+constexpr std::chrono::milliseconds kBacklogTick(20);
+// A second. Ticks are counted, not time, so a process that was stopped does not give up on waking.
+constexpr int kIdleTicksBeforeWriteOff = 50;
+
+}  // namespace
+
+Backlog::Ticket Backlog::Add() {
+  const std::lock_guard lock(mutex_);
+  ++count_;
+  return ticket_;
+}
+
+void Backlog::Remove(Ticket ticket) {
+  const std::lock_guard lock(mutex_);
+  ++num_finished_;
+  stuck_ = false;
+  if (ticket != ticket_) return;
+  const bool had_room = HasRoom();
+  --count_;
+  if (!had_room && HasRoom()) room_.notify_all();
+}
+
+void Backlog::WaitForRoom(Tracer* tracer) {
+  std::unique_lock lock(mutex_);
+  if (count_ <= limit_ || IsLibraryThread()) return;
+  if (stuck_ && num_active_ == 0) return WriteOff();
+  lock.unlock();
+  const TraceSpan span(tracer, TraceCategory::kWait, "back-pressure");
+  for (int idle_ticks = 0;;) {
+    {
+      std::unique_lock waiting(mutex_);
+      const uint64_t finished = num_finished_;
+      if (room_.wait_for(waiting, kBacklogTick, [&] { return HasRoom(); })) return;
+      idle_ticks = num_active_ == 0 && num_finished_ == finished ? idle_ticks + 1 : 0;
+      if (idle_ticks == kIdleTicksBeforeWriteOff) return WriteOff();
+    }
+    if (interrupted_ && Guarded<absl::StatusOr<bool>>(interrupted_).value_or(true)) return;
+  }
+}
+
+void Backlog::WriteOff() {
+  count_ = 0;
+  ++ticket_;
+  stuck_ = true;
+  room_.notify_all();
+}
+
+}  // namespace gangway::internal

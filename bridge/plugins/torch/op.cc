@@ -95,6 +95,12 @@ Kind KindOf(const c10::Type& type) {
       return Kind::kLayout;
     case c10::TypeKind::MemoryFormatType:
       return Kind::kMemoryFormat;
+    case c10::TypeKind::GeneratorType:
+      return Kind::kGenerator;
+    case c10::TypeKind::StreamObjType:
+      return Kind::kStream;
+    case c10::TypeKind::StorageType:
+      return Kind::kStorage;
     default:
       return Kind::kUnsupported;
   }
@@ -253,6 +259,7 @@ gw_op::gw_op(c10::OperatorHandle op) : handle(std::move(op)) {
   // After t_ or resize_, callers rely on the tensor still aliasing what it did.
   if (pytorch::IsView(schema, name) || handle.hasTag(at::Tag::inplace_view)) flags |= GW_OP_VIEW;
   if (handle.hasTag(at::Tag::nondeterministic_seeded) ||
+      std::ranges::count(parameters, pytorch::Kind::kGenerator, &pytorch::Parameter::kind) != 0 ||
       pytorch::Contains(pytorch::kStateful, name)) {
     flags |= GW_OP_STATEFUL;
   }

@@ -26,7 +26,10 @@ enum class Kind : uint8_t {
   kDevice,
   kLayout,
   kMemoryFormat,
-  kUnsupported,  // generators, storages, streams and custom classes
+  kGenerator,
+  kStream,
+  kStorage,
+  kUnsupported,  // custom classes
 };
 
 struct Parameter {

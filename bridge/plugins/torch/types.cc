@@ -46,6 +46,13 @@ constexpr Dtype kDtypes[] = {
     {ScalarType::QInt32, "qint32"},
     {ScalarType::QUInt4x2, "quint4x2"},
     {ScalarType::QUInt2x4, "quint2x4"},
+    // PyTorch pads these to a byte each, where DLPack's are packed.
+    {ScalarType::Int1, "int1"},
+    {ScalarType::Int2, "int2"},
+    {ScalarType::Int4, "int4"},
+    {ScalarType::UInt1, "uint1"},
+    {ScalarType::UInt2, "uint2"},
+    {ScalarType::UInt4, "uint4"},
 };
 
 constexpr auto kShared = [] {

@@ -1,5 +1,6 @@
 #include "values.h"
 
+#include <ATen/OpaqueTensorImpl.h>
 #include <c10/core/GradMode.h>
 
 #include <forward_list>
@@ -9,6 +10,7 @@
 #include <utility>
 
 #include "error.h"
+#include "storage.h"
 #include "tensors.h"
 #include "types.h"
 
@@ -123,6 +125,12 @@ class ArgumentReader {
         return ReadChoice(kLayouts, value);
       case Kind::kMemoryFormat:
         return ReadChoice(kMemoryFormats, value);
+      case Kind::kGenerator:
+        return ReadCarried(value, &c10::IValue::isGenerator, "a generator in an opaque tensor");
+      case Kind::kStream:
+        return ReadCarried(value, &c10::IValue::isStream, "a stream in an opaque tensor");
+      case Kind::kStorage:
+        return ReadStorage(value);
       case Kind::kUnsupported:
         break;
     }
@@ -142,6 +150,22 @@ class ArgumentReader {
     return tensor;
   }
 
+  c10::IValue ReadCarried(const gw_value& value, bool (c10::IValue::*is_wanted)() const,
+                          std::string_view wanted) const {
+    if (value.kind != GW_VALUE_TENSOR) Expected(wanted, value);
+    const auto* carrier = dynamic_cast<at::OpaqueTensorImpl<c10::IValue>*>(
+        FromHandle(value.as.tensor.handle)->unsafeGetTensorImpl());
+    if (carrier == nullptr || !(carrier->opaque_handle().*is_wanted)()) Expected(wanted, value);
+    return carrier->opaque_handle();
+  }
+
+  c10::Storage ReadStorage(const gw_value& value) const {
+    if (value.kind != GW_VALUE_TENSOR || OpaqueKind(*FromHandle(value.as.tensor.handle)) != nullptr)
+      Expected("a dense tensor, which stands for its storage", value);
+    const c10::Storage& storage = FromHandle(value.as.tensor.handle)->storage();
+    return IsReadOnly(storage) ? ShareCopyOnWrite(storage) : storage;
+  }
+
   void RefuseAutograd(const at::Tensor& tensor) const {
     if (tensor.requires_grad() && c10::GradMode::is_enabled()) {
       Reject(GW_FAILED_PRECONDITION, "(", Describe(tensor),
@@ -158,6 +182,10 @@ class ArgumentReader {
     if (value.kind == GW_VALUE_DTYPE) return ToTorch(value.as.dtype);
     if (value.kind == GW_VALUE_STRING) {
       if (const std::optional<c10::ScalarType> dtype = DtypeNamed(StringOf(value))) return *dtype;
+    }
+    if (value.kind == GW_VALUE_INT && value.as.integer >= 0 &&
+        value.as.integer < static_cast<int64_t>(c10::ScalarType::Undefined)) {
+      return static_cast<c10::ScalarType>(value.as.integer);
     }
     Expected("a dtype", value);
   }
@@ -176,6 +204,7 @@ class ArgumentReader {
                     const gw_value& value) const {
     for (const auto& [name, choice] : choices) {
       if (value.kind == GW_VALUE_STRING && StringOf(value) == name) return choice;
+      if (value.kind == GW_VALUE_INT && value.as.integer == static_cast<int>(choice)) return choice;
     }
     std::string wanted = "one of";
     for (const auto& choice : choices) wanted += c10::str(" \"", choice.first, '"');

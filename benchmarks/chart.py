@@ -10,7 +10,7 @@ HOLDS, MISSED, INK, GRID = "#4477aa", "#cc6633", "#222", "#ddd"
 def ratio_chart(rows: Sequence[tuple[str, float, float]]) -> str:
     """A bar for each row's name, ratio and target."""
     largest = max(1.0, *(max(ratio, target) for _, ratio, target in rows))
-    step = 0.25 * 2 ** max(0, math.ceil(math.log2(largest / 2)))
+    step: float = 0.25 * 2 ** max(0, math.ceil(math.log2(largest / 2)))
     ticks = math.ceil(largest / step)
     bottom = TOP + PITCH * len(rows)
     parts = []

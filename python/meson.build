@@ -45,6 +45,7 @@ python_sources = files(
   'gangway/__main__.py',
   'gangway/_framework.py',
   'gangway/_graph.py',
+  'gangway/_narrow.py',
   'gangway/_native.pyi',
   'gangway/_numpy.py',
   'gangway/_runtime.py',
@@ -61,6 +62,9 @@ python_modules = [
     'src/dlpack.cc',
     'src/interpreter.cc',
     'src/module.cc',
+    'src/ops.cc',
+    'src/recode.cc',
+    'src/tensor.cc',
     dependencies: [gangway, nanobind],
     # Hiding the library's types would keep them from matching their type information there.
     gnu_symbol_visibility: 'default',

@@ -24,6 +24,8 @@ class Call:
     written: tuple[Any, ...] = ()
     # Whether it may keep an argument's memory anywhere but in a dense result.
     keeps_arguments: bool = False
+    # Whether it uses an object of the caller's that is no tensor, such as a random generator.
+    must_wait: bool = False
 
 
 class Framework(Protocol):
@@ -32,14 +34,19 @@ class Framework(Protocol):
     NAME: str  # of the plugin, and of its tensor type
     IMMUTABLE: bool
 
-    def context(self) -> int:
-        """The address of the framework's context, or 0."""
+    def load(self, bridge: Bridge, /) -> None:
+        """Loads its plugin."""
 
     def adopt(self, bridge: Bridge, tensor: Any, /, *, itself: bool) -> Handle:
         """Shares a tensor. With `itself`, an op's change of shape shows in the caller's object."""
 
     def wrap(self, handle: Handle, /) -> Any:
         """The framework's Python object for a tensor that is already in the framework."""
+
+    def dtype_name(self, tensor: Any, /) -> str: ...
+
+    def relabel(self, tensor: Any, dtype: str, /) -> Any:
+        """The tensor's memory, as another dtype of the same size."""
 
     def plan(
         self, op: str, args: tuple[Any, ...], attrs: dict[str, Any], convert: Convert, /

@@ -1,11 +1,14 @@
 """The extension module. Calls that wait release the GIL and answer signals."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Self
+
+from gangway._tensor import Tensor
 
 class ElementType: ...
 
 dtypes: dict[str, ElementType]  # the dense ones, by name
+float4_pair: ElementType  # only to relabel an export
 exchange_api: object
 
 class Device:
@@ -19,21 +22,30 @@ class Handle:
     def is_idle(self) -> bool:
         """Whether no pending op reads or writes it."""
 
+    def forget_failed_write(self) -> None:
+        """Takes a failed write's error off its memory. Call it only on raising that error."""
+
     # These wait for the tensor, and raise its error.
     def is_read_only(self) -> bool: ...
     def type(self) -> str: ...
     def dtype(self) -> str: ...
     def device(self) -> Device: ...
     def shape(self) -> list[int]: ...
-    def extent(self) -> tuple[int, int] | None:
-        """The addresses of its buffer, if those are known."""
 
     # These are for a result of Bridge.convert.
     def strings(self) -> list[bytes]: ...
     def view(
-        self, dtype: ElementType, shape: Sequence[int], strides: Sequence[int], address: int, /
+        self,
+        dtype: ElementType,
+        shape: Sequence[int],
+        strides: Sequence[int],
+        address: int | None,
+        /,
     ) -> Handle | None:
-        """Another host tensor in its buffer, unless that would lie outside it."""
+        """Another host tensor in its buffer, unless that would lie outside it.
+
+        With no address, it starts where this one does.
+        """
 
     def borrow(self) -> int:
         """The framework's own C handle, valid while this one lives."""
@@ -53,6 +65,37 @@ class Bridge:
     @property
     def has_gpu(self) -> bool: ...
     def load_plugin(self, name: str, context: int, /) -> None: ...
+    def use_torch(self, objects: object, /) -> None:
+        """Turns on the short paths for plain PyTorch tensors: see src/torch_objects.h."""
+
+    def import_plain(self, x: object, /) -> Tensor | None:
+        """Shares `x` if it is a plain PyTorch tensor."""
+
+    def export_plain(self, x: object, /) -> Any:
+        """A torch.Tensor, if `x` is a Tensor that converts to one at once. Else None."""
+
+    def execute_plain(self, op: str, args: tuple[object, ...], immutable: bool, /) -> Any:
+        """Runs an op that has one result and writes nothing, on Tensors and plain PyTorch tensors.
+
+        Returns NotImplemented, having done nothing, for other arguments. With `immutable`, a result
+        that lies in a PyTorch argument's memory comes as a Handle, to be copied.
+        """
+
+    def overlaps(self, result: Handle, arguments: list[Handle], /) -> bool:
+        """Whether a result may lie in the memory of any of the arguments."""
+
+    def recode(
+        self,
+        tensor: Handle,
+        source_slot: int,
+        slot: int,
+        bits: int,
+        extend_sign: bool,
+        shape: Sequence[int],
+        /,
+    ) -> Handle:
+        """Copies elements of `bits` bits into slots of another width, in a uint8 host tensor."""
+
     def find_device(self, name: str, /) -> Device: ...
     def stream(self, device: Device, /) -> int: ...
     def adopt(self, plugin: str, handle: int, /) -> Handle:
@@ -95,6 +138,17 @@ class Bridge:
     def synchronize(self) -> None: ...
     def report(self, reset: bool, /) -> tuple[str, str]:
         """The table and the JSON."""
+
+class TensorBase:
+    def __new__(cls, bridge: Bridge, handle: Handle, /) -> Self: ...
+    @property
+    def _bridge(self) -> Bridge: ...
+    @property
+    def _handle(self) -> Handle: ...
+
+def set_tensor_class(tensor: type[TensorBase], /) -> None: ...
+def narrow_name(capsule: object, /) -> str | None:
+    """The name of a capsule's dtype, if a byte holds one narrower element or a pair of float4s."""
 
 def from_strings(shape: Sequence[int], strings: list[bytes], /) -> Handle: ...
 def shutdown() -> None: ...

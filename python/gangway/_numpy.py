@@ -10,9 +10,6 @@ from gangway._native import Bridge, Handle
 
 Array = NDArray[Any]
 
-# NumPy and TensorFlow give each of these a byte, while Gangway and DLPack pack them.
-UNPACKED = ("int4", "uint4")
-
 _MAX_RANK = 64
 _STRING_KINDS = "SUOT"
 _PLAIN = {np.dtype(code) for code in "?bhiqBHIQefdFD"}  # what NumPy's own DLPack takes
@@ -77,11 +74,6 @@ def adopt(bridge: Bridge, array: Array) -> Handle:
         )
     relabel = None
     if dtype not in _PLAIN:
-        if dtype.name in UNPACKED:
-            raise BufferError(
-                f"an array of dtype {dtype} has a byte for each element, so it can be shared only "
-                'with TensorFlow: use convert(x, "tensorflow"), or widen it with x.astype().'
-            )
         if not _comes_from_ml_dtypes(dtype.name) or dtype.name not in _native.dtypes:
             raise BufferError(
                 f"cannot share an array of dtype {dtype}: no tensor stores elements that way. "
@@ -137,10 +129,15 @@ def dtype_for(handle: Handle) -> np.dtype[Any]:
     if not _comes_from_ml_dtypes(name):
         raise BufferError(
             f"cannot make an array of a tensor of dtype {name}. Make a dense one of another dtype "
-            "first, with an op such as tf.Cast or aten::to_dense. For TensorFlow's int4 and uint4, "
-            'use convert(x, "numpy").'
+            "first, with an op such as tf.Cast, aten::to_dense or aten::dequantize."
         )
     return ml_dtype(name)
+
+
+def has_ml_dtype(name: str) -> bool:
+    import ml_dtypes
+
+    return hasattr(ml_dtypes, name)
 
 
 def ml_dtype(name: str) -> np.dtype[Any]:

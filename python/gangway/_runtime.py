@@ -11,16 +11,17 @@ from typing import Any, Literal, cast, get_args
 
 import numpy as np
 
-from gangway import _native, _numpy
+from gangway import _narrow, _native, _numpy
 from gangway._framework import Call, Framework
 from gangway._native import Device, Handle
-from gangway._tensor import DL_CUDA, DL_CUDA_MANAGED, Tensor
+from gangway._tensor import DL_CUDA, DL_CUDA_MANAGED, Tensor, make_tensor
 
 Destination = Literal["numpy", "torch", "tensorflow", "gangway"]
 
 _DESTINATIONS = get_args(Destination)
 _SCALARS = (int, float, complex, str, bytes)
 _FOR_NUMPY = (np.ndarray, np.generic, list, tuple, *_SCALARS)
+_NOTHING = "nothing to do"
 _NEVER_FOREIGN = (Tensor, type(None), *_SCALARS)
 
 atexit.register(_native.shutdown)
@@ -75,18 +76,25 @@ class Runtime:
         self._allow_copies = allow_copies
         self._frameworks: dict[str, Framework] = {}
         self._loading = threading.Lock()
+        # The calls, by op and number of tensors, that have proved fit for Bridge.execute_plain.
+        self._plain_calls: dict[tuple[str, int], tuple[str, bool]] = {}
 
     def as_tensor(self, x: object) -> Tensor:
         """Shares an array, a tensor of either framework, or any DLPack producer or capsule.
 
         A TensorFlow variable gives a snapshot. Numbers, strings and lists are read as NumPy does.
         """
-        if isinstance(x, Tensor) and x._bridge is self._bridge:
-            return x
-        return Tensor(self._bridge, self._import(x))
+        if (tensor := self._bridge.import_plain(x)) is not None:
+            return tensor
+        tensor = self._import(x)
+        if tensor._bridge is self._bridge:
+            return tensor
+        return make_tensor(self._bridge, tensor._handle, tensor._label)
 
     def from_dlpack(self, x: object) -> Tensor:
         """`as_tensor`, for what is a tensor or a capsule already."""
+        if (tensor := self._bridge.import_plain(x)) is not None:
+            return tensor
         if isinstance(x, (list, tuple, *_SCALARS)):
             raise TypeError(f"a {type(x).__name__} is no DLPack producer. Use as_tensor().")
         return self.as_tensor(x)
@@ -99,51 +107,66 @@ class Runtime:
         It shares memory whenever it can. With `copy=True` it never does, and with `copy=False` it
         raises BufferError rather than copy.
         """
+        is_plain = to == "torch" and device is None and copy is None
+        if is_plain and (result := self._bridge.export_plain(x)) is not None:
+            return result
         if copy is not None and not isinstance(copy, bool):
             raise TypeError(f"copy is {copy!r}, but must be True, False or None")
-        if unpacked := self._as_bytes(x, to):
-            result = self.convert(unpacked[0], to, device=device, copy=copy)
-            if to == "numpy":
-                return result.view(_numpy.ml_dtype(unpacked[1]))
-            return _tensorflow().relabel(result, unpacked[1])
         if copy is False and isinstance(x, _FOR_NUMPY) and not isinstance(x, np.ndarray):
             raise BufferError(f"a {type(x).__name__} has no memory to share. Allow a copy.")
         if copy and self._allow_copies and _import_copies(x):
             copy = None
-        handle = self._import(x, may_copy=copy is not False)
-        kind, place = self._destination(handle, to, device)
+        tensor = self._import(x, may_copy=copy is not False)
         if to == "numpy":
-            return _numpy.wrap(self._bridge, handle, copy)
-        if to == "gangway" and not copy and str(place) == str(handle.device()):
-            return Tensor(self._bridge, handle)
+            self._destination(tensor._handle, to, device)
+            return tensor._to_numpy(self._bridge, copy)
+        handle, label = self._source(tensor, to, device, copy)
+        kind, place = self._destination(handle, to, device)
+        if to == "gangway":
+            if copy or str(place) != str(handle.device()):
+                handle = self._bridge.convert(handle, kind, place, copy)
+            return make_tensor(self._bridge, handle, label)
+        route = label and _narrow.route(handle, label, to)
+        if route:
+            place = place or (handle.device() if route.recoding else None)
+            handle, copy = _narrow.carry(self._bridge, handle, route, copy)
         if to == "torch" and not handle.is_idle():
             self._bridge.synchronize()  # The caller may write it next.
-        converted = self._bridge.convert(handle, kind, place, copy)
-        if to == "gangway":
-            return Tensor(self._bridge, converted)
-        return self._framework(to).wrap(converted)
+        framework = self._framework(to)
+        result = framework.wrap(self._bridge.convert(handle, kind, place, copy))
+        return framework.relabel(result, route.dtype) if route and route.dtype else result
 
     def explain(self, x: object, to: Destination, *, device: str | None = None) -> Plan:
         """What `convert` would do, without doing it."""
-        if unpacked := self._as_bytes(x, to):
-            x = unpacked[0]
         steps, reasons = "", []
         if reason := _import_copies(x):
             steps, reasons = f"numpy -> gangway on cpu:0: copies ({reason})\n", [reason]
             array = cast(_numpy.Array, x)
             # What the copy would be like, in memory that nothing touches.
             x = np.array(b"") if reason == "strings" else _numpy.aligned_like(array)
-        handle = self._import(x)
+        handle, label = self._source(self._import(x), to, device, None)
         kind, place = self._destination(handle, to, device)
+        legs = []
+        if label and to != "gangway":
+            route = _narrow.route(handle, label, to)
+            if route.recoding:
+                place = place or handle.device()
+                host = self._bridge.find_device("cpu")
+                legs = [self._bridge.explain(handle, "dense_host", host)] if place.is_gpu else []
+                legs.append((f"{label.dtype} -> {route.dtype}: copies (format)\n", ["format"]))
+                handle = _numpy.adopt(self._bridge, _numpy.aligned_like(np.empty(1, np.uint8)))
+            else:
+                handle, _ = _narrow.carry(self._bridge, handle, route, None)
+        elif to == "numpy":
+            _numpy.dtype_for(handle)
         if to != "gangway" or str(place) != str(handle.device()):
-            more_steps, more_reasons = self._bridge.explain(handle, kind, place)
+            legs.append(self._bridge.explain(handle, kind, place))
+        for more_steps, more_reasons in legs:
             if reasons == ["strings"] and more_reasons:
-                steps, reasons = (
-                    "",
-                    [],
-                )  # Reading them is a part of the copy that the report counts.
-            steps, reasons = steps + more_steps, reasons + more_reasons
-        return Plan(len(reasons), ", ".join(reasons) or None, steps or "nothing to do")
+                steps, reasons = "", []  # Reading them is part of the copy that the report counts.
+            if not steps or more_steps.strip() != _NOTHING:
+                steps, reasons = steps + more_steps, reasons + more_reasons
+        return Plan(len(reasons), ", ".join(reasons) or None, steps or _NOTHING)
 
     def execute(self, op: str, /, *args: object, **attrs: object) -> Any:
         """Runs an op such as "tf.AddV2" or "aten::add.Tensor" on tensors of any framework.
@@ -154,13 +177,22 @@ class Runtime:
         Given `gangway.Tensor`s and no others, the results may be pending. Otherwise the op has
         finished, and no write to an argument can change a TensorFlow result or variable.
         """
+        if not attrs and type(op) is str and (plain := self._plain_calls.get((op, len(args)))):
+            result = self._bridge.execute_plain(plain[0], args, plain[1])
+            if type(result) is Handle:
+                return Tensor(self._bridge, self._copy_to_tensorflow(result))
+            if result is not NotImplemented:
+                return result
         if not isinstance(op, str) or not (op.startswith("tf.") or "::" in op):
             raise ValueError(f'{op!r} is not the name of an op, like "tf.AddV2" or "aten::relu"')
         framework = self._framework("tensorflow" if op.startswith("tf.") else "torch")
         call = framework.plan(op, args, attrs, self.convert)
         given = list(leaves([*args, *attrs.values()]))
         is_async = any(isinstance(x, Tensor) for x in given) and not any(map(_is_foreign, given))
-        return self._issue(framework, call, is_async)
+        result = self._issue(framework, call, is_async and not call.must_wait)
+        if not attrs and _is_plain(call, args):
+            self._plain_calls[op, len(args)] = call.op, framework.IMMUTABLE
+        return result
 
     def report(self) -> Report:
         """What has happened since the last reset. An op that is still pending may be missing."""
@@ -176,38 +208,23 @@ class Runtime:
             framework = cast(Framework, importlib.import_module(f"gangway._{name}"))
             with self._loading:
                 if name not in self._frameworks:
-                    self._bridge.load_plugin(name, framework.context())
+                    framework.load(self._bridge)
                     self._frameworks[name] = framework
         return self._frameworks[name]
 
-    def _as_bytes(self, x: Any, to: str) -> tuple[Any, str] | None:
-        """An int4 or uint4 tensor as bytes, and its dtype, if `to` stores it in the same way."""
-        if to not in ("numpy", "tensorflow"):
-            return None
-        if type(x) is np.ndarray:
-            is_unpacked = x.dtype.kind == "V" and x.dtype.name in _numpy.UNPACKED
-            return (x.view(np.uint8), x.dtype.name) if is_unpacked else None
-        if isinstance(x, Tensor) and x.dtype == "opaque" and x._handle.type() == "tensorflow":
-            x = self._framework("tensorflow").wrap(x._handle)
-        if _framework_of(x) != "tensorflow":
-            return None
-        name = getattr(getattr(x, "dtype", None), "name", None)
-        if name not in _numpy.UNPACKED:
-            return None
-        return _tensorflow().relabel(x, "uint8"), name
-
-    def _import(self, x: Any, *, may_copy: bool = True, itself: bool = False) -> Handle:
+    def _import(self, x: Any, *, may_copy: bool = True, itself: bool = False) -> Tensor:
+        """A Tensor is returned as it is, even another runtime's."""
         if isinstance(x, Tensor):
-            return x._handle
+            return x
         if isinstance(x, _FOR_NUMPY):
-            array = _numpy.as_array(x)
+            array, label = _narrow.of_array(_numpy.as_array(x))
             if not (may_copy and self._allow_copies) and (reason := _numpy.copy_reason(array)):
                 raise BufferError(
                     f"cannot share this {array.dtype} array ({reason}). Allow a copy."
                 )
-            return _numpy.adopt(self._bridge, array)
+            return make_tensor(self._bridge, _numpy.adopt(self._bridge, array), label)
         if name := _framework_of(x):
-            return self._framework(name).adopt(self._bridge, x, itself=itself)
+            return Tensor(self._bridge, self._framework(name).adopt(self._bridge, x, itself=itself))
         if hasattr(x, "__dlpack__"):
             x = self._request_capsule(x)
         elif type(x).__name__ != "PyCapsule":
@@ -215,7 +232,16 @@ class Runtime:
                 f"cannot make a tensor of a {type(x).__name__}. Pass a NumPy array, a dense "
                 "PyTorch or TensorFlow tensor, or an object with __dlpack__."
             )
-        return self._bridge.from_capsule(x, None)
+        return make_tensor(self._bridge, *_narrow.of_capsule(self._bridge, x))
+
+    @staticmethod
+    def _source(
+        tensor: Tensor, to: str, device: str | None, copy: bool | None
+    ) -> tuple[Handle, _narrow.Label | None]:
+        """What to convert. A narrow tensor that stays in its framework needs no carrier."""
+        if device is None and not copy and to in ("gangway", tensor._handle.type()):
+            return tensor._handle, tensor._label
+        return tensor._carried()
 
     def _request_capsule(self, producer: Any) -> object:
         options = {}
@@ -240,7 +266,6 @@ class Runtime:
         if to == "numpy":
             if place is not None and place.is_gpu:
                 raise BufferError(f"NumPy cannot hold a tensor on {place}. Leave out the device.")
-            _numpy.dtype_for(handle)
             place = self._bridge.find_device("cpu")
         elif to == "gangway":
             place = place or handle.device()
@@ -253,8 +278,8 @@ class Runtime:
     def _issue(self, framework: Framework, call: Call, is_async: bool) -> Any:
         borrowed: list[Handle] = []  # memory that the caller may write as soon as this returns
         must_copy = framework.IMMUTABLE and call.keeps_arguments
-        args = self._lower(call.args, borrowed, must_copy)
-        attrs = {key: self._lower(value, borrowed, must_copy) for key, value in call.attrs.items()}
+        args = self._lower(call.args, framework, call, borrowed)
+        attrs = {key: self._lower(x, framework, call, borrowed) for key, x in call.attrs.items()}
         targets = _foreign_targets(call, args, attrs) if call.written and borrowed else []
         # The host must outwait a GPU's use of that memory. If it may not, the op must not start.
         waits = bool(borrowed) and self._uses_gpu([args, *attrs.values()])
@@ -266,9 +291,9 @@ class Runtime:
             try:
                 values = self._bridge.execute(call.op, args, attrs, None, must_finish)
             except BaseException:
-                # A failed write spoils its import, and any other of that memory while it lives. So
-                # the traceback must not keep it.
-                del args, attrs, borrowed, targets
+                # The caller's own memory stays usable, as after the framework's own exception.
+                for handle, _ in targets:
+                    handle.forget_failed_write()
                 if waits and must_finish:
                     self._bridge.synchronize()
                 raise
@@ -286,7 +311,7 @@ class Runtime:
         if waits:
             self._bridge.synchronize()
         for handle, shape in targets:
-            if handle.shape() != shape:
+            if shape is not None and handle.shape() != shape:
                 raise BufferError(
                     f"{call.op} changed the shape of an array from {tuple(shape)} to "
                     f"{tuple(handle.shape())}, and it cannot follow. Pass one of that shape, "
@@ -299,20 +324,31 @@ class Runtime:
             isinstance(x, Handle) and x.device().is_gpu for x in leaves(values)
         )
 
-    def _lower(self, value: Any, borrowed: list[Handle], must_copy: bool) -> Any:
+    def _lower(self, value: Any, framework: Framework, call: Call, borrowed: list[Handle]) -> Any:
         """An argument for the library. Adds a mutable foreign tensor to `borrowed`."""
-        if isinstance(value, Tensor):
+        if type(value) is Tensor:
             return value._handle
         if isinstance(value, (list, tuple)):
-            return [self._lower(item, borrowed, must_copy) for item in value]
+            return [self._lower(item, framework, call, borrowed) for item in value]
         if isinstance(value, np.generic):
             return value.item()
-        if not _is_foreign(value):
+        if not isinstance(value, Tensor) and not _is_foreign(value):
             return value
-        handle = self._import(value, itself=True)
+        tensor = self._import(value, itself=True)
+        handle = tensor._handle
+        if tensor._label or (handle.type() != framework.NAME and _narrow.of_opaque(handle)):
+            if any(value is each for each in leaves(call.written)):
+                raise BufferError(
+                    f"{call.op} cannot write this {tensor.dtype} tensor, which {framework.NAME} "
+                    f'may get as a copy. Write to convert(x, "{framework.NAME}").'
+                )
+            copy = (framework.IMMUTABLE and tensor is not value) or None
+            native = self.convert(tensor, cast(Destination, framework.NAME), copy=copy)
+            return framework.adopt(self._bridge, native, itself=True)
         if handle.type() in ("tensorflow", "string_host"):
             return handle
         borrowed.append(handle)
+        must_copy = framework.IMMUTABLE and call.keeps_arguments
         return self._copy_to_tensorflow(handle) if must_copy else handle
 
     def _copy_to_tensorflow(self, handle: Handle) -> Handle:
@@ -329,30 +365,27 @@ class Runtime:
             return [self._lift(item, borrowed) for item in value]
         if not isinstance(value, Handle):
             return value
-        if borrowed and value.dtype() in _native.dtypes:
-            device = value.device()
-            extents = [each.extent() for each in borrowed if each.device().is_gpu == device.is_gpu]
-            if extents and self._overlaps(value, extents):
-                value = self._copy_to_tensorflow(value)
+        if borrowed and self._bridge.overlaps(value, borrowed):
+            value = self._copy_to_tensorflow(value)
         return Tensor(self._bridge, value)
 
-    def _overlaps(self, handle: Handle, extents: list[tuple[int, int] | None]) -> bool:
-        kind = "dense_gpu" if handle.device().is_gpu else "dense_host"
-        own = handle.extent() or self._bridge.convert(handle, kind, None, None).extent()
-        return any(
-            not own or not other or (own[0] < other[1] and other[0] < own[1]) for other in extents
-        )
 
-
-def _tensorflow() -> Any:
-    return importlib.import_module("gangway._tensorflow")
+def _is_plain(call: Call, args: tuple[Any, ...]) -> bool:
+    """Whether the call passes its tensors as they were given, only reads them, and returns one."""
+    return (
+        call.results == [None]
+        and not (call.attrs or call.written or call.keeps_arguments)
+        and len(call.args) == len(args) > 0
+        and all(a is b for a, b in zip(call.args, args, strict=True))
+        and all(isinstance(x, Tensor) or _is_foreign(x) for x in args)
+    )
 
 
 def _foreign_targets(
     call: Call, args: list[Any], attrs: dict[str, Any]
-) -> list[tuple[Handle, list[int]]]:
-    """The handle and the shape of each written argument whose owner sees only its first memory."""
-    written = {id(x) for x in leaves(call.written) if _is_foreign(x) and not _framework_of(x)}
+) -> list[tuple[Handle, list[int] | None]]:
+    """The handle of each foreign tensor that is written, and its shape if that must not change."""
+    written = {id(x) for x in leaves(call.written) if _is_foreign(x)}
     given, lowered = leaves([call.args, *call.attrs.values()]), leaves([args, *attrs.values()])
     targets = []
     for x, handle in zip(given, lowered, strict=True):
@@ -362,7 +395,7 @@ def _foreign_targets(
                     f"{call.op} cannot write this array, which crosses only as a copy ({reason}). "
                     "Write to x.copy(), and assign that back."
                 )
-            targets.append((handle, handle.shape()))
+            targets.append((handle, None if _framework_of(x) else handle.shape()))
     return targets
 
 
@@ -414,5 +447,4 @@ def default() -> Runtime:
 
 def export_for_exchange(tensor: Tensor) -> object:
     """For the C exchange API: a capsule that is ready on the default runtime's stream."""
-    bridge, handle = default()._bridge, tensor._handle
-    return bridge.to_capsule(handle, handle.device(), None, None, True, None)
+    return tensor._to_capsule(default()._bridge, tensor._handle.device(), None, None, True)

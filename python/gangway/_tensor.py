@@ -1,30 +1,27 @@
 """Gangway's own tensor, and its side of the DLPack protocol."""
 
+import inspect
 from typing import Any
 
 import numpy as np
 
-from gangway import _native, _numpy
-from gangway._native import Bridge, Handle
+from gangway import _narrow, _native, _numpy
+from gangway._narrow import Label
+from gangway._native import Bridge, Device, Handle
 
 DL_CPU, DL_CUDA, DL_CUDA_MANAGED = 1, 2, 13
 _LEGACY_STREAM, _PER_THREAD_STREAM, _NO_STREAM = 1, 2, -1
 
 
-class Tensor:
+class Tensor(_native.TensorBase):
     """A tensor in any framework's memory, which may still be pending.
 
     Whatever needs its shape, dtype, device or values waits for it, and raises its op's error.
     """
 
-    __slots__ = ("__weakref__", "_bridge", "_handle")
+    __slots__ = ("__weakref__",)
     __dlpack_c_exchange_api__ = _native.exchange_api
-
-    def __init__(self, bridge: Bridge, handle: Handle) -> None:
-        if not isinstance(handle, Handle):
-            raise TypeError("make a gangway.Tensor with gangway.as_tensor()")
-        self._bridge = bridge
-        self._handle = handle
+    _label: Label | None = None
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -33,7 +30,8 @@ class Tensor:
     @property
     def dtype(self) -> str:
         """Such as "float32", "bfloat16" or "string". A value with no dense form is "opaque"."""
-        return self._handle.dtype()
+        label = self._label or _narrow.of_opaque(self._handle)
+        return label.dtype if label else self._handle.dtype()
 
     @property
     def device(self) -> str:
@@ -42,14 +40,17 @@ class Tensor:
 
     def numpy(self) -> _numpy.Array:
         """An array that shares its memory if it can. It is read-only if the tensor is."""
-        return _numpy.wrap(self._bridge, self._handle, None)
+        return self._to_numpy(self._bridge, None)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> _numpy.Array:
-        array = _numpy.wrap(self._bridge, self._handle, copy)
+        array = self._to_numpy(self._bridge, copy)
         return np.asarray(array, dtype, copy=False if copy is False else None)
 
     def __bool__(self) -> bool:
         return bool(self.numpy())
+
+    def __copy__(self) -> "Tensor":
+        return self
 
     def __repr__(self) -> str:
         """Never waits or copies."""
@@ -77,7 +78,8 @@ class Tensor:
     ) -> Any:
         """A capsule, as the array API defines it.
 
-        Without `max_version` the capsule cannot be marked read-only, so such a tensor is copied.
+        A read-only tensor is copied for a consumer that would write it: one that gives no
+        `max_version`, whose capsule cannot be marked, and PyTorch, which ignores the mark.
         """
         device = self._handle.device()
         if dl_device is not None:
@@ -101,4 +103,54 @@ class Tensor:
         elif stream <= 0:
             raise ValueError(f"DLPack forbids stream={stream}. Pass 1 for the default stream.")
         versioned = max_version is not None and max_version[0] >= 1
-        return self._bridge.to_capsule(self._handle, device, copy, stream, versioned, None)
+        # The protocol does not say who is asking, but torch.from_dlpack is a Python function.
+        frame = inspect.currentframe()
+        caller = frame.f_back.f_globals.get("__name__") if frame and frame.f_back else None
+        del frame
+        if caller != "torch.utils.dlpack":
+            return self._to_capsule(self._bridge, device, copy, stream, versioned)
+        try:
+            return self._to_capsule(self._bridge, device, copy, stream, versioned=False)
+        except BufferError as error:
+            if "read-only" not in str(error):
+                raise
+        raise BufferError(
+            "this tensor is read-only, and torch.from_dlpack would write it. Allow a copy, "
+            'or use gangway.convert(x, "torch"), which shares it copy-on-write.'
+        )
+
+    def _carried(self) -> tuple[Handle, Label | None]:
+        """Its carrier and its label if it is narrow, and else its handle. Waits for it."""
+        if label := not self._label and _narrow.of_opaque(self._handle):
+            return _narrow.carrier_of_opaque(self._bridge, self._handle, label), label
+        return self._handle, self._label
+
+    def _to_numpy(self, bridge: Bridge, copy: bool | None) -> _numpy.Array:
+        handle, label = self._carried()
+        if label:
+            return _narrow.to_numpy(bridge, handle, label, copy)
+        return _numpy.wrap(bridge, handle, copy)
+
+    def _to_capsule(
+        self, bridge: Bridge, device: Device, copy: bool | None, stream: int | None, versioned: bool
+    ) -> object:
+        handle, label = self._carried()
+        dtype = _narrow.dlpack_type(label, versioned) if label else None
+        return bridge.to_capsule(handle, device, copy, stream, versioned, dtype)
+
+
+class _LabelledTensor(Tensor):
+    """Its class keeps it off the native short paths, which would take it for its carrier."""
+
+    __slots__ = ("_label",)
+
+
+def make_tensor(bridge: Bridge, handle: Handle, label: Label | None) -> Tensor:
+    if label is None:
+        return Tensor(bridge, handle)
+    tensor = _LabelledTensor(bridge, handle)
+    tensor._label = label
+    return tensor
+
+
+_native.set_tensor_class(Tensor)

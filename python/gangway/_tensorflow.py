@@ -18,7 +18,6 @@ from tensorflow.python.eager import context as eager
 from tensorflow.python.framework import op_def_registry, ops
 from tensorflow.python.ops import resource_variable_ops
 
-from gangway import _numpy
 from gangway._framework import Call, Convert, c_function, capsule_pointer
 from gangway._native import Bridge, Handle
 from gangway._tensor import Tensor
@@ -65,12 +64,12 @@ _bitcast = c_function(
 )
 
 
-def context() -> int:
+def load(bridge: Bridge, /) -> None:
     eager.ensure_initialized()
     capsule = eager.context()._handle
     # It has to outlive every tensor that has been in it, and tensors can outlive the interpreter.
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(capsule))
-    return capsule_pointer(capsule, None)
+    bridge.load_plugin(NAME, capsule_pointer(capsule, None))
 
 
 def adopt(bridge: Bridge, tensor: Any, /, *, itself: bool) -> Handle:
@@ -110,11 +109,17 @@ def check_variables(variables: Iterable[Any]) -> None:
             _refuse_if_recorded([variable.handle])
 
 
-def relabel(tensor: Any, dtype: str) -> Any:
-    """A host tensor's memory as another dtype of that size. tf.bitcast refuses int4."""
+def dtype_name(tensor: Any, /) -> str:
+    return str(tensor.dtype.name)
+
+
+def relabel(tensor: Any, dtype: str, /) -> Any:
+    """Only for the host. tf.bitcast refuses int4."""
     _refuse_if_recorded([tensor])
     if "CPU" not in tensor.backing_device:
-        raise BufferError("int4 and uint4 cross only on the host. Cast the tensor to int8 first.")
+        raise BufferError(
+            "TensorFlow's 4-bit and quantised dtypes cross only on the host. Move the tensor there."
+        )
     status, own = _new_status(), None
 
     def checked(result: Any) -> Any:
@@ -284,11 +289,9 @@ def _make_tensors(
                 hint = signature.default_types.get(attr) or None
                 values[i] = tf.convert_to_tensor(_with_own_tensors(value, convert), dtype, hint)
                 dtype = values[i].dtype if attr else dtype
-            elif type(value) is np.ndarray:
-                if dtype and value.dtype.kind in "iufc" and _dtype_of(value) not in (None, dtype):
+            elif type(value) is np.ndarray and value.dtype.kind in "iufc":
+                if dtype and _dtype_of(value) not in (None, dtype):
                     values[i] = tf.convert_to_tensor(value, dtype)
-                elif value.dtype.kind == "V" and value.dtype.name in _numpy.UNPACKED:
-                    values[i] = convert(value, NAME, copy=True)
         inputs[parameter.name] = values if parameter.length_attr else values[0]
 
 

@@ -1,37 +1,29 @@
 """Adapts PyTorch: see `_framework.Framework`."""
 
-import ctypes
 import functools
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch
 from torch.autograd import forward_ad
 
-from gangway import _native
-from gangway._framework import Call, Convert, c_function, capsule_pointer
+from gangway import _aten, _narrow, _native
+from gangway._framework import Call, Convert
 from gangway._native import Bridge, Handle
-from gangway._tensor import Tensor
 
 NAME = "torch"
 IMMUTABLE = False
 
-_Parameters = list[tuple[int, str]]  # positions and names
-_NUMBERS = ("number", "int", "float", "Optional[number]", "Optional[int]", "Optional[float]")
-
 _C: Any = torch._C
-_library = ctypes.PyDLL(_C.__file__)
-_delete = c_function(_library, "aoti_torch_delete_tensor_object", ctypes.c_int, ctypes.c_void_p)
-_duplicate = c_function(
-    _library, "aoti_torch_new_tensor_handle", ctypes.c_int, ctypes.c_void_p, ctypes.c_void_p
-)
-_make_capsule = c_function(
-    ctypes.pythonapi, "PyCapsule_New", ctypes.py_object, *[ctypes.c_void_p] * 3
-)
+_STORAGES = (torch.UntypedStorage, torch.storage.TypedStorage)
+_OBJECTS = (torch.Generator, torch.Stream, *_STORAGES)
+_LONGEST_LIST = 64  # of sizes, dimensions and the like, that a tensor may stand for
 
 
-def context() -> int:
-    return 0
+def load(bridge: Bridge, /) -> None:
+    bridge.load_plugin(NAME, 0)
+    bridge.use_torch(_aten.objects())
 
 
 def adopt(bridge: Bridge, tensor: torch.Tensor, /, *, itself: bool) -> Handle:
@@ -45,67 +37,138 @@ def adopt(bridge: Bridge, tensor: torch.Tensor, /, *, itself: bool) -> Handle:
             "this tensor has a forward-mode tangent, and autograd does not cross the bridge. Pass "
             "x.detach()."
         )
-    capsule = _C._aoti.unsafe_alloc_void_ptr_from_tensor(tensor if itself else tensor.detach())
-    address = capsule_pointer(capsule, None)
+    address = _aten.new_handle(tensor if itself else tensor.detach())
     try:
         return bridge.adopt(NAME, address)
     except (ValueError, RuntimeError, MemoryError):
-        _delete(address)
+        _aten.delete_handle(address)
         raise
 
 
 def wrap(handle: Handle, /) -> Any:
-    address = ctypes.c_void_p()
-    _duplicate(handle.borrow(), ctypes.byref(address))
-    capsule = _make_capsule(address, None, None)
-    # The function for a single tensor leaks the handle.
-    [tensor] = _C._aoti.alloc_tensors_by_stealing_from_void_ptrs([capsule])
-    # An object of the caller's own, to reshape or to give a gradient.
-    return tensor.detach()
+    return _aten.wrap(handle.borrow())
+
+
+def dtype_name(tensor: torch.Tensor, /) -> str:
+    return str(tensor.dtype).removeprefix("torch.") if tensor.layout == torch.strided else ""
+
+
+def relabel(tensor: torch.Tensor, dtype: str, /) -> Any:
+    return tensor.view(getattr(torch, dtype))
+
+
+@dataclass(frozen=True)
+class _Parameter:
+    position: int
+    name: str
+    type: str  # without any Optional
+
+    def of(self, args: tuple[Any, ...], attrs: dict[str, Any]) -> Any:
+        return args[self.position] if self.position < len(args) else attrs.get(self.name)
+
+
+@dataclass(frozen=True)
+class _Schema:
+    results: list[int | None] | None  # as in Call
+    written: list[_Parameter]
+    numeric: list[_Parameter]  # numbers, and lists of them
 
 
 def plan(op: str, args: tuple[Any, ...], attrs: dict[str, Any], convert: Convert, /) -> Call:
-    if "." not in op:
-        op = _choose_overload(op, args, attrs)
-    results, writes, numbers = _describe(op)
-    for i, name in numbers:  # torch.ops takes a tensor of one element for a number.
-        if i < len(args) and hasattr(args[i], "__dlpack__"):
-            args = (*args[:i], convert(args[i], "numpy").item(), *args[i + 1 :])
-        elif name in attrs and hasattr(attrs[name], "__dlpack__"):
-            attrs = attrs | {name: convert(attrs[name], "numpy").item()}
-    written = tuple(args[i] if i < len(args) else attrs.get(name) for i, name in writes)
-    named = {name: _value(value) for name, value in attrs.items()}
-    return Call(op.removesuffix(".default"), _value(args), named, results, written)
+    if "." not in op and _has_overloads(op):
+        op = _choose_overload(op, args, attrs, convert)
+    schema = _describe(op)
+    for each in _given_tensors(schema, args, attrs):
+        numbers = _as_numbers(each.of(args, attrs), each.type, convert)
+        if each.position < len(args):
+            args = (*args[: each.position], numbers, *args[each.position + 1 :])
+        else:
+            attrs = attrs | {each.name: numbers}
+    return Call(
+        op.removesuffix(".default"),
+        _value(args),
+        {name: _value(value) for name, value in attrs.items()},
+        schema.results,
+        tuple(each.of(args, attrs) for each in schema.written),
+        must_wait=any(isinstance(value, _OBJECTS) for value in (*args, *attrs.values())),
+    )
 
 
 @functools.lru_cache(4096)
-def _describe(op: str) -> tuple[list[int | None] | None, _Parameters, _Parameters]:
-    """Call.results, the parameters that the op writes, and those that are numbers."""
+def _describe(op: str) -> _Schema:
     name, _, overload = op.removesuffix(".default").partition(".")
     try:
         schema = _C._get_schema(name, overload)
     except RuntimeError:
-        return None, [], []  # The library says what is wrong with the name.
-    writes = [(i, each.name) for i, each in enumerate(schema.arguments) if each.is_write]
-    numbers = [
-        (i, each.name) for i, each in enumerate(schema.arguments) if str(each.type) in _NUMBERS
-    ]
+        return _Schema(None, [], [])  # The library says what is wrong with the name.
+    written, numeric = [], []
+    for position, each in enumerate(schema.arguments):
+        kind = str(each.type)
+        kind = kind[len("Optional[") : -1] if kind.startswith("Optional[") else kind
+        if each.is_write:
+            written.append(_Parameter(position, each.name, kind))
+        elif kind.removeprefix("List[").removesuffix("]") in ("number", "int", "float", "bool"):
+            numeric.append(_Parameter(position, each.name, kind))
     kinds = [str(each.type) for each in schema.returns]
     # Some results of these may be undefined tensors, which are None.
     may_omit = len(kinds) > 1 and ("backward" in name or "::_" in name)
     known = kinds and set(kinds) == {"Tensor"} and not may_omit
-    return [None] * len(kinds) if known else None, writes, numbers
+    return _Schema([None] * len(kinds) if known else None, written, numeric)
 
 
-def _choose_overload(op: str, args: tuple[Any, ...], attrs: dict[str, Any]) -> str:
+def _is_tensor(value: object) -> bool:
+    return hasattr(value, "__dlpack__") or hasattr(value, "__tf_tensor__")
+
+
+def _given_tensors(
+    schema: _Schema, args: tuple[Any, ...], attrs: dict[str, Any]
+) -> list[_Parameter]:
+    """The parameters that take numbers, and were given tensors. `torch.ops` reads those."""
+
+    def has_tensor(value: object) -> bool:
+        return any(map(_is_tensor, value)) if isinstance(value, list | tuple) else _is_tensor(value)
+
+    return [each for each in schema.numeric if has_tensor(each.of(args, attrs))]
+
+
+def _as_numbers(value: Any, kind: str, convert: Convert) -> Any:
+    if kind.startswith("List["):
+        items = convert(value, "numpy").tolist() if _is_tensor(value) else value
+        if not isinstance(items, list | tuple):
+            return items
+        return [_as_numbers(item, kind[len("List[") : -1], convert) for item in items]
+    return convert(value, "numpy").item() if _is_tensor(value) else value
+
+
+def _choose_overload(
+    op: str, args: tuple[Any, ...], attrs: dict[str, Any], convert: Convert
+) -> str:
     """The overload that `torch.ops` would choose, which goes by the kinds of the arguments."""
-    if not _has_overloads(op):
-        return op
-    try:
-        named = {name: _stand_in(value) for name, value in attrs.items()}
-        return f"{op}.{_C._jit_resolve_packet(op, *_stand_in(args), **named)}"
-    except RuntimeError:
-        return op
+
+    def resolve(stand_in: Any) -> str | None:
+        def replace(value: Any) -> Any:
+            if isinstance(value, list | tuple):
+                return [replace(item) for item in value]
+            if isinstance(value, np.generic):
+                return value.item()
+            return stand_in(value) if _is_tensor(value) else value
+
+        positional, named = replace(args), {name: replace(value) for name, value in attrs.items()}
+        try:
+            return f"{op}.{_C._jit_resolve_packet(op, *positional, **named)}"
+        except RuntimeError:
+            return None
+
+    def if_it_could_be_numbers(tensor: Any) -> Any:
+        shape = tuple(getattr(tensor, "shape", (0, 0)))
+        is_short = len(shape) <= 1 and sum(shape) <= _LONGEST_LIST
+        return convert(tensor, NAME) if is_short else _ANY_TENSOR
+
+    # Only a tensor that stands for numbers has to be looked at, and so waited for.
+    chosen = resolve(lambda _: _ANY_TENSOR)
+    if chosen is None or _given_tensors(_describe(chosen), args, attrs):
+        chosen = resolve(if_it_could_be_numbers) or chosen
+    return chosen or op
 
 
 @functools.lru_cache(4096)
@@ -116,25 +179,15 @@ def _has_overloads(op: str) -> bool:
 _ANY_TENSOR = torch.empty(2, device="cpu")
 
 
-def _stand_in(value: Any) -> Any:
-    if isinstance(value, (list, tuple)):
-        return [_stand_in(item) for item in value]
-    if isinstance(value, np.generic):
-        return value.item()
-    return _ANY_TENSOR if isinstance(value, Tensor) or hasattr(value, "shape") else value
-
-
 def _value(value: Any) -> Any:
-    if isinstance(value, (list, tuple)):
+    if isinstance(value, (list, tuple, range)):
         return [_value(item) for item in value]
     if isinstance(value, (torch.dtype, torch.layout, torch.memory_format)):
         name = str(value).removeprefix("torch.")
-        return _native.dtypes.get(name, name)
-    if isinstance(value, torch.Generator):
-        if value is torch.default_generator:
-            return None
-        raise TypeError(
-            "a torch.Generator cannot cross the bridge, so random ops use the default one. Leave "
-            "it out, and call torch.manual_seed() or torch.set_rng_state(generator.get_state())."
-        )
+        return name if name in _narrow.INTEGERS else _native.dtypes.get(name, name)
+    if isinstance(value, _STORAGES):
+        storage = getattr(value, "_untyped_storage", value)
+        return torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage)
+    if isinstance(value, _OBJECTS):
+        return _aten.carry(value)
     return str(value) if isinstance(value, torch.device) else value

@@ -8,15 +8,17 @@ from contextlib import contextmanager
 # First, so that the extension module finds the libraries that Python's PyTorch has loaded.
 import torch  # noqa: F401
 
-from gangway import _intercept
+from gangway import _aten
 from gangway._runtime import Runtime, default
 
 __all__ = ["dispatch"]
 
 _thread = threading.local()
 
+_aten.enable_interception()
+
 # A forked child, such as a data loader's worker, has none of the runtime's threads.
-os.register_at_fork(after_in_child=lambda: _intercept.set_runtime(None))
+os.register_at_fork(after_in_child=lambda: _aten.set_runtime(None))
 
 
 @contextmanager
@@ -24,15 +26,15 @@ def dispatch(runtime: Runtime | None = None) -> Iterator[None]:
     """Sends every ATen op of this thread through `runtime`, or the default one.
 
     Tensors stay `torch.Tensor`s, and each op has run when it returns. An op with an argument that
-    cannot cross, such as a generator, runs in PyTorch directly and warns.
+    cannot cross, such as a storage, runs in PyTorch directly and warns.
     """
     runtime = runtime or default()
     runtime._framework("torch")
     outer = getattr(_thread, "capsule", None)
     _thread.capsule = runtime._bridge.capsule()
-    _intercept.set_runtime(_thread.capsule)
+    _aten.set_runtime(_thread.capsule)
     try:
         yield
     finally:
         _thread.capsule = outer
-        _intercept.set_runtime(outer)
+        _aten.set_runtime(outer)

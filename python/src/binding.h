@@ -5,9 +5,16 @@
 #include <memory>
 #include <optional>
 
+#include "internals.h"
 #include "interpreter.h"
+#include "torch_objects.h"
 
 namespace gangway::python {
+
+inline constexpr TensorType kTorch = "torch";
+
+// A line of the binding would mean nothing to a Python caller, so errors name none.
+inline constexpr Runtime::Location kNowhere;
 
 // The native half of a gangway.Runtime.
 struct Bridge {
@@ -22,13 +29,25 @@ struct Bridge {
     return std::move(*result);
   }
 
+  // The handle inside a plain PyTorch tensor, once that plugin is loaded. Else null.
+  void* BorrowPlain(nb::handle object) const {
+    return torch != nullptr ? torch->borrow_plain(object.ptr()) : nullptr;
+  }
+  // Shares a plain tensor, and leaves `handle` the caller's. It needs the GIL, and never waits.
+  TensorHandle AdoptPlain(void* handle) const;
+
+  // Runtime::Get. Raises BufferError.
+  AnyTensor Get(const TensorHandle& tensor, TensorType to, const CallOptions& options = {}) const;
+
   std::shared_ptr<Runtime> runtime;
   Ref<Gpu> gpu;
+  const TorchObjects* torch = nullptr;
 };
 
 // A class of its own, since nanobind would make an enum of DType.
 struct ElementType {
   DType dtype;
+  uint16_t lanes = 1;  // only for a DLPack export
 };
 
 // `copy` is as in the array API.
@@ -38,7 +57,18 @@ inline CallOptions OptionsFor(std::optional<Device> device, std::optional<bool> 
   return options;
 }
 
+// Waits for the tensor, and raises its error.
+AnyTensor Ready(const TensorHandle& tensor);
+
+// Whether the tensor is idle and in ordinary host memory, so that converting it waits for nothing.
+bool IsAtHand(const TensorHandle& tensor);
+
 void BindDLPack(nb::module_& module, nb::class_<Bridge>& bridge);
+void BindOps(nb::class_<Bridge>& bridge);
+void BindRecoding(nb::class_<Bridge>& bridge);
+
+// Registers the conversion that BindRecoding's method runs.
+absl::Status AddRecoding(Registry& registry);
 
 }  // namespace gangway::python
 

@@ -1,5 +1,6 @@
 // DLPack's Python protocol: capsules, streams, and the C exchange API.
 #include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
 
 #include <atomic>
 #include <string>
@@ -79,6 +80,29 @@ TensorHandle FromCapsule(const Bridge& bridge, nb::handle capsule, std::optional
   throw nb::type_error("expected a DLPack capsule, named \"dltensor_versioned\" or \"dltensor\"");
 }
 
+// The name of a capsule's dtype if each byte holds one narrower element, or a pair of float4s.
+std::optional<std::string> NarrowName(nb::handle capsule) {
+  DLDataType dtype{};
+  bool padded = false;
+  if (PyCapsule_IsValid(capsule.ptr(), kFreshName<Versioned>) != 0) {
+    const auto& managed =
+        *static_cast<Versioned*>(PyCapsule_GetPointer(capsule.ptr(), kFreshName<Versioned>));
+    if (managed.version.major != DLPACK_MAJOR_VERSION) return std::nullopt;
+    dtype = managed.dl_tensor.dtype;
+    padded = (managed.flags & DLPACK_FLAG_BITMASK_IS_SUBBYTE_TYPE_PADDED) != 0;
+  } else if (PyCapsule_IsValid(capsule.ptr(), kFreshName<DLManagedTensor>) != 0) {
+    void* managed = PyCapsule_GetPointer(capsule.ptr(), kFreshName<DLManagedTensor>);
+    dtype = static_cast<DLManagedTensor*>(managed)->dl_tensor.dtype;
+  }
+  if (!padded) {
+    const bool pair = dtype.code == kDLFloat4_e2m1fn && dtype.bits == 4 && dtype.lanes == 2;
+    return pair ? std::optional<std::string>("float4_e2m1fn_x2") : std::nullopt;
+  }
+  const std::optional<DType> known = DTypeFromDLPack(dtype);
+  if (!known || BitWidth(*known) >= 8) return std::nullopt;
+  return std::string(Name(*known));
+}
+
 template <typename Managed>
 nb::object ToCapsule(Owned<Managed> managed) {
   nb::object capsule =
@@ -90,6 +114,17 @@ nb::object ToCapsule(Owned<Managed> managed) {
   if (!capsule.is_valid()) throw nb::python_error();
   static_cast<void>(managed.release());
   return capsule;
+}
+
+// An element of under 8 bits keeps the byte that it had, unless several lanes fill that.
+template <typename Managed>
+void Relabel(Managed& managed, ElementType as) {
+  DLDataType& dtype = managed.dl_tensor.dtype;
+  dtype = ToDLPack(as.dtype).value();
+  dtype.lanes = as.lanes;
+  if constexpr (kIsVersioned<Managed>) {
+    if (dtype.bits * dtype.lanes < 8) managed.flags |= DLPACK_FLAG_BITMASK_IS_SUBBYTE_TYPE_PADDED;
+  }
 }
 
 template <typename Managed>
@@ -106,14 +141,14 @@ nb::object Produce(const Bridge& bridge, const TensorHandle& tensor, const CallO
   };
   Owned<Managed> managed = Unwrap(bridge.Blocking(produce), PyExc_BufferError);
   own_deleter<Managed> = managed->deleter;
-  if (as) managed->dl_tensor.dtype = ToDLPack(as->dtype).value();
+  if (as) Relabel(*managed, *as);
   return ToCapsule(std::move(managed));
 }
 
 nb::object Export(const Bridge& bridge, const TensorHandle& tensor, Device device,
                   std::optional<bool> copy, std::optional<uintptr_t> stream, bool versioned,
                   std::optional<ElementType> as) {
-  if (!tensor.state().Allows(Access::kWrite)) RaiseIfWorkWasLost();
+  if (!IsIdle(tensor)) RaiseIfWorkWasLost();
   CallOptions options = OptionsFor(device, copy);
   if (stream && bridge.gpu) {
     options.stream = Unwrap(bridge.gpu->AdoptStream(device, reinterpret_cast<void*>(*stream)),
@@ -220,6 +255,7 @@ constinit DLPackExchangeAPI exchange_api = {
 
 void BindDLPack(nb::module_& module, nb::class_<Bridge>& bridge) {
   module.attr("exchange_api") = nb::capsule(&exchange_api, "dlpack_exchange_api");
+  module.def("narrow_name", NarrowName);
   bridge.def("from_capsule", FromCapsule, nb::arg(), nb::arg().none())
       .def("to_capsule", Export, nb::arg(), nb::arg(), nb::arg().none(), nb::arg().none(),
            nb::arg(), nb::arg().none());

@@ -1,5 +1,4 @@
 // The extension module `gangway._native`. Its interface is described in gangway/_native.pyi.
-#include <nanobind/stl/complex.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
@@ -10,95 +9,13 @@
 #include <vector>
 
 #include "binding.h"
+#include "tensor.h"
 
 namespace gangway::python {
 namespace {
 
-// A line of the binding would mean nothing to a Python caller, so errors name none.
-constexpr Runtime::Location kNowhere;
-
 // Only a kernel can count a host sync, so the report shows the package's own under this name.
 constexpr std::string_view kWaitOp = "gangway::wait_for_gpu";
-
-Value ToValue(nb::handle object) {
-  if (nb::isinstance<TensorHandle>(object)) return nb::cast<TensorHandle>(object);
-  if (object.is_none()) return {};
-  if (PyBool_Check(object.ptr())) return object.is(Py_True);
-  if (PyLong_Check(object.ptr())) {
-    const int64_t number = PyLong_AsLongLong(object.ptr());
-    if (number == -1 && PyErr_Occurred() != nullptr) throw nb::python_error();
-    return number;
-  }
-  if (PyFloat_Check(object.ptr())) return nb::cast<double>(object);
-  if (PyComplex_Check(object.ptr())) return nb::cast<std::complex<double>>(object);
-  if (nb::bytes text; nb::try_cast(object, text)) return std::string(text.c_str(), text.size());
-  if (std::string text; nb::try_cast(object, text)) return text;
-  if (nb::isinstance<ElementType>(object)) return nb::cast<ElementType>(object).dtype;
-  if (nb::isinstance<Device>(object)) return nb::cast<Device>(object);
-  if (!PyList_Check(object.ptr())) {
-    throw nb::type_error(
-        absl::StrCat("an op cannot take a ", nb::inst_name(object).c_str()).c_str());
-  }
-  Value::List list;
-  for (const nb::handle item : object) list.push_back(ToValue(item));
-  return list;
-}
-
-nb::list ToObjects(absl::Span<const Value> values) {
-  nb::list list;
-  for (const Value& value : values) {
-    const auto add = [&]<typename... T>() {
-      return ((value.As<T>() != nullptr && (list.append(*value.As<T>()), true)) || ...);
-    };
-    if (add.operator()<TensorHandle, bool, int64_t, double, std::complex<double>, std::string>())
-      continue;
-    if (const auto* items = value.As<Value::List>()) {
-      list.append(ToObjects(*items));
-    } else if (const auto* dtype = value.As<DType>()) {
-      list.append(absl::StrCat(*dtype));
-    } else if (const auto* device = value.As<Device>()) {
-      list.append(device->ToString());
-    } else {
-      list.append(nb::none());
-    }
-  }
-  return list;
-}
-
-nb::list Execute(const Bridge& bridge, const std::string& op, const nb::list& positional,
-                 const nb::dict& named, std::optional<size_t> num_pending, bool must_finish) {
-  std::vector<Value> args;
-  for (const nb::handle item : positional) args.push_back(ToValue(item));
-  std::vector<Attr> attrs;
-  for (const auto [name, item] : named)
-    attrs.push_back({nb::cast<std::string>(name), ToValue(item)});
-
-  // Dropping results can wait for the worker that made them, so that needs the GIL released too.
-  const auto drop = [](Results* results) { WithoutGil([&] { return delete results, true; }); };
-  const std::unique_ptr<Results, decltype(drop)> results(WithoutGil(
-      [&] { return new Results(bridge.runtime->Execute(op, args, attrs, {}, kNowhere)); }));
-  if (num_pending && !results->values().IsReady()) {
-    return ToObjects(WithoutGil([&] {
-      Values pending;
-      for (size_t i = 0; i < *num_pending; ++i) pending.emplace_back((*results)[i]);
-      return pending;
-    }));
-  }
-  try {
-    const Values values = Unwrap(Await(results->values()));
-    if (!num_pending) return ToObjects(values);
-    Values flat;
-    for (size_t i = 0; i < *num_pending; ++i) flat.emplace_back((*results)[i]);
-    return ToObjects(flat);
-  } catch (const nb::python_error&) {
-    WithoutGil([&] { return results->Cancel() || !must_finish || results->Await().ok(); });
-    throw;
-  }
-}
-
-AnyTensor Ready(const TensorHandle& tensor) {
-  return Unwrap(Await(WithoutGil([&] { return tensor.Read(); })));
-}
 
 template <typename T>
 T ReadyAs(const TensorHandle& tensor) {
@@ -109,10 +26,7 @@ T ReadyAs(const TensorHandle& tensor) {
 
 TensorHandle Convert(const Bridge& bridge, const TensorHandle& tensor, const std::string& to,
                      std::optional<Device> device, std::optional<bool> copy) {
-  const auto get = [tensor, to, options = OptionsFor(device, copy)](Runtime& runtime) {
-    return runtime.Get(tensor, TensorType(to), options);
-  };
-  return Unwrap(bridge.Blocking(get), PyExc_BufferError);
+  return bridge.Get(tensor, TensorType(to), OptionsFor(device, copy));
 }
 
 void RecordHostSync(const Bridge& bridge) {
@@ -155,6 +69,7 @@ void MakeBridge(Bridge* self, const std::optional<std::vector<std::string>>& fal
   if (gpu.ok() || (driver != nullptr && *driver != '\0'))
     options.gpu = Unwrap(std::move(gpu), PyExc_RuntimeError);
   new (self) Bridge{.runtime = MakeRuntime(options), .gpu = options.gpu};
+  if (const absl::Status added = AddRecoding(self->runtime->registry()); !added.ok()) Raise(added);
   if (!self->gpu) return;
   const auto count = [](KernelCall& call) -> absl::StatusOr<Values> {
     GW_RETURN_IF_ERROR(call.context().RecordHostSync());
@@ -164,19 +79,13 @@ void MakeBridge(Bridge* self, const std::optional<std::vector<std::string>>& fal
     Raise(added);
 }
 
-// The memory that a tensor is known to be in.
-std::optional<std::pair<uintptr_t, uintptr_t>> Extent(const TensorHandle& tensor) {
-  const AnyTensor ready = Ready(tensor);
-  const DenseTensor* memory = ready.box().memory();
-  if (memory == nullptr) return std::nullopt;
-  const auto begin = reinterpret_cast<uintptr_t>(memory->buffer()->data());
-  return std::pair(begin, begin + memory->buffer()->size());
-}
-
 std::optional<TensorHandle> View(const TensorHandle& base, ElementType element,
                                  const std::vector<int64_t>& shape,
-                                 const std::vector<int64_t>& strides, uintptr_t address) {
-  const Ref<Buffer> buffer = ReadyAs<DenseHostTensor>(base).buffer();
+                                 const std::vector<int64_t>& strides,
+                                 std::optional<uintptr_t> first) {
+  const auto dense = ReadyAs<DenseHostTensor>(base);
+  const Ref<Buffer>& buffer = dense.buffer();
+  const uintptr_t address = first.value_or(reinterpret_cast<uintptr_t>(dense.data()));
   const auto begin = reinterpret_cast<uintptr_t>(buffer->data());
   absl::StatusOr<DenseHostTensor> view = DenseHostTensor::Create(
       buffer, element.dtype, Unwrap(Layout::Strided(shape, strides)), address - begin);
@@ -191,6 +100,7 @@ void BindValues(nb::module_& module) {
     if (IsDense(dtype)) dtypes[absl::StrCat(dtype).c_str()] = ElementType{dtype};
   }
   module.attr("dtypes") = dtypes;
+  module.attr("float4_pair") = ElementType{DType::kFloat4E2M1Fn, 2};
 
   nb::class_<Device>(module, "Device")
       .def_prop_ro("is_gpu", &Device::is_gpu)
@@ -199,11 +109,12 @@ void BindValues(nb::module_& module) {
 
   nb::class_<TensorHandle>(module, "Handle")
       .def("is_ready", &TensorHandle::IsReady)
-      .def("is_idle", [](const TensorHandle& self) { return self.state().Allows(Access::kWrite); })
+      .def("is_idle", IsIdle)
+      .def("forget_failed_write", ForgetFailedWrite)
       .def("is_read_only",
            [](const TensorHandle& self) {
              const AnyTensor ready = Ready(self);
-             return WithoutGil([&] { return ready.box().traits().read_only; });
+             return WithoutGil([&] { return IsReadOnly(ready); });
            })
       .def("type", [](const TensorHandle& self) { return std::string(Ready(self).type().name()); })
       .def("dtype", [](const TensorHandle& self) { return absl::StrCat(Ready(self).dtype()); })
@@ -213,8 +124,7 @@ void BindValues(nb::module_& module) {
              const AnyTensor ready = Ready(self);
              return std::vector<int64_t>(ready.shape().begin(), ready.shape().end());
            })
-      .def("extent", Extent)
-      .def("view", View)
+      .def("view", View, nb::arg(), nb::arg(), nb::arg(), nb::arg().none())
       .def("strings",
            [](const TensorHandle& self) {
              const auto tensor = ReadyAs<StringHostTensor>(self);
@@ -250,6 +160,10 @@ void BindBridge(nb::class_<Bridge>& bridge) {
                  WithoutGil([&] { return self.runtime->LoadPlugin(name, options); });
              if (!status.ok()) Raise(status, PyExc_RuntimeError);
            })
+      .def("use_torch",
+           [](Bridge& self, const nb::capsule& objects) {
+             self.torch = static_cast<TorchObjects*>(objects.data(TorchObjects::kCapsuleName));
+           })
       .def("find_device",
            [](const Bridge& self, const std::string& name) {
              return Unwrap(self.runtime->FindDevice(name));
@@ -264,7 +178,6 @@ void BindBridge(nb::class_<Bridge>& bridge) {
                return self.runtime->Adopt(TensorType(plugin), reinterpret_cast<void*>(handle));
              }));
            })
-      .def("execute", Execute, nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg())
       .def("convert", Convert, nb::arg(), nb::arg(), nb::arg().none(), nb::arg().none())
       .def("explain", Explain, nb::arg(), nb::arg(), nb::arg().none())
       .def("record_host_sync", RecordHostSync)
@@ -276,6 +189,38 @@ void BindBridge(nb::class_<Bridge>& bridge) {
 }
 
 }  // namespace
+
+TensorHandle Bridge::AdoptPlain(void* handle) const {
+  std::unique_ptr<void, void (*)(void*)> own(torch->retain(handle), torch->release);
+  absl::StatusOr<TensorHandle> adopted = runtime->Adopt(kTorch, own.get());
+  if (!adopted.ok()) return absl::StatusOr<AnyTensor>(adopted.status());
+  static_cast<void>(own.release());
+  return *std::move(adopted);
+}
+
+AnyTensor Bridge::Get(const TensorHandle& tensor, TensorType to, const CallOptions& options) const {
+  if (!(options.device && options.device->is_gpu()) && IsAtHand(tensor))
+    return Unwrap(WithoutGil([&] { return runtime->Get(tensor, to, options); }), PyExc_BufferError);
+  const auto get = [tensor, to = std::string(to.name()), options](Runtime& runtime) {
+    return runtime.Get(tensor, TensorType(to), options);
+  };
+  return Unwrap(Blocking(get), PyExc_BufferError);
+}
+
+AnyTensor Ready(const TensorHandle& tensor) {
+  return Unwrap(Await(WithoutGil([&] { return tensor.Read(); })));
+}
+
+bool IsAtHand(const TensorHandle& tensor) {
+  if (!IsIdle(tensor)) return false;
+  const Async<AnyTensor> read = tensor.Read();
+  if (!read.IsReady()) return false;
+  const absl::StatusOr<AnyTensor> value = read.Await();
+  if (!value.ok() || value->device().is_gpu()) return false;
+  const DenseTensor* memory = KnownMemory(*value);
+  return memory == nullptr || memory->buffer()->memory_kind() == MemoryKind::kPageable;
+}
+
 }  // namespace gangway::python
 
 NB_MODULE(_native, module) {
@@ -286,5 +231,8 @@ NB_MODULE(_native, module) {
   nanobind::class_<python::Bridge> bridge(module, "Bridge");
   python::BindBridge(bridge);
   python::BindDLPack(module, bridge);
+  python::BindOps(bridge);
+  python::BindRecoding(bridge);
+  python::BindTensor(module, bridge);
   module.def("shutdown", python::Shutdown);
 }

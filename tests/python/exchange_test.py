@@ -6,7 +6,6 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -46,6 +45,16 @@ def test_an_immutable_source_is_read_only_in_numpy_and_copy_on_write_in_torch() 
             with pytest.raises(RuntimeError, match="read-only"):
                 gangway.execute("aten::add_.Tensor", argument, 1)
         assert np.asarray(source).tolist() == [1, 2]
+
+
+@pytest.mark.parametrize("consume", [torch.from_dlpack, torch.as_tensor, torch.asarray])
+def test_pytorch_which_ignores_the_read_only_flag_is_given_a_copy(consume: Any) -> None:
+    runtime, constant = gangway.Runtime(), tf.constant([1.0, 2.0])
+    x = runtime.as_tensor(constant)
+    assert np.shares_memory(np.from_dlpack(x), constant._numpy())
+    assert consume(x).add_(1).tolist() == [2, 3]
+    assert constant.numpy().tolist() == [1, 2]
+    assert [each["reason"] for each in runtime.report().to_dict()["copies"]] == ["read-only"]
 
 
 def test_a_structured_field_of_the_highest_rank_crosses() -> None:
@@ -146,15 +155,11 @@ REFUSALS: list[tuple[Callable[[], object], type[Exception], str]] = [
     (lambda: gangway.as_tensor(np.ones(2, ">f4")), BufferError, "big-endian.*astype"),
     (lambda: gangway.as_tensor(torch.ones(2, requires_grad=True)), BufferError, "grad.*detach"),
     (lambda: gangway.as_tensor(np.zeros(2, "M8[s]")), BufferError, "datetime.*astype"),
-    (lambda: gangway.as_tensor(np.zeros(2, ml_dtypes.int4)), BufferError, "int4.*astype"),
     (lambda: gangway.as_tensor(np.ma.array([1], mask=True)), TypeError, "mask.*filled"),
     (lambda: gangway.convert([1, 2], "numpy", copy=False), BufferError, "list.*Allow a copy"),
     (lambda: gangway.execute("aten::neg_", ones()), RuntimeError, "Write to a copy .copy=True"),
-    (
-        lambda: gangway.execute("aten::rand", [1], generator=torch.Generator()),
-        TypeError,
-        "manual_seed",
-    ),
+    (lambda: torch.from_dlpack(ones(), copy=False), BufferError, "read-only.*copy-on-write"),
+    (lambda: gangway.Tensor(1, 2), TypeError, "as_tensor"),  # type: ignore[arg-type]
     (lambda: gangway.as_tensor({}), TypeError, "dict"),
     (lambda: gangway.as_tensor([object()]), TypeError, "only str and bytes"),
     (lambda: gangway.from_dlpack([1]), TypeError, "as_tensor"),
@@ -206,20 +211,27 @@ def test_strings_keep_their_trailing_nuls_and_are_copied_as_planned() -> None:
     assert len(runtime.report().to_dict()["copies"]) == 1
 
 
-@pytest.mark.parametrize(("name", "values"), [("int4", [-8, 7, -1]), ("uint4", [0, 15, 8])])
-def test_four_bit_integers_cross_between_numpy_and_tensorflow(name: str, values: list[int]) -> None:
-    runtime, dtype = gangway.Runtime(), getattr(ml_dtypes, name)
-    source = tf.constant(np.array(values, dtype))
-    array = runtime.convert(source, "numpy", copy=False)
-    assert (array.dtype, array.tolist(), array.flags.writeable) == (dtype, values, False)
-    shared = runtime.convert(array, "tensorflow", copy=False)
-    assert (shared.dtype, tf.cast(shared, tf.int8).numpy().tolist()) == (source.dtype, values)
-    assert runtime.explain(array[::-1], "tensorflow").copies == 1
-    assert runtime.convert(array[::-1], "tensorflow").numpy().tolist() == values[::-1]
-    assert runtime.report().to_dict()["bytes_copied"] == 3
-    assert runtime.convert(runtime.execute("tf.Identity", array), "numpy").tolist() == values
-    for other in (np.array(1, dtype), np.zeros((0, 2), dtype)):
-        assert np.array_equal(runtime.convert(runtime.convert(other, "tensorflow"), "numpy"), other)
+def test_a_bare_variable_handle_has_no_gradient_in_tensorflow_either() -> None:
+    variable = tf.Variable(2.0)
+    with tf.GradientTape() as tape:
+        plain = tf.raw_ops.ReadVariableOp(resource=variable.handle, dtype=tf.float32)
+        assert gangway.execute("tf.ReadVariableOp", variable.handle, dtype=tf.float32).numpy() == 2
+        tape.watch(variable)
+        with pytest.raises(BufferError, match="gradient tape"):
+            gangway.execute("tf.ReadVariableOp", variable.handle, dtype=tf.float32)
+    assert tape.gradient(plain, variable) is None
+
+
+def test_a_pytorch_import_keeps_the_shape_and_the_storage_that_it_had() -> None:
+    x = torch.arange(4.0)
+    imported, dropped = gangway.from_dlpack(x), gangway.from_dlpack(x)
+    del dropped
+    x.unsqueeze_(0).add_(1)
+    x.set_(torch.zeros(1))
+    assert imported.numpy().tolist() == [1, 2, 3, 4]
+    back = gangway.convert(imported, "torch")
+    back.unsqueeze_(0).neg_()
+    assert imported.numpy().tolist() == [-1, -2, -3, -4]
 
 
 def test_a_parameter_crosses_when_grad_mode_is_off() -> None:

@@ -49,6 +49,75 @@ def test_aten_arguments_are_those_of_torch_ops() -> None:
     )
 
 
+@pytest.mark.parametrize("wrap", [torch.as_tensor, as_tensor])
+def test_a_tensor_stands_for_numbers_where_torch_ops_lets_it(wrap: Any) -> None:
+    x, t = torch.arange(6.0).reshape(1, 2, 3), torch.tensor
+
+    def wrapped(value: Any) -> Any:
+        if isinstance(value, list):
+            return list(map(wrapped, value))
+        return wrap(value) if isinstance(value, torch.Tensor) else value
+
+    for op, *args in [
+        ("sum", [t(1)]),
+        ("sum", [1], t(True)),
+        ("sum", range(2)),
+        ("view", [t(3), 2]),
+        ("view", t([3, 2])),
+        ("view", np.array([3, 2])),
+        ("squeeze", t(0)),
+        ("softmax", t(1)),
+    ]:
+        expected = getattr(torch.ops.aten, str(op))(x, *args).tolist()
+        assert listed(execute(f"aten::{op}", wrap(x), *wrapped(args))) == expected, op
+    assert execute("aten::sum", x, [0], dtype=7).dtype == "float64"
+    with pytest.raises(RuntimeError, match="failed to match any schema"):
+        torch.ops.aten.sum(x, t(1))
+    with pytest.raises(ValueError, match="schema"):
+        execute("aten::sum", x, wrap(t(1)))
+
+
+def test_generators_storages_and_streams_cross() -> None:
+    ours, theirs = torch.Generator().manual_seed(1), torch.Generator().manual_seed(1)
+    default = torch.get_rng_state()
+    x = as_tensor(np.zeros(1 << 16, np.float32))
+    execute("aten::uniform_", x, generator=ours)
+    after = torch.rand(3, generator=ours)  # The op has finished with it.
+    assert np.array_equal(x, torch.empty(x.shape).uniform_(generator=theirs))
+    assert torch.equal(after, torch.rand(3, generator=theirs))
+    drawn = execute("aten::randn", [3], generator=ours)
+    assert np.array_equal(drawn, torch.randn(3, generator=theirs))
+    assert torch.equal(default, torch.get_rng_state())
+
+    source = torch.arange(4.0)
+    for target in (torch.empty(0), as_tensor(np.zeros(1, np.float32))):
+        execute("aten::set_", target, source.untyped_storage(), 1, [2])
+        execute("aten::neg_", target)
+        assert np.array_equal(as_tensor(target), source[1:3])
+    assert source.tolist() == [0, 1, 2, 3]
+
+    with pytest.raises(RuntimeError, match=r"Could not run 'aten::record_stream'.*CPU"):
+        execute("aten::record_stream", source, torch.Stream())
+
+
+@pytest.mark.parametrize("wrap", [torch.as_tensor, as_tensor])
+def test_a_repeated_call_does_what_the_first_did(wrap: Any) -> None:
+    runtime, memory = gangway.Runtime(), torch.ones(16)
+    x, results = wrap(memory), []
+    for _ in range(3):
+        assert listed(runtime.execute("tf.Sub", x, torch.ones(16))) == [0] * 16
+        assert listed(runtime.execute("aten::sub", x, x)) == [0] * 16
+        results.append(runtime.execute("tf.Identity", memory))
+        with pytest.raises(ValueError, match="Incompatible shapes"):
+            runtime.execute("tf.Sub", x, wrap(torch.ones(3))).numpy()
+        with pytest.raises(BufferError, match="requires grad"):
+            runtime.execute("tf.Sub", x, torch.ones(16, requires_grad=True))
+        lazy = torch.full([16], 1j).conj().imag
+        assert listed(runtime.execute("tf.Sub", x, lazy)) == [2] * 16
+    memory.zero_()
+    assert [sum(listed(each)) for each in results] == [16] * 3
+
+
 def test_a_write_shows_in_the_callers_tensor_on_return() -> None:
     array, out = np.ones(2), torch.empty(0, dtype=torch.float64)
     execute("aten::add_.Tensor", array, 1)
@@ -104,10 +173,20 @@ def test_one_op_name_is_a_policy_of_one_op() -> None:
 
 @pytest.mark.parametrize("x", [np.ones(2), torch.ones(2)])
 def test_a_failed_write_leaves_the_callers_tensor_usable(x: Any) -> None:
-    with pytest.raises((ValueError, RuntimeError), match="size") as kept:
+    other = as_tensor(x)
+    with pytest.raises((ValueError, RuntimeError), match="size"):
         execute("aten::add_.Tensor", x, np.ones(3))
-    assert kept.traceback
-    assert listed(execute("aten::neg", x)) == [-1, -1]
+    assert listed(execute("aten::neg", x)) == listed(execute("aten::neg", other)) == [-1, -1]
+
+
+def test_a_failed_write_that_nobody_has_seen_spoils_every_tensor_of_its_memory() -> None:
+    x, gate = torch.ones(3), Gate()
+    unused = as_tensor(x)
+    execute("aten::sub_.Tensor", as_tensor(x), gate.tensor)
+    gate.open()
+    for use in (lambda: execute("aten::neg_", x), unused.numpy, unused.numpy):
+        with pytest.raises((ValueError, RuntimeError), match="size"):
+            use()
 
 
 @pytest.mark.parametrize("wrap", [torch.Tensor.numpy, torch.as_tensor])

@@ -13,6 +13,7 @@ python_tests = {
     'execute_test.py',
     'function_test.py',
     'matrix_test.py',
+    'narrow_test.py',
     'raw_ops_test.py',
   ),
   'python_process': files('process_test.py'),

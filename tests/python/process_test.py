@@ -64,11 +64,22 @@ def test_waits_answer_ctrl_c_and_exit_leaves_an_op_that_never_ends() -> None:
         assert os.wait()[1] == 0
         assert "torch" not in sys.modules
         print(gangway.execute("aten::neg", tf.ones(1)).numpy())
+
+        import torch
+        read, written = torch.ones(1), torch.ones(1)
+        gangway.execute("aten::lerp_.Tensor", *map(gangway.as_tensor, (written, read)), never)
+        with gangway.torch.dispatch():
+            for wait in (written.neg, read.neg_, lambda: torch.ops.aten.neg(written)):
+                try:
+                    signal.setitimer(signal.ITIMER_REAL, 0.1)
+                    wait()
+                except KeyboardInterrupt:
+                    print("interrupted")
         sys.exit(3)
         """,
         status=3,
     )
-    assert output == "interrupted\n" * 3 + "[-1.]\n"
+    assert output == "interrupted\n" * 3 + "[-1.]\n" + "interrupted\n" * 3
 
 
 def test_exit_survives_a_daemon_thread_that_is_inside_gangway() -> None:

@@ -145,6 +145,8 @@ def test_it_waits_without_the_gil_where_pytorch_would_hold_it() -> None:
         lambda: torch.quantize_per_tensor(torch.ones(2), 0.5, 0, torch.qint8).qscheme(),
         lambda: torch._foreach_add([torch.ones(1), torch.ones(2)], [1, 2.5]),
         lambda: torch.rand(3).unbind(),
+        lambda: torch.rand(2, generator=torch.Generator().manual_seed(1)),
+        lambda: torch.ones(2, dtype=torch.int8).view(torch.int4).view(torch.uint8),
         lambda: torch.vmap(torch.dot)(torch.eye(2), torch.ones(2, 2)),
         torch.autocast("cpu")(lambda: torch.ones(2, 2) @ torch.ones(2, 2)),
     ],
@@ -177,10 +179,11 @@ def test_errors_keep_their_classes(program: Any, error: type[Exception], text: s
 
 def test_a_failed_write_leaves_the_tensor_usable() -> None:
     x = torch.ones(2)
+    other = gangway.execute("aten::alias", gangway.as_tensor(x))
     with dispatch():
         with pytest.raises(RuntimeError, match="must match the size"):
             x.sub_(torch.ones(3))
-        assert x.sum().item() == 2
+        assert x.sum().item() == other.numpy().sum() == 2
 
 
 @pytest.mark.parametrize("op", [torch.relu, torch.sin], ids=["native", "fallback"])
@@ -197,7 +200,6 @@ def test_a_tensor_that_requires_grad_is_refused_with_remedies_that_work(op: Any)
 @pytest.mark.parametrize(
     ("program", "obstacle"),
     [
-        (lambda: torch.rand(2, generator=torch.Generator().manual_seed(1)), "a generator"),
         (lambda: copy.deepcopy(torch.ones(2)), "a storage"),
         (lambda: torch.full((1,), 2**63, dtype=torch.uint64), "an integer above"),
         (lambda: torch.ones(2, names=["a"]).relu(), "a named tensor"),
@@ -215,8 +217,8 @@ def test_an_op_that_cannot_cross_runs_in_pytorch_with_a_warning(
 @pytest.mark.filterwarnings("error:.*cannot cross the bridge")
 def test_a_warnings_filter_forbids_such_an_op_before_it_runs() -> None:
     x = torch.zeros(2)
-    with pytest.raises(RuntimeError, match="a generator"), dispatch():
-        torch.ops.aten.uniform_(x, generator=torch.Generator())
+    with pytest.raises(RuntimeError, match="a storage"), dispatch():
+        torch.ops.aten.set_(x, torch.ones(2).untyped_storage())
     assert x.tolist() == [0, 0]
 
 

@@ -3,17 +3,20 @@ if not have_torch
   subdir_done()
 endif
 
+torch_python = cxx.find_library('torch_python', required: get_option('torch'))
+
 python_sources += files(
   '../../gangway/_exported_program.py',
-  '../../gangway/_intercept.pyi',
+  '../../gangway/_aten.pyi',
   '../../gangway/torch.py',
 )
 python_modules += python.extension_module(
-  '_intercept',
+  '_aten',
+  'intercept.cc',
   'module.cc',
   'values.cc',
   cpp_args: ['-DAT_PER_OPERATOR_HEADERS', '-fvisibility-inlines-hidden'],
-  dependencies: [gangway, torch, python.dependency(include_type: 'system')],
+  dependencies: [gangway, torch, torch_python, python.dependency(include_type: 'system')],
   gnu_symbol_visibility: 'default',
   override_options: {'optimization': '1', 'unity': 'on', 'unity_size': '100'},
   install: true,

@@ -1,197 +1,120 @@
-// The module gangway._intercept: sends a thread's ATen ops through a Runtime.
-//
-// It is a boxed fallback on a dispatch key that only the thread's own state switches on. The key is
-// below autograd, autocast and view tracking, so those work as they always do, and it sees an op as
-// a backend would.
+// The extension module `gangway._aten`: all of the package that links PyTorch. Its interface is
+// described in gangway/_aten.pyi.
 #include <Python.h>
 // Python's header must come first.
-#include <ATen/core/dispatch/Dispatcher.h>
 #include <c10/core/GradMode.h>
-#include <c10/core/impl/LocalDispatchKeySet.h>
+#include <c10/core/impl/TorchDispatchModeTLS.h>
+#include <torch/csrc/autograd/python_variable.h>
 
-#include <exception>
-#include <optional>
-#include <string>
-#include <utility>
-
-#include "absl/cleanup/cleanup.h"
+#include "../torch_objects.h"
+#include "intercept.h"
 #include "values.h"
 
 namespace gangway::python {
 namespace {
 
-using c10::DispatchKey;
+const at::Tensor& TensorOf(void* handle) { return *static_cast<at::Tensor*>(handle); }
 
-// PyTorch reserves both for extensions, and registers nothing on them. The plugin switches the
-// first off around its own calls, so nothing crosses twice.
-constexpr DispatchKey kKey = DispatchKey::Fake;
-constexpr DispatchKey kCatchKey = DispatchKey::DeferredInit;
-
-constexpr c10::DispatchKeySet Below(DispatchKey key) {
-  return {c10::DispatchKeySet::FULL_AFTER, key};
+// What detach() gives, without a call through the dispatcher.
+at::Tensor Detached(const at::Tensor& tensor) {
+  const c10::TensorImpl* impl = tensor.unsafeGetTensorImpl();
+  return at::Tensor(impl->shallow_copy_and_detach(impl->version_counter(),
+                                                  /*allow_tensor_metadata_change=*/true));
 }
 
-// Null while an op is in the bridge, and on a thread that PyTorch copied the key to.
-thread_local Runtime* thread_runtime = nullptr;
-// What PyTorch last threw at the plugin.
-thread_local std::exception_ptr thrown;
-
-// Runs an op, and all that it calls, without `key`.
-void RunBelow(DispatchKey key, const c10::OperatorHandle& op, c10::DispatchKeySet keys,
-              c10::Stack* stack) {
-  const c10::impl::ExcludeDispatchKeyGuard once(key);
-  op.redispatchBoxed(keys & Below(key), stack);
+void* BorrowPlain(PyObject* object) {
+  using c10::DispatchKey;
+  constexpr c10::DispatchKeySet kPlainKeys({DispatchKey::CPU, DispatchKey::AutogradCPU,
+                                            DispatchKey::AutocastCPU,
+                                            DispatchKey::ADInplaceOrView});
+  if (!THPVariable_CheckExact(object)) return nullptr;
+  at::Tensor& tensor = reinterpret_cast<THPVariable*>(object)->cdata;
+  const c10::TensorImpl& impl = *tensor.unsafeGetTensorImpl();
+  if ((impl.key_set() | kPlainKeys) != kPlainKeys || !impl.has_storage() ||
+      c10::impl::TorchDispatchModeTLS::any_modes_set()) {
+    return nullptr;
+  }
+  // The later dtypes of one byte include the narrow ones. A storage of no bytes may have been
+  // freed.
+  if ((impl.itemsize() == 1 && tensor.scalar_type() > c10::kBool) || impl.storage().nbytes() == 0)
+    return nullptr;
+  if (impl.autograd_meta() != nullptr && ((tensor.requires_grad() && c10::GradMode::is_enabled()) ||
+                                          tensor._fw_grad(/*level=*/0).defined())) {
+    return nullptr;
+  }
+  return &tensor;
 }
 
-// Sees the plugin's calls. A status keeps only an exception's text, and programs catch it by class.
-void Catch(const c10::OperatorHandle& op, c10::DispatchKeySet keys, c10::Stack* stack) {
+PyObject* Wrap(void* handle) {
+  HANDLE_TH_ERRORS
+  return THPVariable_Wrap(Detached(TensorOf(handle)));
+  END_HANDLE_TH_ERRORS
+}
+
+constinit TorchObjects objects = {
+    .borrow_plain = BorrowPlain,
+    .retain = [](void* handle) -> void* { return new at::Tensor(TensorOf(handle)); },
+    .alias = [](void* handle) -> void* { return new at::Tensor(Detached(TensorOf(handle))); },
+    .release = [](void* handle) { delete static_cast<at::Tensor*>(handle); },
+    .wrap = Wrap,
+};
+
+PyObject* NewHandle(PyObject* /*module*/, PyObject* tensor) {
+  HANDLE_TH_ERRORS
+  TORCH_CHECK_TYPE(THPVariable_Check(tensor), "expected a torch.Tensor");
+  return PyLong_FromVoidPtr(new at::Tensor(THPVariable_Unpack(tensor)));
+  END_HANDLE_TH_ERRORS
+}
+
+PyObject* DeleteHandle(PyObject* /*module*/, PyObject* address) {
+  objects.release(PyLong_AsVoidPtr(address));
+  return PyErr_Occurred() == nullptr ? Py_NewRef(Py_None) : nullptr;
+}
+
+PyObject* WrapHandle(PyObject* /*module*/, PyObject* address) {
+  void* handle = PyLong_AsVoidPtr(address);
+  return handle != nullptr ? Wrap(handle) : nullptr;
+}
+
+PyObject* Carry(PyObject* /*module*/, PyObject* object) {
+  HANDLE_TH_ERRORS
+  if (!THPStream_Check(object)) return THPVariable_Wrap(CarrierOf(THPGenerator_Unwrap(object)));
+  const auto& stream = *reinterpret_cast<THPStream*>(object);
+  return THPVariable_Wrap(CarrierOf(
+      c10::Stream::unpack3(stream.stream_id, static_cast<c10::DeviceIndex>(stream.device_index),
+                           static_cast<c10::DeviceType>(stream.device_type))));
+  END_HANDLE_TH_ERRORS
+}
+
+PyObject* EnableInterception(PyObject* /*module*/, PyObject* /*unused*/) {
   try {
-    RunBelow(kCatchKey, op, keys, stack);
-  } catch (...) {
-    thrown = std::current_exception();
-    throw;
-  }
-}
-
-// Whether the op is only a way to call others. Autograd expands such an op before it gets here,
-// except in inference mode.
-bool IsComposite(const c10::OperatorHandle& op, c10::DispatchKeySet keys) {
-  return op.hasKernelForDispatchKey(DispatchKey::CompositeImplicitAutograd) &&
-         !op.hasKernelForDispatchKey(DispatchKey::CPU) && !keys.has(DispatchKey::Python);
-}
-
-// The argument that a result is, if the op writes it and returns it.
-std::optional<size_t> WrittenArgument(const c10::FunctionSchema& schema,
-                                      const c10::Argument& result) {
-  const c10::AliasInfo* alias = result.alias_info();
-  if (alias == nullptr || !alias->isWrite()) return std::nullopt;
-  for (size_t i = 0; i < schema.arguments().size(); ++i) {
-    const c10::AliasInfo* other = schema.arguments()[i].alias_info();
-    if (other != nullptr && other->beforeSets() == alias->beforeSets()) return i;
-  }
-  return std::nullopt;
-}
-
-// Replaces the op's arguments on the stack with its results.
-void Cross(Runtime& runtime, const c10::FunctionSchema& schema, c10::Stack& stack) {
-  const c10::ArrayRef<c10::IValue> arguments = torch::jit::last(stack, schema.arguments().size());
-  // Detaching is the remedy for a tensor that requires grad.
-  std::optional<c10::NoGradGuard> detaching;
-  if (schema.name() == "aten::detach") detaching.emplace();
-
-  Crossing crossing(runtime, schema);
-  Values args;
-  std::vector<Attr> attrs;
-  for (size_t i = 0; i < arguments.size(); ++i) {
-    const c10::Argument& parameter = schema.arguments()[i];
-    if (!parameter.kwarg_only()) {
-      args.push_back(crossing.ToValue(arguments[i], parameter));
-    } else if (!IsDefault(arguments[i], parameter)) {  // A kernel may decline any keyword.
-      attrs.push_back({parameter.name(), crossing.ToValue(arguments[i], parameter)});
-    }
-  }
-  const Values values = OrThrow(runtime.ExecuteSync(c10::toString(schema.operator_name()), args,
-                                                    attrs, {}, Runtime::Location()));
-  TORCH_CHECK(values.size() == schema.returns().size(), schema.operator_name(), " has ",
-              schema.returns().size(), " results, but its native kernel returned ", values.size());
-
-  c10::SmallVector<c10::IValue, 4> results;
-  for (size_t i = 0; i < values.size(); ++i) {
-    const c10::Argument& result = schema.returns()[i];
-    const std::optional<size_t> written = WrittenArgument(schema, result);
-    results.push_back(written ? arguments[*written]
-                              : crossing.FromValue(values[i], result.real_type()));
-  }
-  torch::jit::drop(stack, arguments.size());
-  for (c10::IValue& result : results) stack.push_back(std::move(result));
-}
-
-// Throws if Python's filters make the warning an error. TORCH_WARN would say so only after the op,
-// and for a call through torch.ops not at all.
-void Warn(const std::string& message) {
-  const PyGILState_STATE gil = PyGILState_Ensure();
-  const bool allowed = PyErr_WarnEx(PyExc_UserWarning, message.c_str(), 1) == 0;
-  if (!allowed) PyErr_Clear();
-  PyGILState_Release(gil);
-  TORCH_CHECK(allowed, "a warnings filter forbids this: ", message);
-}
-
-void Intercept(const c10::OperatorHandle& op, c10::DispatchKeySet keys, c10::Stack* stack) {
-  Runtime* const runtime = thread_runtime;
-  if (runtime == nullptr) return RunBelow(kKey, op, keys, stack);
-  const c10::FunctionSchema& schema = op.schema();
-  // The ATen ops that these call come back here.
-  if (!schema.name().starts_with("aten::") || IsComposite(op, keys)) {
-    return op.redispatchBoxed(keys & Below(kKey), stack);
-  }
-
-  // PyTorch holds the GIL for some ops. This one may wait for another whose worker needs it.
-  PyThreadState* const holder = PyGILState_Check() != 0 ? PyEval_SaveThread() : nullptr;
-  const absl::Cleanup take_gil = [holder] {
-    if (holder != nullptr) PyEval_RestoreThread(holder);
-  };
-
-  const size_t count = schema.arguments().size();
-  for (size_t i = 0; i < count; ++i) {
-    const char* obstacle = Obstacle(torch::jit::peek(*stack, i, count), schema.arguments()[i]);
-    if (obstacle == nullptr) continue;
-    Warn(c10::str(schema.operator_name(), " runs in PyTorch directly, outside Gangway's report: ",
-                  "argument '", schema.arguments()[i].name(), "' is ", obstacle,
-                  ", which cannot cross the bridge."));
-    ThrowIfError(runtime->Synchronize());
-    return RunBelow(kKey, op, keys, stack);
-  }
-
-  thread_runtime = nullptr;
-  const absl::Cleanup restore = [runtime] {
-    thread_runtime = runtime;
-    thrown = nullptr;
-  };
-  const c10::impl::IncludeDispatchKeyGuard catching(kCatchKey);
-  try {
-    Cross(*runtime, schema, *stack);
-  } catch (...) {
-    if (thrown) std::rethrow_exception(thrown);
-    throw;
-  }
-}
-
-PyObject* SetRuntime(PyObject* /*module*/, PyObject* capsule) {
-  Runtime* runtime = nullptr;
-  if (capsule != Py_None) {
-    runtime = static_cast<Runtime*>(PyCapsule_GetPointer(capsule, "gangway.Runtime"));
-    if (runtime == nullptr) return nullptr;
-  }
-  thread_runtime = runtime;
-  c10::impl::tls_set_dispatch_key_included(kKey, runtime != nullptr);
-  Py_RETURN_NONE;
-}
-
-PyMethodDef methods[] = {
-    {"set_runtime", SetRuntime, METH_O,
-     "Sends this thread's ATen ops through the runtime in a capsule, or through none."},
-    {}};
-PyModuleDef definition = {PyModuleDef_HEAD_INIT, "_intercept", nullptr, -1, methods};
-
-template <c10::KernelFunction::BoxedKernelFunction_withDispatchKeys* Kernel>
-c10::RegistrationHandleRAII Register(DispatchKey key) {
-  return c10::Dispatcher::singleton().registerFallback(
-      key, c10::KernelFunction::makeFromBoxedFunction<Kernel>(), "gangway.torch");
-}
-
-PyObject* CreateModule() {
-  try {
-    // Never destroyed: other threads may run ops while the process exits.
-    [[maybe_unused]] static const auto* const registrations =
-        new std::pair(Register<&Intercept>(kKey), Register<&Catch>(kCatchKey));
+    RegisterInterception();
   } catch (const c10::Error& error) {
     return PyErr_Format(PyExc_ImportError, "gangway.torch cannot intercept ATen ops: %s",
                         error.what_without_backtrace());
   }
-  return PyModule_Create(&definition);
+  Py_RETURN_NONE;
 }
+
+PyObject* SetRuntime(PyObject* /*module*/, PyObject* capsule) {
+  void* runtime = capsule != Py_None ? PyCapsule_GetPointer(capsule, "gangway.Runtime") : nullptr;
+  if (capsule != Py_None && runtime == nullptr) return nullptr;
+  InterceptThisThread(static_cast<Runtime*>(runtime));
+  Py_RETURN_NONE;
+}
+
+PyObject* Objects(PyObject* /*module*/, PyObject* /*unused*/) {
+  return PyCapsule_New(&objects, TorchObjects::kCapsuleName, nullptr);
+}
+
+PyMethodDef methods[] = {
+    {"carry", Carry, METH_O},          {"delete_handle", DeleteHandle, METH_O},
+    {"new_handle", NewHandle, METH_O}, {"enable_interception", EnableInterception, METH_NOARGS},
+    {"objects", Objects, METH_NOARGS}, {"set_runtime", SetRuntime, METH_O},
+    {"wrap", WrapHandle, METH_O},      {}};
+PyModuleDef definition = {PyModuleDef_HEAD_INIT, "_aten", nullptr, -1, methods};
 
 }  // namespace
 }  // namespace gangway::python
 
-PyMODINIT_FUNC PyInit__intercept() { return gangway::python::CreateModule(); }
+PyMODINIT_FUNC PyInit__aten() { return PyModule_Create(&gangway::python::definition); }

@@ -1,6 +1,7 @@
 #include "values.h"
 
 #include <ATen/MapAllocator.h>
+#include <ATen/OpaqueTensorImpl.h>
 #include <c10/core/GradMode.h>
 #include <c10/core/impl/COW.h>
 
@@ -56,11 +57,11 @@ bool IsWritten(const c10::Argument& parameter) {
   return parameter.alias_info() != nullptr && parameter.alias_info()->isWrite();
 }
 
-// A dtype that Gangway lacks goes by PyTorch's name for it.
+// A dtype that Gangway lacks, or packs where PyTorch does not, goes by PyTorch's name for it.
 Value ToDtype(c10::ScalarType type) {
   std::string name = c10::getDtypeNames(type).first;
   for (const DType dtype : AllDTypes()) {
-    if (Name(dtype) == name) return dtype;
+    if (Name(dtype) == name && BitWidth(dtype) >= 8) return dtype;
   }
   return name;
 }
@@ -152,12 +153,18 @@ const char* Obstacle(const c10::IValue& argument, const c10::Argument& parameter
   }
   if (argument.isUnsigned() && !argument.isInt()) return "an integer above the range of int64";
   if (argument.isNone() || argument.isInt() || argument.isDouble() || argument.isBool() ||
-      argument.isComplexDouble() || argument.isString() || argument.isDevice()) {
+      argument.isComplexDouble() || argument.isString() || argument.isDevice() ||
+      argument.isGenerator() || argument.isStream()) {
     return nullptr;
   }
-  if (argument.isGenerator()) return "a generator";
-  if (argument.isStorage()) return "a storage";
-  return argument.isStream() ? "a stream" : "a symbolic number or an object";
+  // Sharing a storage would replace its deleter, by which data loaders know shared memory.
+  return argument.isStorage() ? "a storage" : "a symbolic number or an object";
+}
+
+at::Tensor CarrierOf(c10::IValue object) {
+  return at::detail::make_tensor<at::OpaqueTensorImpl<c10::IValue>>(
+      c10::DispatchKeySet(c10::DispatchKey::CPU), caffe2::TypeMeta::Make<uint8_t>(), c10::kCPU,
+      std::move(object), c10::IntArrayRef());
 }
 
 bool IsDefault(const c10::IValue& argument, const c10::Argument& parameter) {
@@ -171,6 +178,8 @@ bool IsDefault(const c10::IValue& argument, const c10::Argument& parameter) {
 Value Crossing::ToValue(const c10::IValue& argument, const c10::Argument& parameter) {
   if (IsUndefined(argument)) return {};
   if (argument.isTensor()) return ToTensor(argument.toTensor(), parameter);
+  if (argument.isGenerator() || argument.isStream())
+    return ToTensor(CarrierOf(argument), parameter);
   if (argument.isList()) {
     Value::List list;
     list.reserve(argument.toListRef().size());
@@ -211,6 +220,7 @@ Value Crossing::ToTensor(const at::Tensor& tensor, const c10::Argument& paramete
   auto handle = std::make_unique<at::Tensor>(IsMapped(tensor) ? StandIn(tensor) : tensor);
   TensorHandle adopted = OrThrow(runtime_.Adopt(kPlugin, handle.get()));
   std::ignore = handle.release();
+  tensors_.emplace_back(adopted, IsWritten(parameter));
   return adopted;
 }
 

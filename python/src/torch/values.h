@@ -22,11 +22,14 @@ T OrThrow(absl::StatusOr<T> value) {
   return *std::move(value);
 }
 
-// What the argument is, such as "a generator", if the bridge has no value for it. Else null.
+// What the argument is, such as "a storage", if the bridge has no value for it. Else null.
 const char* Obstacle(const c10::IValue& argument, const c10::Argument& parameter);
 
 // Whether leaving the argument out would mean the same.
 bool IsDefault(const c10::IValue& argument, const c10::Argument& parameter);
+
+// The opaque tensor in which the plugin takes a generator or a stream.
+at::Tensor CarrierOf(c10::IValue object);
 
 // Converts the values of one call. Tensors are shared both ways.
 class Crossing {
@@ -38,12 +41,16 @@ class Crossing {
   Value ToValue(const c10::IValue& argument, const c10::Argument& parameter);
   c10::IValue FromValue(const Value& result, const c10::TypePtr& type) const;
 
+  // Each tensor among the arguments so far, and whether the op's schema says that it is written.
+  absl::Span<const std::pair<TensorHandle, bool>> tensors() const { return tensors_; }
+
  private:
   Value ToTensor(const at::Tensor& tensor, const c10::Argument& parameter);
   at::Tensor FromTensor(const TensorHandle& handle) const;
 
   Runtime& runtime_;
   const c10::FunctionSchema& schema_;
+  absl::InlinedVector<std::pair<TensorHandle, bool>, 6> tensors_;
   // Arguments' storages that the plugin reaches through others. A view is put back on its base's.
   std::vector<c10::Storage> bases_;
 };

@@ -1,0 +1,21 @@
+"""The extension module that links PyTorch. Import PyTorch first.
+
+A handle is the address of an `at::Tensor`, as the plugin takes and gives it.
+"""
+
+from typing import Any
+
+def objects() -> object:
+    """A capsule for `Bridge.use_torch`."""
+
+def new_handle(tensor: object, /) -> int: ...
+def delete_handle(handle: int, /) -> None: ...
+def wrap(handle: int, /) -> Any:
+    """An alias of the tensor, with a shape of its own and no gradient."""
+
+def carry(generator_or_stream: object, /) -> Any:
+    """The opaque tensor in which the plugin takes it."""
+
+def enable_interception() -> None: ...
+def set_runtime(capsule: object, /) -> None:
+    """Sends this thread's ATen ops through the runtime in a capsule, or with None through none."""

@@ -1,0 +1,24 @@
+// All that the bindings ask of the library beyond its public interface.
+#ifndef GANGWAY_PYTHON_SRC_INTERNALS_H_
+#define GANGWAY_PYTHON_SRC_INTERNALS_H_
+
+#include "gangway/tensor_handle.h"
+
+namespace gangway::python {
+
+// Whether no pending op reads or writes the tensor.
+inline bool IsIdle(const TensorHandle& tensor) { return tensor.state().Allows(Access::kWrite); }
+
+// Takes the error of a failed write off the tensor's memory, once its writer has been told.
+inline void ForgetFailedWrite(const TensorHandle& tensor) {
+  if (internal::Storage* storage = tensor.state().storage()) storage->Heal();
+}
+
+inline bool IsReadOnly(const AnyTensor& tensor) { return tensor.box().traits().read_only; }
+
+// The dense memory that the tensor is known to be made of, or null.
+inline const DenseTensor* KnownMemory(const AnyTensor& tensor) { return tensor.box().memory(); }
+
+}  // namespace gangway::python
+
+#endif  // GANGWAY_PYTHON_SRC_INTERNALS_H_

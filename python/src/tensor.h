@@ -1,0 +1,24 @@
+// The native base class of gangway.Tensor. All of this needs the GIL.
+#ifndef GANGWAY_PYTHON_SRC_TENSOR_H_
+#define GANGWAY_PYTHON_SRC_TENSOR_H_
+
+#include "binding.h"
+
+namespace gangway::python {
+
+// `bridge` is the Python object of a Bridge.
+nb::object MakeTensor(nb::handle bridge, TensorHandle handle);
+
+// Whether it is a gangway.Tensor, and of no subclass.
+bool IsPlainTensor(nb::handle object);
+const TensorHandle& HandleOf(nb::handle tensor);
+
+// Has the runtimes adopt every Tensor that they do not know yet. Call it before issuing an op: one
+// that fails to write must leave its error in all the Tensors of that memory.
+void AdoptAll();
+
+void BindTensor(nb::module_& module, nb::class_<Bridge>& bridge);
+
+}  // namespace gangway::python
+
+#endif  // GANGWAY_PYTHON_SRC_TENSOR_H_

@@ -1,0 +1,204 @@
+// Interception is a boxed fallback on a dispatch key that only the thread's own state switches on.
+// The key is below autograd, autocast and view tracking, so those work as they always do, and it
+// sees an op as a backend would.
+#include "intercept.h"
+
+#include <ATen/core/dispatch/Dispatcher.h>
+#include <c10/core/GradMode.h>
+#include <c10/core/impl/LocalDispatchKeySet.h>
+#include <torch/csrc/Exceptions.h>
+
+#include <chrono>
+#include <exception>
+#include <optional>
+#include <string>
+#include <thread>
+#include <utility>
+
+#include "../internals.h"
+#include "absl/cleanup/cleanup.h"
+#include "values.h"
+
+namespace gangway::python {
+namespace {
+
+using c10::DispatchKey;
+
+// PyTorch reserves both for extensions, and registers nothing on them. The plugin switches the
+// first off around its own calls, so nothing crosses twice.
+constexpr DispatchKey kKey = DispatchKey::Fake;
+constexpr DispatchKey kCatchKey = DispatchKey::DeferredInit;
+
+constexpr c10::DispatchKeySet Below(DispatchKey key) {
+  return {c10::DispatchKeySet::FULL_AFTER, key};
+}
+
+// Null while an op is in the bridge, and on a thread that PyTorch copied the key to.
+thread_local Runtime* thread_runtime = nullptr;
+// What PyTorch last threw at the plugin.
+thread_local std::exception_ptr thrown;
+
+// Runs an op, and all that it calls, without `key`.
+void RunBelow(DispatchKey key, const c10::OperatorHandle& op, c10::DispatchKeySet keys,
+              c10::Stack* stack) {
+  const c10::impl::ExcludeDispatchKeyGuard once(key);
+  op.redispatchBoxed(keys & Below(key), stack);
+}
+
+// Sees the plugin's calls. A status keeps only an exception's text, and programs catch it by class.
+void Catch(const c10::OperatorHandle& op, c10::DispatchKeySet keys, c10::Stack* stack) {
+  try {
+    RunBelow(kCatchKey, op, keys, stack);
+  } catch (...) {
+    thrown = std::current_exception();
+    throw;
+  }
+}
+
+// Whether the op is only a way to call others. Autograd expands such an op before it gets here,
+// except in inference mode.
+bool IsComposite(const c10::OperatorHandle& op, c10::DispatchKeySet keys) {
+  return op.hasKernelForDispatchKey(DispatchKey::CompositeImplicitAutograd) &&
+         !op.hasKernelForDispatchKey(DispatchKey::CPU) && !keys.has(DispatchKey::Python);
+}
+
+// The argument that a result is, if the op writes it and returns it.
+std::optional<size_t> WrittenArgument(const c10::FunctionSchema& schema,
+                                      const c10::Argument& result) {
+  const c10::AliasInfo* alias = result.alias_info();
+  if (alias == nullptr || !alias->isWrite()) return std::nullopt;
+  for (size_t i = 0; i < schema.arguments().size(); ++i) {
+    const c10::AliasInfo* other = schema.arguments()[i].alias_info();
+    if (other != nullptr && other->beforeSets() == alias->beforeSets()) return i;
+  }
+  return std::nullopt;
+}
+
+// Waits until no pending op stands in the way, and answers signals as the runtime's wait would not.
+void WaitForTurn(const TensorHandle& tensor, bool written) {
+  constexpr std::chrono::microseconds kLongestPause(2000);
+  for (std::chrono::microseconds pause(10); !(written ? IsIdle(tensor) : tensor.IsReady());
+       pause = std::min(pause * 5 / 4, kLongestPause)) {
+    std::this_thread::sleep_for(pause);
+    if (pause < kLongestPause) continue;
+    const pybind11::gil_scoped_acquire gil;
+    if (PyErr_CheckSignals() == 0) continue;
+    python_error raised;
+    raised.persist();
+    throw std::move(raised);
+  }
+  // An earlier write's error has to stay, so it must not be taken for this op's.
+  if (written) ThrowIfError(tensor.Read().Await().status());
+}
+
+// Replaces the op's arguments on the stack with its results.
+void Cross(Runtime& runtime, const c10::FunctionSchema& schema, c10::Stack& stack) {
+  const c10::ArrayRef<c10::IValue> arguments = torch::jit::last(stack, schema.arguments().size());
+  // Detaching is the remedy for a tensor that requires grad.
+  std::optional<c10::NoGradGuard> detaching;
+  if (schema.name() == "aten::detach") detaching.emplace();
+
+  Crossing crossing(runtime, schema);
+  Values args;
+  std::vector<Attr> attrs;
+  for (size_t i = 0; i < arguments.size(); ++i) {
+    const c10::Argument& parameter = schema.arguments()[i];
+    if (!parameter.kwarg_only()) {
+      args.push_back(crossing.ToValue(arguments[i], parameter));
+    } else if (!IsDefault(arguments[i], parameter)) {  // A kernel may decline any keyword.
+      attrs.push_back({parameter.name(), crossing.ToValue(arguments[i], parameter)});
+    }
+  }
+  for (const auto& [tensor, written] : crossing.tensors()) WaitForTurn(tensor, written);
+  const c10::OperatorName& name = schema.operator_name();
+  absl::StatusOr<Values> outcome = runtime.ExecuteSync(
+      name.overload_name.empty() ? name.name : absl::StrCat(name.name, ".", name.overload_name),
+      args, attrs, {}, Runtime::Location());
+  for (const auto& [tensor, written] : crossing.tensors()) {
+    if (written && !outcome.ok()) ForgetFailedWrite(tensor);
+  }
+  const Values values = OrThrow(std::move(outcome));
+  TORCH_CHECK(values.size() == schema.returns().size(), schema.operator_name(), " has ",
+              schema.returns().size(), " results, but its native kernel returned ", values.size());
+
+  c10::SmallVector<c10::IValue, 4> results;
+  for (size_t i = 0; i < values.size(); ++i) {
+    const c10::Argument& result = schema.returns()[i];
+    const std::optional<size_t> written = WrittenArgument(schema, result);
+    results.push_back(written ? arguments[*written]
+                              : crossing.FromValue(values[i], result.real_type()));
+  }
+  torch::jit::drop(stack, arguments.size());
+  for (c10::IValue& result : results) stack.push_back(std::move(result));
+}
+
+// Throws if Python's filters make the warning an error. TORCH_WARN would say so only after the op,
+// and for a call through torch.ops not at all.
+void Warn(const std::string& message) {
+  const PyGILState_STATE gil = PyGILState_Ensure();
+  const bool allowed = PyErr_WarnEx(PyExc_UserWarning, message.c_str(), 1) == 0;
+  if (!allowed) PyErr_Clear();
+  PyGILState_Release(gil);
+  TORCH_CHECK(allowed, "a warnings filter forbids this: ", message);
+}
+
+void Intercept(const c10::OperatorHandle& op, c10::DispatchKeySet keys, c10::Stack* stack) {
+  Runtime* const runtime = thread_runtime;
+  if (runtime == nullptr) return RunBelow(kKey, op, keys, stack);
+  const c10::FunctionSchema& schema = op.schema();
+  // The ATen ops that these call come back here.
+  if (!schema.name().starts_with("aten::") || IsComposite(op, keys)) {
+    return op.redispatchBoxed(keys & Below(kKey), stack);
+  }
+
+  // PyTorch holds the GIL for some ops. This one may wait for another whose worker needs it.
+  PyThreadState* const holder = PyGILState_Check() != 0 ? PyEval_SaveThread() : nullptr;
+  const absl::Cleanup take_gil = [holder] {
+    if (holder != nullptr) PyEval_RestoreThread(holder);
+  };
+
+  const size_t count = schema.arguments().size();
+  for (size_t i = 0; i < count; ++i) {
+    const char* obstacle = Obstacle(torch::jit::peek(*stack, i, count), schema.arguments()[i]);
+    if (obstacle == nullptr) continue;
+    Warn(c10::str(schema.operator_name(), " runs in PyTorch directly, outside Gangway's report: ",
+                  "argument '", schema.arguments()[i].name(), "' is ", obstacle,
+                  ", which cannot cross the bridge."));
+    ThrowIfError(runtime->Synchronize());
+    return RunBelow(kKey, op, keys, stack);
+  }
+
+  thread_runtime = nullptr;
+  const absl::Cleanup restore = [runtime] {
+    thread_runtime = runtime;
+    thrown = nullptr;
+  };
+  const c10::impl::IncludeDispatchKeyGuard catching(kCatchKey);
+  try {
+    Cross(*runtime, schema, *stack);
+  } catch (...) {
+    if (thrown) std::rethrow_exception(thrown);
+    throw;
+  }
+}
+
+template <c10::KernelFunction::BoxedKernelFunction_withDispatchKeys* Kernel>
+c10::RegistrationHandleRAII Register(DispatchKey key) {
+  return c10::Dispatcher::singleton().registerFallback(
+      key, c10::KernelFunction::makeFromBoxedFunction<Kernel>(), "gangway.torch");
+}
+
+}  // namespace
+
+void RegisterInterception() {
+  // Never destroyed: other threads may run ops while the process exits.
+  [[maybe_unused]] static const auto* const registrations =
+      new std::pair(Register<&Intercept>(kKey), Register<&Catch>(kCatchKey));
+}
+
+void InterceptThisThread(Runtime* runtime) {
+  thread_runtime = runtime;
+  c10::impl::tls_set_dispatch_key_included(kKey, runtime != nullptr);
+}
+
+}  // namespace gangway::python

@@ -1,0 +1,19 @@
+// Sends a thread's ATen ops through a Runtime.
+#ifndef GANGWAY_PYTHON_SRC_TORCH_INTERCEPT_H_
+#define GANGWAY_PYTHON_SRC_TORCH_INTERCEPT_H_
+
+#include <Python.h>
+// Python's header must come first.
+#include "gangway/runtime.h"
+
+namespace gangway::python {
+
+// Call it first. Throws c10::Error if another extension has the dispatch keys.
+void RegisterInterception();
+
+// With null, the thread's ops run as they always do.
+void InterceptThisThread(Runtime* runtime);
+
+}  // namespace gangway::python
+
+#endif  // GANGWAY_PYTHON_SRC_TORCH_INTERCEPT_H_

@@ -1,0 +1,26 @@
+// How gangway._native, which does not link PyTorch, reads and makes its tensors without a Python
+// call. gangway._aten fills the table. A handle is the PyTorch plugin's. All need the GIL.
+#ifndef GANGWAY_PYTHON_SRC_TORCH_OBJECTS_H_
+#define GANGWAY_PYTHON_SRC_TORCH_OBJECTS_H_
+
+#include <Python.h>
+
+namespace gangway::python {
+
+struct TorchObjects {
+  static constexpr const char* kCapsuleName = "gangway.TorchObjects";
+
+  // The handle inside a plain tensor, or null for any other object. A plain tensor is a dense one
+  // on the host, of no subclass, whose gradient nothing is asking for.
+  void* (*borrow_plain)(PyObject* object);
+  // New handles: to the same tensor, and to an alias that has a shape of its own and no gradient.
+  void* (*retain)(void* handle);
+  void* (*alias)(void* handle);
+  void (*release)(void* handle);
+  // A new reference to a torch.Tensor that is such an alias, or null with an exception set.
+  PyObject* (*wrap)(void* handle);
+};
+
+}  // namespace gangway::python
+
+#endif  // GANGWAY_PYTHON_SRC_TORCH_OBJECTS_H_

@@ -4,13 +4,18 @@ endif
 
 faults_sources = files(
   'faults.cc',
-  'fuzz_test.cc',
   'programs.cc',
   'refusals_test.cc',
   'sweep.cc',
   'sweeps_test.cc',
   'tables.cc',
 )
+faults_deps = [gpu_support]
+# ./dev fuzz is what runs these under the sanitizers.
+if 'address' not in get_option('b_sanitize')
+  faults_sources += files('fuzz_test.cc')
+  faults_deps += fuzz_targets
+endif
 faults_args = []
 if have_tensorflow and have_torch
   faults_sources += files('frameworks_test.cc')
@@ -25,7 +30,7 @@ if 'thread' not in get_option('b_sanitize')
     'faults_test',
     faults_sources,
     cpp_args: faults_args,
-    dependencies: [gpu_support, fuzz_targets],
+    dependencies: faults_deps,
     override_options: test_options,
   )
   test('faults', faults_test, suite: 'faults', depends: [gpu_test_modules, any_table], timeout: 300)

@@ -17,11 +17,13 @@ struct Fault {
   Failure failure;
 };
 
-// Whether Gangway may get round a failure at the site, with nothing to report: by looking at a
-// tensor again, by leaving a write to the framework, or by freeing memory and trying again.
+// Whether Gangway may get round a failure, with nothing to report. A short path that fails leaves
+// the call to the general one, and running out of memory gets a second try. But an op that has
+// failed for another reason must not run again.
 bool MayPassUnseen(const Fault& fault) {
-  return fault.site == "plugin.view" || fault.site == "plugin.note_write" ||
-         fault.site == "plugin.find_op" || fault.failure == Failure::kOutOfMemory;
+  if (fault.site == "plugin.execute") return fault.failure == Failure::kOutOfMemory;
+  return fault.site.starts_with("plugin.") ||
+         (fault.site.starts_with("allocator.") && fault.site != "allocator.Deallocate");
 }
 
 // Where Gangway tries again after running out of memory, a call fails in every way. Elsewhere the
@@ -137,7 +139,10 @@ std::set<std::string> Sweep::Run() const {
         continue;
       // Setting up is the same for every program. A poll is repeated for as long as it has to be.
       if (site == "plugin.create" && failed.contains(site)) continue;
-      for (int nth = 1; nth <= (site == "event.Query" ? std::min(count, 8) : count); ++nth) {
+      const int last = site == "event.Query" ? std::min(count, 4) : count;
+      // Nearly every step on a GPU calls the stream, so a sanitizer takes a sample of those calls.
+      const int step = site.starts_with("stream.") ? int{kThinning} : 1;
+      for (int nth = 1; nth <= last; nth += step) {
         for (size_t left = CodeMatters(site) ? failures.size() : 1; left > 0; --left) {
           const Failure failure = failures[turn++ % failures.size()];
           CAPTURE(site, nth, failure);

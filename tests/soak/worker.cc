@@ -124,9 +124,10 @@ void Worker::Reverse() {
   const auto host = runtime_.Get<DenseHostTensor>(x.tensor);
   if (!Expect(host.status(), x.origin)) return;
   const int64_t size = std::ssize(x.values);
-  known_.push_back({gangway::Slice(*host, 0, size - 1, size, -1),
-                    {x.values.rbegin(), x.values.rend()},
-                    "a reversed view"});
+  TensorHandle view = gangway::Slice(*host, 0, size - 1, size, -1);
+  // The native kernels decline it, and need both frameworks to fall back to.
+  if (!Has("tensorflow") || !Has("torch")) view = runtime_.Convert(view, "reference");
+  known_.push_back({view, {x.values.rbegin(), x.values.rend()}, "a reversed view"});
 }
 
 // Readers that were issued before the write must not see it, and TensorFlow's values never do.

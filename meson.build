@@ -11,6 +11,8 @@ project(
     'warning_level=2',
     'buildtype=release',
     'b_ndebug=if-release',
+    'libdir=lib',
+    'pkgconfig.relocatable=true',
   ],
 )
 
@@ -33,17 +35,37 @@ add_project_arguments(cxx.get_supported_arguments('-Wno-maybe-uninitialized'), l
 threads = dependency('threads')
 dl = dependency('dl')
 
+abseil_parts = ['status', 'statusor', 'strings', 'str_format', 'inlined_vector', 'hash']
 abseil = []
-foreach part : ['status', 'statusor', 'strings', 'str_format', 'inlined_vector', 'hash']
-  abseil += dependency('absl_' + part, include_type: 'system')
-endforeach
+# The system's abseil, or that of a project that has Gangway as a subproject.
+if (
+  dependency('absl_status', allow_fallback: true, required: false).found()
+  and 'abseil-cpp' not in get_option('force_fallback_for')
+)
+  foreach part : abseil_parts
+    abseil += dependency('absl_' + part, include_type: 'system')
+  endforeach
+else
+  cmake = import('cmake')
+  abseil_options = cmake.subproject_options()
+  abseil_options.add_cmake_defines({'CMAKE_CXX_STANDARD': 20, 'CMAKE_POSITION_INDEPENDENT_CODE': true})
+  abseil_options.set_install(false)
+  abseil_options.set_override_option('unity', 'off')
+  abseil_options.set_override_option('werror', 'false')
+  abseil_project = cmake.subproject('abseil-cpp', options: abseil_options)
+  foreach part : abseil_parts
+    # Not as system headers, which those of an installed abseil could come before.
+    abseil += abseil_project.dependency(part)
+  endforeach
+endif
 
 dlpack = dependency('dlpack', modules: 'dlpack::dlpack', include_type: 'system', required: false)
-if not dlpack.found()
-  dlpack = declare_dependency()
+if dlpack.type_name() == 'internal'
+  dlpack = dlpack.as_system('non-system')
+elif not cxx.has_header_symbol('dlpack/dlpack.h', 'DLPackExchangeAPI', dependencies: dlpack)
+  # Its package does not report its true version, and the header may be there without a package.
+  dlpack = subproject('dlpack').get_variable('dlpack_dep')
 endif
-# Its package does not report its true version.
-cxx.has_header_symbol('dlpack/dlpack.h', 'DLPackExchangeAPI', dependencies: dlpack, required: true)
 
 llvm_support = dependency(
   'llvm',
@@ -126,12 +148,12 @@ gangway = declare_dependency(
   dependencies: [abseil, dlpack, threads],
 )
 meson.override_dependency('gangway', gangway)
-import('pkgconfig').generate(
-  libgangway,
-  description: 'A bridge from a new tensor runtime to the ops of a legacy one',
-  libraries: [abseil, threads],
-  subdirs: '.',
+# For tests of what the library does not export.
+gangway_internals = declare_dependency(
+  objects: libgangway.extract_all_objects(recursive: false),
+  dependencies: private_deps,
 )
+subdir('packaging')
 
 # ---- Loadable modules ----------------------------------------------------------------------------
 
@@ -154,10 +176,20 @@ foreach module : modules
 endforeach
 
 subdir('tools')
-subdir('python')
-subdir('examples')
-subdir('tests')
-subdir('benchmarks')
+
+# The targets that `meson install` installs. The folders below add theirs.
+installed = [libgangway, modules, gangway_command]
+
+# As a subproject, Gangway builds these only if they are enabled by name.
+have_python = false
+catch2 = dependency('', required: false)
+foreach folder : ['python', 'examples', 'tests', 'benchmarks']
+  if not meson.is_subproject() or get_option(folder).enabled()
+    subdir(folder)
+  endif
+endforeach
+
+alias_target('installed', installed)
 
 # All that clang-tidy needs built.
 if generated_headers.length() > 0

@@ -39,6 +39,12 @@ nanobind = declare_dependency(
   dependencies: nanobind_headers,
 )
 
+# How an installed module finds the library, wherever the prefix has moved.
+python_rpath = '$ORIGIN' / fs.relative_to(
+  get_option('prefix') / get_option('libdir'),
+  get_option('prefix') / python.get_install_dir(subdir: 'gangway'),
+)
+
 # The package's files and extension modules.
 python_sources = files(
   'gangway/__init__.py',
@@ -72,6 +78,7 @@ python_modules = [
     override_options: {'optimization': '1', 'unity': 'on', 'unity_size': '100'},
     build_rpath: '$ORIGIN/../..',  # from the link below
     install: true,
+    install_rpath: python_rpath,
     subdir: 'gangway',
   ),
 ]
@@ -79,6 +86,7 @@ python_modules = [
 subdir('src/torch')
 alias_target('python_modules', python_modules, modules)
 
+installed += python_modules
 python.install_sources(python_sources, subdir: 'gangway')
 
 # The build tree gets the package as a folder of links, so `python_path` is enough to import it.

@@ -1,4 +1,9 @@
-catch2 = dependency('catch2-with-main', include_type: 'system', required: get_option('tests'))
+catch2 = dependency(
+  'catch2-with-main',
+  include_type: 'system',
+  required: get_option('tests'),
+  default_options: {'tests': false, 'unity': 'off', 'werror': false},
+)
 if not catch2.found()
   subdir_done()
 endif
@@ -29,3 +34,4 @@ subdir('python')
 subdir('fuzz')
 subdir('faults')
 subdir('soak')
+subdir('install')

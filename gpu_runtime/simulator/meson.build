@@ -41,6 +41,6 @@ import('pkgconfig').generate(
   name: 'gangway-simulator',
   description: 'A stand-in for the CUDA driver that checks its caller',
   # Its folder is not one that the loader searches.
-  libraries: '-Wl,-rpath,${prefix}' / module_dir,
+  libraries: '-Wl,-rpath,${libdir}/gangway',
   install_dir: get_option('libdir') / 'pkgconfig',
 )

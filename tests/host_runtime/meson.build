@@ -8,7 +8,7 @@ host_runtime_test = executable(
   'ordering_test.cc',
   'parallel_test.cc',
   'views_test.cc',
-  dependencies: [support, vector_kernels],
+  dependencies: [support, gangway_internals],
   override_options: test_options,
 )
 test('host_runtime', host_runtime_test, suite: 'host_runtime', timeout: 300)

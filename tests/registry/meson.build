@@ -3,7 +3,7 @@ registry_test = executable(
   'planning_test.cc',
   'registration_test.cc',
   'report_test.cc',
-  dependencies: support,
+  dependencies: [support, gangway_internals],
   override_options: test_options,
 )
 test('registry', registry_test, suite: 'registry', timeout: 300)

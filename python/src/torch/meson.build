@@ -20,5 +20,6 @@ python_modules += python.extension_module(
   gnu_symbol_visibility: 'default',
   override_options: {'optimization': '1', 'unity': 'on', 'unity_size': '100'},
   install: true,
+  install_rpath: python_rpath,
   subdir: 'gangway',
 )

@@ -20,3 +20,12 @@ if have_cuda and have_tensorflow and have_reference
   endforeach
   alias_target('demo', image_pipeline, demo_modules)
 endif
+
+if have_cuda and have_tensorflow and have_torch
+  embed = executable(
+    'embed_engine',
+    'embed/main.cc',
+    dependencies: [gangway, simulator, cuda_headers],
+    override_options: {'optimization': '0'},
+  )
+endif

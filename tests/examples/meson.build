@@ -8,3 +8,16 @@ if is_variable('image_pipeline')
     timeout: 300,
   )
 endif
+
+if is_variable('embed')
+  thread_log = shared_module('thread_log', 'thread_log.c', dependencies: dl)
+  test(
+    'embed',
+    find_program('python3'),
+    args: ['-m', 'pytest', '-q', files('embed_test.py')],
+    env: {'GANGWAY_TEST_PROGRAM': embed.full_path(), 'GANGWAY_TEST_THREAD_LOG': thread_log.full_path()},
+    suite: 'examples',
+    depends: [embed, thread_log, modules],
+    timeout: 300,
+  )
+endif

@@ -6,13 +6,14 @@ core_sources = files(
   'back_pressure_test.cc',
   'dispatch_test.cc',
   'dlpack_test.cc',
+  'embedding_test.cc',
   'fork_test.cc',
   'shortcuts_test.cc',
   'trace_test.cc',
   'waiting_test.cc',
 )
 if have_cuda
-  core_sources += files('devices_test.cc', 'gpu_scheduling_test.cc', 'variable_test.cc')
+  core_sources += files('devices_test.cc', 'gpu_scheduling_test.cc', 'manual_test.cc', 'variable_test.cc')
 endif
 core_test = executable(
   'core_test',

@@ -37,7 +37,8 @@ absl::StatusOr<PluginLibrary> PluginLibrary::Open(
   if (handle == nullptr) return absl::NotFoundError("cannot find its library. Give its path.");
   const gw_plugin* table =
       reinterpret_cast<decltype(&gw_get_plugin)>(dlsym(handle, "gw_get_plugin"))();
-  std::memcpy(&library.table, table, std::min(table->struct_size, sizeof(gw_plugin)));
+  const size_t size = std::min(table->struct_size, sizeof(gw_plugin));
+  std::memcpy(&library.table, table, size - size % sizeof(void*));
   if (!gpu) return library;
 
   std::string driver = gpu->driver();

@@ -1,4 +1,7 @@
 // Device names, and DLPack tensors in GPU memory.
+#include <dlfcn.h>
+
+#include "gangway/plugin_abi.h"
 #include "tests/support/gpu.h"
 
 namespace gangway::test {
@@ -80,6 +83,20 @@ TEST_CASE_METHOD(GpuTest,
     CHECK(relu() == Floats{value, 2});
   }
   exported->deleter(exported);
+}
+
+TEST_CASE_METHOD(GpuTest, "a borrowed handle can be adopted, on any device") {
+  const auto runtime = NewRuntime({"reference"});
+  void* library = dlopen(ListPlugins().at("reference").c_str(), RTLD_NOW);
+  const gw_plugin* table =
+      reinterpret_cast<decltype(&gw_get_plugin)>(dlsym(library, "gw_get_plugin"))();
+  for (const Device device : {Device::Cpu(), kGpu0}) {
+    const AnyTensor theirs = Ok(runtime->Get(Iota({3}), "reference", {.device = device}));
+    auto* handle = static_cast<gw_handle*>(Ok(theirs.As<LegacyTensor>()->Borrow()));
+    const TensorHandle adopted = Ok(runtime->Adopt("reference", table->retain(nullptr, handle)));
+    CHECK(Ok(adopted.Await()).device() == device);
+    CHECK(Read(*runtime, runtime->Execute("ref.Add", {adopted, theirs})[0]) == Floats{0, 2, 4});
+  }
 }
 
 }  // namespace

@@ -284,7 +284,10 @@ void ViewPinsAResult(const Subject& subject, Device /*host*/) {
   const Handle input = plugin.Lend();
   const std::array args = {Argument(input), Argument(input)};
   const DenseHostTensor sum = plugin.View(Ok(plugin.Execute(add, args)));
-  Expect(plugin.View(Ok(plugin.Execute(add, args))).data() != sum.data(),
+  const Handle again = Ok(plugin.Execute(add, args));
+  const uintptr_t id = plugin.Inspect(input).storage_id;
+  Expect(id == 0 || plugin.Inspect(again).storage_id != id, "a sum has its input's storage_id");
+  Expect(plugin.View(again).data() != sum.data(),
          "a second result has the memory that a view of the first still shows");
   ExpectFloats(sum, plugin.doubled, "the sum");
   ExpectFloats(plugin.x, plugin.values, "the op's input");

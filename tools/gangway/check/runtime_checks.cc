@@ -35,7 +35,11 @@ void ExpectRoundTrip(const Subject& subject, const Bridged& with, const DenseTen
   const AnyTensor theirs = Ok(with.runtime->Get(HandleOf(source), with.type));
   Expect(theirs.device() == with.device, "the plugin has it on ", theirs.device());
   const DenseTensor back = with.Dense(theirs);
-  ExpectCopies(with.runtime->report(), obstacle ? 1 : 0, obstacle);
+  const Report report = with.runtime->report();
+  ExpectCopies(report, obstacle ? 1 : 0, obstacle);
+  Expect(report.bytes_copied == (obstacle ? source.size_bytes() : 0), report.bytes_copied,
+         " bytes were copied");
+  Expect(back.read_only() || !subject.Has(GW_LEGACY_IMMUTABLE), "it came back writable");
   if (!obstacle) {
     Expect(source.num_elements() == 0 || back.data() == source.data(),
            "it came back in other memory");

@@ -8,6 +8,7 @@ sources += files(
   'src/builtin_kernels.cc',
   'src/c_api.cc',
   'src/c_api_ops.cc',
+  'src/conversion_check.cc',
   'src/convert.cc',
   'src/core.cc',
   'src/device_names.cc',
@@ -31,6 +32,7 @@ sources += files(
   'src/shortcuts/fallback.cc',
   'src/shortcuts/native.cc',
   'src/shortcuts/plain.cc',
+  'src/specimen.cc',
   'src/variable.cc',
   'src/writes.cc',
 )

@@ -2,6 +2,13 @@ if not get_option('examples').allowed()
   subdir_done()
 endif
 
+checked_conversion = executable(
+  'checked_conversion',
+  'checked_conversion.cc',
+  dependencies: gangway,
+  override_options: {'optimization': '0'},
+)
+
 if have_cuda and have_tensorflow
   sparse_tensor = executable('sparse_tensor', 'sparse_tensor.cc', dependencies: gangway)
 endif

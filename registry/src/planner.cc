@@ -37,6 +37,19 @@ std::optional<CopyReason> Unmet(const Requirements& needs, DType dtype,
   return std::nullopt;
 }
 
+bool Carries(const Edge& edge, DType dtype, const MemoryTraits& memory) {
+  const std::optional<std::vector<DType>>& dtypes = edge.to->requirements.dtypes;
+  return (!dtypes || std::ranges::count(*dtypes, dtype) != 0) && edge.resolves_lazy == memory.lazy;
+}
+
+bool Leads(const Edge& edge, Device from, const MemoryTraits& memory, Device to) {
+  const bool apart = !(edge.from->LivesOnHost() && edge.to->LivesOnHost()) &&
+                     !(edge.from->LivesOnGpus() && edge.to->LivesOnGpus());
+  const bool moves = apart || edge.cost == Cost::kTransfer;
+  if ((to != from) != moves || !edge.to->LivesOn(to)) return false;
+  return edge.cost != Cost::kShare || !moves || !to.is_gpu() || to == memory.owner;
+}
+
 class Search {
  public:
   Search(int num_gpus, const RouteQuery& query) : query_(query) {
@@ -79,19 +92,14 @@ class Search {
 
   void Follow(const Edge& edge, const State& state, size_t index, int64_t price) {
     const Requirements& needs = edge.to->requirements;
-    if (needs.dtypes && std::ranges::count(*needs.dtypes, query_.dtype) == 0) return;
-    if (edge.resolves_lazy != state.memory.lazy) return;
+    if (!Carries(edge, query_.dtype, state.memory)) return;
     const bool shares = edge.cost == Cost::kShare;
     if (const auto unmet = shares ? Unmet(needs, query_.dtype, state.memory) : std::nullopt) {
       refused_[edge.to->id] = *unmet;
       return;
     }
-    const bool apart = !(edge.from->LivesOnHost() && edge.to->LivesOnHost()) &&
-                       !(edge.from->LivesOnGpus() && edge.to->LivesOnGpus());
-    const bool moves = apart || edge.cost == Cost::kTransfer;
     for (const Device device : devices_) {
-      if ((device != state.device) != moves || !edge.to->LivesOn(device)) continue;
-      if (shares && moves && device.is_gpu() && device != state.memory.owner) continue;
+      if (!Leads(edge, state.device, state.memory, device)) continue;
       Reach({edge.to, device, shares ? state.memory : MemoryTraits::Fresh(device),
              state.copied || !shares, &edge, index},
             price + kPrices[static_cast<size_t>(edge.cost)]);
@@ -180,6 +188,11 @@ RouteQuery::RouteQuery(const AnyTensor& tensor, const MemoryTraits& traits, Tens
 Route FindRoute(const Graph& graph, int num_gpus, const RouteQuery& query,
                 const MemoryTraits& traits) {
   return Search(num_gpus, query).Run(*graph.Find(query.from), *graph.Find(query.to), traits);
+}
+
+bool CanTake(const Edge& edge, DType dtype, Device from, const MemoryTraits& memory, Device to) {
+  return Carries(edge, dtype, memory) && Leads(edge, from, memory, to) &&
+         (edge.cost != Cost::kShare || !Unmet(edge.to->requirements, dtype, memory));
 }
 
 std::string ExplainCopy(const Hop& hop, DType dtype, const MemoryTraits& traits) {

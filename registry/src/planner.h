@@ -49,6 +49,9 @@ using Route = absl::StatusOr<std::vector<Hop>>;
 Route FindRoute(const Graph& graph, int num_gpus, const RouteQuery& query,
                 const MemoryTraits& traits);
 
+// Whether a route may give a tensor like this to `edge`, for a result on `to`.
+bool CanTake(const Edge& edge, DType dtype, Device from, const MemoryTraits& memory, Device to);
+
 // Why `hop` cannot share a tensor like this, and what to do about it.
 std::string ExplainCopy(const Hop& hop, DType dtype, const MemoryTraits& traits);
 

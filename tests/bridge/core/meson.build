@@ -15,6 +15,10 @@ core_sources = files(
 if have_cuda
   core_sources += files('devices_test.cc', 'gpu_scheduling_test.cc', 'manual_test.cc', 'variable_test.cc')
 endif
+core_sources += files('inventory_test.cc')
+if have_cuda
+  core_sources += files('conversion_check_test.cc')
+endif
 core_test = executable(
   'core_test',
   core_sources,
@@ -22,6 +26,9 @@ core_test = executable(
   override_options: test_options,
 )
 test('bridge', core_test, suite: 'bridge', depends: modules, timeout: 300)
+if have_cuda and have_tensorflow and have_torch
+  test('framework_conversions', core_test, args: '[frameworks]', suite: 'bridge', depends: modules)
+endif
 
 c_api_test = executable('c_api_test', 'c_api_test.c', c_args: '-pedantic', dependencies: [gangway, dl])
 # For each plugin, an addition that has no native kernel.

@@ -46,6 +46,11 @@ Exit Dispatch(int argc, char** argv) {
 }  // namespace
 }  // namespace gangway::cli
 
+#ifdef __SANITIZE_THREAD__
+// ThreadSanitizer cannot see the atomic reference count of a prebuilt abseil's statuses.
+extern "C" const char* __tsan_default_suppressions() { return "race:absl::*::Status::Unref\n"; }
+#endif
+
 int main(int argc, char** argv) {
   // TensorFlow would otherwise announce itself on stderr.
   setenv("TF_CPP_MIN_LOG_LEVEL", "3", /*replace=*/0);

@@ -49,6 +49,21 @@ def python_import() -> Contest:
     return Contest(lambda: gangway.from_dlpack(x), lambda: tvm_ffi.from_dlpack(x), is_shared)
 
 
+def python_round_trip() -> Contest:
+    """Gangway adopts an import when it is first used, so this row shows that cost too."""
+    import torch
+
+    from gangway import convert, from_dlpack
+
+    tvm_ffi = import_module("tvm_ffi")
+    x = torch.arange(16.0)
+    return Contest(
+        lambda: convert(from_dlpack(x), "torch"),
+        lambda: torch.from_dlpack(tvm_ffi.from_dlpack(x)),
+        lambda result: bool(result.shape == x.shape and result.data_ptr() == x.data_ptr()),
+    )
+
+
 def python_foreign_op() -> Contest:
     import tensorflow as tf
     import torch
@@ -110,6 +125,7 @@ def mobilenet_v2() -> Contest:
 
 ROWS: dict[str, tuple[str, Callable[[], Contest]]] = {
     "python_import": ("tvm_ffi.from_dlpack", python_import),
+    "python_round_trip": ("tvm_ffi.from_dlpack, then torch.from_dlpack", python_round_trip),
     "python_foreign_op": ("tf.experimental.dlpack around tf.add", python_foreign_op),
     "resnet18": ("PyTorch eager", resnet18),
     "mobilenet_v2": ("Keras eager", mobilenet_v2),

@@ -7,6 +7,7 @@ import importlib
 from types import ModuleType
 from typing import Any
 
+from gangway import _runtime
 from gangway._runtime import Destination, Plan, Report, Runtime
 from gangway._runtime import default as _default
 from gangway._tensor import Tensor
@@ -33,6 +34,10 @@ def as_tensor(x: object) -> Tensor:
 
 def from_dlpack(x: object) -> Tensor:
     """See `Runtime.from_dlpack`."""
+    # Each Python call on the way would add a tenth to the import of a PyTorch tensor.
+    runtime = _runtime._default
+    if runtime is not None and (tensor := runtime._bridge.import_plain(x)) is not None:
+        return tensor
     return _default().from_dlpack(x)
 
 

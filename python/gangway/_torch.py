@@ -137,7 +137,8 @@ def _as_numbers(value: Any, kind: str, convert: Convert) -> Any:
         if not isinstance(items, list | tuple):
             return items
         return [_as_numbers(item, kind[len("List[") : -1], convert) for item in items]
-    return convert(value, "numpy").item() if _is_tensor(value) else value
+    array = convert(value, "numpy") if _is_tensor(value) else None
+    return array.item() if array is not None and array.size == 1 else value
 
 
 def _choose_overload(

@@ -29,12 +29,12 @@ struct Bridge {
     return std::move(*result);
   }
 
-  // The handle inside a plain PyTorch tensor, once that plugin is loaded. Else null.
-  void* BorrowPlain(nb::handle object) const {
+  // What is inside a plain PyTorch tensor, once that plugin is loaded. Else null.
+  c10::TensorImpl* BorrowPlain(nb::handle object) const {
     return torch != nullptr ? torch->borrow_plain(object.ptr()) : nullptr;
   }
-  // Shares a plain tensor, and leaves `handle` the caller's. It needs the GIL, and never waits.
-  TensorHandle AdoptPlain(void* handle) const;
+  // Shares a plain tensor. It needs the GIL, and never waits.
+  TensorHandle AdoptPlain(c10::TensorImpl* tensor) const;
 
   // Runtime::Get. Raises BufferError.
   AnyTensor Get(const TensorHandle& tensor, TensorType to, const CallOptions& options = {}) const;

@@ -190,8 +190,8 @@ void BindBridge(nb::class_<Bridge>& bridge) {
 
 }  // namespace
 
-TensorHandle Bridge::AdoptPlain(void* handle) const {
-  std::unique_ptr<void, void (*)(void*)> own(torch->retain(handle), torch->release);
+TensorHandle Bridge::AdoptPlain(c10::TensorImpl* tensor) const {
+  std::unique_ptr<void, void (*)(void*)> own(torch->new_handle(tensor), torch->delete_handle);
   absl::StatusOr<TensorHandle> adopted = runtime->Adopt(kTorch, own.get());
   if (!adopted.ok()) return absl::StatusOr<AnyTensor>(adopted.status());
   static_cast<void>(own.release());

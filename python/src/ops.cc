@@ -127,8 +127,8 @@ nb::object ExecutePlain(nb::handle self, std::string_view op, const nb::tuple& g
   for (const nb::handle item : given) {
     if (IsPlainTensor(item)) {
       args.emplace_back(HandleOf(item));
-    } else if (void* handle = bridge.BorrowPlain(item)) {
-      args.emplace_back(borrowed.emplace_back(bridge.AdoptPlain(handle)));
+    } else if (c10::TensorImpl* raw = bridge.BorrowPlain(item)) {
+      args.emplace_back(borrowed.emplace_back(bridge.AdoptPlain(raw)));
     } else {
       return nb::not_implemented();
     }

@@ -14,6 +14,7 @@ inline std::string InPythonTerms(std::string_view message) {
       message, {{"CopyPolicy::kAlways", "copy=True"},
                 {"CopyPolicy::kIfNeeded", "copy=None"},
                 {"Add a kernel, or add it to Policy::", "Add it to the runtime's "},
+                {" in an opaque tensor", ""},
                 {"Policy::", "the runtime's "},
                 {"RuntimeOptions::gpu", "a CUDA driver, or GANGWAY_CUDA_DRIVER=simulated"}});
 }

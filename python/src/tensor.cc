@@ -13,8 +13,8 @@ namespace {
 struct TensorObject {
   PyObject base;
   PyObject* bridge;
-  // Until it is adopted: PyTorch's handle, and the links of the list of all such Tensors.
-  void* unadopted;
+  // Until it is adopted: the alias, and the links of the list of all such Tensors.
+  c10::TensorImpl* unadopted;
   TensorObject* previous;
   TensorObject* next;
   // From then on.
@@ -27,7 +27,7 @@ TensorObject* first_unadopted = nullptr;
 TensorObject& ObjectOf(nb::handle tensor) { return *reinterpret_cast<TensorObject*>(tensor.ptr()); }
 const Bridge& BridgeOf(nb::handle bridge) { return *nb::inst_ptr<Bridge>(bridge); }
 
-// Its memory is zeroed. The caller gives it one of the two handles, before anything can throw.
+// Its memory is zeroed. The caller gives it an alias or a handle, before anything can throw.
 nb::object Allocate(PyTypeObject* type, nb::handle bridge) {
   nb::object tensor = nb::steal(type->tp_alloc(type, 0));
   if (!tensor.is_valid()) throw nb::python_error();
@@ -35,8 +35,8 @@ nb::object Allocate(PyTypeObject* type, nb::handle bridge) {
   return tensor;
 }
 
-// Returns the handle, which is the caller's to release.
-void* Unlink(TensorObject& self) {
+// Returns the alias, which is the caller's to release.
+c10::TensorImpl* Unlink(TensorObject& self) {
   (self.previous != nullptr ? self.previous->next : first_unadopted) = self.next;
   if (self.next != nullptr) self.next->previous = self.previous;
   return std::exchange(self.unadopted, nullptr);
@@ -44,9 +44,10 @@ void* Unlink(TensorObject& self) {
 
 nb::object ImportPlain(nb::handle bridge, nb::handle object) {
   const TorchObjects* torch = BridgeOf(bridge).torch;
-  void* borrowed = BridgeOf(bridge).BorrowPlain(object);
+  c10::TensorImpl* borrowed = torch != nullptr ? torch->borrow_plain(object.ptr()) : nullptr;
   if (borrowed == nullptr) return nb::none();
-  std::unique_ptr<void, void (*)(void*)> alias(torch->alias(borrowed), torch->release);
+  std::unique_ptr<c10::TensorImpl, decltype(torch->release)> alias(torch->alias(borrowed),
+                                                                   torch->release);
   nb::object tensor = Allocate(tensor_type, bridge);
   TensorObject& self = ObjectOf(tensor);
   self.unadopted = alias.release();

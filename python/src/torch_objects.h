@@ -5,18 +5,23 @@
 
 #include <Python.h>
 
+namespace c10 {
+struct TensorImpl;
+}
+
 namespace gangway::python {
 
 struct TorchObjects {
   static constexpr const char* kCapsuleName = "gangway.TorchObjects";
 
-  // The handle inside a plain tensor, or null for any other object. A plain tensor is a dense one
-  // on the host, of no subclass, whose gradient nothing is asking for.
-  void* (*borrow_plain)(PyObject* object);
-  // New handles: to the same tensor, and to an alias that has a shape of its own and no gradient.
-  void* (*retain)(void* handle);
-  void* (*alias)(void* handle);
-  void (*release)(void* handle);
+  // What is inside a plain tensor, or null for any other object. A plain tensor is a dense one on
+  // the host, of no subclass, whose gradient nothing is asking for.
+  c10::TensorImpl* (*borrow_plain)(PyObject* object);
+  // A reference to a new alias, which has a shape of its own and no gradient.
+  c10::TensorImpl* (*alias)(c10::TensorImpl* tensor);
+  void (*release)(c10::TensorImpl* tensor);
+  void* (*new_handle)(c10::TensorImpl* tensor);
+  void (*delete_handle)(void* handle);
   // A new reference to a torch.Tensor that is such an alias, or null with an exception set.
   PyObject* (*wrap)(void* handle);
 };

@@ -96,6 +96,10 @@ def test_generators_storages_and_streams_cross() -> None:
         assert np.array_equal(as_tensor(target), source[1:3])
     assert source.tolist() == [0, 1, 2, 3]
 
+    with pytest.raises(ValueError, match="needs a tensor, but was given a generator"):
+        execute("aten::add.Tensor", source, ours)
+    with pytest.raises(ValueError, match="overloads"):
+        execute("aten::add", source, ours)
     with pytest.raises(RuntimeError, match=r"Could not run 'aten::record_stream'.*CPU"):
         execute("aten::record_stream", source, torch.Stream())
 

@@ -60,6 +60,13 @@ std::string DescribeValue(const gw_value& value) {
   return value.kind < std::size(kKinds) ? kKinds[value.kind] : "of an unknown kind";
 }
 
+// The generator or the stream that travels in an opaque tensor, or null.
+const c10::IValue* CarriedBy(const at::Tensor& tensor) {
+  const auto* carrier =
+      dynamic_cast<at::OpaqueTensorImpl<c10::IValue>*>(tensor.unsafeGetTensorImpl());
+  return carrier != nullptr ? &carrier->opaque_handle() : nullptr;
+}
+
 // Converts the argument for one parameter.
 class ArgumentReader {
  public:
@@ -146,6 +153,8 @@ class ArgumentReader {
     }
     const at::Tensor& tensor = *FromHandle(value.as.tensor.handle);
     if (!tensor.defined()) Reject(GW_INVALID_ARGUMENT, "is an undefined tensor");
+    if (!tensor.has_storage() && CarriedBy(tensor) != nullptr)
+      Reject(GW_INVALID_ARGUMENT, "needs a tensor, but was given a generator or a stream");
     if (tensor.unsafeGetTensorImpl()->autograd_meta() != nullptr) RefuseAutograd(tensor);
     return tensor;
   }
@@ -153,10 +162,9 @@ class ArgumentReader {
   c10::IValue ReadCarried(const gw_value& value, bool (c10::IValue::*is_wanted)() const,
                           std::string_view wanted) const {
     if (value.kind != GW_VALUE_TENSOR) Expected(wanted, value);
-    const auto* carrier = dynamic_cast<at::OpaqueTensorImpl<c10::IValue>*>(
-        FromHandle(value.as.tensor.handle)->unsafeGetTensorImpl());
-    if (carrier == nullptr || !(carrier->opaque_handle().*is_wanted)()) Expected(wanted, value);
-    return carrier->opaque_handle();
+    const c10::IValue* carried = CarriedBy(*FromHandle(value.as.tensor.handle));
+    if (carried == nullptr || !(carried->*is_wanted)()) Expected(wanted, value);
+    return *carried;
   }
 
   c10::Storage ReadStorage(const gw_value& value) const {

@@ -13,27 +13,26 @@
 namespace gangway::python {
 namespace {
 
-const at::Tensor& TensorOf(void* handle) { return *static_cast<at::Tensor*>(handle); }
+using ImplPointer = c10::intrusive_ptr<c10::TensorImpl, c10::UndefinedTensorImpl>;
 
-// What detach() gives, without a call through the dispatcher.
-at::Tensor Detached(const at::Tensor& tensor) {
-  const c10::TensorImpl* impl = tensor.unsafeGetTensorImpl();
-  return at::Tensor(impl->shallow_copy_and_detach(impl->version_counter(),
-                                                  /*allow_tensor_metadata_change=*/true));
+bool IsDenseOnHost(const c10::TensorImpl& impl) {
+  using c10::DispatchKey;
+  constexpr c10::DispatchKeySet kKeys({DispatchKey::CPU, DispatchKey::AutogradCPU,
+                                       DispatchKey::AutocastCPU, DispatchKey::ADInplaceOrView});
+  return (impl.key_set() | kKeys) == kKeys && impl.has_storage();
 }
 
-void* BorrowPlain(PyObject* object) {
-  using c10::DispatchKey;
-  constexpr c10::DispatchKeySet kPlainKeys({DispatchKey::CPU, DispatchKey::AutogradCPU,
-                                            DispatchKey::AutocastCPU,
-                                            DispatchKey::ADInplaceOrView});
+// What detach() gives for a dense tensor, without a call through the dispatcher.
+c10::intrusive_ptr<c10::TensorImpl> Detached(const c10::TensorImpl& impl) {
+  return impl.shallow_copy_and_detach(impl.version_counter(),
+                                      /*allow_tensor_metadata_change=*/true);
+}
+
+c10::TensorImpl* BorrowPlain(PyObject* object) {
   if (!THPVariable_CheckExact(object)) return nullptr;
-  at::Tensor& tensor = reinterpret_cast<THPVariable*>(object)->cdata;
-  const c10::TensorImpl& impl = *tensor.unsafeGetTensorImpl();
-  if ((impl.key_set() | kPlainKeys) != kPlainKeys || !impl.has_storage() ||
-      c10::impl::TorchDispatchModeTLS::any_modes_set()) {
-    return nullptr;
-  }
+  const at::Tensor& tensor = THPVariable_Unpack(object);
+  c10::TensorImpl& impl = *tensor.unsafeGetTensorImpl();
+  if (!IsDenseOnHost(impl) || c10::impl::TorchDispatchModeTLS::any_modes_set()) return nullptr;
   // The later dtypes of one byte include the narrow ones. A storage of no bytes may have been
   // freed.
   if ((impl.itemsize() == 1 && tensor.scalar_type() > c10::kBool) || impl.storage().nbytes() == 0)
@@ -42,20 +41,25 @@ void* BorrowPlain(PyObject* object) {
                                           tensor._fw_grad(/*level=*/0).defined())) {
     return nullptr;
   }
-  return &tensor;
+  return &impl;
 }
 
 PyObject* Wrap(void* handle) {
   HANDLE_TH_ERRORS
-  return THPVariable_Wrap(Detached(TensorOf(handle)));
+  const at::Tensor& tensor = *static_cast<at::Tensor*>(handle);
+  const c10::TensorImpl& impl = *tensor.unsafeGetTensorImpl();
+  return THPVariable_Wrap(IsDenseOnHost(impl) ? at::Tensor(Detached(impl)) : tensor.detach());
   END_HANDLE_TH_ERRORS
 }
 
 constinit TorchObjects objects = {
     .borrow_plain = BorrowPlain,
-    .retain = [](void* handle) -> void* { return new at::Tensor(TensorOf(handle)); },
-    .alias = [](void* handle) -> void* { return new at::Tensor(Detached(TensorOf(handle))); },
-    .release = [](void* handle) { delete static_cast<at::Tensor*>(handle); },
+    .alias = [](c10::TensorImpl* tensor) { return Detached(*tensor).release(); },
+    .release = [](c10::TensorImpl* tensor) { ImplPointer::reclaim(tensor); },
+    .new_handle = [](c10::TensorImpl* tensor) -> void* {
+      return new at::Tensor(ImplPointer::reclaim_copy(tensor));
+    },
+    .delete_handle = [](void* handle) { delete static_cast<at::Tensor*>(handle); },
     .wrap = Wrap,
 };
 
@@ -67,7 +71,7 @@ PyObject* NewHandle(PyObject* /*module*/, PyObject* tensor) {
 }
 
 PyObject* DeleteHandle(PyObject* /*module*/, PyObject* address) {
-  objects.release(PyLong_AsVoidPtr(address));
+  objects.delete_handle(PyLong_AsVoidPtr(address));
   return PyErr_Occurred() == nullptr ? Py_NewRef(Py_None) : nullptr;
 }
 

@@ -119,6 +119,16 @@ bool Overlaps(const Bridge& bridge, const TensorHandle& result,
   });
 }
 
+// The memory of a tensor that has just been adopted, which another framework needs nothing else of.
+// That spares the op a second look at a tensor that the caller cannot have changed.
+TensorHandle AsDense(const TensorHandle& adopted) {
+  const Async<AnyTensor> read = adopted.Read();
+  if (!read.IsReady()) return adopted;
+  const absl::StatusOr<AnyTensor> value = read.Await();
+  const DenseTensor* memory = value.ok() ? KnownMemory(*value) : nullptr;
+  return memory != nullptr ? TensorHandle(DenseHostTensor::From(*memory)) : adopted;
+}
+
 nb::object ExecutePlain(nb::handle self, std::string_view op, const nb::tuple& given,
                         bool immutable) {
   const Bridge& bridge = *nb::inst_ptr<Bridge>(self);
@@ -128,7 +138,8 @@ nb::object ExecutePlain(nb::handle self, std::string_view op, const nb::tuple& g
     if (IsPlainTensor(item)) {
       args.emplace_back(HandleOf(item));
     } else if (c10::TensorImpl* raw = bridge.BorrowPlain(item)) {
-      args.emplace_back(borrowed.emplace_back(bridge.AdoptPlain(raw)));
+      const TensorHandle& adopted = borrowed.emplace_back(bridge.AdoptPlain(raw));
+      args.emplace_back(immutable ? AsDense(adopted) : adopted);
     } else {
       return nb::not_implemented();
     }

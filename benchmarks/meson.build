@@ -23,6 +23,7 @@ foreach name, part : {
   'torch': {
     'framework': torch,
     'groups': {
+      'queue_rows.cc': 'QueueRows',
       'torch_rows.cc': 'TorchRows',
     },
   },

@@ -28,6 +28,7 @@ struct Row {
   std::function<Contest()> set_up;
 };
 
+std::vector<Row> QueueRows();
 std::vector<Row> RegistryRows();
 std::vector<Row> TensorFlowRows();
 std::vector<Row> TorchRows();

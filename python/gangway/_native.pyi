@@ -57,8 +57,13 @@ class Bridge:
         allow_copies: bool,
         allow_host_syncs: bool,
         allow_host_placement: bool,
+        trace_path: bytes,
         /,
     ) -> None: ...
+    @property
+    def is_inherited(self) -> bool:
+        """Whether it was in use when this process was forked, and so refuses every call."""
+
     def capsule(self) -> object:
         """A capsule named "gangway.Runtime", of the gangway::Runtime*. Valid while this lives."""
 

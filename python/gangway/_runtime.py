@@ -3,6 +3,7 @@
 import atexit
 import importlib
 import json
+import os
 import sys
 import threading
 from collections.abc import Iterable, Iterator
@@ -59,6 +60,7 @@ class Runtime:
 
     `fallback_ops` names the ops that may fall back, by default all. Whatever is forbidden raises.
     It has the machine's GPUs, or those of the driver that GANGWAY_CUDA_DRIVER names.
+    `trace_path` gets a timeline for Perfetto, which is up to date after `synchronize` and at exit.
     """
 
     def __init__(
@@ -68,11 +70,14 @@ class Runtime:
         allow_copies: bool = True,
         allow_host_syncs: bool = True,
         allow_host_placement: bool = True,
+        trace_path: str | os.PathLike[str] | None = None,
     ) -> None:
         if isinstance(fallback_ops, str):
             fallback_ops = [fallback_ops]
         ops = None if fallback_ops is None else list(fallback_ops)
-        self._bridge = _native.Bridge(ops, allow_copies, allow_host_syncs, allow_host_placement)
+        self._bridge = _native.Bridge(
+            ops, allow_copies, allow_host_syncs, allow_host_placement, os.fsencode(trace_path or "")
+        )
         self._allow_copies = allow_copies
         self._frameworks: dict[str, Framework] = {}
         self._loading = threading.Lock()
@@ -193,6 +198,10 @@ class Runtime:
         if not attrs and _is_plain(call, args):
             self._plain_calls[op, len(args)] = call.op, framework.IMMUTABLE
         return result
+
+    def synchronize(self) -> None:
+        """Waits for every op issued so far, and brings the trace up to date."""
+        self._bridge.synchronize()
 
     def report(self) -> Report:
         """What has happened since the last reset. An op that is still pending may be missing."""
@@ -434,6 +443,16 @@ def leaves(values: Iterable[object]) -> Iterator[Any]:
 
 _default: Runtime | None = None
 _default_lock = threading.Lock()
+
+
+def _forget_inherited_default() -> None:
+    global _default, _default_lock
+    _default_lock = threading.Lock()
+    if _default is not None and _default._bridge.is_inherited:
+        _default = None
+
+
+os.register_at_fork(after_in_child=_forget_inherited_default)
 
 
 def default() -> Runtime:

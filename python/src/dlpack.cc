@@ -148,7 +148,6 @@ nb::object Produce(const Bridge& bridge, const TensorHandle& tensor, const CallO
 nb::object Export(const Bridge& bridge, const TensorHandle& tensor, Device device,
                   std::optional<bool> copy, std::optional<uintptr_t> stream, bool versioned,
                   std::optional<ElementType> as) {
-  if (!IsIdle(tensor)) RaiseIfWorkWasLost();
   CallOptions options = OptionsFor(device, copy);
   if (stream && bridge.gpu) {
     options.stream = Unwrap(bridge.gpu->AdoptStream(device, reinterpret_cast<void*>(*stream)),

@@ -19,6 +19,8 @@ namespace {
 
 constexpr std::chrono::milliseconds kSignalInterval(20);
 constexpr std::chrono::seconds kExitGrace(2);
+// A worker is busy for a moment after its result has been seen.
+constexpr std::chrono::milliseconds kWorkerGrace(100);
 
 // Runs work on a thread pool, and knows how much of it is unfinished.
 class CountingQueue final : public WorkQueue {
@@ -50,11 +52,24 @@ struct Process {
     return *process;
   }
 
-  Process() {
-    // A child has none of the pools' threads.
-    pthread_atfork(nullptr, nullptr, [] {
-      if (Get().ops->unfinished != 0) Get().lost_work = true;
-      Get().RunInline();
+  // Gives the workers that long to finish, and says whether they have.
+  bool WaitUntilIdle(std::chrono::milliseconds patience) const {
+    const auto deadline = std::chrono::steady_clock::now() + patience;
+    while (ops->unfinished != 0 || waits.unfinished != 0) {
+      if (std::chrono::steady_clock::now() >= deadline) return false;
+      std::this_thread::sleep_for(std::chrono::milliseconds(1));
+    }
+    return true;
+  }
+
+  // A child has none of the other threads. Its runtimes go on if none of those was inside one.
+  void EnterChild() {
+    const bool quiet = std::exchange(ReleasedGil::num_threads, 0) == 0 && WaitUntilIdle({});
+    RunInline();
+    if (!quiet) return runtimes.clear();
+    std::erase_if(runtimes, [](const std::weak_ptr<Runtime>& known) {
+      const std::shared_ptr<Runtime> runtime = known.lock();
+      return !runtime || !runtime->ResumeAfterFork().ok();
     });
   }
 
@@ -69,7 +84,6 @@ struct Process {
   const std::shared_ptr<CountingQueue> ops = std::make_shared<CountingQueue>(0);
   CountingQueue waits{256};
   std::atomic<bool> threadless = false;
-  std::atomic<bool> lost_work = false;
 
   std::mutex mutex;
   bool exiting = false;
@@ -103,10 +117,34 @@ PyObject* ExceptionFor(absl::StatusCode code) {
   std::move(sleep).Cancel();
 }
 
+// Runs signal handlers for a thread that back-pressure holds. What one raises is raised when the
+// call waits for its op, or else as it returns.
+bool InterruptedBySignal() {
+  if (PyGILState_GetThisThreadState() == nullptr) return false;
+  bool interrupted = false;
+  SleepIfUnwound([&] {
+    const nb::gil_scoped_acquire gil;
+    interrupted = PyErr_CheckSignals() != 0;
+    if (!interrupted) return;
+    const auto raise = [](void* error) {
+      std::unique_ptr<nb::python_error>(static_cast<nb::python_error*>(error))->restore();
+      return -1;
+    };
+    auto* error = new nb::python_error;
+    if (Py_AddPendingCall(raise, error) == 0) return;
+    delete error;
+    PyErr_SetInterrupt();
+  });
+  return interrupted;
+}
+
 }  // namespace
+
+ReleasedGil::ReleasedGil() : thread_((++num_threads, PyEval_SaveThread())) {}
 
 ReleasedGil::~ReleasedGil() {
   SleepIfUnwound([this] { PyEval_RestoreThread(thread_); });
+  --num_threads;
 }
 
 void Raise(const absl::Status& error, PyObject* type) {
@@ -156,16 +194,9 @@ void RunDueReleases() {
   running = false;
 }
 
-void RaiseIfWorkWasLost() {
-  if (!Process::Get().lost_work) return;
-  Raise(absl::FailedPreconditionError(
-      "this needs an op that was pending when the process forked, and only the parent runs that. "
-      "Wait for results before forking, or start the child with \"spawn\"."));
-}
-
 void WaitInterruptibly(const std::future<void>& done) {
   while (WithoutGil([&] { return done.wait_for(kSignalInterval); }) != std::future_status::ready) {
-    if (PyErr_CheckSignals() != 0) throw nb::python_error();
+    if (PyErr_CheckSignals() != 0 || Py_MakePendingCalls() != 0) throw nb::python_error();
   }
 }
 
@@ -185,6 +216,9 @@ void RunAside(std::function<void()> function) {
 std::shared_ptr<Runtime> MakeRuntime(RuntimeOptions options) {
   Process& process = Process::Get();
   options.work_queue = process.ops;
+  options.interrupted = InterruptedBySignal;
+  // A runtime that has just been dropped may not have closed the same file yet.
+  if (!options.trace_path.empty()) WithoutGil([&] { return process.WaitUntilIdle(kWorkerGrace); });
   // Its pending ops may write tensors that outlive it, so they finish first, on another thread.
   const auto destroy = [](Runtime* dropped) {
     if (Process::Get().threadless) return;
@@ -192,6 +226,10 @@ std::shared_ptr<Runtime> MakeRuntime(RuntimeOptions options) {
         [owned = std::unique_ptr<Runtime>(dropped)] { owned->Synchronize().IgnoreError(); });
   };
   std::shared_ptr<Runtime> runtime(Unwrap(Runtime::Create(std::move(options))).release(), destroy);
+  // Only now, so that the child's handler runs after the library's own.
+  [[maybe_unused]] static const int kRegistered =
+      pthread_atfork([] { Process::Get().WaitUntilIdle(kWorkerGrace); }, nullptr,
+                     [] { Process::Get().EnterChild(); });
   std::erase_if(process.runtimes, [](const auto& known) { return known.expired(); });
   process.runtimes.push_back(runtime);
   return runtime;
@@ -207,15 +245,7 @@ void Shutdown() {
       if (const std::shared_ptr<Runtime> runtime = known.lock())
         process.waits.Submit([runtime] { runtime->Synchronize().IgnoreError(); });
     }
-    const bool idle = WithoutGil([&] {
-      const auto deadline = std::chrono::steady_clock::now() + kExitGrace;
-      while (process.ops->unfinished != 0 || process.waits.unfinished != 0) {
-        if (std::chrono::steady_clock::now() > deadline) return false;
-        std::this_thread::sleep_for(std::chrono::milliseconds(1));
-      }
-      return true;
-    });
-    if (!idle) {
+    if (!WithoutGil([&] { return process.WaitUntilIdle(kExitGrace); })) {
       // Nothing can stop an op, and the frameworks' static destructors would crash it. This handler
       // is newer than they are, so it runs first.
       on_exit([](int status, void*) { std::fflush(nullptr), _exit(status); }, nullptr);

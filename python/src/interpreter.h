@@ -35,13 +35,15 @@ void RunDueReleases();
 // abort in a destructor. This puts that thread to sleep instead.
 class ReleasedGil {
  public:
-  ReleasedGil() = default;
+  ReleasedGil();
   ReleasedGil(const ReleasedGil&) = delete;
   ReleasedGil& operator=(const ReleasedGil&) = delete;
   ~ReleasedGil();
 
+  static inline int num_threads = 0;  // that have one; guarded by the GIL
+
  private:
-  PyThreadState* const thread_ = PyEval_SaveThread();
+  PyThreadState* const thread_;
 };
 
 // Every call into the library goes through this, since a worker that drops a PyTorch tensor can
@@ -56,16 +58,12 @@ auto WithoutGil(Function function) {
   return result;
 }
 
-// Call it before waiting for an op. Raises in a child that was forked while ops were pending.
-void RaiseIfWorkWasLost();
-
 // Blocks until `done` is set. Throws if a signal handler raises, as that of Ctrl-C does.
 void WaitInterruptibly(const std::future<void>& done);
 
 template <typename T>
 absl::StatusOr<T> Await(const Async<T>& value) {
   if (!value.IsReady()) {
-    RaiseIfWorkWasLost();
     std::promise<void> done;
     const std::future<void> future = done.get_future();
     value.OnReady([done = std::move(done)](const absl::StatusOr<T>&) mutable { done.set_value(); });

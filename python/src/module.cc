@@ -34,7 +34,6 @@ void RecordHostSync(const Bridge& bridge) {
 }
 
 void Synchronize(const Bridge& bridge) {
-  RaiseIfWorkWasLost();
   const absl::Status status =
       bridge.Blocking([](Runtime& runtime) { return runtime.Synchronize(); });
   if (!status.ok()) Raise(status);
@@ -58,10 +57,12 @@ std::pair<std::string, std::vector<std::string>> Explain(const Bridge& bridge,
 }
 
 void MakeBridge(Bridge* self, const std::optional<std::vector<std::string>>& fallback_ops,
-                bool allow_copies, bool allow_host_syncs, bool allow_host_placement) {
+                bool allow_copies, bool allow_host_syncs, bool allow_host_placement,
+                const nb::bytes& trace_path) {
   RuntimeOptions options = {.policy = {.allow_copies = allow_copies,
                                        .allow_host_syncs = allow_host_syncs,
                                        .allow_host_placement = allow_host_placement}};
+  options.trace_path.assign(trace_path.c_str(), trace_path.size());
   if (fallback_ops) options.policy.fallback_ops.emplace(fallback_ops->begin(), fallback_ops->end());
   // A machine without a driver has only the host, but a driver that was asked for must open.
   absl::StatusOr<Ref<Gpu>> gpu = WithoutGil([] { return Gpu::Open(); });
@@ -149,7 +150,9 @@ void BindValues(nb::module_& module) {
 }
 
 void BindBridge(nb::class_<Bridge>& bridge) {
-  bridge.def("__init__", MakeBridge, nb::arg().none(), nb::arg(), nb::arg(), nb::arg())
+  bridge.def("__init__", MakeBridge, nb::arg().none(), nb::arg(), nb::arg(), nb::arg(), nb::arg())
+      .def_prop_ro("is_inherited",
+                   [](const Bridge& self) { return !self.runtime->FindDevice("cpu").ok(); })
       .def("capsule",
            [](const Bridge& self) { return nb::capsule(self.runtime.get(), "gangway.Runtime"); })
       .def_prop_ro("has_gpu", [](const Bridge& self) { return static_cast<bool>(self.gpu); })

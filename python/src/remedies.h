@@ -15,6 +15,7 @@ inline std::string InPythonTerms(std::string_view message) {
                 {"CopyPolicy::kIfNeeded", "copy=None"},
                 {"Add a kernel, or add it to Policy::", "Add it to the runtime's "},
                 {" in an opaque tensor", ""},
+                {"call Runtime::ResumeAfterFork", "fork while no op or thread is using it"},
                 {"Policy::", "the runtime's "},
                 {"RuntimeOptions::gpu", "a CUDA driver, or GANGWAY_CUDA_DRIVER=simulated"}});
 }

@@ -15,6 +15,7 @@ python_tests = {
     'matrix_test.py',
     'narrow_test.py',
     'raw_ops_test.py',
+    'scheduling_test.py',
   ),
   'python_process': files('process_test.py'),
   'python_torch': files(

@@ -1,5 +1,8 @@
 // The TensorFlow plugin's table. A gw_handle is a TFE_TensorHandle, and the context that an
 // embedder may pass to `create` is a TFE_Context.
+#include <pthread.h>
+
+#include <atomic>
 #include <exception>
 #include <memory>
 #include <new>
@@ -38,6 +41,16 @@ namespace {
 
 constexpr char kPrefix[] = "tf.";
 
+// TensorFlow's thread pools serve the whole process, and a forked child does not have them. An op
+// that shares out its work would wait for ever, and so would deleting a context.
+std::atomic<bool> threads_lost{false};
+
+[[gnu::cold, gnu::noinline]] absl::Status ThreadsLost() {
+  return absl::FailedPreconditionError(
+      "TensorFlow cannot run ops in a process that was forked after it had started. Start the "
+      "child as a new program, or fork before loading TensorFlow.");
+}
+
 // Runs the body of an ABI function, and reports its status or its exception.
 template <typename Body>
 gw_code Guard(gw_error* error, Body body) noexcept {
@@ -66,6 +79,8 @@ const Op& OpOf(const gw_call* call) { return *reinterpret_cast<const Op*>(call->
 
 gw_code Create(const gw_create_args* args, gw_legacy** legacy, gw_legacy_info* info,
                gw_error* error) {
+  [[maybe_unused]] static const int kWatching =
+      pthread_atfork(nullptr, nullptr, [] { threads_lost = true; });
   return Guard(error, [&] {
     absl::StatusOr<std::unique_ptr<Context>> context = Context::Create(*args);
     if (!context.ok()) return context.status();
@@ -120,7 +135,10 @@ constexpr gw_plugin kPlugin = {
     .name = "tensorflow",
     .op_prefix = kPrefix,
     .create = Create,
-    .destroy = [](gw_legacy* legacy) { delete legacy; },
+    .destroy =
+        [](gw_legacy* legacy) {
+          if (!threads_lost) delete legacy;
+        },
     .wrap =
         [](gw_legacy* legacy, const gw_memory* memory, gw_handle** handle, gw_error* error) {
           return Guard(error, [&] { return HandOver(Wrap(*legacy->context, *memory), handle); });
@@ -166,7 +184,10 @@ constexpr gw_plugin kPlugin = {
         },
     .execute =
         [](gw_legacy* legacy, const gw_call* call, gw_result_sink* sink, gw_error* error) {
-          return Guard(error, [&] { return Execute(legacy->catalog, OpOf(call), *call, *sink); });
+          return Guard(error, [&] {
+            if (threads_lost.load(std::memory_order_relaxed)) return ThreadsLost();
+            return Execute(legacy->catalog, OpOf(call), *call, *sink);
+          });
         },
     .fence =
         [](gw_legacy* legacy, DLDevice device, void* /*stream*/, gw_error* error) {

@@ -220,6 +220,16 @@ static void TestBadInput(gw_runtime* runtime, const char* add) {
   CHECK(source.deleted == 1 && tensor == NULL);
 }
 
+static void TestOptions(void) {
+  gw_runtime_options options = {.struct_size = sizeof(options), .trace_path = "."};
+  gw_runtime* runtime = NULL;
+  FAILS(gw_runtime_create(&options, &runtime), GW_FAILED_PRECONDITION, "cannot write the trace");
+  // A caller that was built before the field existed.
+  options.struct_size = offsetof(gw_runtime_options, max_pending_ops);
+  OK(gw_runtime_create(&options, &runtime));
+  gw_runtime_destroy(runtime);
+}
+
 int main(int argc, char** argv) {
   if (argc != 3) return 2;
   gw_runtime* runtime = NULL;
@@ -232,6 +242,7 @@ int main(int argc, char** argv) {
   TestBorrowOfACopy(runtime, get_plugin());
   if (strcmp(get_plugin()->name, "reference") == 0) TestEveryKindOfResult(runtime);
   TestBadInput(runtime, argv[2]);
+  TestOptions();
   gw_runtime_destroy(runtime);
   printf("%d of %d checks held\n", checks - failures, checks);
   return failures != 0;

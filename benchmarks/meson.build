@@ -24,6 +24,7 @@ foreach name, part : {
     'framework': torch,
     'groups': {
       'queue_rows.cc': 'QueueRows',
+      'copy_rows.cc': 'CopyRows',
       'torch_rows.cc': 'TorchRows',
     },
   },

@@ -29,6 +29,7 @@ struct Row {
 };
 
 std::vector<Row> QueueRows();
+std::vector<Row> CopyRows();
 std::vector<Row> RegistryRows();
 std::vector<Row> TensorFlowRows();
 std::vector<Row> TorchRows();

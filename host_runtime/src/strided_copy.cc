@@ -32,8 +32,6 @@ class TiledCopy {
   }
 
  private:
-  // Runs of this many bytes are copied as rows, and shorter ones as single elements.
-  static constexpr int64_t kLongRun = 2 * kCacheLineBytes;
   // A transposed tile fits the second cache. Each of its rows and columns costs a TLB miss, so they
   // are as long as that allows. Any other tile fits the first cache.
   static constexpr int64_t kTransposedTileBytes = 128 << 10;
@@ -76,7 +74,8 @@ class TiledCopy {
         merged.push_back(dim);
       }
     }
-    const bool as_element = merged[0].size < kLongRun;
+    // A short run of bytes is copied as one element, and a long one as a row.
+    const bool as_element = merged[0].size <= kLargestElement;
     whole_.element = as_element ? merged[0].size : 1;
     loops_.assign(merged.begin() + (as_element ? 1 : 0), merged.end());
     while (loops_.size() < 2) loops_.push_back({1, 0, 0});

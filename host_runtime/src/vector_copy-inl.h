@@ -42,8 +42,7 @@ HWY_INLINE void Prefetch(const char* base, int64_t offset) {
 
 // ---- An element at a time ----
 
-// Moves an element of kWidth bytes, or one of up to twice that as two parts that overlap. With a
-// kWidth of 0 it moves one of any size.
+// Moves an element of kWidth bytes, or one of up to twice that as two parts that overlap.
 template <int64_t kWidth, bool kExact>
 HWY_NOINLINE void MoveElements(const Tile& tile) {
   const auto [from, to, rows, columns, element] = tile;
@@ -54,7 +53,7 @@ HWY_NOINLINE void MoveElements(const Tile& tile) {
     for (int64_t column = 0; column < columns.size; ++column) {
       const char* in = source + column * columns.from_stride;
       char* out = target + column * columns.to_stride;
-      std::memcpy(out, in, kWidth == 0 ? element : kWidth);
+      std::memcpy(out, in, kWidth);
       if (!kExact) std::memcpy(out + element - kWidth, in + element - kWidth, kWidth);
     }
   }
@@ -81,7 +80,7 @@ inline void CopyElements(Tile tile) {
   if (size == 16) return MoveElements<16, true>(tile);
   if (size <= 32) return MoveElements<16, false>(tile);
   if (size <= 64) return MoveElements<32, false>(tile);
-  MoveElements<0, true>(tile);
+  MoveElements<64, false>(tile);
 }
 
 // Copies the columns from `first` on, which were too few for a vector.
@@ -255,12 +254,25 @@ void CopyLanes(const Tile& tile) {
   CopyElements(tile);
 }
 
+// For rows that are contiguous on both sides.
+inline void CopyRows(const Tile& tile) {
+  const hn::ScalableTag<uint8_t> d;
+  const auto [from, to, rows, columns, element] = tile;
+  const int64_t size = columns.size * element;
+  if (size < kVectorBytes) return CopyElements({from, to, {1, 0, 0}, rows, size});
+  const int64_t last = size - kVectorBytes;
+  for (int64_t row = 0; row < rows.size; ++row) {
+    const char* source = from + row * rows.from_stride;
+    char* target = to + row * rows.to_stride;
+#pragma GCC unroll 4
+    for (int64_t at = 0; at < last; at += kVectorBytes) Write(Read(d, source + at), target + at);
+    Write(Read(d, source + last), target + last);
+  }
+}
+
 inline void CopyTile(const Tile& tile) {
   if (tile.columns.to_stride != tile.element) return CopyElements(tile);
-  if (tile.columns.from_stride == tile.element) {
-    return CopyElements(
-        {tile.from, tile.to, {1, 0, 0}, tile.rows, tile.columns.size * tile.element});
-  }
+  if (tile.columns.from_stride == tile.element) return CopyRows(tile);
   if (tile.element == 1) return CopyLanes<uint8_t>(tile);
   if (tile.element == 2) return CopyLanes<uint16_t>(tile);
   if (tile.element == 4) return CopyLanes<uint32_t>(tile);

@@ -8,6 +8,7 @@
 namespace gangway::internal {
 
 inline constexpr int64_t kCacheLineBytes = 64;
+inline constexpr int64_t kLargestElement = 127;
 
 enum class ElementwiseOp : uint8_t { kAdd, kMul, kRelu };
 
@@ -24,7 +25,7 @@ struct Tile {
   char* to;
   CopyDimension rows;
   CopyDimension columns;
-  int64_t element;  // in bytes: any number
+  int64_t element;  // in bytes: any number up to kLargestElement
 };
 
 struct VectorKernels {

@@ -157,10 +157,9 @@ void Job::Ready() {
   const auto self = Ref<Job>::Share(this);
   // Cancelling does nothing once the job has run.
   absl::Cleanup unless_run = [self] { self->Cancel("was dropped by the work queue"); };
-  Guarded<absl::Status>([&] {
+  GuardedInBackground("WorkQueue::Submit", [&] {
     queue->Submit([self, unless_run = std::move(unless_run)] { self->Run(); });
-    return absl::OkStatus();
-  }).IgnoreError();
+  });
 }
 
 bool Job::RunIfQueued() { return queued_ && Run(); }

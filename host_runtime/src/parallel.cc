@@ -40,10 +40,9 @@ class SharedLoop : public std::enable_shared_from_this<SharedLoop> {
  private:
   void Recruit() {
     // A queue that cannot take the work only leaves more for those who are here.
-    Guarded<absl::Status>([&] {
+    GuardedInBackground("WorkQueue::Submit", [&] {
       queue_.Submit([self = shared_from_this()] { self->Join(/*recruits=*/2); });
-      return absl::OkStatus();
-    }).IgnoreError();
+    });
   }
 
   WorkQueue& queue_;

@@ -83,9 +83,10 @@ class Sweeper {
       CHECK((error.ok() && background.empty()));
       return fault ? std::nullopt : std::optional(calls);
     }
+    // An op whose work the queue has dropped says only that. The exception is printed.
     const char* cause = fault->site == "queue.Submit" ? "work queue" : kInjected;
     CHECK((error.ok() || absl::StrContains(error.message(), cause)));
-    CHECK((!error.ok() || absl::StrContains(background, cause) || MayPassUnseen(*fault)));
+    CHECK((!error.ok() || absl::StrContains(background, kInjected) || MayPassUnseen(*fault)));
     return calls;
   }
 

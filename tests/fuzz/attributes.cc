@@ -113,7 +113,7 @@ class CallFuzzer {
           {"memory_format", "preserve_format"}}},
         {"aten::scalar_tensor", {1.5}, {{"dtype", f32}, {"layout", none}, {"device", "cpu"}}},
         {"aten::add.Tensor", {x, x}, {{"alpha", 2}}},
-        {"aten::add.out", {x, x}, {{"out", Tensor(0)}}},
+        {"aten::add.out", {x, x}, {{"out", Tensor(3)}}},
         {"aten::div.Tensor_mode", {Tensor(1), 2}, {{"rounding_mode", "trunc"}}},
         {"aten::gelu", {x}, {{"approximate", "tanh"}}},
         {"aten::clamp", {x}, {{"min", 0}, {"max", none}}},
@@ -170,7 +170,7 @@ class CallFuzzer {
 
   static OpCall Spoil(Input& input, OpCall call) {
     for (Attr& attr : call.attrs) {
-      if (attr.name == "out") attr.value = Tensor(0);
+      if (attr.name == "out") attr.value = Tensor(3);
     }
     for (int changes = input.ConsumeIntegralInRange(1, 4); changes > 0; --changes) {
       const auto attr = input.ConsumeIntegralInRange<size_t>(0, call.attrs.size());

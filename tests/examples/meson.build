@@ -14,7 +14,7 @@ if is_variable('embed')
   test(
     'embed',
     find_program('python3'),
-    args: ['-m', 'pytest', '-q', files('embed_test.py')],
+    args: ['-m', 'pytest', '-q', files('embed_test.py', 'snippets_test.py')],
     env: {'GANGWAY_TEST_PROGRAM': embed.full_path(), 'GANGWAY_TEST_THREAD_LOG': thread_log.full_path()},
     suite: 'examples',
     depends: [embed, thread_log, modules],

@@ -19,7 +19,7 @@ install_environment = {
   'CC': ' '.join(meson.get_compiler('c').cmd_array()),
   'CXX': ' '.join(cxx.cmd_array()),
 }
-install_tests = {}
+install_tests = {'interface': files('interface_test.py')}
 if have_cuda and have_reference and have_tensorflow and have_torch and have_python
   install_tests += {'prefix': files('prefix_test.py')}
 endif

@@ -44,7 +44,7 @@ if is_variable('tensorflow_device')
   test(
     'python_gpu',
     python,
-    args: ['-m', 'pytest', '-q', files('gpu_test.py')],
+    args: ['-m', 'pytest', '-q', files('gpu_test.py', 'manual_test.py')],
     env: gpu_environment,
     suite: 'python',
     depends: [modules, python_modules, tensorflow_device],

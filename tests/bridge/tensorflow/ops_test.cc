@@ -54,6 +54,18 @@ TEST_CASE_METHOD(Ops, "int, float, bool, string and type attributes reach the op
                              {{"separator", separator}})[0]) == Strings{"a" + separator + "b"});
 }
 
+TEST_CASE("the manual's call gives the largest scores in order") {
+  const auto runtime = MakeRuntime({});
+  const DenseHostTensor scores = Host({4}, {3, 9, 1, 7});
+  const DenseHostTensor k = Int(2);
+
+  const absl::Status loaded = runtime->LoadPlugin("tensorflow");
+  const Results top = runtime->Execute("tf.TopKV2", {scores, k}, {{"sorted", true}});
+  const absl::StatusOr<DenseHostTensor> values = runtime->Get<DenseHostTensor>(top[0]);
+  Ok(loaded);
+  CHECK(Ok(Ok(values).ToVector<float>()) == Floats{9, 7});
+}
+
 TEST_CASE_METHOD(Ops, "an attribute that is left out, or none, takes its default") {
   const DenseHostTensor x = Host({1}, {-10});
   CHECK(Run("tf.LeakyRelu", {x}, {{"alpha", 0.5}}) == Floats{-5});

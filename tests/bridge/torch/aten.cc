@@ -147,6 +147,17 @@ absl::StatusOr<std::vector<Aten>> Plain(std::string_view op, absl::Span<const Va
   return tensors;
 }
 
+Aten CumulativeSum(Runtime& runtime, const Aten& tensor) {
+  const std::unique_ptr<at::Tensor> owned(static_cast<at::Tensor*>(tensor.NewHandle()));
+  const at::Tensor& yours = *owned;
+
+  const TensorHandle x = runtime.Adopt("torch", new at::Tensor(yours)).value();
+  const TensorHandle y = runtime.Execute("aten::cumsum", {x, 0})[0];
+  const AnyTensor result = runtime.Get(y, "torch").value();
+  at::Tensor back = *static_cast<at::Tensor*>(result.As<LegacyTensor>()->Borrow().value());
+  return Aten::Behind(&back);
+}
+
 void SeedAten(uint64_t seed) {
   at::Generator generator = at::detail::getDefaultCPUGenerator();
   generator.set_current_seed(seed);

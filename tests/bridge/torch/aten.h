@@ -9,7 +9,7 @@
 #include <string>
 #include <string_view>
 
-#include "gangway/value.h"
+#include "gangway/runtime.h"
 
 namespace gangway::test {
 
@@ -54,6 +54,9 @@ class Aten {
 // Calls the boxed dispatcher, and gives the tensors among the results. All tensors are Atens.
 absl::StatusOr<std::vector<Aten>> Plain(std::string_view op, absl::Span<const Value> args,
                                         absl::Span<const Attr> attrs = {});
+
+// The snippet of docs/torch.md.
+Aten CumulativeSum(Runtime& runtime, const Aten& tensor);
 
 void SeedAten(uint64_t seed);
 void SetDefaultDtype(DType dtype);

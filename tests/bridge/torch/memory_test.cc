@@ -26,6 +26,10 @@ TEST_CASE_METHOD(Torch, "an embedder's tensor is adopted and comes back as itsel
   CHECK(Copies() == 0);
 }
 
+TEST_CASE_METHOD(Torch, "the manual's round trip runs an op on an embedder's tensor") {
+  CHECK(ValuesOf(CumulativeSum(*runtime, Aten::CopyOf(Iota({4})))) == Floats{0, 1, 3, 6});
+}
+
 TEST_CASE_METHOD(Torch, "a strided tensor reaches PyTorch as it is, with its storage offset") {
   const DenseHostTensor base = Iota({4, 3});
   const DenseHostTensor view = Ok(Permute(Ok(Slice(base, 0, 1, 2, 2)), {1, 0}));

@@ -2,6 +2,7 @@ simulator_test = executable(
   'simulator_test',
   'checker_test.cc',
   'driver_test.cc',
+  'manual_test.cc',
   dependencies: [catch2, simulator, cuda_headers, threads],
   override_options: test_options,
 )

@@ -1,0 +1,28 @@
+"""Runs every Python snippet of the manual as it stands. One may use the names in `given`."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pytest
+import torch
+
+import gangway
+
+ROOT = Path(__file__).resolve().parents[2]
+SNIPPETS = {
+    f"{page.name}:{number}": snippet
+    for page in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+    for number, snippet in enumerate(
+        re.findall(r"^```python\n(.*?)^```$", page.read_text(), re.DOTALL | re.MULTILINE), 1
+    )
+}
+
+
+@pytest.mark.parametrize("name", SNIPPETS)
+def test_a_snippet_runs(name: str) -> None:
+    given: dict[str, Any] = {"gangway": gangway, "np": np, "torch": torch}
+    given |= {"x": np.arange(4, dtype=np.int32)}
+    given |= {"model": torch.nn.Conv2d(3, 2, 1), "images": torch.ones(1, 3, 2, 2)}
+    exec(compile(SNIPPETS[name], name, "exec"), given)

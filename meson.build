@@ -26,6 +26,10 @@ compact_code = cxx.get_supported_arguments(
   '-fno-align-loops',
   '-fno-align-jumps',
   '-mstringop-strategy=libcall',
+  '-fno-tree-vectorize',  # its loops are over a few dimensions
+  '-fno-tree-loop-distribute-patterns',
+  '-fno-peel-loops',
+  '-fno-unswitch-loops',
 )
 # GCC sees reads of uninitialised memory in abseil's unions, where there are none.
 add_project_arguments(cxx.get_supported_arguments('-Wno-maybe-uninitialized'), language: 'cpp')

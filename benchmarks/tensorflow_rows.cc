@@ -1,4 +1,5 @@
 // Gangway beside hand-written glue for TensorFlow. Both sides use one TensorFlow context.
+#include <array>
 #include <memory>
 
 #include "rows.h"
@@ -121,6 +122,13 @@ Contest FallBackToTensorFlow() {
           [=] { Expect(bench->glue.Add(bench->one, bench->two) == 3, "a wrong sum"); }};
 }
 
+Contest FallBackAgainToTensorFlow() {
+  const auto bench = std::make_shared<TensorFlowBench>();
+  const std::array<Value, 2> kept = {bench->one, bench->two};
+  return {[=] { ExpectSum(*bench->runtime, "tf.AddV2", kept, 3); },
+          [=] { Expect(bench->glue.Add(bench->one, bench->two) == 3, "a wrong sum"); }};
+}
+
 Contest ChainInTensorFlow() {
   const auto bench = std::make_shared<TensorFlowBench>();
   const AnyTensor legacy = Must(bench->runtime->Get(bench->one, "tensorflow"));
@@ -138,6 +146,7 @@ std::vector<Row> TensorFlowRows() {
       {"share_to_tensorflow", "TFE_HandleFromDLPack", ShareToTensorFlow},
       {"share_1gib", "sharing 64 bytes", ShareGibibyte},
       {"fallback_tensorflow", "DLPack glue", FallBackToTensorFlow},
+      {"fallback_tensorflow_again", "DLPack glue", FallBackAgainToTensorFlow},
       {"chain_tensorflow", "the bare C API loop", ChainInTensorFlow},
   };
 }

@@ -77,6 +77,13 @@ Contest FallBackToTorch() {
           [=] { Expect(AddByGlue(bench->one, bench->two) == 3, "a wrong sum"); }};
 }
 
+Contest FallBackAgainToTorch() {
+  const auto bench = std::make_shared<TorchBench>();
+  const std::array<Value, 2> kept = {bench->one, bench->two};
+  return {[=] { ExpectSum(*bench->runtime, "aten::add.Tensor", kept, 3); },
+          [=] { Expect(AddByGlue(bench->one, bench->two) == 3, "a wrong sum"); }};
+}
+
 Contest ChainInTorch() {
   const auto bench = std::make_shared<TorchBench>();
   return {[=] { Chain(*bench->runtime, "aten::add.Tensor", bench->one, kChainLength); },
@@ -121,6 +128,7 @@ std::vector<Row> TorchRows() {
       {"share_and_borrow", "at::fromDLPack", BorrowFromTorch},
       {"share_again", "at::fromDLPack", ShareAgain},
       {"fallback_torch", "DLPack glue", FallBackToTorch},
+      {"fallback_torch_again", "DLPack glue", FallBackAgainToTorch},
       {"chain_torch", "the bare at::add loop", ChainInTorch},
       {"native_small", "at::add", NativeSmall},
       {"two_threads", "one thread", TwoThreads},

@@ -10,6 +10,17 @@ absl::Status PluginThrew(const std::exception& exception) {
       absl::StrCat("the plugin let an exception cross its ABI: ", exception.what()));
 }
 
+void AbiError::Set(gw_error* self, const char* message) {
+  static_cast<AbiError*>(self)->message_ =
+      message != nullptr && *message != '\0' ? std::make_unique<std::string>(message) : nullptr;
+}
+
+[[gnu::noinline]] absl::Status AbiError::Failure(gw_code code) const {
+  const bool known = code > GW_OK && code <= GW_UNAUTHENTICATED;
+  return {known ? static_cast<absl::StatusCode>(code) : absl::StatusCode::kUnknown,
+          message_ ? *message_ : "the plugin failed and gave no reason"};
+}
+
 absl::StatusOr<Device> FromDLDevice(DLDevice device) {
   switch (device.device_type) {
     case kDLCPU:
@@ -82,6 +93,11 @@ bool MayOverlap(const DenseTensor& a, const DenseTensor& b) {
 bool SameElements(const DenseTensor& a, const DenseTensor& b) {
   return a.data() == b.data() && a.dtype() == b.dtype() && a.shape() == b.shape() &&
          a.strides() == b.strides();
+}
+
+bool Shows(const DLTensor& view, DType dtype, size_t rank, Device device) {
+  return DTypeFromDLPack(view.dtype) == dtype && std::cmp_equal(view.ndim, rank) &&
+         view.device.device_type == ToDLDevice(device).device_type;
 }
 
 DLTensor Describe(const DenseTensor& tensor, Device device) {

@@ -2,6 +2,7 @@
 #ifndef GANGWAY_BRIDGE_SRC_ABI_H_
 #define GANGWAY_BRIDGE_SRC_ABI_H_
 
+#include <memory>
 #include <string>
 #include <utility>
 #include <vector>
@@ -15,27 +16,26 @@ namespace gangway::internal {
 
 [[gnu::cold]] absl::Status PluginThrew(const std::exception& exception);
 
+// Receives the message of one failed call.
+class AbiError : public gw_error {
+ public:
+  AbiError() : gw_error{&Set} {}
+  absl::Status ToStatus(gw_code code) const {
+    return code == GW_OK ? absl::OkStatus() : Failure(code);
+  }
+
+ private:
+  static void Set(gw_error* self, const char* message);
+  [[gnu::cold]] absl::Status Failure(gw_code code) const;
+
+  std::unique_ptr<std::string> message_;
+};
+
 // Calls `function(gw_error*)`, which returns a gw_code.
 template <typename Function>
 absl::Status CallAbi(Function function) {
-  struct Error : gw_error {
-    std::string message;
-  } error;
-  error.set = [](gw_error* self, const char* message) {
-    static_cast<Error*>(self)->message = message != nullptr ? message : "";
-  };
-  gw_code code = GW_OK;
-  try {
-    code = function(&error);
-  } catch (const std::exception& exception) {
-    return PluginThrew(exception);
-  }
-  if (code == GW_OK) [[likely]] {
-    return absl::OkStatus();
-  }
-  const bool known = code > GW_OK && code <= GW_UNAUTHENTICATED;
-  return {known ? static_cast<absl::StatusCode>(code) : absl::StatusCode::kUnknown,
-          error.message.empty() ? "the plugin failed and gave no reason" : error.message};
+  AbiError error;
+  return error.ToStatus(function(&error));
 }
 
 // Collects what `function(gw_bytes_sink*)` adds.
@@ -83,6 +83,9 @@ AddressRange RangeOf(const DenseTensor& tensor);
 bool MayOverlap(const DenseTensor& a, const DenseTensor& b);
 // Whether they are the same elements of the same memory.
 bool SameElements(const DenseTensor& a, const DenseTensor& b);
+
+// Whether a plugin's view has that dtype and rank, and is on that kind of device.
+bool Shows(const DLTensor& view, DType dtype, size_t rank, Device device);
 
 // Borrows the shape and strides.
 DLTensor Describe(const DenseTensor& tensor, Device device);

@@ -35,7 +35,7 @@ class AddressIndex {
   }
 
   // Returns the item, so that the caller can destroy it outside a lock.
-  T Remove(Position position) {
+  [[gnu::noinline]] T Remove(Position position) {
     T item = std::move(position->second.second);
     entries_.erase(position);
     if (entries_.empty()) longest_ = 0;

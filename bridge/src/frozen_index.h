@@ -1,11 +1,10 @@
 // The allocations that an immutable runtime holds, by address. Thread-safe.
 //
-// Most loans last for one op, so the newest sit in a few slots, and only those that outlast their
-// slot pay for a place in the tree.
+// Most loans end before anything is looked up, so they start in a list. A search that finds the
+// list long moves them to a tree.
 #ifndef GANGWAY_BRIDGE_SRC_FROZEN_INDEX_H_
 #define GANGWAY_BRIDGE_SRC_FROZEN_INDEX_H_
 
-#include <array>
 #include <atomic>
 #include <mutex>
 #include <optional>
@@ -18,31 +17,26 @@ namespace gangway::internal {
 
 class alignas(kCacheLine) FrozenIndex final : public RefCounted {
  public:
-  // Belongs to the loan, and stays where it is from Add to Remove.
-  struct Entry {
-    Allocation* allocation = nullptr;
-    size_t slot = 0;
-    std::optional<AddressIndex<Allocation*>::Position> position;
+  // A reference to an allocation, which is frozen and in the index while this lives.
+  class Loan : public ShortLived {
+   public:
+    Loan(const Ref<Allocation>& allocation, FrozenIndex& index)
+        : freeze_(allocation), index_(Ref<FrozenIndex>::Share(&index)) {
+      index.Add(*this);
+    }
+    Loan(const Loan&) = delete;
+    Loan& operator=(const Loan&) = delete;
+    ~Loan() { index_->Remove(*this); }
+
+   private:
+    friend class FrozenIndex;
+
+    const Freeze freeze_;
+    const Ref<FrozenIndex> index_;
+    Loan* next_ = nullptr;
+    Loan** link_ = nullptr;  // what points to it in the list; null once it is in the tree
+    AddressIndex<Allocation*>::Position position_;
   };
-
-  void Add(Entry& entry) {
-    const std::lock_guard lock(lock_);
-    size_.store(size_.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);
-    entry.slot = next_slot_++ % slots_.size();
-    if (Entry* older = std::exchange(slots_[entry.slot], &entry)) [[unlikely]] {
-      older->position = tree_.Add(RangeOf(*older->allocation), older->allocation);
-    }
-  }
-
-  void Remove(Entry& entry) {
-    const std::lock_guard lock(lock_);
-    size_.store(size_.load(std::memory_order_relaxed) - 1, std::memory_order_relaxed);
-    if (entry.position) [[unlikely]] {
-      tree_.Remove(*entry.position);
-    } else {
-      slots_[entry.slot] = nullptr;
-    }
-  }
 
   // An allocation that overlaps `range` and whose own range `accept` takes, or null.
   template <typename Predicate>
@@ -51,6 +45,32 @@ class alignas(kCacheLine) FrozenIndex final : public RefCounted {
   }
 
  private:
+  static constexpr size_t kLongestList = 8;
+
+  void Add(Loan& loan) {
+    const std::lock_guard lock(lock_);
+    size_.store(size_.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);
+    loan.link_ = &first_;
+    loan.next_ = std::exchange(first_, &loan);
+    if (loan.next_ != nullptr) loan.next_->link_ = &loan.next_;
+  }
+
+  void Remove(Loan& loan) {
+    const std::lock_guard lock(lock_);
+    size_.store(size_.load(std::memory_order_relaxed) - 1, std::memory_order_relaxed);
+    if (loan.link_ != nullptr) [[likely]] {
+      Unlink(loan);
+    } else {
+      tree_.Remove(loan.position_);
+    }
+  }
+
+  static void Unlink(Loan& loan) {
+    *loan.link_ = loan.next_;
+    if (loan.next_ != nullptr) loan.next_->link_ = loan.link_;
+    loan.link_ = nullptr;
+  }
+
   template <typename Predicate>
   [[gnu::noinline]] Ref<Allocation> Search(AddressRange range, Predicate accept) {
     Ref<Allocation> found;
@@ -59,8 +79,15 @@ class alignas(kCacheLine) FrozenIndex final : public RefCounted {
       return !found;
     };
     const std::lock_guard lock(lock_);
-    for (const Entry* entry : slots_) {
-      if (entry != nullptr && !visit(RangeOf(*entry->allocation), entry->allocation)) return found;
+    size_t listed = 0;
+    for (Loan* loan = first_; loan != nullptr; loan = loan->next_) {
+      Allocation* allocation = loan->freeze_.allocation().get();
+      if (++listed > kLongestList) {
+        loan->position_ = tree_.Add(RangeOf(*allocation), allocation);
+        Unlink(*loan);
+      } else if (!visit(RangeOf(*allocation), allocation)) {
+        return found;
+      }
     }
     tree_.ForEachOverlap(range, visit);
     return found;
@@ -68,8 +95,7 @@ class alignas(kCacheLine) FrozenIndex final : public RefCounted {
 
   SpinLock lock_;
   std::atomic<size_t> size_{0};  // written under the lock
-  std::array<Entry*, 8> slots_{};
-  size_t next_slot_ = 0;
+  Loan* first_ = nullptr;
   AddressIndex<Allocation*> tree_;
 };
 

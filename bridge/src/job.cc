@@ -14,7 +14,7 @@ absl::Status NoSuchResult(size_t index, size_t count) {
       absl::StrCat("there is no result ", index, ": the op returned ", count, " tensors"));
 }
 
-TensorHandle TensorAt(const absl::StatusOr<Values>& values, size_t index) {
+[[gnu::noinline]] TensorHandle TensorAt(const absl::StatusOr<Values>& values, size_t index) {
   if (!values.ok()) return absl::StatusOr<AnyTensor>(values.status());
   const TensorHandle* found = nullptr;
   size_t count = 0;
@@ -33,7 +33,7 @@ bool UsesLostStorage(const internal::Job::Spec& spec) {
 
 }  // namespace
 
-Results::Results(absl::StatusOr<Values> values) : values_(std::move(values)) {}
+Results::Results(absl::StatusOr<Values>&& values) : values_(std::move(values)) {}
 Results::Results(Ref<internal::Job> job, Async<Values> values)
     : job_(std::move(job)), values_(std::move(values)) {}
 Results::Results(const Results& other) = default;
@@ -50,6 +50,11 @@ Results::~Results() {
 }
 
 TensorHandle Results::operator[](size_t index) const {
+  if (!job_ && index == 0) [[likely]] {
+    const absl::StatusOr<Values>& ready = values_.Await();
+    const auto* first = ready.ok() && !ready->empty() ? ready->front().As<TensorHandle>() : nullptr;
+    if (first != nullptr) return *first;
+  }
   return values_.IsReady() ? TensorAt(values_.Await(), index) : job_->Result(index, values_);
 }
 

@@ -99,8 +99,9 @@ absl::StatusOr<Ref<LegacyValue>> LegacyValue::TakeWrapper(PluginRef plugin, gw_h
     return value;
   }
   auto value = Ref<LegacyValue>::Adopt(new LegacyValue(std::move(plugin), handle));
-  value->Identify(tensor.dtype(), device);
-  for (const int64_t size : tensor.shape()) value->shape_.push_back(size);
+  const absl::Span<int64_t> shape = value->RoomFor(tensor.shape().size());
+  for (size_t dim = 0; dim < shape.size(); ++dim) shape[dim] = tensor.shape()[dim];
+  value->Describe(tensor.dtype(), device, shape, tensor.size_bytes());
   if (tensor.layout().is_compact()) {
     value->allocation_ = tensor.buffer()->allocation();
     value->wrapped_offset_ = tensor.byte_offset();
@@ -112,26 +113,51 @@ LegacyValue::~LegacyValue() {
   if (handle_ != nullptr) plugin_->table().release(plugin_->legacy(), handle_);
 }
 
-[[gnu::noinline]] absl::Status LegacyValue::InspectHighRank(int32_t rank) {
-  shape_.resize(rank);
+Ref<LegacyValue> LegacyValue::TryTakeFresh(PluginRef plugin, gw_handle* handle) {
+  const Plugin& maker = *plugin;
+  auto value = Ref<LegacyValue>::Adopt(new LegacyValue(std::move(plugin), nullptr));
   gw_tensor_info info = {
-      .struct_size = sizeof(info), .shape_capacity = rank, .shape = shape_.data()};
-  GW_RETURN_IF_ERROR(plugin_->Call(&gw_plugin::inspect, handle_, &info));
-  if (info.rank == rank) return absl::OkStatus();
-  return plugin_->Broken(InvalidArgument("its rank was ", rank, " and then ", info.rank));
+      .struct_size = sizeof(info), .shape_capacity = kInlineRank, .shape = value->few_dims_.data()};
+  if (!maker.Try(&gw_plugin::inspect, handle, &info) || info.form != GW_FORM_DENSE ||
+      info.device.device_type != kDLCPU || info.rank < 0 || info.rank > kInlineRank ||
+      (!maker.immutable() && (info.flags & GW_TENSOR_UNALIASED) == 0)) [[unlikely]] {
+    return nullptr;
+  }
+  const std::optional<DType> dtype = DTypeFromDLPack(info.dtype);
+  const Dims shape(info.shape, info.rank);
+  size_t bits = info.dtype.bits;
+  bool valid = dtype.has_value();
+  for (const int64_t size : shape) valid &= !__builtin_mul_overflow(bits, size, &bits) && size >= 0;
+  if (!valid || bits % 8 != 0) [[unlikely]] {
+    return nullptr;
+  }
+  value->Describe(*dtype, Device::Cpu(), shape, bits / 8);
+  value->flags_ = info.flags;
+  value->storage_id_ = maker.immutable() ? 0 : info.storage_id;
+  value->handle_ = handle;
+  return value;
+}
+
+absl::Span<int64_t> LegacyValue::RoomFor(size_t rank) {
+  if (rank <= few_dims_.size()) [[likely]] {
+    return {few_dims_.data(), rank};
+  }
+  many_dims_ = std::make_unique<int64_t[]>(rank);
+  return {many_dims_.get(), rank};
 }
 
 absl::Status LegacyValue::Inspect() {
-  std::array<int64_t, 8> dims;
   gw_tensor_info info = {
-      .struct_size = sizeof(info), .shape_capacity = dims.size(), .shape = dims.data()};
+      .struct_size = sizeof(info), .shape_capacity = kInlineRank, .shape = few_dims_.data()};
   GW_RETURN_IF_ERROR(plugin_->Call(&gw_plugin::inspect, handle_, &info));
-  if (info.rank < 0 || info.rank > UINT16_MAX)
-    return plugin_->Broken(InvalidArgument("its rank is ", info.rank));
-  if (std::cmp_less_equal(info.rank, dims.size())) [[likely]] {
-    for (const int64_t size : absl::MakeSpan(dims).first(info.rank)) shape_.push_back(size);
-  } else {
-    GW_RETURN_IF_ERROR(InspectHighRank(info.rank));
+  const int32_t rank = info.rank;
+  if (rank < 0 || rank > UINT16_MAX) return plugin_->Broken(InvalidArgument("its rank is ", rank));
+  const absl::Span<int64_t> dims = RoomFor(rank);
+  if (rank > kInlineRank) [[unlikely]] {
+    info = {.struct_size = sizeof(info), .shape_capacity = rank, .shape = dims.data()};
+    GW_RETURN_IF_ERROR(plugin_->Call(&gw_plugin::inspect, handle_, &info));
+    if (info.rank != rank)
+      return plugin_->Broken(InvalidArgument("its rank was ", rank, " and then ", info.rank));
   }
   flags_ = info.flags;
   storage_id_ = plugin_->immutable() ? 0 : info.storage_id;
@@ -141,10 +167,9 @@ absl::Status LegacyValue::Inspect() {
   if (info.form == GW_FORM_DENSE) {
     GW_ASSIGN_OR_RETURN(held, FromDLDataType(info.dtype));
   }
-  Identify(held, where);
-  if (dtype() != DType::kOpaque &&
-      std::ranges::any_of(shape_, [](int64_t size) { return size < 0; }))
-    return plugin_->Broken(InvalidArgument("its shape is ", ToString(shape())));
+  if (held != DType::kOpaque && std::ranges::any_of(dims, [](int64_t size) { return size < 0; }))
+    return plugin_->Broken(InvalidArgument("its shape is ", ToString(dims)));
+  Describe(held, where, dims, DenseSizeBytes(held, dims));
   return absl::OkStatus();
 }
 
@@ -156,18 +181,18 @@ absl::Status LegacyValue::Inspect() {
 }
 
 absl::StatusOr<DenseTensor> LegacyValue::View(const Ref<Buffer>& alias) const {
-  absl::InlinedVector<int64_t, 10> dims(2 * shape_.size());
+  absl::InlinedVector<int64_t, 10> dims(2 * shape().size());
   gw_memory memory = {.struct_size = sizeof(memory)};
   memory.tensor.shape = dims.data();
-  memory.tensor.strides = dims.data() + shape_.size();
+  memory.tensor.strides = dims.data() + shape().size();
   GW_RETURN_IF_ERROR(device().is_gpu() ? ViewOnGpu(memory)
                                        : plugin_->Call(&gw_plugin::view, handle_, &memory));
   ViewOwner owner = {plugin_, ForeignOwner(memory.owner)};
 
-  GW_RETURN_IF_ERROR(plugin_->CheckView(memory.tensor, dtype(), shape_.size(), device()));
+  GW_RETURN_IF_ERROR(plugin_->CheckView(memory.tensor, dtype(), shape().size(), device()));
   const AddressRange allocation(memory.tensor.data, memory.allocation_size);
-  absl::StatusOr<Layout> layout =
-      Layout::Strided({dims.data(), shape_.size()}, {dims.data() + shape_.size(), shape_.size()});
+  absl::StatusOr<Layout> layout = Layout::Strided({dims.data(), shape().size()},
+                                                  {dims.data() + shape().size(), shape().size()});
   if (!layout.ok()) return plugin_->Broken(layout.status());
   const absl::StatusOr<AddressRange> span = SpanOf(memory.tensor, dtype(), *layout);
   if (!span.ok()) return plugin_->Broken(span.status());
@@ -212,7 +237,8 @@ bool LegacyValue::NeedsWait() const {
   return device().is_gpu() && !plugin_->takes_stream() && !wrapped_offset_ && home() == nullptr;
 }
 
-absl::StatusOr<const DenseTensor*> LegacyValue::FindHome(const Ref<Buffer>& alias) {
+[[gnu::noinline]] absl::StatusOr<const DenseTensor*> LegacyValue::FindHome(
+    const Ref<Buffer>& alias) {
   if (home() != nullptr) return home();
   if (!IsDense(dtype())) return InvalidArgument("a value of dtype ", dtype(), " has no dense form");
   if (wrapped_offset_) [[unlikely]] {

@@ -6,7 +6,9 @@
 #ifndef GANGWAY_BRIDGE_SRC_LEGACY_VALUE_H_
 #define GANGWAY_BRIDGE_SRC_LEGACY_VALUE_H_
 
+#include <array>
 #include <atomic>
+#include <memory>
 #include <mutex>
 #include <optional>
 #include <vector>
@@ -29,6 +31,9 @@ class LegacyValue final : public TensorBox {
   // Takes a handle that Plugin::Wrap has made of `tensor`, even if it fails.
   static absl::StatusOr<Ref<LegacyValue>> TakeWrapper(PluginRef plugin, gw_handle* handle,
                                                       const DenseTensor& tensor, Device device);
+  // Take, for a dense host tensor that aliases nothing. For any other it takes nothing, and gives
+  // null.
+  static Ref<LegacyValue> TryTakeFresh(PluginRef plugin, gw_handle* handle);
   ~LegacyValue() override;
 
   // Valid while this lives.
@@ -36,11 +41,8 @@ class LegacyValue final : public TensorBox {
   Plugin& plugin() const { return *plugin_; }
   const PluginRef& plugin_ref() const { return plugin_; }
   gw_handle* handle() const { return handle_; }
-  Dims shape() const override { return shape_; }
-  size_t size_bytes() const override {
-    return dtype() == DType::kString ? string_bytes_ : DenseSizeBytes(dtype(), shape_);
-  }
-  void set_string_bytes(size_t bytes) { string_bytes_ = bytes; }
+  // The size of strings is known only if Gangway copied them in.
+  void set_string_bytes(size_t bytes) { Describe(dtype(), device(), shape(), bytes); }
   bool lazy() const { return (flags_ & GW_TENSOR_LAZY) != 0; }
   bool requires_grad() const { return (flags_ & GW_TENSOR_REQUIRES_GRAD) != 0; }
   uintptr_t storage_id() const { return storage_id_; }
@@ -93,14 +95,17 @@ class LegacyValue final : public TensorBox {
   absl::StatusOr<void*> Borrow();
 
  private:
+  static constexpr int32_t kInlineRank = 5;
+
   LegacyValue(PluginRef plugin, gw_handle* handle)
-      : TensorBox(Kind::kLegacy, plugin->type(), Device::Cpu(), DType::kOpaque),
+      : TensorBox(Kind::kLegacy, plugin->type()),
         plugin_(std::move(plugin)),
         handle_(handle),
         as_tensor_(Ref<LegacyValue>::Adopt(this)) {}
 
   absl::Status Inspect();
-  absl::Status InspectHighRank(int32_t rank);
+  // Where to keep a shape of that rank.
+  absl::Span<int64_t> RoomFor(size_t rank);
   absl::Status ViewOnGpu(gw_memory& memory) const;
   absl::StatusOr<DenseTensor> View(const Ref<Buffer>& alias) const;
   void PublishHome(const DenseTensor& home);
@@ -114,8 +119,8 @@ class LegacyValue final : public TensorBox {
   };
   uint32_t flags_ = 0;
   uintptr_t storage_id_ = 0;
-  size_t string_bytes_ = 0;  // known only for strings that Gangway copied in
-  absl::InlinedVector<int64_t, 5> shape_;
+  std::array<int64_t, kInlineRank> few_dims_;
+  std::unique_ptr<int64_t[]> many_dims_;
   std::atomic<bool> volatile_{false};
 
   // The memory that the handle refers to, once known. For a wrapper in an immutable runtime that is

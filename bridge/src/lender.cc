@@ -14,23 +14,6 @@ thread_local bool settling = false;
 
 }  // namespace
 
-// A reference whose bytes do not change while it lives, and that can be found by their address.
-class FrozenLoan : public ShortLived {
- public:
-  FrozenLoan(const Ref<Allocation>& allocation, const Ref<FrozenIndex>& index)
-      : freeze_(allocation), index_(index), entry_{allocation.get()} {
-    index_->Add(entry_);
-  }
-  FrozenLoan(const FrozenLoan&) = delete;
-  FrozenLoan& operator=(const FrozenLoan&) = delete;
-  ~FrozenLoan() { index_->Remove(entry_); }
-
- private:
-  const Freeze freeze_;
-  const Ref<FrozenIndex> index_;
-  FrozenIndex::Entry entry_;
-};
-
 // Of memory for a GPU.
 struct Lender::Loan : ShortLived {
   std::shared_ptr<Lender> lender;
@@ -38,7 +21,7 @@ struct Lender::Loan : ShortLived {
   Device device;
   bool hidden_stream;
   Freeze freeze;  // lasts until the device is done, which may be after `indexed`
-  std::unique_ptr<FrozenLoan> indexed;
+  std::unique_ptr<FrozenIndex::Loan> indexed;
 };
 
 Lender::Lender(Plugin& plugin)
@@ -56,8 +39,8 @@ gw_owner Lender::Lend(const Ref<Allocation>& allocation, Device device) {
     return LendToGpu(allocation, device);
   }
   if (plugin_->immutable()) {
-    return {new FrozenLoan(allocation, frozen_[ThisShard()]),
-            [](void* loan) { delete static_cast<FrozenLoan*>(loan); }};
+    return {new FrozenIndex::Loan(allocation, *frozen_[ThisShard()]),
+            [](void* loan) { delete static_cast<FrozenIndex::Loan*>(loan); }};
   }
   return {Ref<Allocation>(allocation).Release(),
           [](void* lent) { Ref<Allocation>::Adopt(static_cast<Allocation*>(lent)); }};
@@ -67,7 +50,7 @@ gw_owner Lender::Lend(const Ref<Allocation>& allocation, Device device) {
   auto* loan = new Loan{{}, shared_from_this(), allocation, device, !plugin_->takes_stream()};
   if (plugin_->immutable()) {
     loan->freeze = Freeze(allocation);
-    loan->indexed = std::make_unique<FrozenLoan>(allocation, frozen_[ThisShard()]);
+    loan->indexed = std::make_unique<FrozenIndex::Loan>(allocation, *frozen_[ThisShard()]);
   }
   return {loan, [](void* context) {
             std::unique_ptr<Loan> returned(static_cast<Loan*>(context));

@@ -192,19 +192,33 @@ Requirements Plugin::requirements() const {
   return requirements;
 }
 
-absl::StatusOr<gw_handle*> Plugin::Wrap(const DenseTensor& tensor, Device device) const {
-  if (tensor.shape().size() > max_rank()) {
-    return InvalidArgument(type().name(), " takes a rank of at most ", max_rank(),
-                           ". Reshape it first.");
-  }
+gw_memory Plugin::Lend(const DenseTensor& tensor, Device device) const {
   const Buffer& buffer = *tensor.buffer();
-  gw_memory memory = {
-      .struct_size = sizeof(memory),
+  return {
+      .struct_size = sizeof(gw_memory),
       .tensor = Describe(tensor, device),
       .allocation_size = buffer.size(),
       .flags = buffer.read_only() ? DLPACK_FLAG_BITMASK_READ_ONLY : 0,
       .owner = lender().Lend(buffer.allocation(), device),
   };
+}
+
+gw_handle* Plugin::TryWrap(const DenseTensor& tensor) const {
+  const gw_memory memory = Lend(tensor, Device::Cpu());
+  gw_handle* handle = nullptr;
+  if (Try(&gw_plugin::wrap, &memory, &handle)) [[likely]] {
+    return handle;
+  }
+  memory.owner.drop(memory.owner.context);
+  return nullptr;
+}
+
+absl::StatusOr<gw_handle*> Plugin::Wrap(const DenseTensor& tensor, Device device) const {
+  if (tensor.shape().size() > max_rank()) {
+    return InvalidArgument(type().name(), " takes a rank of at most ", max_rank(),
+                           ". Reshape it first.");
+  }
+  const gw_memory memory = Lend(tensor, device);
   gw_handle* handle = nullptr;
   if (absl::Status status = Call(&gw_plugin::wrap, &memory, &handle); !status.ok()) {
     memory.owner.drop(memory.owner.context);
@@ -218,10 +232,7 @@ absl::StatusOr<gw_handle*> Plugin::Wrap(const DenseTensor& tensor, Device device
 
 absl::Status Plugin::CheckView(const DLTensor& view, DType dtype, size_t rank,
                                Device device) const {
-  if (DTypeFromDLPack(view.dtype) == dtype && std::cmp_equal(view.ndim, rank) &&
-      view.device.device_type == ToDLDevice(device).device_type) [[likely]] {
-    return absl::OkStatus();
-  }
+  if (Shows(view, dtype, rank, device)) return absl::OkStatus();
   return Broken(
       InvalidArgument("it is ", dtype, " of rank ", rank, " on ", device, ", but its view is ",
                       DTypeFromDLPack(view.dtype).value_or(DType::kOpaque), " of rank ", view.ndim,

@@ -43,6 +43,12 @@ class Plugin final : public RefCounted {
   absl::Status Call(Function gw_plugin::* function, Args... args) const {
     return CallAbi([&](gw_error* error) { return (table_.*function)(legacy_, args..., error); });
   }
+  // Call, for a shortcut, which leaves it to the general path to try again and say what failed.
+  template <typename Function, typename... Args>
+  bool Try(Function gw_plugin::* function, Args... args) const {
+    gw_error ignored = {[](gw_error* /*self*/, const char* /*message*/) {}};
+    return (table_.*function)(legacy_, args..., &ignored) == GW_OK;
+  }
 
   TensorType type() const { return type_; }
   std::string_view op_prefix() const { return table_.op_prefix; }
@@ -61,6 +67,8 @@ class Plugin final : public RefCounted {
 
   // Lends a tensor that meets the requirements and is ready. The caller takes the handle.
   absl::StatusOr<gw_handle*> Wrap(const DenseTensor& tensor, Device device) const;
+  // Wrap, for a shortcut: on the host, for a rank that it takes. Null if it fails.
+  gw_handle* TryWrap(const DenseTensor& tensor) const;
 
   // Checks that what `view` gave agrees with what `inspect` did.
   absl::Status CheckView(const DLTensor& view, DType dtype, size_t rank, Device device) const;
@@ -77,6 +85,7 @@ class Plugin final : public RefCounted {
   Plugin(const gw_plugin& table, PluginHost host);
 
   absl::Status Start(const PluginOptions& options);
+  gw_memory Lend(const DenseTensor& tensor, Device device) const;
 
   const gw_plugin table_;
   const TensorType type_;

@@ -75,7 +75,9 @@ class BusyCounter {
 
 class Stopwatch {
  public:
-  uint64_t ElapsedNs() const { return std::chrono::nanoseconds(Clock::now() - start_).count(); }
+  [[gnu::noinline]] uint64_t ElapsedNs() const {
+    return std::chrono::nanoseconds(Clock::now() - start_).count();
+  }
 
  private:
   using Clock = std::chrono::steady_clock;

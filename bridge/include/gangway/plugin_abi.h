@@ -113,6 +113,8 @@ enum {
   GW_TENSOR_LAZY = 1U << 1,
   // The runtime differentiates through it, so Gangway's built-in kernels leave it to the runtime.
   GW_TENSOR_REQUIRES_GRAD = 1U << 2,
+  // No other live handle has its `storage_id`. Optional: it lets an op's result take a short path.
+  GW_TENSOR_UNALIASED = 1U << 3,
 };
 
 typedef struct gw_tensor_info {

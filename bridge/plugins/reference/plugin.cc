@@ -99,6 +99,8 @@ gw_code Inspect(gw_legacy* /*legacy*/, gw_handle* handle, gw_tensor_info* info,
   info->rank = tensor.rank();
   if (info->rank <= info->shape_capacity) std::ranges::copy(tensor.shape, info->shape);
   info->storage_id = reinterpret_cast<uintptr_t>(tensor.allocation.get());
+  if (handle->references == 1 && tensor.allocation.use_count() == 1)
+    info->flags = GW_TENSOR_UNALIASED;
   return GW_OK;
 }
 

@@ -42,7 +42,7 @@ CallStatus::~CallStatus() {
   }
 }
 
-absl::Status CallStatus::Failure() const {
+[[gnu::noinline]] absl::Status CallStatus::Failure() const {
   std::string message = TF_Message(status_);
   // A missing kernel comes with a list of every kernel that does exist, a page long.
   for (const std::string_view listing : {"All kernels registered", ".  Registered:"}) {

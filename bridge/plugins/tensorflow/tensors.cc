@@ -137,7 +137,7 @@ TF_DataType TypeOf(const gw_value& tensor) {
   return form == GW_FORM_DENSE ? FindType(dtype).value_or(TF_DataType{}) : TF_DataType{};
 }
 
-absl::StatusOr<HandlePtr> Wrap(const Context& context, const gw_memory& memory) {
+[[gnu::flatten]] absl::StatusOr<HandlePtr> Wrap(const Context& context, const gw_memory& memory) {
   const DLTensor& tensor = memory.tensor;
   const std::optional<TF_DataType> type = FindType(tensor.dtype);
   if (!type) {
@@ -159,7 +159,8 @@ absl::StatusOr<HandlePtr> Wrap(const Context& context, const gw_memory& memory) 
   return Adopt(context, **device, *type, shape, data, *size, memory.owner);
 }
 
-absl::Status Inspect(const Context& context, TFE_TensorHandle* handle, gw_tensor_info& info) {
+[[gnu::flatten]] absl::Status Inspect(const Context& context, TFE_TensorHandle* handle,
+                                      gw_tensor_info& info) {
   const absl::StatusOr<const Device*> holder = context.HolderOf(handle);
   if (!holder.ok()) return holder.status();
   const TF_DataType type = TFE_TensorHandleDataType(handle);
@@ -178,7 +179,8 @@ absl::Status Inspect(const Context& context, TFE_TensorHandle* handle, gw_tensor
   return ReadShape(handle, std::span(info.shape, info.rank), status);
 }
 
-absl::Status View(const Context& context, TFE_TensorHandle* handle, gw_memory& memory) {
+[[gnu::flatten]] absl::Status View(const Context& context, TFE_TensorHandle* handle,
+                                   gw_memory& memory) {
   const DType& dtype = Describe(TFE_TensorHandleDataType(handle));
   if (!dtype.is_dense()) return Invalid("a ", dtype.name, " tensor has no dense form");
   // Inspect has refused any handle that is on none of the context's devices.

@@ -22,7 +22,7 @@ class Error : public std::runtime_error {
 };
 
 template <typename... Parts>
-[[noreturn]] void Fail(gw_code code, const Parts&... parts) {
+[[noreturn, gnu::cold, gnu::noinline]] void Fail(gw_code code, const Parts&... parts) {
   throw Error(code, c10::str(parts...));
 }
 

@@ -33,7 +33,7 @@ modules += shared_module(
   'unboxed.cc',
   'values.cc',
   'wrappers.cc',
-  cpp_args: '-DAT_PER_OPERATOR_HEADERS',  # Or ATen's headers declare every op.
+  cpp_args: [compact_code, '-DAT_PER_OPERATOR_HEADERS'],  # Or ATen's headers declare every op.
   link_args: no_undefined,
   dependencies: [plugin_abi, torch, threads, dl],
   gnu_symbol_visibility: 'inlineshidden',

@@ -124,17 +124,18 @@ void Inspect(const at::Tensor& tensor, gw_tensor_info* info) {
   if (!dtype || IsCopyOnWrite(impl.unsafe_storage())) return InspectInGeneral(tensor, info);
   const c10::IntArrayRef shape = impl.sizes();
   info->form = GW_FORM_DENSE;
-  info->flags = 0;
+  info->flags = tensor.use_count() == 1 && impl.unsafe_storage().unique() ? GW_TENSOR_UNALIASED : 0;
   info->dtype = *dtype;
   info->device = {kDLCPU, 0};
   info->rank = static_cast<int32_t>(shape.size());
   info->storage_id = reinterpret_cast<uintptr_t>(impl.unsafe_storage().unsafeGetStorageImpl());
   info->opaque_kind = nullptr;
-  if (info->rank <= info->shape_capacity) std::ranges::copy(shape, info->shape);
+  if (info->rank > info->shape_capacity) return;
+  for (size_t i = 0; i < shape.size(); ++i) info->shape[i] = shape[i];
 }
 
 void View(const at::Tensor& tensor, gw_memory* memory) {
-  if (const char* kind = OpaqueKind(tensor)) {
+  if (const char* kind = OpaqueKind(tensor)) [[unlikely]] {
     Fail(GW_INVALID_ARGUMENT, "a PyTorch ", kind, " has no dense form. Make a dense tensor of it",
          " first, with an op such as aten::to_dense or aten::dequantize.self.");
   }
@@ -146,8 +147,12 @@ void View(const at::Tensor& tensor, gw_memory* memory) {
   view.device = ToDlpack(tensor.device());
   view.dtype = *ToDlpack(tensor.scalar_type());
   view.ndim = static_cast<int32_t>(tensor.dim());
-  std::ranges::copy(tensor.sizes(), view.shape);
-  std::ranges::copy(tensor.strides(), view.strides);
+  const c10::IntArrayRef shape = tensor.sizes();
+  const c10::IntArrayRef strides = tensor.strides();
+  for (size_t i = 0; i < shape.size(); ++i) {
+    view.shape[i] = shape[i];
+    view.strides[i] = strides[i];
+  }
   view.byte_offset = static_cast<uint64_t>(tensor.storage_offset()) * tensor.itemsize();
   // An empty tensor's offset may be past the end of its storage.
   view.byte_offset = std::min<uint64_t>(view.byte_offset, tensor.storage().nbytes());
@@ -172,6 +177,10 @@ std::unique_ptr<at::Tensor> OwnResult(at::Tensor tensor) {
 gw_handle* Retain(gw_handle* handle) { return ToHandle(new at::Tensor(*FromHandle(handle))); }
 
 const char* OpaqueKind(const at::Tensor& tensor) {
+  const c10::TensorImpl& impl = *tensor.unsafeGetTensorImpl();
+  if (IsOrdinary(impl) && ToDlpack(impl.dtype().toScalarType())) [[likely]] {
+    return nullptr;
+  }
   if (!tensor.defined()) return "undefined tensor";
   if (tensor.is_sparse() || tensor.is_sparse_csr()) return "sparse tensor";
   if (tensor.is_meta()) return "meta tensor";

@@ -30,22 +30,27 @@ bool TryFreshHome(LegacyValue& value) {
   constexpr size_t kMaxRank = 5;
   const Dims shape = value.shape();
   if (shape.size() > kMaxRank || value.is_wrapper() || BitWidth(value.dtype()) % 8 != 0)
-    return GiveUp();
+      [[unlikely]] {
+    return false;
+  }
   std::array<int64_t, kMaxRank> sizes;
   std::array<int64_t, kMaxRank> strides;
   gw_memory memory = {.struct_size = sizeof(memory),
                       .tensor = {.shape = sizes.data(), .strides = strides.data()}};
   const Plugin& plugin = value.plugin();
-  if (!plugin.Call(&gw_plugin::view, value.handle(), &memory).ok()) return GiveUp();
+  if (!plugin.Try(&gw_plugin::view, value.handle(), &memory)) [[unlikely]] {
+    return false;
+  }
   ViewOwner owner = {value.plugin_ref(), ForeignOwner(memory.owner)};
-  if (!plugin.CheckView(memory.tensor, value.dtype(), shape.size(), Device::Cpu()).ok())
-    return GiveUp();
+  if (!Shows(memory.tensor, value.dtype(), shape.size(), Device::Cpu())) [[unlikely]] {
+    return false;
+  }
 
   int64_t count = 1;
   for (size_t dim = shape.size(); dim-- > 0;) {
     if (shape[dim] <= 0 || sizes[dim] != shape[dim] || strides[dim] != count ||
-        __builtin_mul_overflow(count, shape[dim], &count)) {
-      return GiveUp();
+        __builtin_mul_overflow(count, shape[dim], &count)) [[unlikely]] {
+      return false;
     }
   }
   size_t bytes = 0;
@@ -54,8 +59,8 @@ bool TryFreshHome(LegacyValue& value) {
   if (__builtin_mul_overflow(count, BitWidth(value.dtype()) / 8, &bytes) || allocation.begin == 0 ||
       allocation.end < allocation.begin || offset > memory.allocation_size ||
       bytes > memory.allocation_size - offset ||
-      (plugin.immutable() && plugin.lender().Holds(allocation))) {
-    return GiveUp();
+      (plugin.immutable() && plugin.lender().Holds(allocation))) [[unlikely]] {
+    return false;
   }
 
   const bool read_only = plugin.immutable() || (memory.flags & DLPACK_FLAG_BITMASK_READ_ONLY) != 0;
@@ -69,16 +74,18 @@ bool TryFreshHome(LegacyValue& value) {
   return true;
 }
 
-[[gnu::noinline]] bool FindHomeInGeneral(LegacyValue& value) { return value.FindHome().ok(); }
-
 // Null if it takes more than a share, or fails.
 Ref<TensorBox> LendOnce(Core& core, const LoadedPlugin& loaded, const DenseHostTensor& dense) {
-  if (!TakesOneShare(core, loaded, dense)) return nullptr;
+  if (!TakesOneShare(core, loaded, dense)) [[unlikely]] {
+    return nullptr;
+  }
   ConversionCounters& row = loaded.plugin->lend_row();
   const SampledTimer timer(row.calls, row.ns);
-  const absl::StatusOr<gw_handle*> lent = loaded.plugin->Wrap(dense, Device::Cpu());
-  if (!lent.ok()) return nullptr;
-  return LegacyValue::TakeWrapper(loaded.Share(), *lent, dense, Device::Cpu()).value_or(nullptr);
+  gw_handle* lent = loaded.plugin->TryWrap(dense);
+  if (lent == nullptr) [[unlikely]] {
+    return nullptr;
+  }
+  return LegacyValue::TakeWrapper(loaded.Share(), lent, dense, Device::Cpu()).value_or(nullptr);
 }
 
 }  // namespace
@@ -99,14 +106,18 @@ Ref<TensorBox> LendOnce(Core& core, const LoadedPlugin& loaded, const DenseHostT
 [[gnu::flatten]] Ref<TensorBox> TryPlainShare(Core& core, const TensorHandle& handle, TensorType to,
                                               const CallOptions& options) {
   const LoadedPlugin* loaded = core.ops.FindLoaded(to);
-  if (loaded == nullptr || !MayShare(core, options) || !core.router().pristine()) return nullptr;
+  if (loaded == nullptr || !MayShare(core, options) || !core.router().pristine()) [[unlikely]] {
+    return nullptr;
+  }
   const Plugin& plugin = *loaded->plugin;
   Ref<TensorBox> source;
   Ref<TensorBox> shared;
   size_t bytes = 0;
   const auto look = [&](TensorBox& value, absl::Span<const HandleState::Form> forms) {
     const DenseTensor* dense = AsDenseHost(value);
-    if (dense == nullptr || !IsPlain(*dense)) return GiveUp();
+    if (dense == nullptr || !IsPlain(*dense)) [[unlikely]] {
+      return false;
+    }
     bytes = dense->size_bytes();
     for (const HandleState::Form& form : forms) {
       if (!CanGiveAgain(form, plugin) || !MayKeep(*dense->buffer(), plugin)) continue;
@@ -116,12 +127,16 @@ Ref<TensorBox> LendOnce(Core& core, const LoadedPlugin& loaded, const DenseHostT
     source = Ref<TensorBox>::Share(&value);
     return true;
   };
-  if (!handle.state().Peek(look)) return nullptr;
+  if (!handle.state().Peek(look)) [[unlikely]] {
+    return nullptr;
+  }
 
   if (source) {
     const DenseHostTensor& dense = *AsDenseHost(*source);
     shared = LendOnce(core, *loaded, dense);
-    if (!shared) return nullptr;
+    if (!shared) [[unlikely]] {
+      return nullptr;
+    }
     if (MayKeep(*dense.buffer(), plugin)) {
       handle.state().AddForm({AnyTensor(shared), /*copied=*/false, /*for_users=*/true},
                              dense.buffer());
@@ -138,7 +153,9 @@ Ref<TensorBox> LendOnce(Core& core, const LoadedPlugin& loaded, const DenseHostT
     value = Ref<TensorBox>::Share(&box);
     return true;
   };
-  if (!MayShare(core, options) || !handle.state().Peek(look)) return nullptr;
+  if (!MayShare(core, options) || !handle.state().Peek(look)) [[unlikely]] {
+    return nullptr;
+  }
   if (const DenseTensor* dense = AsDenseHost(*value))
     return IsPlain(*dense) ? std::move(value) : nullptr;
   LegacyValue* legacy = AsLegacy(*value);
@@ -148,9 +165,13 @@ Ref<TensorBox> LendOnce(Core& core, const LoadedPlugin& loaded, const DenseHostT
   }
   ConversionCounters& row = legacy->plugin().view_row();
   const SampledTimer timer(row.calls, row.ns);
-  if (legacy->home() == nullptr && !TryFreshHome(*legacy) && !FindHomeInGeneral(*legacy))
+  if (legacy->home() == nullptr && !TryFreshHome(*legacy) && !legacy->FindHome().ok())
+      [[unlikely]] {
     return nullptr;
-  if (!IsPlain(*legacy->home())) return nullptr;
+  }
+  if (!IsPlain(*legacy->home())) [[unlikely]] {
+    return nullptr;
+  }
   row.RecordShare(legacy->home()->size_bytes(), nullptr);
   return value;
 }

@@ -12,118 +12,23 @@ constexpr size_t kMaxPlainArgs = 6;
 // A quick op on no more than this is over before timing it would tell anything.
 constexpr size_t kTinyBytes = 1024;
 
-[[gnu::noinline]] bool WritePlain(const Value& value, gw_value& to) {
-  const auto* device = value.As<Device>();
-  if (value.As<Value::List>() != nullptr || (device != nullptr && device->is_gpu())) return false;
-  to = ToAbiScalar(value);
-  return true;
-}
-
-// A tensor argument, and its form in the plugin.
+// A tensor argument, and its handle in the plugin.
 struct PlainOperand {
+  enum class Holder : uint8_t {
+    kOther,    // the value itself, a form that it had already, or an earlier operand
+    kNobody,   // it has yet to be lent
+    kCall,     // it is lent for this call alone
+    kNewForm,  // which the argument is to keep
+  };
+
+  gw_handle*& handle() const { return described->as.tensor.handle; }
+
   HandleState* state;
-  size_t argument;
+  gw_value* described;
   Ref<TensorBox> value;
-  Ref<LegacyValue> form;
-  gw_handle* handle = nullptr;  // null until it is lent
-  // Who owns the handle: the form, which was there or is new, or else this call or a twin operand.
-  enum class Holder : uint8_t { kOldForm, kNewForm, kCall, kTwin } holder = Holder::kOldForm;
+  Ref<LegacyValue> form;  // null if the value is the plugin's own
+  Holder holder = Holder::kOther;
 };
-
-class PlainOperands {
- public:
-  explicit PlainOperands(const Plugin& plugin) : plugin_(plugin) {}
-  PlainOperands(const PlainOperands&) = delete;
-  PlainOperands& operator=(const PlainOperands&) = delete;
-  ~PlainOperands() {
-    for (PlainOperand& operand : *this) {
-      if (operand.holder == PlainOperand::Holder::kCall)
-        plugin_.table().release(plugin_.legacy(), operand.handle);
-      std::destroy_at(&operand);
-    }
-  }
-
-  PlainOperand& Add(HandleState& state, size_t argument) {
-    return *new (end_++) PlainOperand{&state, argument};
-  }
-  PlainOperand* begin() { return items_; }
-  PlainOperand* end() { return end_; }
-
- private:
-  const Plugin& plugin_;
-  PlainOperand* end_ = items_;
-  union {
-    PlainOperand items_[kMaxPlainArgs];
-  };
-};
-
-// Finds the operand's form, or sees that one share would make it. Adds its size to `bytes`.
-bool Examine(Core& core, const LoadedPlugin& loaded, PlainOperand& operand, gw_value& described,
-             size_t& bytes) {
-  const auto look = [&](TensorBox& value, absl::Span<const HandleState::Form> forms) {
-    operand.value = Ref<TensorBox>::Share(&value);
-    LegacyValue* form = AsLegacy(value);
-    for (const HandleState::Form& cached : forms) {
-      if (cached.tensor.type() == loaded.plugin->type() && !cached.copied && !cached.for_users &&
-          !cached.tensor.device().is_gpu()) {
-        form = AsLegacy(cached.tensor);
-      }
-    }
-    operand.form = Ref<LegacyValue>::Share(form);
-    return true;
-  };
-  if (!operand.state->Peek(look)) return GiveUp();
-  Dims shape;
-  if (const DenseTensor* dense = AsDenseHost(*operand.value)) {
-    if (!IsPlain(*dense)) return GiveUp();
-    shape = dense->shape();
-    bytes += std::min(dense->size_bytes(), kSmallBytes + 1);
-  } else {
-    const LegacyValue* legacy = AsLegacy(*operand.value);
-    if (legacy == nullptr || !IsPlain(*legacy)) return GiveUp();
-    shape = legacy->shape();
-    bytes += std::min(legacy->size_bytes(), kSmallBytes + 1);
-  }
-  described.kind = GW_VALUE_TENSOR;
-  described.as.tensor = {nullptr, GW_FORM_DENSE, *ToDLPack(operand.value->dtype()),
-                         static_cast<int32_t>(shape.size())};
-  if (!operand.form) return TakesOneShare(core, loaded, *AsDenseHost(*operand.value));
-  operand.handle = operand.form->handle();
-  return &operand.form->plugin() == loaded.plugin.get();
-}
-
-// Makes a form of a handle that was lent for the call.
-[[gnu::noinline]] absl::Status GiveForm(const LoadedPlugin& loaded, PlainOperand& operand) {
-  operand.holder = PlainOperand::Holder::kTwin;  // the handle is taken, come what may
-  GW_ASSIGN_OR_RETURN(operand.form,
-                      LegacyValue::TakeWrapper(loaded.Share(), operand.handle,
-                                               *AsDenseHost(*operand.value), Device::Cpu()));
-  operand.holder = PlainOperand::Holder::kNewForm;
-  return absl::OkStatus();
-}
-
-absl::Status LendPlain(const Call& call, PlainOperands& operands, PlainOperand& operand) {
-  for (const PlainOperand* twin = operands.begin(); twin != &operand; ++twin) {
-    if (twin->state != operand.state) continue;
-    operand.handle = twin->handle;
-    operand.holder = PlainOperand::Holder::kTwin;
-    return absl::OkStatus();
-  }
-  const Plugin& plugin = *call.legacy->plugin;
-  const DenseTensor& dense = *AsDenseHost(*operand.value);
-  ConversionCounters& row = plugin.lend_row();
-  const SampledTimer timer(row.calls, row.ns);
-  GW_ASSIGN_OR_RETURN(operand.handle, plugin.Wrap(dense, Device::Cpu()));
-  operand.holder = PlainOperand::Holder::kCall;
-  if (!operand.state->SeemsTemporary()) GW_RETURN_IF_ERROR(GiveForm(*call.legacy->loaded, operand));
-  row.RecordShare(dense.size_bytes(), &call.op->counters);
-  return absl::OkStatus();
-}
-
-[[gnu::noinline]] void KeepForm(PlainOperand& operand) {
-  operand.state->AddForm({AnyTensor(std::move(operand.form)), /*copied=*/false},
-                         operand.value->memory()->buffer());
-}
 
 // Takes the one tensor that most ops return, and passes anything else on.
 struct PlainSink : gw_result_sink {
@@ -148,118 +53,239 @@ struct PlainSink : gw_result_sink {
   std::unique_ptr<AbiResults> others;
 };
 
-// Whether a result is on the host and aliases no operand, so that there is nothing to settle.
-bool IsIndependent(const LegacyValue& result, PlainOperands& operands) {
-  if (result.device().is_gpu() || result.dtype() == DType::kOpaque) return GiveUp();
-  if (result.storage_id() == 0) return true;
-  return std::ranges::none_of(operands, [&](const PlainOperand& operand) {
-    if (operand.form) return operand.form->storage_id() == result.storage_id();
-    gw_tensor_info info = {.struct_size = sizeof(info)};
-    return !result.plugin().Call(&gw_plugin::inspect, operand.handle, &info).ok() ||
-           info.storage_id == result.storage_id();
-  });
-}
-
-// `only` is the sink's one tensor, if that has been taken. Sets `bytes` to the size of the results.
-[[gnu::noinline]] absl::Status FinishInGeneral(Core& core, const Call& call, PlainOperands& plain,
-                                               PlainSink& sink, Ref<LegacyValue> only,
-                                               absl::Status status, size_t& bytes) {
-  Invocation invocation(core, call, nullptr);
-  for (PlainOperand& operand : plain) {
-    if (operand.holder == PlainOperand::Holder::kCall)
-      status.Update(GiveForm(*call.legacy->loaded, operand));
-    Operand& general = invocation.operands.emplace_back(*operand.state, operand.argument,
-                                                        AnyTensor(operand.value), false);
-    const Ref<LegacyValue>& form =
-        operand.form ? operand.form
-                     : std::ranges::find(plain, operand.state, &PlainOperand::state)->form;
-    if (form) general.form.emplace(Ref<TensorBox>(form));
+class PlainCall {
+ public:
+  PlainCall(Core& core, const Call& call)
+      : core_(core), call_(call), loaded_(*call.legacy->loaded), plugin_(*loaded_.plugin) {}
+  PlainCall(const PlainCall&) = delete;
+  PlainCall& operator=(const PlainCall&) = delete;
+  ~PlainCall() {
+    for (PlainOperand& operand : operands()) {
+      if (operand.holder == Holder::kCall)
+        plugin_.table().release(plugin_.legacy(), operand.handle());
+      std::destroy_at(&operand);
+    }
   }
-  if (!sink.others) sink.PassOn(nullptr, 0);
-  AbiResults& results = *sink.others;
-  status.Update(results.Take(*call.legacy->plugin));
-  if (only)
-    results.tensors.push_back({&sink.values.emplace_back(), only->handle(), std::move(only)});
-  if (!status.ok()) return invocation.Blame(status);
-  bytes = results.size_bytes();
-  return invocation.Blame(SettleResults(invocation, *call.legacy, results));
-}
+
+  // Whether all arguments are plain.
+  bool Examine() {
+    gw_value* described = args_.data();
+    for (const Value& argument : call_.args) {
+      const auto* tensor = argument.As<TensorHandle>();
+      if (tensor == nullptr ? !WriteScalar(argument, *described)
+                            : !Examine(*new (end_++) PlainOperand{&tensor->state(), described}))
+          [[unlikely]] {
+        return false;
+      }
+      ++described;
+    }
+    return true;
+  }
+  // Of the tensors, though it may understate a size that is not small.
+  size_t bytes() const { return bytes_; }
+
+  // Gives up if the plugin refuses an operand. Otherwise the op has run.
+  bool Run(absl::StatusOr<Values>& values) {
+    Pace& pace = call_.legacy->pace;
+    OpCounters& counters = call_.op->counters;
+    const bool brief = bytes_ <= kTinyBytes && pace.quick();
+    const uint64_t weight = brief ? SampleWeight(counters.fallback_calls) : 1;
+    std::optional<Stopwatch> stopwatch;
+    if (weight != 0) [[unlikely]] {
+      stopwatch.emplace();
+    }
+    if (lends_) {
+      if (!LendAll()) [[unlikely]] {
+        return false;
+      }
+      if (stopwatch) [[unlikely]] {
+        plugin_.lend_row().ns.Add(weight * stopwatch->ElapsedNs());
+      }
+    }
+    counters.fallback_calls.Add();
+    const size_t result_bytes = Execute(values);
+    if (stopwatch) [[unlikely]] {
+      const uint64_t ns = stopwatch->ElapsedNs();
+      counters.fallback_ns.Add(weight * ns);
+      if (values.ok() && bytes_ <= kSmallBytes) pace.Note(ns);
+    }
+    if (result_bytes > bytes_ && bytes_ <= kSmallBytes) [[unlikely]] {
+      pace.NoteGrowth();
+    }
+    if (has_new_forms_ && values.ok()) [[unlikely]] {
+      KeepForms();
+    }
+    return true;
+  }
+
+ private:
+  using Holder = PlainOperand::Holder;
+
+  absl::Span<PlainOperand> operands() { return {operands_, static_cast<size_t>(end_ - operands_)}; }
+
+  [[gnu::noinline]] static bool WriteScalar(const Value& value, gw_value& to) {
+    const auto* device = value.As<Device>();
+    if (value.As<Value::List>() != nullptr || (device != nullptr && device->is_gpu())) return false;
+    to = ToAbiScalar(value);
+    return true;
+  }
+
+  // Finds the operand's handle, or sees that one share would make it.
+  bool Examine(PlainOperand& operand) {
+    const auto look = [&](TensorBox& value, absl::Span<const HandleState::Form> forms) {
+      operand.value = Ref<TensorBox>::Share(&value);
+      for (const HandleState::Form& cached : forms) {
+        LegacyValue* form = AsLegacy(cached.tensor);
+        if (form == nullptr || &form->plugin() != &plugin_ || cached.copied || cached.for_users ||
+            form->device().is_gpu()) {
+          continue;
+        }
+        operand.form = Ref<LegacyValue>::Share(form);
+        break;
+      }
+      return true;
+    };
+    if (!operand.state->Peek(look)) [[unlikely]] {
+      return false;
+    }
+    TensorBox& value = *operand.value;
+    const DenseHostTensor* dense = AsDenseHost(value);
+    const LegacyValue* own = AsLegacy(value);
+    if (dense != nullptr ? !IsPlain(*dense) : own == nullptr || !IsPlain(*own)) [[unlikely]] {
+      return false;
+    }
+    bytes_ += std::min(value.size_bytes(), kSmallBytes + 1);
+    if (operand.form) own = operand.form.get();
+    operand.described->kind = GW_VALUE_TENSOR;
+    operand.described->as.tensor = {own != nullptr ? own->handle() : nullptr, GW_FORM_DENSE,
+                                    *ToDLPack(value.dtype()),
+                                    static_cast<int32_t>(value.shape().size())};
+    if (own != nullptr) return &own->plugin() == &plugin_;
+    operand.holder = Holder::kNobody;
+    lends_ = true;
+    return TakesOneShare(core_, loaded_, *dense);
+  }
+
+  bool LendAll() {
+    size_t count = 0;
+    size_t bytes = 0;
+    for (PlainOperand& operand : operands()) {
+      if (operand.holder != Holder::kNobody) continue;
+      if (const PlainOperand& first = FirstLike(operand); &first != &operand) [[unlikely]] {
+        operand.handle() = first.handle();
+        operand.holder = Holder::kOther;
+        continue;
+      }
+      operand.handle() = plugin_.TryWrap(*AsDenseHost(*operand.value));
+      if (operand.handle() == nullptr) [[unlikely]] {
+        return false;
+      }
+      operand.holder = Holder::kCall;
+      if (!operand.state->SeemsTemporary() && !GiveForm(operand).ok()) return false;
+      ++count;
+      bytes += operand.value->size_bytes();
+    }
+    plugin_.lend_row().calls.Add(count);
+    plugin_.lend_row().bytes_shared.Add(bytes);
+    call_.op->counters.bytes_shared.Add(bytes);
+    return true;
+  }
+
+  // The first operand that is the same handle.
+  const PlainOperand& FirstLike(const PlainOperand& operand) const {
+    const PlainOperand* first = operands_;
+    while (first->state != operand.state) ++first;
+    return *first;
+  }
+
+  // Makes a form of a handle that was lent for the call.
+  [[gnu::noinline]] absl::Status GiveForm(PlainOperand& operand) {
+    operand.holder = Holder::kOther;  // the handle is taken, come what may
+    GW_ASSIGN_OR_RETURN(operand.form,
+                        LegacyValue::TakeWrapper(loaded_.Share(), operand.handle(),
+                                                 *AsDenseHost(*operand.value), Device::Cpu()));
+    operand.holder = Holder::kNewForm;
+    has_new_forms_ = true;
+    return absl::OkStatus();
+  }
+
+  [[gnu::noinline]] void KeepForms() {
+    for (PlainOperand& operand : operands()) {
+      if (operand.holder != Holder::kNewForm) continue;
+      operand.state->AddForm({AnyTensor(std::move(operand.form)), /*copied=*/false},
+                             operand.value->memory()->buffer());
+    }
+  }
+
+  // Gives the size of the results.
+  size_t Execute(absl::StatusOr<Values>& values) {
+    static constexpr std::array<const char*, kMaxPlainArgs> kNoNames{};
+    const gw_call abi = {sizeof(abi),     call_.legacy->op,  args_.data(),
+                         kNoNames.data(), call_.args.size(), ToDLDevice(Device::Cpu())};
+    PlainSink sink(*values);
+    AbiError error;
+    const gw_code code = plugin_.table().execute(plugin_.legacy(), &abi, &sink, &error);
+    if (code == GW_OK && sink.only != nullptr) [[likely]] {
+      if (Ref<LegacyValue> only = LegacyValue::TryTakeFresh(loaded_.Share(), sink.only))
+          [[likely]] {
+        const size_t bytes = only->size_bytes();
+        values->emplace_back(AnyTensor(std::move(only)));
+        return bytes;
+      }
+    }
+    return Settle(sink, error.ToStatus(code), values);
+  }
+
+  // The general path's end, for an error, several results, or one that may be an alias.
+  [[gnu::noinline]] size_t Settle(PlainSink& sink, absl::Status status,
+                                  absl::StatusOr<Values>& values) {
+    const gw_value only = {GW_VALUE_TENSOR, {.tensor = {sink.only}}};
+    if (!sink.others) sink.PassOn(&only, sink.only != nullptr ? 1 : 0);
+    AbiResults& results = *sink.others;
+    status.Update(results.Take(*loaded_.plugin));
+    Invocation invocation(core_, call_, nullptr);
+    for (PlainOperand& operand : operands()) {
+      if (operand.holder == Holder::kCall) status.Update(GiveForm(operand));
+      Operand& general = invocation.operands.emplace_back(
+          *operand.state, operand.described - args_.data(), AnyTensor(operand.value), false);
+      const Ref<LegacyValue>& form = operand.form ? operand.form : FirstLike(operand).form;
+      general.form.emplace(form ? Ref<TensorBox>(form) : operand.value);
+    }
+    const size_t bytes = status.ok() ? results.size_bytes() : 0;
+    if (status.ok()) status = SettleResults(invocation, *call_.legacy, results);
+    if (!status.ok()) values = invocation.Blame(status);
+    return bytes;
+  }
+
+  Core& core_;
+  const Call& call_;
+  const LoadedPlugin& loaded_;
+  const Plugin& plugin_;
+  size_t bytes_ = 0;
+  bool lends_ = false;
+  bool has_new_forms_ = false;
+  std::array<gw_value, kMaxPlainArgs> args_;
+  PlainOperand* end_ = operands_;
+  union {
+    PlainOperand operands_[kMaxPlainArgs];  // made one by one, up to `end_`
+  };
+};
 
 }  // namespace
 
 [[gnu::flatten]] bool TryPlainFallback(Core& core, const Call& call, Patience patience,
                                        absl::StatusOr<Values>& values) {
   const LegacyOp* op = call.legacy;
+  const bool hurried = patience == Patience::kOnlyIfQuick;
   if (op == nullptr || op->flags != 0 || !op->allowed || call.args.size() > kMaxPlainArgs ||
-      (patience == Patience::kOnlyIfQuick && !op->pace.quick())) {
-    return GiveUp();
+      (hurried && !op->pace.quick())) [[unlikely]] {
+    return false;
   }
-  std::array<gw_value, kMaxPlainArgs> args;
-  PlainOperands operands(*op->plugin);
-  size_t bytes = 0;
-  for (size_t i = 0; i < call.args.size(); ++i) {
-    const auto* tensor = call.args[i].As<TensorHandle>();
-    if (tensor == nullptr) {
-      if (!WritePlain(call.args[i], args[i])) return GiveUp();
-      continue;
-    }
-    if (!Examine(core, *op->loaded, operands.Add(tensor->state(), i), args[i], bytes))
-      return GiveUp();
+  PlainCall plain(core, call);
+  if (!plain.Examine() || (hurried && plain.bytes() > kSmallBytes)) [[unlikely]] {
+    return false;
   }
-  if (patience == Patience::kOnlyIfQuick && bytes > kSmallBytes) return GiveUp();
-
-  const bool brief = bytes <= kTinyBytes && op->pace.quick();
-  const uint64_t weight = brief ? SampleWeight(call.op->counters.fallback_calls) : 1;
-  std::optional<Stopwatch> stopwatch;
-  if (weight != 0) stopwatch.emplace();
-  absl::Status status;
-  for (PlainOperand& operand : operands) {
-    if (operand.handle == nullptr) status = LendPlain(call, operands, operand);
-    if (!status.ok()) [[unlikely]] {
-      break;
-    }
-    args[operand.argument].as.tensor.handle = operand.handle;
-  }
-  PlainSink sink(*values);
-  if (status.ok()) [[likely]] {
-    static constexpr std::array<const char*, kMaxPlainArgs> kNoNames{};
-    const gw_call abi = {sizeof(abi),     op->op,           args.data(),
-                         kNoNames.data(), call.args.size(), ToDLDevice(Device::Cpu())};
-    call.op->counters.fallback_calls.Add();
-    status = op->plugin->Call(&gw_plugin::execute, &abi, static_cast<gw_result_sink*>(&sink));
-  }
-  Ref<LegacyValue> only;
-  if (sink.only != nullptr) [[likely]] {
-    absl::StatusOr<Ref<LegacyValue>> taken = LegacyValue::Take(op->loaded->Share(), sink.only);
-    if (taken.ok()) [[likely]] {
-      only = *std::move(taken);
-    } else {
-      status.Update(taken.status());
-    }
-  }
-  size_t result_bytes = 0;
-  if (status.ok() && only && IsIndependent(*only, operands)) [[likely]] {
-    result_bytes = only->size_bytes();
-    values->emplace_back(AnyTensor(std::move(only)));
-  } else {
-    status = FinishInGeneral(core, call, operands, sink, std::move(only), std::move(status),
-                             result_bytes);
-  }
-
-  if (stopwatch) {
-    const uint64_t ns = stopwatch->ElapsedNs();
-    call.op->counters.fallback_ns.Add(weight * ns);
-    if (status.ok() && bytes <= kSmallBytes) op->pace.Note(ns);
-  }
-  if (!status.ok()) [[unlikely]] {
-    values = std::move(status);
-    return true;
-  }
-  for (PlainOperand& operand : operands) {
-    if (operand.holder == PlainOperand::Holder::kNewForm) KeepForm(operand);
-  }
-  if (result_bytes > bytes && bytes <= kSmallBytes) op->pace.NoteGrowth();
-  return true;
+  return plain.Run(values);
 }
 
 }  // namespace gangway::internal

@@ -14,8 +14,8 @@ Ref<TensorBox> PlainFloats(const Value& argument) {
     const DenseTensor* dense = AsDenseHost(value);
     if (dense == nullptr || dense->dtype() != DType::kFloat32 || !dense->layout().is_compact() ||
         dense->size_bytes() > kSmallBytes / 2 || !IsPlain(*dense) ||
-        reinterpret_cast<uintptr_t>(dense->data()) % sizeof(float) != 0) {
-      return GiveUp();
+        reinterpret_cast<uintptr_t>(dense->data()) % sizeof(float) != 0) [[unlikely]] {
+      return false;
     }
     found = Ref<TensorBox>::Share(&value);
     return true;
@@ -28,19 +28,27 @@ Ref<TensorBox> PlainFloats(const Value& argument) {
 [[gnu::flatten]] bool TryPlainNative(Core& core, const Call& call, Values& values) {
   const std::optional<ElementwiseOp> op = call.kernels[0]->builtin;
   if (!op || call.options->allocator || call.args.size() != (op == ElementwiseOp::kRelu ? 1 : 2))
-    return GiveUp();
+      [[unlikely]] {
+    return false;
+  }
   const Ref<TensorBox> first = PlainFloats(call.args.front());
   const Ref<TensorBox> last = PlainFloats(call.args.back());
-  if (!first || !last) return GiveUp();
+  if (!first || !last) [[unlikely]] {
+    return false;
+  }
   const DenseTensor& a = *AsDenseHost(*first);
   const DenseTensor& b = *AsDenseHost(*last);
-  if (a.shape() != b.shape()) return GiveUp();
+  if (a.shape() != b.shape()) [[unlikely]] {
+    return false;
+  }
 
   const Environment& environment = core.router().environment();
   OpCounters& counters = call.op->counters;
   const SampledTimer timer(counters.native_calls, counters.native_ns);
   absl::StatusOr<Ref<Buffer>> buffer = Buffer::Allocate(a.size_bytes(), environment.host_allocator);
-  if (!buffer.ok()) return GiveUp();
+  if (!buffer.ok()) [[unlikely]] {
+    return false;
+  }
   RunElementwise(environment.cpu, *op, static_cast<const float*>(a.data()),
                  static_cast<const float*>(b.data()),
                  static_cast<float*>(const_cast<void*>((*buffer)->data())), a.num_elements());

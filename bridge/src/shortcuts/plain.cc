@@ -15,8 +15,9 @@ namespace {
 }  // namespace
 
 bool TakesOneShare(Core& core, const LoadedPlugin& loaded, const DenseHostTensor& tensor) {
-  if (tensor.shape().size() > loaded.plugin->max_rank() || !core.router().pristine())
-    return GiveUp();
+  if (tensor.shape().size() > loaded.plugin->max_rank() || !core.router().pristine()) [[unlikely]] {
+    return false;
+  }
   // With the dtype, this is all that a route from plain memory depends on.
   const MemoryTraits traits = MemoryTraits::Of(tensor);
   const uint64_t kind =

@@ -7,25 +7,18 @@
 
 namespace gangway::internal {
 
-// Calling a cold function keeps the ways out of a shortcut from being laid out in its middle.
-[[gnu::cold, gnu::noinline]] inline bool GiveUp() {
-  asm("");  // or the call would be optimised away
-  return false;
-}
-
 inline const DenseHostTensor* AsDenseHost(const TensorBox& box) {
   return Boxing<DenseHostTensor>::Unbox(box);
 }
 
-inline bool IsPlain(const DenseTensor& tensor) {
-  const Allocation& allocation = *tensor.buffer()->allocation();
-  return allocation.allocator().info().kind == MemoryKind::kPageable && !allocation.on_device();
-}
+inline bool IsPlain(const DenseTensor& tensor) { return tensor.buffer()->allocation()->plain(); }
 
 // It must also be as it was made.
 inline bool IsPlain(const LegacyValue& value) {
   if (value.device().is_gpu() || !IsDense(value.dtype()) || value.lazy() || value.is_volatile())
-    return GiveUp();
+      [[unlikely]] {
+    return false;
+  }
   return value.home() == nullptr || (!value.left_behind() && IsPlain(*value.home()));
 }
 

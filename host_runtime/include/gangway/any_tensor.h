@@ -76,8 +76,8 @@ class TensorBox : public RefCounted {
   TensorType type() const { return type_; }
   Device device() const { return device_; }
   DType dtype() const { return dtype_; }
-  virtual Dims shape() const = 0;
-  virtual size_t size_bytes() const = 0;
+  Dims shape() const { return shape_; }
+  size_t size_bytes() const { return size_bytes_; }
   // The dense memory that the tensor is known to be made of, or null.
   virtual const DenseTensor* memory() const = 0;
   virtual MemoryTraits traits() = 0;
@@ -85,20 +85,23 @@ class TensorBox : public RefCounted {
   virtual Storage* storage(Sequencer* sequencer) = 0;
 
  protected:
-  TensorBox(Kind kind, TensorType type, Device device, DType dtype)
-      : kind_(kind), dtype_(dtype), device_(device), type_(type) {}
+  TensorBox(Kind kind, TensorType type) : kind_(kind), type_(type) {}
 
-  // For a box that learns these before anyone else has it.
-  void Identify(DType dtype, Device device) {
+  // Called before anyone else has the box. The derived class keeps the shape.
+  void Describe(DType dtype, Device device, Dims shape, size_t size_bytes) {
     dtype_ = dtype;
     device_ = device;
+    shape_ = shape;
+    size_bytes_ = size_bytes;
   }
 
  private:
   const Kind kind_;
-  DType dtype_;
+  DType dtype_ = DType::kOpaque;
   Device device_;
   const TensorType type_;
+  Dims shape_;
+  size_t size_bytes_ = 0;
 };
 
 // It calls T's accessors only when it is made, since an embedder's may throw.
@@ -110,13 +113,12 @@ class TypedBox final : public TensorBox {
   template <typename Source>
     requires std::same_as<std::remove_cvref_t<Source>, T>
   explicit TypedBox(Source&& value)
-      : TensorBox(kKind, kTypeOf<T>, value.device(), value.dtype()),
-        tensor(std::forward<Source>(value)),
-        shape_(tensor.shape()) {
+      : TensorBox(kKind, kTypeOf<T>), tensor(std::forward<Source>(value)) {
     if constexpr (requires { tensor.size_bytes(); }) {
-      size_bytes_ = tensor.size_bytes();
+      Describe(tensor.dtype(), tensor.device(), tensor.shape(), tensor.size_bytes());
     } else {
-      size_bytes_ = DenseSizeBytes(dtype(), shape_);
+      Describe(tensor.dtype(), tensor.device(), tensor.shape(),
+               DenseSizeBytes(tensor.dtype(), tensor.shape()));
     }
   }
 
@@ -126,8 +128,6 @@ class TypedBox final : public TensorBox {
     return box.type() == kTypeOf<T> && typeid(box) == typeid(TypedBox);
   }
 
-  Dims shape() const override { return shape_; }
-  size_t size_bytes() const override { return size_bytes_; }
   const DenseTensor* memory() const override {
     if constexpr (std::derived_from<T, DenseTensor>) return &tensor;
     return nullptr;
@@ -140,10 +140,6 @@ class TypedBox final : public TensorBox {
   }
 
   const T tensor;
-
- private:
-  const Dims shape_;
-  size_t size_bytes_;
 };
 
 // How a T gets into a box and out again. Specialised for legacy tensors, which are boxes already.

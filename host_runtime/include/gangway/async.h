@@ -105,7 +105,8 @@ class [[nodiscard]] Async {
  public:
   Async(T value) : ready_(std::move(value)) {}
   Async(absl::Status error) : ready_(std::move(error)) {}
-  Async(absl::StatusOr<T> result) : ready_(std::move(result)) {}
+  Async(const absl::StatusOr<T>& result) : ready_(result) {}
+  Async(absl::StatusOr<T>&& result) : ready_(std::move(result)) {}
 
   bool IsReady() const { return !state_ || state_->ready(); }
 

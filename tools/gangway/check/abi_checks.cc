@@ -67,7 +67,7 @@ void ExpectShares(const Subject& subject, const Direct& plugin, const DenseHostT
     std::vector<int64_t> shape(source.shape().size());
     const gw_tensor_info info = plugin.Inspect(handle, absl::MakeSpan(shape));
     Expect(info.form == GW_FORM_DENSE, "inspect gave the form ", info.form);
-    Expect(info.flags == 0, "inspect gave the flags ", info.flags);
+    Expect((info.flags & ~GW_TENSOR_UNALIASED) == 0, "inspect gave the flags ", info.flags);
     Expect(DTypeFromDLPack(info.dtype) == source.dtype(), "inspect gave another dtype");
     Expect(info.device.device_type == kDLCPU, "inspect puts a host tensor on another device");
     Expect(std::cmp_equal(info.rank, shape.size()) && shape == source.shape(),
@@ -333,7 +333,10 @@ void GivesStorageIds(const Subject& subject, Device /*host*/) {
     return Expect(id == 0, "an immutable runtime gave a storage_id");
   }
   Expect(id != 0, "a mutable runtime gave no storage_id");
-  Expect(plugin.Inspect(plugin.Retain(handle)).storage_id == id, "retain changed the storage_id");
+  const Handle twin = plugin.Retain(handle);
+  Expect(plugin.Inspect(twin).storage_id == id, "retain changed the storage_id");
+  Expect((plugin.Inspect(twin).flags & GW_TENSOR_UNALIASED) == 0,
+         "a handle that was retained is GW_TENSOR_UNALIASED");
   const DenseHostTensor other = Counting({2});
   Expect(plugin.Inspect(plugin.Wrap(MemoryOf(other, plugin))).storage_id != id,
          "two tensors with no memory in common have one storage_id");
@@ -348,6 +351,7 @@ void DeclaresViews(const Subject& subject, Device /*host*/) {
   const Handle view = Ok(plugin.Execute(transpose, {Argument(base)}));
   Expect(plugin.Inspect(view).storage_id == plugin.Inspect(base).storage_id,
          "a view and its base have different storage_ids");
+  Expect((plugin.Inspect(view).flags & GW_TENSOR_UNALIASED) == 0, "a view is GW_TENSOR_UNALIASED");
   ExpectFloats(plugin.View(view), {0, 3, 1, 4, 2, 5}, "the transposed matrix");
 }
 

@@ -30,6 +30,8 @@ class Allocation final : public RefCounted {
   size_t size() const { return size_; }
   const Allocator& allocator() const { return *allocator_; }
 
+  // Whether it is pageable, and no device has ever been given work on it.
+  bool plain() const { return pageable_ && !on_device(); }
   // False if no device has ever been given work on it, so that nothing conflicts.
   bool on_device() const { return on_device_.load(std::memory_order_acquire); }
   // The work that `access` from `stream`, or from the host if that is null, must come after.
@@ -81,6 +83,7 @@ class Allocation final : public RefCounted {
   std::atomic<uint32_t> freezes_{0};
   std::atomic<bool> exposed_;
   std::atomic<bool> borrowed_{false};
+  const bool pageable_ = allocator_->info().kind == MemoryKind::kPageable;
   const bool stream_ordered_;
 
   std::atomic<bool> on_device_;  // whether there is anything below to look at

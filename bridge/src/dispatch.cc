@@ -118,7 +118,7 @@ class QueuedCall {
 [[gnu::noinline]] Results Issue(Core& core, Call& call) {
   if (NeedsNoTurn(call)) {
     if (auto values = Invocation(core, call, nullptr).RunIfQuick())
-      return Results(*std::move(values));
+      return {Trusted(), *std::move(values)};
   }
   Job::Spec spec = SpecFor(core, call);
   spec.body = [&core, queued = std::make_unique<QueuedCall>(std::move(call))](Job& job) {
@@ -143,11 +143,11 @@ Results Runtime::Execute(std::string_view op, absl::Span<const Value> args,
   internal::Call call(args, attrs, options, location);
   const bool shortcuts = core_->AllowsShortcuts();
   if (const absl::Status status = internal::Resolve(*core_, op, call, shortcuts); !status.ok()) {
-    return Results(internal::Annotate(status, internal::IssuedAt(op, location)));
+    return {internal::Trusted(), internal::Annotate(status, internal::IssuedAt(op, location))};
   }
   absl::StatusOr<Values> values(absl::in_place);
   if (shortcuts && internal::TryShortcut(*core_, call, internal::Patience::kOnlyIfQuick, values))
-    return Results(std::move(values));
+    return {internal::Trusted(), std::move(values)};
   return internal::Issue(*core_, call);
 }
 

@@ -39,11 +39,12 @@ void ExposedBuffers::AddImport(const Ref<Buffer>& buffer) {
     const std::lock_guard lock(mutex_);
     if (positions_.contains(buffer.get())) return;
     index_.ForEachOverlap(range, [&](AddressRange /*covered*/, Buffer* other) {
-      if (auto alive = Ref<Buffer>::ShareIfAlive(other)) overlapping.push_back(std::move(alive));
+      if (auto alive = ShareIfAlive(other)) overlapping.push_back(std::move(alive));
       return true;
     });
     positions_.emplace(buffer.get(), index_.Add(range, buffer.get()));
-    buffer->OnDestroy([self = shared_from_this(), dying = buffer.get()] { self->Forget(dying); });
+    buffer->OnDestroy(Trusted(),
+                      [self = shared_from_this(), dying = buffer.get()] { self->Forget(dying); });
   }
   for (const Ref<Buffer>& other : overlapping) {
     buffer->allocation()->Overlap(*other->allocation());
@@ -66,7 +67,7 @@ std::vector<Ref<Buffer>> ExposedBuffers::Overlapping(AddressRange range) {
   std::vector<Ref<Buffer>> overlapping;
   const std::lock_guard lock(mutex_);
   index_.ForEachOverlap(range, [&](AddressRange /*covered*/, Buffer* buffer) {
-    if (auto alive = Ref<Buffer>::ShareIfAlive(buffer)) overlapping.push_back(std::move(alive));
+    if (auto alive = ShareIfAlive(buffer)) overlapping.push_back(std::move(alive));
     return true;
   });
   return overlapping;
@@ -76,7 +77,7 @@ std::vector<Ref<Buffer>> ExposedBuffers::Overlapping(AddressRange range) {
   Ref<Buffer> found;
   const std::lock_guard lock(mutex_);
   index_.ForEachOverlap(range, [&](AddressRange covered, Buffer* buffer) {
-    if (!buffer->read_only() && covered.Contains(range)) found = Ref<Buffer>::ShareIfAlive(buffer);
+    if (!buffer->read_only() && covered.Contains(range)) found = ShareIfAlive(buffer);
     return !found;
   });
   return found;

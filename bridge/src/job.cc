@@ -33,7 +33,8 @@ bool UsesLostStorage(const internal::Job::Spec& spec) {
 
 }  // namespace
 
-Results::Results(absl::StatusOr<Values>&& values) : values_(std::move(values)) {}
+Results::Results(internal::Trusted /*key*/, absl::StatusOr<Values>&& values)
+    : values_(std::move(values)) {}
 Results::Results(Ref<internal::Job> job, Async<Values> values)
     : job_(std::move(job)), values_(std::move(values)) {}
 Results::Results(const Results& other) = default;
@@ -106,7 +107,7 @@ Job::Job(std::shared_ptr<Scheduler> scheduler, Spec spec)
     : Task(scheduler->sequencer_), scheduler_(std::move(scheduler)), spec_(std::move(spec)) {}
 
 Results Job::Enqueue(std::shared_ptr<Scheduler> scheduler, Spec spec) {
-  if (UsesLostStorage(spec)) return Results(Annotate(LostInFork(), spec.describe()));
+  if (UsesLostStorage(spec)) return {Trusted(), Annotate(LostInFork(), spec.describe())};
   RunningTask::NoteIssued();
   auto job = Ref<Job>::Adopt(new Job(std::move(scheduler), std::move(spec)));
   Async<Values> values = job->values_.async();

@@ -85,7 +85,8 @@ absl::Status AddLegacyConversions(Registry& registry, const Ref<Plugin>& plugin)
     return registry.Add(absl::StrCat(type.name(), "_to_", to), cost, std::move(function),
                         {.from = type});
   };
-  GW_RETURN_IF_ERROR(registry.AddType(type, typeid(LegacyTensor), plugin->requirements()));
+  GW_RETURN_IF_ERROR(
+      registry.AddType(Trusted(), type, typeid(LegacyTensor), plugin->requirements()));
   GW_RETURN_IF_ERROR(into("host", Cost::kShare, Lend<DenseHostTensor>(plugin)));
   GW_RETURN_IF_ERROR(out_of("host", Cost::kShare, View<DenseHostTensor>));
   GW_RETURN_IF_ERROR(into("gpu", Cost::kShare, Lend<DenseGpuTensor>(plugin)));

@@ -75,7 +75,8 @@ absl::StatusOr<Ref<LegacyValue>> LegacyValue::Adopt(Plugin& plugin, gw_handle* h
   const Buffer& buffer = *tensor.buffer();
   if (!device.is_gpu() || !plugin.takes_stream()) {
     // Getting the memory back from a hidden stream takes a wait as well.
-    if (device.is_gpu() && buffer.size() != 0) GW_RETURN_IF_ERROR(context.CheckHostSyncAllowed());
+    if (device.is_gpu() && buffer.size() != 0)
+      GW_RETURN_IF_ERROR(context.CheckHostSyncAllowed(Trusted()));
     GW_RETURN_IF_ERROR(context.WaitOnHost(buffer, Access::kRead));
   }
   GW_ASSIGN_OR_RETURN(gw_handle * handle, plugin.Wrap(tensor, device));

@@ -171,7 +171,7 @@ void Lender::ForgetPlugin() {
 
 Ref<Plugin> Lender::LivePlugin() {
   const std::lock_guard lock(mutex_);
-  return plugin_ != nullptr ? Ref<Plugin>::ShareIfAlive(plugin_) : nullptr;
+  return plugin_ != nullptr ? ShareIfAlive(plugin_) : nullptr;
 }
 
 }  // namespace gangway::internal

@@ -166,7 +166,8 @@ TensorHandle Runtime::Read(const Variable& variable, Location location) {
 
 Results Runtime::Assign(const Variable& variable, TensorHandle value, const CallOptions& options,
                         Location location) {
-  if (absl::Status own = core_->CheckProcess(); !own.ok()) return Results(std::move(own));
+  if (absl::Status own = core_->CheckProcess(); !own.ok())
+    return {internal::Trusted(), std::move(own)};
   const std::shared_ptr<internal::VariableState>& state = variable.state_;
   // Claiming the value as if to write it waits for its earlier readers to drop their references.
   internal::Storage* storage = value.state().storage(&core_->scheduler->sequencer());

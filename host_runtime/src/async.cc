@@ -86,7 +86,7 @@ void AsyncStateBase::Wait() {
 
 Ref<Task> AsyncStateBase::Setter() {
   const std::lock_guard lock(mutex_);
-  return setter_ != nullptr && !ready() ? Ref<Task>::ShareIfAlive(setter_) : nullptr;
+  return setter_ != nullptr && !ready() ? ShareIfAlive(setter_) : nullptr;
 }
 
 // This may be the queue's last free thread, so it runs the queued tasks that the setter needs. It

@@ -77,7 +77,7 @@ void Buffer::MoveTo(Ref<Allocation> allocation) {
   form_holders_.DropAll();
 }
 
-void Buffer::OnDestroy(absl::AnyInvocable<void() &&> callback) {
+void Buffer::OnDestroy(internal::Trusted /*key*/, absl::AnyInvocable<void() &&> callback) {
   on_destroy_.push_back(std::move(callback));
 }
 

@@ -98,7 +98,7 @@ void FormHolders::DropAll() {
   {
     const std::lock_guard lock(mutex_);
     for (HandleState* holder = first_; holder != nullptr; holder = holder->next_holder_) {
-      if (auto alive = Ref<HandleState>::ShareIfAlive(holder)) holders.push_back(std::move(alive));
+      if (auto alive = ShareIfAlive(holder)) holders.push_back(std::move(alive));
     }
   }
   for (const Ref<HandleState>& holder : holders) holder->DropForms();

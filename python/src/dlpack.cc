@@ -187,13 +187,14 @@ Versioned* TakeFrom(const nb::object& capsule) {
 
 absl::StatusOr<AnyTensor> AllocateLike(const Bridge& bridge, const DLTensor& prototype) {
   const std::optional<DType> dtype = DTypeFromDLPack(prototype.dtype);
-  if (!dtype) return internal::InvalidArgument("the prototype's dtype is unknown");
+  if (!dtype) return absl::InvalidArgumentError("the prototype's dtype is unknown");
   if (prototype.ndim < 0 || (prototype.ndim > 0 && prototype.shape == nullptr))
-    return internal::InvalidArgument("the prototype's rank is negative, or its shape is null");
+    return absl::InvalidArgumentError("the prototype's rank is negative, or its shape is null");
   const Dims shape(prototype.shape, prototype.ndim);
   if (prototype.device.device_type == kDLCPU) return DenseHostTensor::Allocate(*dtype, shape);
   if (prototype.device.device_type != kDLCUDA || !bridge.gpu)
-    return internal::InvalidArgument("the prototype is on neither the host nor a GPU of Gangway's");
+    return absl::InvalidArgumentError(
+        "the prototype is on neither the host nor a GPU of Gangway's");
   const Device device = Device::Gpu(prototype.device.device_id);
   GW_ASSIGN_OR_RETURN(const Ref<Stream> stream, bridge.runtime->stream(device));
   GW_ASSIGN_OR_RETURN(Ref<Allocator> allocator, bridge.gpu->DeviceAllocator(device));

@@ -50,7 +50,7 @@ absl::StatusOr<DenseTensor> ConversionContext::Allocate(DType dtype, Dims shape,
   return DenseTensor::Allocate(dtype, shape, allocator, first_user.get());
 }
 
-absl::Status ConversionContext::CheckHostSyncAllowed() const {
+absl::Status ConversionContext::CheckHostSyncAllowed(internal::Trusted /*key*/) const {
   if (!environment_->allow_host_syncs) {
     return absl::FailedPreconditionError(
         "the host would have to wait for the device, and this runtime forbids that. Keep the work "
@@ -60,7 +60,7 @@ absl::Status ConversionContext::CheckHostSyncAllowed() const {
 }
 
 absl::Status ConversionContext::RecordHostSync() const {
-  GW_RETURN_IF_ERROR(CheckHostSyncAllowed());
+  GW_RETURN_IF_ERROR(CheckHostSyncAllowed(internal::Trusted()));
   counters_->RecordHostSync(op_);
   return absl::OkStatus();
 }

@@ -61,8 +61,8 @@ Registry::Registry(internal::Environment environment)
 
 Registry::~Registry() = default;
 
-absl::Status Registry::AddType(TensorType type, const std::type_info& cpp_type,
-                               const Requirements& requirements) {
+absl::Status Registry::AddType(internal::Trusted /*key*/, TensorType type,
+                               const std::type_info& cpp_type, const Requirements& requirements) {
   return router_->Edit(
       [&](internal::Graph& graph) { return graph.AddType(type, cpp_type, requirements); });
 }

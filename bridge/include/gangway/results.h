@@ -36,7 +36,7 @@ class [[nodiscard]] Results {
   ~Results();
 
   // For the library's own use.
-  explicit Results(absl::StatusOr<Values>&& values);
+  Results(internal::Trusted key, absl::StatusOr<Values>&& values);
   Results(Ref<internal::Job> job, Async<Values> values);
 
  private:

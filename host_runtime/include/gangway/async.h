@@ -186,7 +186,7 @@ class Promise {
   Async<T> async() const { return Async<T>(state_); }
   // True after Set, or a consumer's Cancel.
   bool IsSet() const { return state_->ready(); }
-  // For the library's own use: whether any Async or continuation is left to see the result.
+  // Whether any Async or continuation is left to see the result.
   bool HasConsumers() const { return !state_->IsUnique(); }
   // Sets the result and runs the continuations. Returns false, and does nothing, if it was set.
   bool Set(absl::StatusOr<T> result) { return state_->Set(std::move(result)); }

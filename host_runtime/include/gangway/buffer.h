@@ -12,6 +12,7 @@
 #include "gangway/internal/allocation.h"
 #include "gangway/internal/form_holders.h"
 #include "gangway/internal/ordering.h"
+#include "gangway/internal/trusted.h"
 
 namespace gangway {
 
@@ -60,7 +61,7 @@ class Buffer final : public RefCounted {
   // Gives every tensor of this buffer other memory. The caller has sole access to the buffer.
   void MoveTo(Ref<internal::Allocation> allocation);
   // Runs `callback` first thing in the destructor. The caller serialises calls.
-  void OnDestroy(absl::AnyInvocable<void() &&> callback);
+  void OnDestroy(internal::Trusted key, absl::AnyInvocable<void() &&> callback);
 
   Buffer(Ref<internal::Allocation> allocation, bool read_only);
 

@@ -11,7 +11,13 @@
 
 namespace gangway {
 
+template <typename T>
+class Ref;
+
 namespace internal {
+
+template <typename T>
+Ref<T> ShareIfAlive(T* object);
 
 void* AllocateBlock(size_t size);
 void FreeBlock(void* block, size_t size) noexcept;
@@ -47,6 +53,8 @@ class RefCounted : public internal::ShortLived {
  private:
   template <typename T>
   friend class Ref;
+  template <typename T>
+  friend Ref<T> internal::ShareIfAlive(T* object);
 
   mutable std::atomic<uint32_t> count_{1};
 };
@@ -83,15 +91,6 @@ class Ref {
     if (object != nullptr) object->RefCounted::count_.fetch_add(1, std::memory_order_relaxed);
     return Adopt(object);
   }
-  // For the library's own use. Like Share, but gives null if the object's destructor has been
-  // entered. The caller must keep that destructor from finishing.
-  static Ref ShareIfAlive(T* object) {
-    std::atomic<uint32_t>& count = object->RefCounted::count_;
-    for (uint32_t seen = count.load(); seen != 0;) {
-      if (count.compare_exchange_weak(seen, seen + 1)) return Adopt(object);
-    }
-    return nullptr;
-  }
   // Gives the reference to the caller.
   [[nodiscard]] T* Release() { return std::exchange(object_, nullptr); }
 
@@ -108,6 +107,17 @@ class Ref {
 template <typename T, typename... Args>
 Ref<T> MakeRef(Args&&... args) {
   return Ref<T>::Adopt(new T(std::forward<Args>(args)...));
+}
+
+// Like Ref::Share, but gives null if the object's destructor has been entered. The caller must keep
+// that destructor from finishing.
+template <typename T>
+Ref<T> internal::ShareIfAlive(T* object) {
+  std::atomic<uint32_t>& count = object->RefCounted::count_;
+  for (uint32_t seen = count.load(); seen != 0;) {
+    if (count.compare_exchange_weak(seen, seen + 1)) return Ref<T>::Adopt(object);
+  }
+  return nullptr;
 }
 
 }  // namespace gangway

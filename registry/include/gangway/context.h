@@ -67,7 +67,7 @@ class ConversionContext {
         device_(device),
         counters_(&counters),
         op_(op) {}
-  absl::Status CheckHostSyncAllowed() const;
+  absl::Status CheckHostSyncAllowed(internal::Trusted key) const;
 
  private:
   const internal::Environment* environment_;

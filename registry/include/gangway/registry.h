@@ -108,7 +108,7 @@ class Registry {
   // Needed only for a type whose requirements are not the defaults, before its first conversion.
   template <TensorLike T>
   absl::Status AddType(const Requirements& requirements) {
-    return AddType(kTypeOf<T>, typeid(T), requirements);
+    return AddType(internal::Trusted(), kTypeOf<T>, typeid(T), requirements);
   }
 
   // Registers `function(const Source&, const ConversionContext&)`, which returns a Destination, a
@@ -151,7 +151,7 @@ class Registry {
 
   // For the library's own use.
   explicit Registry(internal::Environment environment);
-  absl::Status AddType(TensorType type, const std::type_info& cpp_type,
+  absl::Status AddType(internal::Trusted key, TensorType type, const std::type_info& cpp_type,
                        const Requirements& requirements);
   internal::Router& router() const { return *router_; }
 

@@ -41,7 +41,7 @@ struct Report {
     uint64_t declined_calls = 0;
     uint64_t host_placed_calls = 0;
     // Host time, with conversions. For a GPU op that is the time to queue it. Past a hundred calls,
-    // that of fallbacks on tiny inputs is estimated from a sample.
+    // that of small ops is estimated from a sample.
     uint64_t native_ns = 0;
     uint64_t fallback_ns = 0;
     uint64_t bytes_shared = 0;

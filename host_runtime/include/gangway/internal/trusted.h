@@ -1,5 +1,5 @@
-// Marks a constructor that checks nothing, because its caller in the library has. Such constructors
-// are public only so that a StatusOr or an optional can call them in place.
+// No member is public whose signature names something in gangway::internal. This argument marks the
+// library's own members that would otherwise name nothing there, such as unchecked constructors.
 #ifndef GANGWAY_INTERNAL_TRUSTED_H_
 #define GANGWAY_INTERNAL_TRUSTED_H_
 

@@ -15,7 +15,6 @@ namespace {
 
 // Given a work queue, a synchronous call shares large work with it.
 std::shared_ptr<Runtime> RuntimeWithThreads() {
-  if (getenv("ASYNC")) return Must(Runtime::Create());
   return Must(Runtime::Create({.work_queue = MakeThreadPool()}));
 }
 
@@ -69,12 +68,7 @@ std::function<void()> Materialise(const at::Tensor& view, const Checker& checker
                                   Ref<Allocator> allocator) {
   const std::shared_ptr<Runtime> runtime = RuntimeWithThreads();
   const CallOptions options = {.copy = CopyPolicy::kAlways, .allocator = std::move(allocator)};
-  return [runtime, options, handle = HandleOf(*runtime, view), check = checker,
-          async = getenv("ASYNC")]() mutable {
-    if (async)
-      return check(
-          Must(runtime->Get<DenseHostTensor>(runtime->Convert(handle, "dense_host", options)))
-              .data());
+  return [runtime, options, handle = HandleOf(*runtime, view), check = checker]() mutable {
     check(Must(runtime->Get<DenseHostTensor>(handle, options)).data());
   };
 }
@@ -87,9 +81,10 @@ Row CopyRow(std::string name, at::Tensor (*make_view)()) {
             const at::Tensor view = make_view();
             const auto block = [&] { return at::empty(view.sizes(), view.options()).zero_(); };
             Checker check(Compacted(view));
-            return {
-                Materialise(view, check, MakeRef<SameBlock>(block())),
-                [view, check, to = block()]() mutable { check(to.copy_(view).const_data_ptr()); }};
+            return {.ours = Materialise(view, check, MakeRef<SameBlock>(block())),
+                    .peer = [view, check,
+                             to = block()]() mutable { check(to.copy_(view).const_data_ptr()); },
+                    .both_have_workers = true};
           }};
 }
 
@@ -97,8 +92,9 @@ Row CopyRow(std::string name, at::Tensor (*make_view)()) {
 Contest TransposeAllocating() {
   const at::Tensor view = Random({4096, 4096}).t();
   Checker check(Compacted(view));
-  return {Materialise(view, check, HostAllocator()),
-          [view, check]() mutable { check(view.contiguous().const_data_ptr()); }};
+  return {.ours = Materialise(view, check, HostAllocator()),
+          .peer = [view, check]() mutable { check(view.contiguous().const_data_ptr()); },
+          .both_have_workers = true};
 }
 
 // Both sides allocate their result.
@@ -108,15 +104,13 @@ Contest NativeLarge() {
   const at::Tensor b = Random({4 << 20});
   const std::vector<Value> args = {HandleOf(*runtime, a), HandleOf(*runtime, b)};
   Checker check(at::add(a, b));
-  return {[runtime, args, check, async = getenv("ASYNC")]() mutable {
-            if (async)
-              return check(
-                  Must(runtime->Get<DenseHostTensor>(runtime->Execute("aten::add.Tensor", args)[0]))
-                      .data());
-            const Values sum = Must(runtime->ExecuteSync("aten::add.Tensor", args));
-            check(Must(runtime->Get<DenseHostTensor>(*sum[0].As<TensorHandle>())).data());
-          },
-          [a, b, check]() mutable { check(at::add(a, b).const_data_ptr()); }};
+  return {.ours =
+              [runtime, args, check]() mutable {
+                const Values sum = Must(runtime->ExecuteSync("aten::add.Tensor", args));
+                check(Must(runtime->Get<DenseHostTensor>(*sum[0].As<TensorHandle>())).data());
+              },
+          .peer = [a, b, check]() mutable { check(at::add(a, b).const_data_ptr()); },
+          .both_have_workers = true};
 }
 
 }  // namespace
@@ -144,21 +138,15 @@ std::vector<Row> CopyRows() {
               [] { return Random({3, 1080, 1920}, kByte).permute({1, 2, 0}); }),
       CopyRow("rgb_to_planes_float32", [] { return Random({1080, 1920, 3}).permute({2, 0, 1}); }),
       CopyRow("planes_to_rgb_float32", [] { return Random({3, 1080, 1920}).permute({1, 2, 0}); }),
+      CopyRow("rgb_to_planes_224", [] { return Random({224, 224, 3}).permute({2, 0, 1}); }),
+      CopyRow("planes_to_rgb_224", [] { return Random({3, 224, 224}).permute({1, 2, 0}); }),
 
       CopyRow("every_other_column", [] { return Random({2048, 4096}).slice(1, 0, 4096, 2); }),
       CopyRow("attention_heads", [] { return Random({16, 512, 16, 64}).transpose(1, 2); }),
-      CopyRow("x_flat", [] { return Random({4096, 4096}); }),
-      CopyRow("x_flat4", [] { return Random({1024, 1024}); }),
-      CopyRow("x_224a", [] { return Random({224, 224, 3}).permute({2, 0, 1}); }),
-      CopyRow("x_224b", [] { return Random({3, 224, 224}).permute({1, 2, 0}); }),
-      CopyRow("x_7a", [] { return Random({500, 500, 7}, kByte).permute({2, 0, 1}); }),
-      CopyRow("x_7b", [] { return Random({7, 500, 500}, kByte).permute({1, 2, 0}); }),
-      CopyRow("x_bc", [] { return Random({2048, 1}).expand({2048, 2048}); }),
-      CopyRow("x_step5", [] { return Random({1024, 5000}).slice(1, 0, 5000, 5); }),
-      CopyRow("x_3x3", [] { return Random({100000, 3, 3}).transpose(1, 2); }),
-      CopyRow("x_crop", [] { return Random({4000, 1000}).slice(1, 3, 930); }),
-      CopyRow("x_crop2", [] { return Random({100000, 50}).slice(1, 3, 40); }),
-      CopyRow("x_32", [] { return Random({32, 32}).t(); }),
+      CopyRow("flat_4mib", [] { return Random({1024, 1024}); }),
+      CopyRow("broadcast_rows", [] { return Random({2048, 1}).expand({2048, 2048}); }),
+      CopyRow("transpose_3x3_batch", [] { return Random({100000, 3, 3}).transpose(1, 2); }),
+      CopyRow("crop", [] { return Random({4000, 1000}).slice(1, 3, 930); }),
   };
 }
 

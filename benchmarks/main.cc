@@ -14,7 +14,8 @@ namespace gangway::bench {
 namespace {
 
 constexpr double kTurnNs = 1e6;  // or one call, if that is longer
-constexpr double kRowNs = 2e9;
+constexpr std::chrono::seconds kRowTime(2);
+constexpr double kHandOverNs = 10e6;  // longer than run.py lets OpenMP's idle workers spin
 constexpr size_t kFewestTurns = 21;
 
 double NsPerCall(const std::function<void()>& work, int calls) {
@@ -43,10 +44,16 @@ void Measure(const Row& row) {
   const int calls = CallsPerTurn(contest.peer);
   std::vector<double> our_turns;
   std::vector<double> peer_turns;
-  for (double spent = 0; spent < kRowNs || our_turns.size() < kFewestTurns;) {
-    our_turns.push_back(NsPerCall(contest.ours, calls));
-    peer_turns.push_back(NsPerCall(contest.peer, calls));
-    spent += (our_turns.back() + peer_turns.back()) * calls;
+  const auto turn = [&](const std::function<void()>& work) {
+    // Meanwhile the other side's workers stop spinning, and this side's wake up.
+    for (double spent = 0; contest.both_have_workers && spent < kHandOverNs;)
+      spent += NsPerCall(work, 1);
+    return NsPerCall(work, calls);
+  };
+  const auto end = std::chrono::steady_clock::now() + kRowTime;
+  while (std::chrono::steady_clock::now() < end || our_turns.size() < kFewestTurns) {
+    our_turns.push_back(turn(contest.ours));
+    peer_turns.push_back(turn(contest.peer));
   }
   const double ours = Median(our_turns) / contest.our_steps;
   const double peer = Median(peer_turns) / contest.peer_steps;

@@ -19,6 +19,7 @@ struct Contest {
   // The times are given for one of this many steps of the work.
   int our_steps = 1;
   int peer_steps = 1;
+  bool both_have_workers = false;
 };
 
 struct Row {

@@ -52,6 +52,10 @@ def output_of(command: Command, build: Path) -> list[str]:
     """The lines that a source prints. Its stderr passes through."""
     paths = [str(build / "python"), *filter(None, [os.environ.get("PYTHONPATH")])]
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(paths)}
+    if command[0] != sys.executable:
+        # By default PyTorch's idle workers spin for 200 ms, which is all through Gangway's turn.
+        # This still keeps them awake from one of the peer's calls to the next.
+        environment.setdefault("KMP_BLOCKTIME", "3")
     result = subprocess.run(command, env=environment, stdout=subprocess.PIPE, text=True)
     if result.returncode != 0:
         raise BenchmarkError(f"{' '.join(map(str, command))} ended with {result.returncode}")

@@ -5,9 +5,9 @@
 
 namespace gangway::internal {
 
-absl::Status PluginThrew(const std::exception& exception) {
-  return absl::InternalError(
-      absl::StrCat("the plugin let an exception cross its ABI: ", exception.what()));
+gw_code AbiError::NoteException(const std::exception& exception) {
+  Set(this, absl::StrCat("the plugin let an exception cross its ABI: ", exception.what()).c_str());
+  return GW_INTERNAL;
 }
 
 void AbiError::Set(gw_error* self, const char* message) {

@@ -14,18 +14,27 @@
 
 namespace gangway::internal {
 
-[[gnu::cold]] absl::Status PluginThrew(const std::exception& exception);
-
 // Receives the message of one failed call.
 class AbiError : public gw_error {
  public:
   AbiError() : gw_error{&Set} {}
+
+  // Calls `function(gw_error*)`. An exception, which the ABI forbids, counts as a failure.
+  template <typename Function>
+  gw_code Catching(Function function) {
+    try {
+      return function(this);
+    } catch (const std::exception& exception) {
+      return NoteException(exception);
+    }
+  }
   absl::Status ToStatus(gw_code code) const {
     return code == GW_OK ? absl::OkStatus() : Failure(code);
   }
 
  private:
   static void Set(gw_error* self, const char* message);
+  [[gnu::cold]] gw_code NoteException(const std::exception& exception);
   [[gnu::cold]] absl::Status Failure(gw_code code) const;
 
   std::unique_ptr<std::string> message_;
@@ -35,7 +44,7 @@ class AbiError : public gw_error {
 template <typename Function>
 absl::Status CallAbi(Function function) {
   AbiError error;
-  return error.ToStatus(function(&error));
+  return error.ToStatus(error.Catching(function));
 }
 
 // Collects what `function(gw_bytes_sink*)` adds.

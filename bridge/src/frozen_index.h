@@ -6,8 +6,8 @@
 #define GANGWAY_BRIDGE_SRC_FROZEN_INDEX_H_
 
 #include <atomic>
+#include <memory>
 #include <mutex>
-#include <optional>
 
 #include "abi.h"
 #include "gangway/internal/spin_lock.h"
@@ -15,24 +15,36 @@
 
 namespace gangway::internal {
 
-class alignas(kCacheLine) FrozenIndex final : public RefCounted {
+class alignas(kCacheLine) FrozenIndex {
  public:
+  // An index stays until its owner and its last loan have gone. Its lock and its size already tell
+  // when that is, so a loan needs no counted reference.
+  struct Disown {
+    void operator()(FrozenIndex* index) const {
+      std::unique_lock lock(index->lock_);
+      index->owned_ = false;
+      index->UnlockOrDelete(lock);
+    }
+  };
+  using Owner = std::unique_ptr<FrozenIndex, Disown>;
+  static Owner Make() { return Owner(new FrozenIndex); }
+
   // A reference to an allocation, which is frozen and in the index while this lives.
   class Loan : public ShortLived {
    public:
     Loan(const Ref<Allocation>& allocation, FrozenIndex& index)
-        : freeze_(allocation), index_(Ref<FrozenIndex>::Share(&index)) {
+        : freeze_(allocation), index_(index) {
       index.Add(*this);
     }
     Loan(const Loan&) = delete;
     Loan& operator=(const Loan&) = delete;
-    ~Loan() { index_->Remove(*this); }
+    ~Loan() { index_.Remove(*this); }
 
    private:
     friend class FrozenIndex;
 
     const Freeze freeze_;
-    const Ref<FrozenIndex> index_;
+    FrozenIndex& index_;
     Loan* next_ = nullptr;
     Loan** link_ = nullptr;  // what points to it in the list; null once it is in the tree
     AddressIndex<Allocation*>::Position position_;
@@ -56,12 +68,21 @@ class alignas(kCacheLine) FrozenIndex final : public RefCounted {
   }
 
   void Remove(Loan& loan) {
-    const std::lock_guard lock(lock_);
+    std::unique_lock lock(lock_);
     size_.store(size_.load(std::memory_order_relaxed) - 1, std::memory_order_relaxed);
     if (loan.link_ != nullptr) [[likely]] {
       Unlink(loan);
     } else {
       tree_.Remove(loan.position_);
+    }
+    UnlockOrDelete(lock);
+  }
+
+  void UnlockOrDelete(std::unique_lock<SpinLock>& lock) {
+    const bool unused = !owned_ && size_.load(std::memory_order_relaxed) == 0;
+    lock.unlock();
+    if (unused) [[unlikely]] {
+      delete this;
     }
   }
 
@@ -94,6 +115,7 @@ class alignas(kCacheLine) FrozenIndex final : public RefCounted {
   }
 
   SpinLock lock_;
+  bool owned_ = true;
   std::atomic<size_t> size_{0};  // written under the lock
   Loan* first_ = nullptr;
   AddressIndex<Allocation*> tree_;

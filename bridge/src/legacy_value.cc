@@ -103,7 +103,9 @@ absl::StatusOr<Ref<LegacyValue>> LegacyValue::TakeWrapper(PluginRef plugin, gw_h
   const absl::Span<int64_t> shape = value->RoomFor(tensor.shape().size());
   for (size_t dim = 0; dim < shape.size(); ++dim) shape[dim] = tensor.shape()[dim];
   value->Describe(tensor.dtype(), device, shape, tensor.size_bytes());
-  if (tensor.layout().is_compact()) {
+  // On the host, the rare wrapper that comes home is found by its address. On a GPU, asking for
+  // that would wait for the device.
+  if (device.is_gpu() && tensor.layout().is_compact()) {
     value->allocation_ = tensor.buffer()->allocation();
     value->wrapped_offset_ = tensor.byte_offset();
   }

@@ -62,8 +62,6 @@ class LegacyValue final : public TensorBox {
   // `alias` is a buffer that it may lie in. Waits for a hidden stream if NeedsWait().
   absl::StatusOr<const DenseTensor*> FindHome(const Ref<Buffer>& alias = nullptr);
   bool NeedsWait() const;
-  // Whether its home is memory that Gangway lent, and so needs no asking for.
-  bool is_wrapper() const { return wrapped_offset_.has_value(); }
   // Gives it the DenseTensor that `parts` construct. If two threads race, the first one's stands.
   template <typename... Parts>
   void SetHome(Parts&&... parts) {
@@ -123,8 +121,8 @@ class LegacyValue final : public TensorBox {
   std::unique_ptr<int64_t[]> many_dims_;
   std::atomic<bool> volatile_{false};
 
-  // The memory that the handle refers to, once known. For a wrapper in an immutable runtime that is
-  // before it has a home, which must be a frozen buffer and is rarely wanted.
+  // The memory that the handle refers to, once known. For a GPU wrapper in an immutable runtime
+  // that is before it has a home, which must be a frozen buffer and is rarely wanted.
   Ref<Allocation> allocation_;
   std::optional<size_t> wrapped_offset_;
   Ref<Buffer> stand_in_;

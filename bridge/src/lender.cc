@@ -29,7 +29,7 @@ Lender::Lender(Plugin& plugin)
       counters_(host_.ledger->Conversion(absl::StrCat(plugin.type().name(), "_release"),
                                          plugin.type().name(), DenseGpuTensor::kTypeName)),
       plugin_(&plugin) {
-  std::ranges::generate(frozen_, MakeRef<FrozenIndex>);
+  std::ranges::generate(frozen_, FrozenIndex::Make);
 }
 
 Lender::~Lender() = default;
@@ -72,7 +72,7 @@ void Lender::MarkBorrowed(Allocation& allocation, Device device, Access access) 
 
 template <typename Predicate>
 Ref<Allocation> Lender::FindFrozen(AddressRange range, Predicate accept) {
-  for (const Ref<FrozenIndex>& index : frozen_) {
+  for (const FrozenIndex::Owner& index : frozen_) {
     if (Ref<Allocation> found = index->Find(range, accept)) return found;
   }
   return nullptr;

@@ -55,7 +55,7 @@ class Lender : public std::enable_shared_from_this<Lender> {
 
   const PluginHost host_;
   ConversionCounters& counters_;
-  std::array<Ref<FrozenIndex>, kNumShards> frozen_;  // each loan is in that of its thread
+  std::array<FrozenIndex::Owner, kNumShards> frozen_;  // each loan is in that of its thread
   const ForkStamp made_;  // a forked child cannot wait for a GPU, so it keeps those loans
 
   std::mutex mutex_;

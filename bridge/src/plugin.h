@@ -47,7 +47,11 @@ class Plugin final : public RefCounted {
   template <typename Function, typename... Args>
   bool Try(Function gw_plugin::* function, Args... args) const {
     gw_error ignored = {[](gw_error* /*self*/, const char* /*message*/) {}};
-    return (table_.*function)(legacy_, args..., &ignored) == GW_OK;
+    try {
+      return (table_.*function)(legacy_, args..., &ignored) == GW_OK;
+    } catch (const std::exception&) {
+      return false;
+    }
   }
 
   TensorType type() const { return type_; }

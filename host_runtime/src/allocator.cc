@@ -30,8 +30,9 @@ class MallocAllocator final : public Allocator {
     if (block == nullptr) {
       return absl::ResourceExhaustedError(absl::StrCat("out of host memory for ", size, " bytes"));
     }
-    if (size >= 2 * kHugePageBytes) [[unlikely]]
+    if (size >= 2 * kHugePageBytes) [[unlikely]] {
       AskForHugePages(block, size);
+    }
     const size_t padding = kAlignment - reinterpret_cast<uintptr_t>(block) % kAlignment;
     block[padding - 1] = static_cast<uint8_t>(padding);
     return block + padding;

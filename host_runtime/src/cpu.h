@@ -15,9 +15,9 @@ struct Cpu {
   const VectorKernels* vectors = SupportedVectorKernels().data();
   // The least output that a thread takes on at a time.
   int64_t grain_bytes = int64_t{128} << 10;
-  // An output this large would not stay in the cache, so it is written straight to memory. That
-  // saves reading each line before overwriting it.
-  int64_t streaming_bytes = int64_t{8} << 20;
+  // What a kernel reads and writes will not stay in the cache if it is this much. It then writes
+  // straight to memory, which saves reading each line before overwriting it.
+  int64_t streaming_bytes = int64_t{24} << 20;
 };
 
 }  // namespace gangway::internal

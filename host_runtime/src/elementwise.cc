@@ -7,7 +7,8 @@ namespace gangway::internal {
   constexpr int64_t kSize = sizeof(float);
   if (op == ElementwiseOp::kRelu) b = a;
   // In place, each line has just been read anyway.
-  const bool streaming = count * kSize >= cpu.streaming_bytes && out != a && out != b;
+  const int64_t arrays = a == b ? 2 : 3;
+  const bool streaming = count * kSize >= cpu.streaming_bytes / arrays && out != a && out != b;
   const auto kernel = streaming ? cpu.vectors->stream_elementwise : cpu.vectors->elementwise;
   cpu.team.ForEachRange(count, cpu.grain_bytes / kSize, [&](int64_t begin, int64_t end) {
     kernel(op, a + begin, b + begin, out + begin, end - begin);

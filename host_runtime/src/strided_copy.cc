@@ -60,12 +60,13 @@ class TiledCopy {
     std::ranges::sort(loops_, {}, &CopyDimension::to_stride);
     CopyDimensions merged = {{whole_.element, 1, 1}};
     int64_t extent = whole_.element;
-    bytes_ = whole_.element;
+    bytes_ = bytes_read_ = whole_.element;
     for (const CopyDimension& dim : loops_) {
       if (dim.size == 1) continue;
       overlapping_ |= dim.to_stride < extent;
       extent += (dim.size - 1) * dim.to_stride;
       bytes_ *= dim.size;
+      if (dim.from_stride != 0) bytes_read_ *= dim.size;
       CopyDimension& inner = merged.back();
       if (dim.from_stride == inner.size * inner.from_stride &&
           dim.to_stride == inner.size * inner.to_stride) {
@@ -122,7 +123,8 @@ class TiledCopy {
     const int64_t run = !plain && stride == row_bytes ? row_bytes * tile_rows_ : row_bytes;
     const bool whole_lines =
         (reinterpret_cast<uintptr_t>(whole_.to) | stride | run) % kCacheLineBytes == 0;
-    streaming_ = bytes_ >= cpu_.streaming_bytes && (whole_lines || run >= 4 * kCacheLineBytes);
+    streaming_ =
+        bytes_ >= cpu_.streaming_bytes - bytes_read_ && (whole_lines || run >= 4 * kCacheLineBytes);
     // Written a little at a time, many crowded rows would evict each other.
     const bool crowded = transposed_ && tile_rows_ > 8 && stride % kCrowdedStride == 0 &&
                          row_bytes >= kCacheLineBytes && bytes_ > kTileBytes;
@@ -188,6 +190,7 @@ class TiledCopy {
   int64_t tile_rows_ = 1;
   int64_t tile_columns_ = 1;
   int64_t bytes_ = 0;
+  int64_t bytes_read_ = 0;
   bool overlapping_ = false;  // two elements of the destination may share bytes
   bool transposed_ = false;   // the source's rows are closer together than its columns
   bool streaming_ = false;

@@ -203,13 +203,18 @@ HWY_NOINLINE void ReverseOrFill(const Tile& tile) {
   for (int64_t row = 0; row < rows.size; ++row) {
     const char* source = from + row * rows.from_stride;
     char* target = to + row * rows.to_stride;
-    T first;
-    std::memcpy(&first, source, kSize);
+    if (columns.from_stride == 0) {
+      T only;
+      std::memcpy(&only, source, kSize);
+      const auto repeated = hn::Set(d, only);
+#pragma GCC unroll 4
+      for (int64_t at = 0; at < last; at += kVectorBytes) Write(repeated, target + at);
+      Write(repeated, target + last);
+      continue;
+    }
     for (int64_t next = 0; next < columns.size * kSize; next += kVectorBytes) {
       const int64_t at = std::min(next, last);
-      Write(columns.from_stride == 0 ? hn::Set(d, first)
-                                     : hn::Reverse(d, Read(d, source + kSize - kVectorBytes - at)),
-            target + at);
+      Write(hn::Reverse(d, Read(d, source + kSize - kVectorBytes - at)), target + at);
     }
   }
 }

@@ -169,12 +169,21 @@ def _choose_overload(
     chosen = resolve(lambda _: _ANY_TENSOR)
     if chosen is None or _given_tensors(_describe(chosen), args, attrs):
         chosen = resolve(if_it_could_be_numbers) or chosen
+    if chosen is None and not _C._dispatch_has_kernel(op):
+        names = sorted(each.overload_name or "default" for each in _schemas(op))
+        raise ValueError(
+            f"no overload of {op} takes these arguments. Name one to see why: {', '.join(names)}."
+        )
     return chosen or op
 
 
 @functools.lru_cache(4096)
 def _has_overloads(op: str) -> bool:
-    return any(schema.overload_name for schema in _C._jit_get_schemas_for_operator(op))
+    return any(schema.overload_name for schema in _schemas(op))
+
+
+def _schemas(op: str) -> list[_C.FunctionSchema]:
+    return _C._jit_get_schemas_for_operator(op)
 
 
 _ANY_TENSOR = torch.empty(2, device="cpu")

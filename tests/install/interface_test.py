@@ -60,7 +60,8 @@ void View(const DenseTensor& x) {
 }
 void Box(const LegacyTensor& a, const DenseHostTensor& b, const DenseGpuTensor& c,
          const StringHostTensor& d) {
-  for (AnyTensor tensor : {AnyTensor(a), AnyTensor(b), AnyTensor(c), AnyTensor(d)}) (void)tensor;
+  for (AnyTensor tensor : {AnyTensor(a), AnyTensor(b), AnyTensor(c), AnyTensor(d)})
+    (void)tensor.As<LegacyTensor>();
 }
 }
 """

@@ -98,7 +98,7 @@ def test_generators_storages_and_streams_cross() -> None:
 
     with pytest.raises(ValueError, match="needs a tensor, but was given a generator"):
         execute("aten::add.Tensor", source, ours)
-    with pytest.raises(ValueError, match="overloads"):
+    with pytest.raises(ValueError, match="no overload of aten::add takes"):
         execute("aten::add", source, ours)
     with pytest.raises(RuntimeError, match=r"Could not run 'aten::record_stream'.*CPU"):
         execute("aten::record_stream", source, torch.Stream())

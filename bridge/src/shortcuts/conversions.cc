@@ -29,8 +29,7 @@ bool MayKeep(const Buffer& buffer, const Plugin& plugin) {
 bool TryFreshHome(LegacyValue& value) {
   constexpr size_t kMaxRank = 5;
   const Dims shape = value.shape();
-  if (shape.size() > kMaxRank || value.is_wrapper() || BitWidth(value.dtype()) % 8 != 0)
-      [[unlikely]] {
+  if (shape.size() > kMaxRank || BitWidth(value.dtype()) % 8 != 0) [[unlikely]] {
     return false;
   }
   std::array<int64_t, kMaxRank> sizes;

@@ -224,7 +224,8 @@ class PlainCall {
                          kNoNames.data(), call_.args.size(), ToDLDevice(Device::Cpu())};
     PlainSink sink(*values);
     AbiError error;
-    const gw_code code = plugin_.table().execute(plugin_.legacy(), &abi, &sink, &error);
+    const gw_code code = error.Catching(
+        [&](gw_error* to) { return plugin_.table().execute(plugin_.legacy(), &abi, &sink, to); });
     if (code == GW_OK && sink.only != nullptr) [[likely]] {
       if (Ref<LegacyValue> only = LegacyValue::TryTakeFresh(loaded_.Share(), sink.only))
           [[likely]] {

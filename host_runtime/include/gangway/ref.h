@@ -105,7 +105,7 @@ class Ref {
 };
 
 template <typename T, typename... Args>
-Ref<T> MakeRef(Args&&... args) {
+inline Ref<T> MakeRef(Args&&... args) {
   return Ref<T>::Adopt(new T(std::forward<Args>(args)...));
 }
 

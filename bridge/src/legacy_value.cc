@@ -113,7 +113,8 @@ absl::StatusOr<Ref<LegacyValue>> LegacyValue::TakeWrapper(PluginRef plugin, gw_h
 }
 
 LegacyValue::~LegacyValue() {
-  if (handle_ != nullptr) plugin_->table().release(plugin_->legacy(), handle_);
+  if (handle_ == nullptr || (device().is_gpu() && plugin_->inherited())) return;
+  plugin_->table().release(plugin_->legacy(), handle_);
 }
 
 Ref<LegacyValue> LegacyValue::TryTakeFresh(PluginRef plugin, gw_handle* handle) {

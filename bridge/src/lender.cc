@@ -162,6 +162,10 @@ void Lender::Flush() {
 }
 
 void Lender::ForgetPlugin() {
+  if (made_.inherited()) {  // The settler may have held the lock at the fork.
+    plugin_ = nullptr;
+    return;
+  }
   Flush();
   std::shared_ptr<WorkQueue> settler;  // finishes its work as it goes, after the lock
   const std::lock_guard lock(mutex_);

@@ -134,7 +134,7 @@ Plugin::Plugin(const gw_plugin& table, PluginHost host)
 
 Plugin::~Plugin() {
   lender_->ForgetPlugin();
-  if (started_) table_.destroy(legacy_);
+  if (started_ && !inherited()) table_.destroy(legacy_);
   lender_->Flush();
 }
 

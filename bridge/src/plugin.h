@@ -63,6 +63,9 @@ class Plugin final : public RefCounted {
   bool Has(Device device) const;
   Requirements requirements() const;
 
+  // Whether it was started before this process was forked, and so has lost its threads and GPUs.
+  bool inherited() const { return made_.inherited(); }
+
   const PluginHost& host() const { return host_; }
   Lender& lender() const { return *lender_; }
   // The ledger's rows for the conversions from and to dense_host.
@@ -97,6 +100,7 @@ class Plugin final : public RefCounted {
   const std::shared_ptr<Lender> lender_;
   ConversionCounters& lend_row_;
   ConversionCounters& view_row_;
+  const ForkStamp made_;
   bool started_ = false;
   gw_legacy* legacy_ = nullptr;
   gw_legacy_info info_{.struct_size = sizeof(gw_legacy_info)};

@@ -240,7 +240,8 @@ typedef struct gw_plugin {
 
   gw_code (*create)(const gw_create_args* args, gw_legacy** legacy, gw_legacy_info* info,
                     gw_error* error);
-  // Called after every handle that Gangway held has been released.
+  // Called after every handle that Gangway held has been released. A forked child neither destroys
+  // an instance that it has inherited, nor releases that one's handles on a GPU.
   void (*destroy)(gw_legacy* legacy);
 
   // Makes a handle over `memory` without copying, and takes `memory->owner`. Strides are never

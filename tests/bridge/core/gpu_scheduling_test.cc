@@ -33,6 +33,8 @@ TEST_CASE_METHOD(SimulatorTest, "a forked child is refused the GPU, and can drop
   Ok(runtime->Synchronize());
   const Hold hold(*runtime, kGpu0);
   Values sum = Ok(runtime->ExecuteSync("tf.AddV2", {x, x}));
+  // The plugin's own stream now waits for the held one, so its clean-up could never end.
+  Values legacy = Ok(runtime->ExecuteSync("ref.Add", {sum[0], x}));
   InChild([&] {
     RequireForked(Gpu::Open({.driver = "simulated"}).status());
     RequireForked(gpu->CreateStream(kGpu1).status());
@@ -43,6 +45,7 @@ TEST_CASE_METHOD(SimulatorTest, "a forked child is refused the GPU, and can drop
     Require(runtime->ExecuteSync("ref.Sum", {Iota({2})}).ok());
     x = {};
     sum.clear();
+    legacy.clear();
     Require(runtime->Synchronize().ok());
     runtime.reset();
     gpu = nullptr;

@@ -113,6 +113,8 @@ enum {
   GW_TENSOR_LAZY = 1U << 1,
   // The runtime differentiates through it, so Gangway's built-in kernels leave it to the runtime.
   GW_TENSOR_REQUIRES_GRAD = 1U << 2,
+  // No other live handle has its `storage_id`. Optional: it lets an op's result take a short path.
+  GW_TENSOR_UNALIASED = 1U << 3,
 };
 
 typedef struct gw_tensor_info {
@@ -238,7 +240,8 @@ typedef struct gw_plugin {
 
   gw_code (*create)(const gw_create_args* args, gw_legacy** legacy, gw_legacy_info* info,
                     gw_error* error);
-  // Called after every handle that Gangway held has been released.
+  // Called after every handle that Gangway held has been released. A forked child neither destroys
+  // an instance that it has inherited, nor releases that one's handles on a GPU.
   void (*destroy)(gw_legacy* legacy);
 
   // Makes a handle over `memory` without copying, and takes `memory->owner`. Strides are never

@@ -106,14 +106,14 @@ void WatchResidentMemory(Runtime& runtime) {
 [[gnu::noinline]] void operator delete(void* block, size_t /*size*/) noexcept { std::free(block); }
 
 int main() {
-  using namespace gangway::bench;
+  namespace bench = gangway::bench;
   try {
-    const auto runtime = Must(gangway::Runtime::Create());
+    const auto runtime = bench::Must(gangway::Runtime::Create());
     for (const char* plugin : {"tensorflow", "torch"}) {
-      Must(runtime->LoadPlugin(plugin));
-      CountShares(*runtime, plugin);
+      bench::Must(runtime->LoadPlugin(plugin));
+      bench::CountShares(*runtime, plugin);
     }
-    WatchResidentMemory(*runtime);
+    bench::WatchResidentMemory(*runtime);
   } catch (const std::exception& error) {
     std::cerr << "error: " << error.what() << "\n";
     return 1;

@@ -21,7 +21,7 @@ COMPILED = {".c", ".cc"}
 FORMATTED = COMPILED | {".h", ".cu"}
 PYTHON = {".py", ".pyi"}
 # Flags that would fail clang-tidy on what is no fault of the code.
-GCC_ONLY = ("-Werror", "-mstringop-strategy", "-fno-align-")
+GCC_ONLY = ("-Werror", "-mstringop-strategy", "-fno-align-", "-fno-tree-loop-")
 
 
 @dataclass(frozen=True)

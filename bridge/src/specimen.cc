@@ -14,7 +14,7 @@ namespace {
 constexpr int kSpoiltByte = 0x5b;
 
 absl::StatusOr<Layout> Arrange(Dims shape, Arrangement arrangement) {
-  GW_ASSIGN_OR_RETURN(const Layout compact, Layout::Compact(shape));
+  GW_ASSIGN_OR_RETURN(Layout compact, Layout::Compact(shape));
   std::vector<int64_t> strides(compact.strides().begin(), compact.strides().end());
   if (compact.num_elements() <= 1) return compact;
   int64_t column_major = 1;

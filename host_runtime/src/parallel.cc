@@ -28,7 +28,8 @@ class SharedLoop : public std::enable_shared_from_this<SharedLoop> {
       if (!next_.compare_exchange_weak(begin, end)) continue;
       for (; recruits > 0 && end < count_ && members_++ < threads_; --recruits) Recruit();
       body_(begin, end);
-      if ((done_ += end - begin) == count_) done_.notify_one();
+      const int64_t done = done_ += end - begin;
+      if (done == count_) done_.notify_one();
       begin = next_.load();
     }
   }

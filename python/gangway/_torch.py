@@ -183,7 +183,7 @@ def _has_overloads(op: str) -> bool:
 
 
 def _schemas(op: str) -> list[_C.FunctionSchema]:
-    return _C._jit_get_schemas_for_operator(op)
+    return list(_C._jit_get_schemas_for_operator(op))
 
 
 _ANY_TENSOR = torch.empty(2, device="cpu")

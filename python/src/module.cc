@@ -218,7 +218,7 @@ bool IsAtHand(const TensorHandle& tensor) {
   if (!IsIdle(tensor)) return false;
   const Async<AnyTensor> read = tensor.Read();
   if (!read.IsReady()) return false;
-  const absl::StatusOr<AnyTensor> value = read.Await();
+  const absl::StatusOr<AnyTensor>& value = read.Await();
   if (!value.ok() || value->device().is_gpu()) return false;
   const DenseTensor* memory = KnownMemory(*value);
   return memory == nullptr || memory->buffer()->memory_kind() == MemoryKind::kPageable;

@@ -124,7 +124,7 @@ bool Overlaps(const Bridge& bridge, const TensorHandle& result,
 TensorHandle AsDense(const TensorHandle& adopted) {
   const Async<AnyTensor> read = adopted.Read();
   if (!read.IsReady()) return adopted;
-  const absl::StatusOr<AnyTensor> value = read.Await();
+  const absl::StatusOr<AnyTensor>& value = read.Await();
   const DenseTensor* memory = value.ok() ? KnownMemory(*value) : nullptr;
   return memory != nullptr ? TensorHandle(DenseHostTensor::From(*memory)) : adopted;
 }

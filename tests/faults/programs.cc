@@ -56,7 +56,7 @@ Outcome Elements(const Stage& on, std::initializer_list<TensorHandle> tensors) {
 
 // A write that fails must leave `written`, which was an Input, as it was or as an error.
 Outcome AfterWrite(const Stage& on, const Results& write, const TensorHandle& written) {
-  const absl::Status status = write.Await().status();
+  absl::Status status = write.Await().status();
   Outcome now = Elements(on, {written});
   if (!status.ok() && now.ok() && *now == Floats{1, 2, 3, 4}) return status;
   return now;

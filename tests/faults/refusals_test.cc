@@ -1,4 +1,5 @@
 // Plugins that cannot be loaded, or that are wrong about a tensor.
+#include <catch2/matchers/catch_matchers_string.hpp>
 #include <functional>
 
 #include "tests/faults/tables.h"
@@ -115,7 +116,7 @@ TEST_CASE("a plugin that describes itself wrongly is refused with the cause, and
     const gw_plugin table = FaultyTable(LyingTable(), faults);
     lies = {.create = lie};
     Fails(LoadTable(*runtime, &table), {"cannot load plugin", cause});
-    CHECK(faults.Imbalance() == std::string());
+    CHECK_THAT(faults.Imbalance(), Catch::Matchers::Equals(""));
   }
   CheckStillLoads(*runtime);
 }
@@ -157,7 +158,7 @@ TEST_CASE("a tensor that a plugin is wrong about is refused with the cause, and 
       check(runtime->Execute("ref.Add", {x, x}).Await());
       check(runtime->ExecuteSync("ref.Add", {x, x}));
     }
-    CHECK(faults.Imbalance() == std::string());
+    CHECK_THAT(faults.Imbalance(), Catch::Matchers::Equals(""));
   }
 }
 

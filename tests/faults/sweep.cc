@@ -1,6 +1,7 @@
 #include "tests/faults/sweep.h"
 
 #include <algorithm>
+#include <catch2/matchers/catch_matchers_string.hpp>
 #include <deque>
 
 #include "absl/strings/match.h"
@@ -75,7 +76,7 @@ class Sweeper {
       Ok(runtime->Synchronize());
     }
     if (gpu_) gpu_->Reclaim();
-    CHECK(faults.Imbalance() == std::string());
+    CHECK_THAT(faults.Imbalance(), Catch::Matchers::Equals(""));
 
     const std::string background = TakeBackgroundErrors();
     CAPTURE(error, background);

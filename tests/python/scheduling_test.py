@@ -3,10 +3,11 @@
 import json
 from pathlib import Path
 
-import gangway
 import numpy as np
 import pytest
 from process_test import run
+
+import gangway
 
 
 def test_a_trace_is_json_with_each_op(tmp_path: Path) -> None:
@@ -18,7 +19,7 @@ def test_a_trace_is_json_with_each_op(tmp_path: Path) -> None:
         events = json.loads(path.read_bytes())["traceEvents"]
         assert [event["name"] for event in events if event.get("cat") == "op"] == ["aten::neg"]
         del runtime
-    with pytest.raises(RuntimeError, match="cannot write the trace.*No such file"):
+    with pytest.raises(RuntimeError, match=r"cannot write the trace.*No such file"):
         gangway.Runtime(trace_path=tmp_path / "missing" / "trace.json")
 
 

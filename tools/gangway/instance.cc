@@ -25,7 +25,7 @@ absl::StatusOr<PluginLibrary> PluginLibrary::Open(
     const std::map<std::string, std::string>& settings) {
   const absl::StatusOr<std::unique_ptr<Runtime>> runtime = Runtime::Create({.gpu = gpu});
   if (!runtime.ok()) return runtime.status();
-  const absl::Status loaded = LoadPlugin(**runtime, plugin, {.settings = settings});
+  absl::Status loaded = LoadPlugin(**runtime, plugin, {.settings = settings});
   if (!loaded.ok()) return loaded;
 
   const std::map<std::string, std::string> found = ListPlugins();

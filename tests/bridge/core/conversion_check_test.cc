@@ -40,7 +40,7 @@ absl::StatusOr<DenseHostTensor> CopyAll(const DenseHostTensor& x,
 template <typename Owner>
 absl::StatusOr<DenseHostTensor> Rewrap(const DenseHostTensor& x, Owner owner, bool read_only) {
   return DenseHostTensor::Create(
-      *Buffer::Adopt(const_cast<void*>(x.buffer()->data()), x.buffer()->size(), owner,
+      *Buffer::Adopt(const_cast<void*>(x.buffer()->data()), x.buffer()->size(), std::move(owner),
                      {.read_only = read_only}),
       x.dtype(), x.layout(), x.byte_offset());
 }

@@ -11,6 +11,8 @@ namespace {
 constexpr std::chrono::milliseconds kBacklogTick(20);
 // A second. Ticks are counted, not time, so a process that was stopped does not give up on waking.
 constexpr int kIdleTicksBeforeWriteOff = 50;
+// Half a minute in which no job has finished.
+constexpr int kStalledTicksBeforeGivingUp = 1500;
 
 }  // namespace
 
@@ -44,8 +46,28 @@ void Backlog::WaitForRoom(Tracer* tracer) {
       idle_ticks = num_active_ == 0 && num_finished_ == finished ? idle_ticks + 1 : 0;
       if (idle_ticks == kIdleTicksBeforeWriteOff) return WriteOff();
     }
-    if (interrupted_ && Guarded<absl::StatusOr<bool>>(interrupted_).value_or(true)) return;
+    if (Interrupted()) return;
   }
+}
+
+void Backlog::Drain() {
+  if (IsLibraryThread()) return;
+  for (int idle_ticks = 0, stalled_ticks = 0;
+       idle_ticks < kIdleTicksBeforeWriteOff && stalled_ticks < kStalledTicksBeforeGivingUp;) {
+    {
+      std::unique_lock lock(mutex_);
+      const uint64_t finished = num_finished_;
+      if (room_.wait_for(lock, kBacklogTick, [&] { return count_ == 0 && num_active_ == 0; }))
+        return;
+      stalled_ticks = num_finished_ == finished ? stalled_ticks + 1 : 0;
+      idle_ticks = stalled_ticks != 0 && num_active_ == 0 ? idle_ticks + 1 : 0;
+    }
+    if (Interrupted()) return;
+  }
+}
+
+bool Backlog::Interrupted() const {
+  return interrupted_ && Guarded<absl::StatusOr<bool>>(interrupted_).value_or(true);
 }
 
 void Backlog::WriteOff() {

@@ -29,12 +29,15 @@ class Backlog {
   void Remove(Ticket ticket);
   // If the count is over the limit, blocks until an eighth of the limit is free again.
   void WaitForRoom(Tracer* tracer);
+  // Blocks until the count is 0. Gives up on jobs that need this thread or that do not end.
+  void Drain();
 
   // For RunningTask.
   std::atomic<int>& num_active() { return num_active_; }
 
  private:
   bool HasRoom() const { return count_ <= limit_ - limit_ / 8; }
+  bool Interrupted() const;
   void WriteOff();
 
   const size_t limit_;

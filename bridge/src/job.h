@@ -30,6 +30,8 @@ class Scheduler : public std::enable_shared_from_this<Scheduler> {
   Sequencer& sequencer() const { return *sequencer_; }
   // Blocks until the jobs issued so far have finished. Fails if one of them needs this thread.
   absl::Status Wait();
+  // Blocks until no job is runnable, but unlike Wait never for ever: see Backlog::Drain.
+  void Drain() { backlog_.Drain(); }
   // Cancels the jobs that have not started, and all later ones. Waits for the rest, lets go of the
   // queue and calls `then`. If a job needs this thread, those last two follow that job's end.
   void Shutdown(absl::AnyInvocable<void() &&> then);

@@ -4,6 +4,7 @@
 
 #include "builtin_kernels.h"
 #include "core.h"
+#include "exit.h"
 #include "legacy_conversions.h"
 #include "legacy_value.h"
 
@@ -71,6 +72,7 @@ absl::StatusOr<std::unique_ptr<Runtime>> Runtime::Create(RuntimeOptions options)
        .dtypes = internal::DenseDTypes()}));
   if (core->gpu() != nullptr) GW_RETURN_IF_ERROR(core->gpu()->AddConversions(core->registry));
   if (builtin_kernels) GW_RETURN_IF_ERROR(internal::AddBuiltinKernels(*core));
+  internal::DrainAtExit(core->scheduler);
   return std::unique_ptr<Runtime>(new Runtime(std::move(core)));
 }
 
@@ -92,6 +94,7 @@ absl::Status Runtime::ResumeAfterFork() {
   }
   core_->in_own_process.set(true);
   core_->allows_shortcuts.set(true);  // only the parent traces
+  internal::DrainAtExit(core_->scheduler);
   return absl::OkStatus();
 }
 

@@ -120,6 +120,7 @@ PyObject* ExceptionFor(absl::StatusCode code) {
 // Runs signal handlers for a thread that back-pressure holds. What one raises is raised when the
 // call waits for its op, or else as it returns.
 bool InterruptedBySignal() {
+  if (Py_IsInitialized() == 0) return true;  // the interpreter's exit has done its own waiting
   if (PyGILState_GetThisThreadState() == nullptr) return false;
   bool interrupted = false;
   SleepIfUnwound([&] {

@@ -58,7 +58,8 @@ struct RuntimeOptions {
   // finish. Ops that depend on an unset promise do not count. Workers, kernels and continuations
   // never wait. At least 1.
   size_t max_pending_ops = 4096;
-  // Asked every 20 ms by a thread that back-pressure holds. True lets it go, with its op issued.
+  // Asked every 20 ms by a thread that back-pressure or `exit` holds. True lets it go on, and an op
+  // that it was issuing is issued.
   std::function<bool()> interrupted;
   // Unless empty, the file that gets a timeline for Perfetto. It is up to date after Synchronize
   // and after the destructor.
@@ -89,6 +90,8 @@ class Runtime {
  public:
   using Location = std::source_location;
 
+  // If the main thread creates it, that thread's exit first lets its runnable ops finish. Before
+  // any other exit, call Synchronize or destroy it: an op must not outlast its framework's globals.
   static absl::StatusOr<std::unique_ptr<Runtime>> Create(RuntimeOptions options = {});
   // Cancels the ops that have not started, and waits for those that have. If a plugin uses your
   // context, it also waits for that plugin's memory to be given back. Tensors may outlive it.
@@ -152,7 +155,8 @@ class Runtime {
   // unless it fails. Gangway's work on it comes after what the framework has queued so far.
   absl::StatusOr<TensorHandle> Adopt(TensorType plugin, void* handle);
   // Shares a DLPack tensor, and takes it: its deleter runs once, even on failure. A GPU tensor must
-  // be ready on the stream of `options`, or else on the runtime's.
+  // be ready on the stream of `options`, or else on the runtime's. It is copied only if `options`
+  // names another device, or CopyPolicy::kAlways.
   absl::StatusOr<TensorHandle> FromDLPack(DLManagedTensorVersioned* tensor,
                                           const CallOptions& options = {});
   // Waits for the tensor and shares it. The caller must call the deleter. A GPU tensor is ready on

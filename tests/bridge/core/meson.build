@@ -7,6 +7,7 @@ core_sources = files(
   'dispatch_test.cc',
   'dlpack_test.cc',
   'embedding_test.cc',
+  'exit_test.cc',
   'fork_test.cc',
   'shortcuts_test.cc',
   'trace_test.cc',
@@ -26,6 +27,9 @@ core_test = executable(
   override_options: test_options,
 )
 test('bridge', core_test, suite: 'bridge', depends: modules, timeout: 300)
+if have_tensorflow
+  test('exit', core_test, args: '[exit]', suite: 'bridge', depends: modules, timeout: 300)
+endif
 if have_cuda and have_tensorflow and have_torch
   test('framework_conversions', core_test, args: '[frameworks]', suite: 'bridge', depends: modules)
 endif

@@ -21,6 +21,8 @@ import('pkgconfig').generate(
     dlpack.as_system('non-system'),
     threads,
     prefix == '/usr' ? [] : '-Wl,-rpath,${libdir}',  # the loader searches /usr by itself
+    # A C program does not name the C++ library, which the linker must still find.
+    '-Wl,-rpath-link,' + abseil[0].get_variable(pkgconfig: 'libdir', default_value: '${libdir}'),
   ],
 )
 

@@ -3,12 +3,15 @@
 #include <cstddef>
 #include <cstring>
 
+#include "absl/cleanup/cleanup.h"
 #include "c_objects.h"
+#include "c_options.h"
 #include "legacy_value.h"
 
 using gangway::AnyTensor;
 using gangway::internal::CallFromC;
 using gangway::internal::Cleared;
+using gangway::internal::FromC;
 
 static_assert(GW_MAX_RANK == gangway::Layout::kMaxRank);
 
@@ -73,18 +76,7 @@ void gw_status_free(gw_status* status) { delete status; }
 
 gw_status* gw_runtime_create(const gw_runtime_options* options, gw_runtime** runtime) {
   return CallFromC(__func__, {Cleared(runtime)}, [&]() -> absl::Status {
-    gw_runtime_options given{};
-    if (options != nullptr) {
-      if (options->struct_size < sizeof(size_t))
-        return absl::InvalidArgumentError("set gw_runtime_options::struct_size");
-      std::memcpy(&given, options, std::min(options->struct_size, sizeof(given)));
-    }
-    gangway::RuntimeOptions settings;
-    if (given.max_pending_ops != 0) settings.max_pending_ops = given.max_pending_ops;
-    if (given.trace_path != nullptr) settings.trace_path = given.trace_path;
-    if (given.cuda_driver != nullptr) {
-      GW_ASSIGN_OR_RETURN(settings.gpu, gangway::Gpu::Open({.driver = given.cuda_driver}));
-    }
+    GW_ASSIGN_OR_RETURN(auto settings, FromC(options));
     GW_ASSIGN_OR_RETURN(auto created, gangway::Runtime::Create(std::move(settings)));
     *runtime = new gw_runtime{std::move(created)};
     return absl::OkStatus();
@@ -93,9 +85,12 @@ gw_status* gw_runtime_create(const gw_runtime_options* options, gw_runtime** run
 
 void gw_runtime_destroy(gw_runtime* runtime) { delete runtime; }
 
-gw_status* gw_runtime_load_plugin(gw_runtime* runtime, const char* name, void* context) {
-  return CallFromC(__func__, {runtime, name},
-                   [&] { return runtime->runtime->LoadPlugin(name, {.context = context}); });
+gw_status* gw_runtime_load_plugin(gw_runtime* runtime, const char* name,
+                                  const gw_plugin_options* options) {
+  return CallFromC(__func__, {runtime, name}, [&]() -> absl::Status {
+    GW_ASSIGN_OR_RETURN(const auto settings, FromC(options));
+    return runtime->runtime->LoadPlugin(name, settings);
+  });
 }
 
 gw_status* gw_runtime_synchronize(gw_runtime* runtime) {
@@ -118,23 +113,22 @@ gw_status* gw_runtime_report(gw_runtime* runtime, char** json) {
 }
 
 gw_status* gw_tensor_from_dlpack(gw_runtime* runtime, DLManagedTensorVersioned* managed,
-                                 gw_tensor** tensor) {
-  if (runtime == nullptr || tensor == nullptr) gangway::internal::DeleteDLPack(managed);
+                                 const gw_call_options* options, gw_tensor** tensor) {
+  absl::Cleanup unless_taken = [&] { gangway::internal::DeleteDLPack(managed); };
   return CallFromC(__func__, {runtime, Cleared(tensor)}, [&]() -> absl::Status {
-    GW_ASSIGN_OR_RETURN(auto imported, runtime->runtime->FromDLPack(managed));
+    GW_ASSIGN_OR_RETURN(const auto settings, FromC(options));
+    std::move(unless_taken).Cancel();
+    GW_ASSIGN_OR_RETURN(auto imported, runtime->runtime->FromDLPack(managed, settings));
     *tensor = new gw_tensor(std::move(imported));
     return absl::OkStatus();
   });
 }
 
-gw_status* gw_tensor_to_dlpack(gw_runtime* runtime, const gw_tensor* tensor, const DLDevice* device,
-                               DLManagedTensorVersioned** managed) {
+gw_status* gw_tensor_to_dlpack(gw_runtime* runtime, const gw_tensor* tensor,
+                               const gw_call_options* options, DLManagedTensorVersioned** managed) {
   return CallFromC(__func__, {runtime, tensor, Cleared(managed)}, [&]() -> absl::Status {
-    gangway::CallOptions options;
-    if (device != nullptr) {
-      GW_ASSIGN_OR_RETURN(options.device, gangway::internal::FromDLDevice(*device));
-    }
-    GW_ASSIGN_OR_RETURN(*managed, runtime->runtime->ToDLPack(tensor->handle, options));
+    GW_ASSIGN_OR_RETURN(const auto settings, FromC(options));
+    GW_ASSIGN_OR_RETURN(*managed, runtime->runtime->ToDLPack(tensor->handle, settings));
     return absl::OkStatus();
   });
 }

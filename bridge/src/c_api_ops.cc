@@ -1,6 +1,7 @@
 // The C API's ops and results.
 #include "abi.h"
 #include "c_objects.h"
+#include "c_options.h"
 
 using gangway::internal::CallFromC;
 using gangway::internal::Cleared;
@@ -91,9 +92,10 @@ const gw_operand* ToOperands(absl::Span<const Value> values, gw_results& owner) 
 }  // namespace gangway::internal
 
 gw_status* gw_execute(gw_runtime* runtime, const char* op, const gw_operand* args, size_t num_args,
-                      gw_results** results) {
+                      const gw_call_options* options, gw_results** results) {
   const void* needed_args = num_args != 0 ? static_cast<const void*>(args) : op;
   return CallFromC(__func__, {runtime, op, needed_args, Cleared(results)}, [&]() -> absl::Status {
+    GW_ASSIGN_OR_RETURN(const auto settings, gangway::internal::FromC(options));
     absl::InlinedVector<gangway::Value, 4> positional;
     std::vector<gangway::Attr> named;
     for (size_t i = 0; i < num_args; ++i) {
@@ -104,7 +106,7 @@ gw_status* gw_execute(gw_runtime* runtime, const char* op, const gw_operand* arg
     }
     // A place in this file would tell the caller nothing.
     *results = new gw_results(
-        runtime->runtime->Execute(op, positional, named, {}, std::source_location()));
+        runtime->runtime->Execute(op, positional, named, settings, std::source_location()));
     return absl::OkStatus();
   });
 }
@@ -129,6 +131,10 @@ gw_status* gw_results_wait(gw_results* results, const gw_operand** values, size_
     *count = ready->size();
     return absl::OkStatus();
   });
+}
+
+int gw_results_cancel(const gw_results* results) {
+  return results != nullptr && results->results.Cancel() ? 1 : 0;
 }
 
 void gw_results_release(gw_results* results) { delete results; }

@@ -225,6 +225,10 @@ absl::StatusOr<TensorHandle> Runtime::FromDLPack(DLManagedTensorVersioned* tenso
                                                  const CallOptions& options) {
   absl::StatusOr<AnyTensor> imported =
       internal::Import(*core_, internal::Imported(tensor), options);
+  if (imported.ok() && (options.device || options.copy == CopyPolicy::kAlways)) [[unlikely]] {
+    const TensorType type = internal::DenseTypeOn(options.device.value_or(imported->device()));
+    imported = Get(TensorHandle(*std::move(imported)), type, options);
+  }
   if (!imported.ok()) return internal::Annotate(imported.status(), "cannot import a DLPack tensor");
   return TensorHandle(*std::move(imported));
 }

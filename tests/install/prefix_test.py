@@ -3,12 +3,13 @@
 import os
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
-from support import BUILDING, CXX, ROOT, check_python, check_quick_start, make_consumer, run
+from support import BUILDING, CC, CXX, ROOT, check_python, check_quick_start, make_consumer, run
 
 BUILD = Path(os.environ["GANGWAY_TEST_BUILD"])
 # The installed files must lead the compiler to all that they need.
@@ -54,6 +55,26 @@ def test_a_consumer_builds_through_pkg_config(lib: Path, tmp_path: Path) -> None
     flags = pkg_config(lib, "--cflags", "--libs", "gangway")
     run(*CXX, "-std=c++20", source, *flags, "-o", tmp_path / "program", env=NO_FLAGS)
     check_quick_start(tmp_path / "program")
+
+
+def test_a_c_program_builds_through_pkg_config(lib: Path, tmp_path: Path) -> None:
+    source, program = ROOT / "tests/bridge/core/c_api_test.c", tmp_path / "program"
+    flags = pkg_config(lib, "--cflags", "--libs", "gangway")
+    run(*CC, "-std=c99", source, *flags, "-ldl", "-o", program, env=NO_FLAGS)
+    assert "checks held" in run(program, lib / "gangway/libgangway_reference.so", "ref.Add", env={})
+
+
+def test_the_manual_s_recipe_makes_a_plugin(prefix: Path, lib: Path, tmp_path: Path) -> None:
+    manual = (ROOT / "docs/plugins.md").read_text()
+    (recipe,) = re.findall(r"```sh\n(cp -r bridge.*?)```", manual, re.DOTALL)
+    shutil.copytree(ROOT / "bridge/plugins/reference", tmp_path / "bridge/plugins/reference")
+    path = f"{lib}/pkgconfig:{BUILDING['PKG_CONFIG_PATH']}"
+    env = NO_FLAGS | {"PKG_CONFIG_PATH": path, "CXX": shlex.join(CXX)}
+    run("sh", "-ec", recipe, env=env, cwd=tmp_path)
+    ops = run(
+        prefix / "bin/gangway", "ops", "my.*", env={"GANGWAY_PLUGIN_PATH": f"{tmp_path}/mine"}
+    )
+    assert "my.AddInPlace" in ops
 
 
 def test_a_consumer_builds_through_cmake(prefix: Path, tmp_path: Path) -> None:

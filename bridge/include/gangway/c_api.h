@@ -2,6 +2,9 @@
 //
 // A function that can fail returns null, or a status that the caller frees. It then leaves its
 // outputs null. Arguments are borrowed unless their comment says "takes". All are thread-safe.
+//
+// A pointer to options may be null. Otherwise zero the struct and set its `struct_size`. Such a
+// struct may gain fields at its end, and a library refuses one that sets a field it does not know.
 #ifndef GANGWAY_C_API_H_
 #define GANGWAY_C_API_H_
 
@@ -29,7 +32,13 @@ GW_EXPORT void gw_status_free(gw_status* status);
 
 // ---- Runtimes ----
 
-// Zero it, and set `struct_size`. It may gain fields at its end.
+enum {
+  GW_FORBID_COPIES = 1U << 0,
+  GW_FORBID_HOST_SYNCS = 1U << 1,
+  GW_FORBID_HOST_PLACEMENT = 1U << 2,  // of a GPU op whose plugin has no kernel for it
+  GW_FORBID_FALLBACK = 1U << 3,        // except for `fallback_ops`
+};
+
 typedef struct gw_runtime_options {
   size_t struct_size;
   // Null for no GPU. Else "real", "simulated", a path, or "" to let GANGWAY_CUDA_DRIVER decide.
@@ -38,14 +47,41 @@ typedef struct gw_runtime_options {
   size_t max_pending_ops;
   // Null, or the file that gets a timeline for Perfetto.
   const char* trace_path;
+  uint64_t forbidden;  // GW_FORBID_*
+  const char* const* fallback_ops;
+  size_t num_fallback_ops;
 } gw_runtime_options;
 
-// `options` may be null.
+typedef struct gw_plugin_options {
+  size_t struct_size;
+  // Your framework context, such as a TFE_Context, or null.
+  void* context;
+  // Each plugin documents its own.
+  const char* const* setting_keys;
+  const char* const* setting_values;
+  size_t num_settings;
+} gw_plugin_options;
+
+enum {
+  GW_COPY_DEFAULT = 0,  // if needed, or never in a runtime that forbids copies
+  GW_COPY_NEVER = 1,
+  GW_COPY_IF_NEEDED = 2,
+  GW_COPY_ALWAYS = 3,
+};
+
+typedef struct gw_call_options {
+  size_t struct_size;
+  // Where the result goes, or the op runs. Null to follow the tensors.
+  const DLDevice* device;
+  uint64_t copy;  // GW_COPY_*
+} gw_call_options;
+
 GW_EXPORT gw_status* gw_runtime_create(const gw_runtime_options* options, gw_runtime** runtime);
-// Cancels the ops that have not started, and waits for those that have. Accepts null.
+// Cancels the ops that have not started, and waits for those that have. Accepts null. Unless the
+// main thread both creates the runtime and exits, call this or synchronize before the exit.
 GW_EXPORT void gw_runtime_destroy(gw_runtime* runtime);
-// `context` is your framework context, such as a TFE_Context, or null.
-GW_EXPORT gw_status* gw_runtime_load_plugin(gw_runtime* runtime, const char* name, void* context);
+GW_EXPORT gw_status* gw_runtime_load_plugin(gw_runtime* runtime, const char* name,
+                                            const gw_plugin_options* options);
 // Waits for every op issued so far.
 GW_EXPORT gw_status* gw_runtime_synchronize(gw_runtime* runtime);
 // The CUstream that ops on a GPU use, and that DLPack tensors are exchanged on.
@@ -57,11 +93,10 @@ GW_EXPORT gw_status* gw_runtime_report(gw_runtime* runtime, char** json);
 
 // Takes `managed`: its deleter runs once, even on failure.
 GW_EXPORT gw_status* gw_tensor_from_dlpack(gw_runtime* runtime, DLManagedTensorVersioned* managed,
-                                           gw_tensor** tensor);
-// Waits for the tensor and shares it, on `device` or, if that is null, where it is. The caller
-// calls the deleter.
+                                           const gw_call_options* options, gw_tensor** tensor);
+// Waits for the tensor and shares it. The caller calls the deleter.
 GW_EXPORT gw_status* gw_tensor_to_dlpack(gw_runtime* runtime, const gw_tensor* tensor,
-                                         const DLDevice* device,
+                                         const gw_call_options* options,
                                          DLManagedTensorVersioned** managed);
 
 // Takes a plugin's own C handle, such as a TFE_TensorHandle, unless it fails. The dtype, shape and
@@ -128,12 +163,15 @@ typedef struct gw_operand {
 // Issues an op, and never waits for an input. Fails only for malformed arguments: the op's own
 // error is in its results. Lists nest at most 32 deep.
 GW_EXPORT gw_status* gw_execute(gw_runtime* runtime, const char* op, const gw_operand* args,
-                                size_t num_args, gw_results** results);
+                                size_t num_args, const gw_call_options* options,
+                                gw_results** results);
 // The op's `index`th tensor, counting through any lists. Never waits. The caller releases it.
 GW_EXPORT gw_status* gw_results_tensor(const gw_results* results, size_t index, gw_tensor** tensor);
 // Waits for the op. `values` and `count` may both be null. If not, they get all its results,
 // tensors or not, which `results` owns.
 GW_EXPORT gw_status* gw_results_wait(gw_results* results, const gw_operand** values, size_t* count);
+// Fails the op with GW_CANCELLED, unless it has started. Returns 1 if it did. Accepts null.
+GW_EXPORT int gw_results_cancel(const gw_results* results);
 // Does not cancel the op. Accepts null.
 GW_EXPORT void gw_results_release(gw_results* results);
 

@@ -67,12 +67,12 @@ static DLManagedTensorVersioned* Describe(Source* source) {
 static void TestExecuteOnSharedMemory(gw_runtime* runtime, const char* add) {
   Source source;
   gw_tensor* x = NULL;
-  OK(gw_tensor_from_dlpack(runtime, Describe(&source), &x));
+  OK(gw_tensor_from_dlpack(runtime, Describe(&source), NULL, &x));
   const gw_operand args[] = {{NULL, GW_OPERAND_TENSOR, {.tensor = x}},
                              {NULL, GW_OPERAND_TENSOR, {.tensor = x}}};
   gw_results* results = NULL;
   gw_tensor* sum = NULL;
-  OK(gw_execute(runtime, add, args, 2, &results));
+  OK(gw_execute(runtime, add, args, 2, NULL, &results));
   OK(gw_results_tensor(results, 0, &sum));
   gw_tensor_release(x);
 
@@ -107,7 +107,7 @@ static void TestLegacyRoundTrip(gw_runtime* runtime, const gw_plugin* table) {
   Source source;
   Describe(&source)->dl_tensor.dtype.code = kDLInt;
   gw_tensor* ours = NULL;
-  OK(gw_tensor_from_dlpack(runtime, &source.managed, &ours));
+  OK(gw_tensor_from_dlpack(runtime, &source.managed, NULL, &ours));
   void* first = NULL;
   void* again = NULL;
   OK(gw_tensor_borrow_legacy(runtime, ours, plugin, &first));
@@ -144,7 +144,7 @@ static void TestBorrowOfACopy(gw_runtime* runtime, const gw_plugin* table) {
   Describe(&source)->dl_tensor.byte_offset = 1;
   source.managed.flags = DLPACK_FLAG_BITMASK_READ_ONLY;
   gw_tensor* ours = NULL;
-  OK(gw_tensor_from_dlpack(runtime, &source.managed, &ours));
+  OK(gw_tensor_from_dlpack(runtime, &source.managed, NULL, &ours));
   for (int round = 0; round < 2; ++round) {
     const float written = 42.0F + (float)round;
     memcpy((char*)source.data + 1, &written, sizeof(written));
@@ -163,7 +163,7 @@ static void TestBorrowOfACopy(gw_runtime* runtime, const gw_plugin* table) {
 
   void* borrowed = NULL;
   source.managed.flags = 0;
-  OK(gw_tensor_from_dlpack(runtime, &source.managed, &ours));
+  OK(gw_tensor_from_dlpack(runtime, &source.managed, NULL, &ours));
   FAILS(gw_tensor_borrow_legacy(runtime, ours, table->name, &borrowed), GW_FAILED_PRECONDITION,
         "would be lost");
   gw_tensor_release(ours);
@@ -172,20 +172,20 @@ static void TestBorrowOfACopy(gw_runtime* runtime, const gw_plugin* table) {
 static void TestEveryKindOfResult(gw_runtime* runtime) {
   Source source;
   gw_tensor* x = NULL;
-  OK(gw_tensor_from_dlpack(runtime, Describe(&source), &x));
+  OK(gw_tensor_from_dlpack(runtime, Describe(&source), NULL, &x));
   const gw_operand args[] = {{"parts", GW_OPERAND_INT, {.integer = 2}},
                              {NULL, GW_OPERAND_TENSOR, {.tensor = x}}};
   gw_results* results = NULL;
   const gw_operand* values = NULL;
   size_t count = 0;
-  OK(gw_execute(runtime, "ref.Split", args, 2, &results));
+  OK(gw_execute(runtime, "ref.Split", args, 2, NULL, &results));
   OK(gw_results_wait(results, &values, &count));
   CHECK(count == 1 && values[0].kind == GW_OPERAND_LIST && values[0].as.list.size == 2);
   CHECK(values[0].as.list.items[1].kind == GW_OPERAND_TENSOR);
   gw_results_release(results);
   gw_tensor_release(x);
 
-  OK(gw_execute(runtime, "ref.Counter", NULL, 0, &results));
+  OK(gw_execute(runtime, "ref.Counter", NULL, 0, NULL, &results));
   OK(gw_results_wait(results, &values, &count));
   CHECK(count == 1 && values[0].kind == GW_OPERAND_INT);
   gw_results_release(results);
@@ -196,7 +196,7 @@ static void TestEveryKindOfResult(gw_runtime* runtime) {
 static void TestBadInput(gw_runtime* runtime, const char* add) {
   gw_results* results = NULL;
   gw_tensor* tensor = NULL;
-  OK(gw_execute(runtime, "no.Such", NULL, 0, &results));
+  OK(gw_execute(runtime, "no.Such", NULL, 0, NULL, &results));
   OK(gw_results_tensor(results, 0, &tensor));
   FAILS(gw_results_wait(results, NULL, NULL), GW_NOT_FOUND, "no.Such");
   FAILS(gw_tensor_wait(tensor, NULL), GW_NOT_FOUND, "no.Such");
@@ -204,19 +204,19 @@ static void TestBadInput(gw_runtime* runtime, const char* add) {
   gw_results_release(results);
 
   gw_operand bad = {NULL, GW_OPERAND_TENSOR, {.tensor = NULL}};
-  FAILS(gw_execute(runtime, add, &bad, 1, &results), GW_INVALID_ARGUMENT, "argument 0");
+  FAILS(gw_execute(runtime, add, &bad, 1, NULL, &results), GW_INVALID_ARGUMENT, "argument 0");
   CHECK(results == NULL);
   bad = (gw_operand){NULL, GW_OPERAND_LIST, {.list = {&bad, 1}}};
-  FAILS(gw_execute(runtime, add, &bad, 1, &results), GW_INVALID_ARGUMENT, "nest");
+  FAILS(gw_execute(runtime, add, &bad, 1, NULL, &results), GW_INVALID_ARGUMENT, "nest");
   bad.kind = 77;
-  FAILS(gw_execute(runtime, add, &bad, 1, &results), GW_INVALID_ARGUMENT, "77");
-  FAILS(gw_execute(runtime, add, NULL, 1, &results), GW_INVALID_ARGUMENT, "null");
+  FAILS(gw_execute(runtime, add, &bad, 1, NULL, &results), GW_INVALID_ARGUMENT, "77");
+  FAILS(gw_execute(runtime, add, NULL, 1, NULL, &results), GW_INVALID_ARGUMENT, "null");
   FAILS(gw_runtime_load_plugin(runtime, "absent", NULL), GW_NOT_FOUND, "absent");
   void* stream = NULL;
   FAILS(gw_runtime_stream(runtime, 0, &stream), GW_NOT_FOUND, "no GPU");
 
   Source source;
-  FAILS(gw_tensor_from_dlpack(NULL, Describe(&source), &tensor), GW_INVALID_ARGUMENT, "null");
+  FAILS(gw_tensor_from_dlpack(NULL, Describe(&source), NULL, &tensor), GW_INVALID_ARGUMENT, "null");
   CHECK(source.deleted == 1 && tensor == NULL);
 }
 
@@ -228,6 +228,82 @@ static void TestOptions(void) {
   options.struct_size = offsetof(gw_runtime_options, max_pending_ops);
   OK(gw_runtime_create(&options, &runtime));
   gw_runtime_destroy(runtime);
+
+  struct {
+    gw_runtime_options known;
+    size_t later;
+  } grown = {{.struct_size = sizeof(grown)}, 0};
+  OK(gw_runtime_create(&grown.known, &runtime));
+  gw_runtime_destroy(runtime);
+  grown.later = 1;
+  FAILS(gw_runtime_create(&grown.known, &runtime), GW_INVALID_ARGUMENT, "a later Gangway");
+  grown.known.struct_size = 0;
+  FAILS(gw_runtime_create(&grown.known, &runtime), GW_INVALID_ARGUMENT, "struct_size is 0");
+  options = (gw_runtime_options){.struct_size = sizeof(options), .forbidden = 1U << 20};
+  FAILS(gw_runtime_create(&options, &runtime), GW_INVALID_ARGUMENT, "GW_FORBID_*");
+}
+
+static void TestCopyOptions(gw_runtime* runtime) {
+  Source source;
+  gw_tensor* x = NULL;
+  gw_call_options options = {.struct_size = sizeof(options), .copy = 9};
+  FAILS(gw_tensor_from_dlpack(runtime, Describe(&source), &options, &x), GW_INVALID_ARGUMENT,
+        "GW_COPY_*");
+  CHECK(source.deleted == 1);
+
+  options.copy = GW_COPY_ALWAYS;
+  OK(gw_tensor_from_dlpack(runtime, Describe(&source), &options, &x));
+  CHECK(source.deleted == 1);
+  gw_tensor_release(x);
+
+  OK(gw_tensor_from_dlpack(runtime, Describe(&source), NULL, &x));
+  DLManagedTensorVersioned* exported = NULL;
+  OK(gw_tensor_to_dlpack(runtime, x, &options, &exported));
+  CHECK(exported->dl_tensor.data != source.data && ((float*)exported->dl_tensor.data)[3] == 4);
+  exported->deleter(exported);
+  options.device = &(DLDevice){kDLCUDA, 0};
+  FAILS(gw_tensor_to_dlpack(runtime, x, &options, &exported), GW_NOT_FOUND, "gpu:0");
+  gw_tensor_release(x);
+}
+
+static void TestPolicyAndSettings(const char* plugin) {
+  const char* allowed = "ref.Counter";
+  const gw_runtime_options options = {.struct_size = sizeof(options),
+                                      .forbidden = GW_FORBID_FALLBACK,
+                                      .fallback_ops = &allowed,
+                                      .num_fallback_ops = 1};
+  gw_runtime* runtime = NULL;
+  OK(gw_runtime_create(&options, &runtime));
+  const char* key = "colour";
+  const char* value = "red";
+  gw_plugin_options settings = {sizeof(settings), NULL, &key, &value, 1};
+  FAILS(gw_runtime_load_plugin(runtime, plugin, &settings), GW_INVALID_ARGUMENT, "colour");
+  value = NULL;
+  FAILS(gw_runtime_load_plugin(runtime, plugin, &settings), GW_INVALID_ARGUMENT, "null string");
+  OK(gw_runtime_load_plugin(runtime, plugin, NULL));
+
+  gw_results* results = NULL;
+  OK(gw_execute(runtime, allowed, NULL, 0, NULL, &results));
+  OK(gw_results_wait(results, NULL, NULL));
+  CHECK(!gw_results_cancel(results) && !gw_results_cancel(NULL));
+  gw_results_release(results);
+  OK(gw_execute(runtime, "ref.Sum", NULL, 0, NULL, &results));
+  FAILS(gw_results_wait(results, NULL, NULL), GW_FAILED_PRECONDITION, "policy forbids");
+  gw_results_release(results);
+  gw_runtime_destroy(runtime);
+}
+
+// Stateful ops run in turn, so the newest of many is soon one that has not started.
+static void TestCancel(gw_runtime* runtime) {
+  int cancelled = 0;
+  for (int i = 0; i < 100000 && !cancelled; ++i) {
+    gw_results* results = NULL;
+    gw_status_free(gw_execute(runtime, "ref.Counter", NULL, 0, NULL, &results));
+    cancelled = gw_results_cancel(results);
+    if (cancelled) FAILS(gw_results_wait(results, NULL, NULL), GW_CANCELLED, "ref.Counter");
+    gw_results_release(results);
+  }
+  CHECK(cancelled);
 }
 
 int main(int argc, char** argv) {
@@ -240,7 +316,12 @@ int main(int argc, char** argv) {
   *(void**)&get_plugin = dlsym(dlopen(argv[1], RTLD_NOW), "gw_get_plugin");
   TestLegacyRoundTrip(runtime, get_plugin());
   TestBorrowOfACopy(runtime, get_plugin());
-  if (strcmp(get_plugin()->name, "reference") == 0) TestEveryKindOfResult(runtime);
+  if (strcmp(get_plugin()->name, "reference") == 0) {
+    TestEveryKindOfResult(runtime);
+    TestPolicyAndSettings(argv[1]);
+    TestCancel(runtime);
+  }
+  TestCopyOptions(runtime);
   TestBadInput(runtime, argv[2]);
   TestOptions();
   gw_runtime_destroy(runtime);

@@ -72,11 +72,12 @@ absl::StatusOr<Values> Invocation::Dispatch() {
   device = ChooseDevice();
   GW_RETURN_IF_ERROR(core.host.devices->Check(device));
   const NativeKernel* kernel = call.kernels[device.is_gpu()];
-  absl::Status declined;
+  absl::Status why_declined;
   if (kernel != nullptr) {
-    absl::StatusOr<Values> values = RunNative(*this, *kernel);
-    if (deferred_ || !absl::IsUnimplemented(values.status())) return values;
-    declined = std::move(values).status();
+    bool declined = false;
+    absl::StatusOr<Values> values = RunNative(*this, *kernel, declined);
+    if (!declined) return values;
+    why_declined = std::move(values).status();
     writing_ = false;
   }
   fell_back_ = call.legacy != nullptr && call.legacy->allowed;
@@ -84,7 +85,7 @@ absl::StatusOr<Values> Invocation::Dispatch() {
 
   std::string cause = absl::StrCat("it has no native kernel for ", device);
   if (kernel != nullptr) cause = "its native kernel declined it";
-  if (!declined.message().empty()) absl::StrAppend(&cause, " (", declined.message(), ")");
+  if (!why_declined.message().empty()) absl::StrAppend(&cause, " (", why_declined.message(), ")");
   if (call.legacy == nullptr)
     return Annotate(core.ops.ExplainMissing(call.op->key), cause, ", and it cannot fall back");
   return FailedPrecondition(

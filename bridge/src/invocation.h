@@ -114,8 +114,9 @@ class Invocation {
 // The error for a view of an operand that had to be copied.
 absl::Status DetachedView(const Operand& operand);
 
-// Gives kUnimplemented if the kernel declines.
-absl::StatusOr<Values> RunNative(Invocation& invocation, const NativeKernel& kernel);
+// Sets `declined` if the error that it gives is a reason to fall back.
+absl::StatusOr<Values> RunNative(Invocation& invocation, const NativeKernel& kernel,
+                                 bool& declined);
 absl::StatusOr<Values> RunFallback(Invocation& invocation, const LegacyOp& op, bool declined);
 // The last step of RunFallback, for an op that has run on the host with its operands' forms.
 absl::Status SettleResults(Invocation& invocation, const LegacyOp& op, AbiResults& results);

@@ -340,7 +340,7 @@ absl::StatusOr<std::vector<Ref<LegacyValue>>> LegacyValue::Parts() const {
 }
 
 absl::StatusOr<gw_handle*> LegacyValue::CopyOnWriteHandle() {
-  if (lazy() || !plugin_->requirements().honours_read_only) return CannotBorrowHeld();
+  if (lazy() || !plugin_->requirements().respects_read_only) return CannotBorrowHeld();
   GW_ASSIGN_OR_RETURN(const DenseTensor frozen,
                       DenseTensor::Create(Buffer::Frozen(allocation_), dtype(), home()->layout(),
                                           home()->byte_offset()));

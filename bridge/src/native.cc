@@ -27,7 +27,7 @@ class NativeCall final : public KernelCall {
       request.copy = CopyPolicy::kNever;
       const auto plan = invocation_.core.router().Plan(operand->tensor, request);
       const absl::Status allowed = plan.ok() ? NoteWrite(*operand) : plan.status();
-      if (!allowed.ok()) return absl::UnimplementedError(allowed.message());
+      if (!allowed.ok()) return unwritable_ = absl::UnimplementedError(allowed.message());
     }
     GW_RETURN_IF_ERROR(invocation_.Load(*operand, request));
     const DenseTensor& dense = *operand->form->box().memory();
@@ -37,6 +37,10 @@ class NativeCall final : public KernelCall {
     }
     if (operand->written) invocation_.BeginWriting();
     return dense;
+  }
+
+  bool IsDeclining(const absl::Status& status) const {
+    return !status.ok() && (status == Decline() || status == unwritable_);
   }
 
   // A result is a tensor of its own, even if the kernel returned one of its arguments.
@@ -87,11 +91,20 @@ class NativeCall final : public KernelCall {
 
   Invocation& invocation_;
   const ConversionContext context_;
+  absl::Status unwritable_;
 };
 
 }  // namespace
 
-absl::StatusOr<Values> RunNative(Invocation& invocation, const NativeKernel& kernel) {
+absl::StatusOr<Values> RunNative(Invocation& invocation, const NativeKernel& kernel,
+                                 bool& declined) {
+  for (const size_t written : kernel.writes) {
+    declined = written >= invocation.call.args.size();
+    if (declined) {
+      return InvalidArgument("KernelOptions::writes names argument ", written,
+                             ", and the call has ", invocation.call.args.size(), " by position");
+    }
+  }
   const bool at_hand = invocation.OperandsAtHand();
   if (invocation.Defer(at_hand && kernel.pace.quick())) return Values();
   const Stopwatch stopwatch;
@@ -106,7 +119,8 @@ absl::StatusOr<Values> RunNative(Invocation& invocation, const NativeKernel& ker
 
   const uint64_t ns = stopwatch.ElapsedNs();
   if (at_hand) kernel.pace.Note(ns);
-  if (absl::IsUnimplemented(status)) return status;
+  declined = call.IsDeclining(status);
+  if (declined) return status;
   invocation.call.op->counters.native_calls.Add();
   invocation.call.op->counters.native_ns.Add(ns);
   GW_RETURN_IF_ERROR(status);

@@ -181,7 +181,7 @@ Requirements Plugin::requirements() const {
       .aligned_elements = true,
       .compact = (info_.flags & (GW_LEGACY_STRIDED | GW_LEGACY_NEGATIVE_STRIDES)) == 0,
       .negative_strides = (info_.flags & GW_LEGACY_NEGATIVE_STRIDES) != 0,
-      .honours_read_only = (info_.flags & GW_LEGACY_READ_ONLY) != 0,
+      .respects_read_only = (info_.flags & GW_LEGACY_READ_ONLY) != 0,
   };
   for (const NamedDevice& named : devices_) requirements.devices->push_back(named.device);
   for (const DLDataType dtype : absl::MakeSpan(info_.dtypes, info_.num_dtypes)) {

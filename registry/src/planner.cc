@@ -33,7 +33,7 @@ std::optional<CopyReason> Unmet(const Requirements& needs, DType dtype,
   if (needs.compact && !memory.compact) return CopyReason::kStrided;
   if (!needs.negative_strides && memory.negative_strides) return CopyReason::kNegativeStrides;
   if (memory.address % AlignmentOf(needs, dtype) != 0) return CopyReason::kMisaligned;
-  if (!needs.honours_read_only && memory.read_only) return CopyReason::kReadOnly;
+  if (!needs.respects_read_only && memory.read_only) return CopyReason::kReadOnly;
   return std::nullopt;
 }
 

@@ -1,5 +1,6 @@
 // Plugins that cannot be loaded, or that are wrong about a tensor.
 #include <catch2/matchers/catch_matchers_string.hpp>
+#include <filesystem>
 #include <functional>
 
 #include "tests/faults/tables.h"
@@ -27,6 +28,17 @@ TEST_CASE("a plugin that is missing, or is no plugin, is refused with the cause"
   Fails(runtime->LoadPlugin(Built("gangway/libgangway_simulator.so")),
         {"does not export gw_get_plugin"});
   Fails(LoadTable(*runtime, nullptr), {"gw_get_plugin returned null"});
+  CheckStillLoads(*runtime);
+}
+
+TEST_CASE("a plugin whose file is cut short is refused") {
+  const std::string cut = Built("tests/faults/cut_short.so");
+  std::filesystem::copy_file(Built("gangway/libgangway_reference.so"), cut,
+                             std::filesystem::copy_options::overwrite_existing);
+  std::filesystem::resize_file(cut, 8192);
+  const auto runtime = MakeRuntime({});
+  Fails(runtime->LoadPlugin(cut), {"cut_short.so is cut short"});
+  std::filesystem::remove(cut);
   CheckStillLoads(*runtime);
 }
 

@@ -76,18 +76,18 @@ TEST_CASE("what a function throws becomes its result") {
       one.Then([](int) -> int { throw std::bad_alloc(); }).Await().status()));
 }
 
-TEST_CASE("cancelling skips the function and reaches dependants, but not the source") {
+TEST_CASE("abandoning skips the function and reaches dependants, but not the source") {
   Promise<int> promise;
   int calls = 0;
   const Async<int> middle = promise.async().Then([&](int) { return ++calls; });
   const Async<int> last = middle.Then(PlusOne);
-  CHECK(middle.Cancel());
+  CHECK(middle.Abandon());
   CHECK(absl::IsCancelled(last.Await().status()));
   CHECK(promise.Set(5));
   CHECK(calls == 0);
-  CHECK_FALSE(promise.async().Cancel());
+  CHECK_FALSE(promise.async().Abandon());
   CHECK(Ok(promise.async()) == 5);
-  CHECK_FALSE(Async<int>(1).Cancel());
+  CHECK_FALSE(Async<int>(1).Abandon());
 }
 
 TEST_CASE("a producer can tell that its result is cancelled or unwanted") {
@@ -95,7 +95,7 @@ TEST_CASE("a producer can tell that its result is cancelled or unwanted") {
   CHECK_FALSE(promise.HasConsumers());
   const Async<int> value = promise.async();
   CHECK((promise.HasConsumers() && !promise.IsSet()));
-  value.Cancel();
+  value.Abandon();
   CHECK((promise.IsSet() && !promise.Set(1)));
 }
 
@@ -121,7 +121,7 @@ TEST_CASE("a chain of a million does not overflow the stack") {
     Fails(tail, {"lost"});
   }
   SECTION("when it is cancelled") {
-    head.async().Cancel();
+    head.async().Abandon();
     Fails(tail, {"cancelled"});
   }
   SECTION("when both its ends are dropped") {
@@ -167,7 +167,7 @@ TEST_CASE("when setting races with cancelling, one wins and every consumer sees 
     });
     const std::jthread canceller([&] {
       for (size_t i = promises.size(); i-- > 0;)
-        cancelled[i] = promises[i].async().Cancel() ? 1 : 0;
+        cancelled[i] = promises[i].async().Abandon() ? 1 : 0;
     });
     for (const Promise<int>& promise : promises) seen.push_back(promise.async().Then(PlusOne));
   }

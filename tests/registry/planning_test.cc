@@ -60,7 +60,7 @@ TEST_CASE("each requirement shares what meets it, and is the reason for one copy
             Ok(Slice(plain, 1, 2, 3, -1)),
             kNegativeStrides,
             "negative stride"},
-           {{.honours_read_only = false}, plain, read_only, kReadOnly, "a might write it"},
+           {{.respects_read_only = false}, plain, read_only, kReadOnly, "a might write it"},
            {{.memory_kinds = {MemoryKind::kPageable}},
             read_only,
             pinned,
@@ -88,7 +88,7 @@ TEST_CASE("each requirement shares what meets it, and is the reason for one copy
 
 TEST_CASE("one copy meets every requirement along a route, and an empty tensor needs none") {
   Registry registry;
-  Ok(registry.AddType<A>({.honours_read_only = false}));
+  Ok(registry.AddType<A>({.respects_read_only = false}));
   Ok(registry.AddType<B>({.alignment = 64, .compact = true}));
   Ok(Link<DenseHostTensor, A>(registry, Cost::kShare));
   Ok(Link<A, B>(registry, Cost::kShare));

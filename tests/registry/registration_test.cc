@@ -85,7 +85,7 @@ TEST_CASE("a route goes on when its async step ends, and is counted then") {
     Fails(result, {"slow", "dropped"});
   }
   SECTION("and its result, if cancelled, stays so") {
-    CHECK(result.Cancel());
+    CHECK(result.Abandon());
     promise.Set(A(Iota({2})));
     Fails(result, {"cancelled"});
     CHECK(registry.report().bytes_copied == 8);

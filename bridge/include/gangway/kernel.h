@@ -32,8 +32,8 @@ class KernelCall {
   ~KernelCall() = default;
 };
 
-// What a kernel returns, before it has written anything, to let the call fall back. Any
-// kUnimplemented error does the same.
+// What a kernel returns, before it has written anything, to let the call fall back. Any other
+// error fails the op, except one from Dense about an argument that cannot be written where it is.
 inline absl::Status Decline() { return {absl::StatusCode::kUnimplemented, ""}; }
 
 // Called on any thread, concurrently.
@@ -41,7 +41,8 @@ using Kernel = std::function<absl::StatusOr<Values>(KernelCall&)>;
 
 struct KernelOptions {
   bool on_gpu = false;  // on every GPU, instead of the host
-  // The positional arguments that it writes. Those that the op's plugin names need no mention.
+  // The positional arguments that it writes. Those that the op's plugin names need no mention. It
+  // is not given a call that lacks one of them.
   std::vector<size_t> writes;
   // Takes the place of the op's kernel for that kind of device.
   bool replace = false;

@@ -4,6 +4,7 @@
 
 #include <complex>
 #include <concepts>
+#include <cstddef>
 #include <cstdint>
 #include <initializer_list>
 #include <string>
@@ -26,6 +27,7 @@ class Value {
 
   Value() = default;
   Value(std::nullopt_t /*none*/) {}
+  Value(std::nullptr_t /*none*/) {}
   template <typename T>
     requires(!std::same_as<std::remove_cvref_t<T>, Value> && std::convertible_to<T, TensorHandle>)
   Value(T&& tensor)
@@ -46,7 +48,10 @@ class Value {
   Value(std::complex<double> number) : value_(number) {}
   Value(std::string text) : value_(std::move(text)) {}
   Value(std::string_view text) : value_(std::string(text)) {}
-  Value(const char* text) : value_(std::string(text)) {}
+  // A null one is none.
+  Value(const char* text) {
+    if (text != nullptr) value_ = std::string(text);
+  }
   Value(DType dtype) : value_(dtype) {}
   Value(Device device) : value_(device) {}
   Value(List list) : value_(std::move(list)) {}

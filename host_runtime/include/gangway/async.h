@@ -156,8 +156,9 @@ class [[nodiscard]] Async {
     return chained;
   }
 
-  // Makes the result a kCancelled error, unless it is there already. Returns whether it did.
-  bool Cancel() const { return state_ && state_->Set(absl::CancelledError("cancelled")); }
+  // Makes the result a kCancelled error, unless it is there already. Returns whether it did. The
+  // producer goes on unless it asks Promise::IsSet. To stop an op, use Results::Cancel.
+  bool Abandon() const { return state_ && state_->Set(absl::CancelledError("cancelled")); }
 
  private:
   friend class Promise<T>;
@@ -184,7 +185,7 @@ class Promise {
   }
 
   Async<T> async() const { return Async<T>(state_); }
-  // True after Set, or a consumer's Cancel.
+  // True after Set, or a consumer's Abandon.
   bool IsSet() const { return state_->ready(); }
   // Whether any Async or continuation is left to see the result.
   bool HasConsumers() const { return !state_->IsUnique(); }

@@ -38,7 +38,7 @@ struct Requirements {
   bool aligned_elements = false;               // each element is aligned to its own size
   bool compact = false;
   bool negative_strides = true;  // whether they are accepted
-  bool honours_read_only = true;
+  bool respects_read_only = true;
 };
 
 struct ConversionOptions {
@@ -136,7 +136,7 @@ class Registry {
 
   // Runs the cheapest route on this thread, as far as its steps are synchronous. It knows nothing
   // of pending ops: for a tensor that ops write, use Runtime::Convert. The registry must outlive
-  // the route's steps, and cancelling the result does not end one that has begun.
+  // the route's steps, and abandoning the result does not end one that has begun.
   Async<AnyTensor> Convert(const AnyTensor& tensor, TensorType to,
                            const CallOptions& options = {}) const;
 

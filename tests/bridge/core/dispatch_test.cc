@@ -219,6 +219,34 @@ TEST_CASE("a kernel replaces a fallback, may decline, and cannot take the proces
         std::tuple("ref.Sum", 4, 1, 1));
 }
 
+TEST_CASE("a kernel's own kUnimplemented fails the op, which is not run again by fallback") {
+  const auto runtime = MakeRuntime({"reference"});
+  Ok(runtime->AddKernel("ref.AddInPlace", [](KernelCall& call) -> absl::StatusOr<Values> {
+    GW_RETURN_IF_ERROR(call.Dense(call.args()[0]).status());
+    return absl::UnimplementedError("the second half");
+  }));
+  const TensorHandle x = Iota({2});
+  Fails(runtime->Execute("ref.AddInPlace", {x, Iota({2})}).Await(), {"the second half"});
+  Fails(x.Await(), {"the second half"});
+  CHECK(runtime->report().fallback_ops == 0);
+}
+
+TEST_CASE("a kernel is not given a call that lacks an argument which it writes") {
+  const auto runtime = MakeRuntime({"reference"});
+  const auto wrong = [](KernelCall&) -> absl::StatusOr<Values> { return Values{Iota({3})}; };
+  Ok(runtime->AddKernel("my.Fill", wrong, {.writes = {1}}));
+  Ok(runtime->AddKernel("ref.Sum", wrong, {.writes = {1}}));
+  Fails(runtime->Execute("my.Fill", {Iota({2})}).Await(), {"writes names argument 1", "has 1"});
+  CHECK(Read(*runtime, runtime->Execute("ref.Sum", {Iota({2})})[0]) == Floats{1});
+}
+
+TEST_CASE("a null pointer as an argument is none") {
+  const char* text = nullptr;
+  CHECK(Value(nullptr).As<Value::None>() != nullptr);
+  CHECK(Value(text).As<Value::None>() != nullptr);
+  CHECK(Value(0).As<int64_t>() != nullptr);
+}
+
 TEST_CASE("a kernel that writes gets the caller's own memory") {
   const auto runtime = MakeRuntime({});
   const auto zero_first = [](KernelCall& call) -> absl::StatusOr<Values> {

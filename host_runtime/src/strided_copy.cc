@@ -39,6 +39,8 @@ class TiledCopy {
   static constexpr int64_t kColumnBytes = 1024;
   // A transposition fills a line of each row at once, and those must stay in the first cache.
   static constexpr int64_t kMostRows = 256;
+  // So few elements take less time to copy than a tile takes to set up.
+  static constexpr int64_t kTinyTile = 32;
   // Rows that are a multiple of this apart share a few of the cache's sets.
   static constexpr int64_t kCrowdedStride = 4 * kCacheLineBytes;
 
@@ -93,6 +95,15 @@ class TiledCopy {
     transposed_ = reach(*nearest) < std::abs(loops_[0].from_stride);
     // Whole runs are read in the source's order. Otherwise the destination's order is kept.
     if (transposed_ || loops_[0].from_stride == element) row_loop_ = nearest - loops_.begin();
+    // A batch of tiny matrices is copied along the batch.
+    if (loops_[0].size * loops_[row_loop_].size <= kTinyTile) {
+      const auto batch = std::ranges::find_if(
+          loops_, [](const CopyDimension& dim) { return dim.size > kTinyTile; });
+      if (batch != loops_.end()) {
+        row_loop_ = batch - loops_.begin();
+        transposed_ = false;
+      }
+    }
     if (transposed_ && nearest->from_stride < 0) Reverse(*nearest);
     const CopyDimension columns = whole_.columns = loops_[0];
     const CopyDimension rows = whole_.rows = loops_[row_loop_];

@@ -169,6 +169,8 @@ TEST_CASE("a copy of many tiles is right at their edges") {
     const int64_t many = (48 << 10) / size + 5;
     check({many, 3}, {1, many});
     check({3, many}, {1, 3});
+    check({many / 9, 3, 3}, {9, 1, 3});  // tiny matrices, which are copied along the batch
+    check({2, many / 9, 2, 2}, {1, -12, 6, 2});
     for (const int64_t step : {-2, -1, 0, 1, 2}) check({2, many}, {3 * many, step});
   }
 }

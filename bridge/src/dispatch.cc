@@ -134,6 +134,28 @@ class QueuedCall {
   return Job::RunHere(core.scheduler, std::move(spec));
 }
 
+[[gnu::always_inline]] inline Results Execute(Core& core, std::string_view op, Call& call) {
+  const bool shortcuts = core.AllowsShortcuts();
+  if (const absl::Status status = Resolve(core, op, call, shortcuts); !status.ok())
+    return {Trusted(), Annotate(status, IssuedAt(op, call.location))};
+  absl::StatusOr<Values> values(absl::in_place);
+  if (shortcuts && TryShortcut(core, call, Patience::kOnlyIfQuick, values))
+    return {Trusted(), std::move(values)};
+  return Issue(core, call);
+}
+
+[[gnu::always_inline]] inline absl::StatusOr<Values> ExecuteSync(Core& core, std::string_view op,
+                                                                 Call& call) {
+  absl::StatusOr<Values> values(absl::in_place);
+  const bool shortcuts = core.AllowsShortcuts();
+  if (const absl::Status status = Resolve(core, op, call, shortcuts); !status.ok()) {
+    values = Annotate(status, IssuedAt(op, call.location));
+  } else if (!shortcuts || !TryShortcut(core, call, Patience::kAny, values)) {
+    values = RunInTurn(core, call);
+  }
+  return values;
+}
+
 }  // namespace
 }  // namespace internal
 
@@ -141,28 +163,31 @@ Results Runtime::Execute(std::string_view op, absl::Span<const Value> args,
                          absl::Span<const Attr> attrs, const CallOptions& options,
                          Location location) {
   internal::Call call(args, attrs, options, location);
-  const bool shortcuts = core_->AllowsShortcuts();
-  if (const absl::Status status = internal::Resolve(*core_, op, call, shortcuts); !status.ok()) {
-    return {internal::Trusted(), internal::Annotate(status, internal::IssuedAt(op, location))};
-  }
-  absl::StatusOr<Values> values(absl::in_place);
-  if (shortcuts && internal::TryShortcut(*core_, call, internal::Patience::kOnlyIfQuick, values))
-    return {internal::Trusted(), std::move(values)};
-  return internal::Issue(*core_, call);
+  return internal::Execute(*core_, op, call);
+}
+
+Results Runtime::Execute(std::string_view op, std::initializer_list<Value>&& args,
+                         absl::Span<const Attr> attrs, const CallOptions& options,
+                         Location location) {
+  internal::Call call(args, attrs, options, location);
+  call.args_given_up = true;
+  return internal::Execute(*core_, op, call);
 }
 
 absl::StatusOr<Values> Runtime::ExecuteSync(std::string_view op, absl::Span<const Value> args,
                                             absl::Span<const Attr> attrs,
                                             const CallOptions& options, Location location) {
   internal::Call call(args, attrs, options, location);
-  absl::StatusOr<Values> values(absl::in_place);
-  const bool shortcuts = core_->AllowsShortcuts();
-  if (const absl::Status status = internal::Resolve(*core_, op, call, shortcuts); !status.ok()) {
-    values = internal::Annotate(status, internal::IssuedAt(op, location));
-  } else if (!shortcuts || !internal::TryShortcut(*core_, call, internal::Patience::kAny, values)) {
-    values = internal::RunInTurn(*core_, call);
-  }
-  return values;
+  return internal::ExecuteSync(*core_, op, call);
+}
+
+absl::StatusOr<Values> Runtime::ExecuteSync(std::string_view op,
+                                            std::initializer_list<Value>&& args,
+                                            absl::Span<const Attr> attrs,
+                                            const CallOptions& options, Location location) {
+  internal::Call call(args, attrs, options, location);
+  call.args_given_up = true;
+  return internal::ExecuteSync(*core_, op, call);
 }
 
 }  // namespace gangway

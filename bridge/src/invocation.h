@@ -42,6 +42,7 @@ struct Call {
   std::source_location location;
   AbiCall::Flags effects;  // empty if it writes nothing
   const gw_thread_state* thread_state = nullptr;
+  bool args_given_up = false;  // the caller will not use them again
 };
 
 // A tensor among the arguments.

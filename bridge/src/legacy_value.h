@@ -11,6 +11,7 @@
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <utility>
 #include <vector>
 
 #include "gangway/internal/spin_lock.h"
@@ -41,6 +42,10 @@ class LegacyValue final : public TensorBox {
   Plugin& plugin() const { return *plugin_; }
   const PluginRef& plugin_ref() const { return plugin_; }
   gw_handle* handle() const { return handle_; }
+  // For the holder of the last reference, after which it may only be described.
+  void ReleaseHandle() {
+    plugin_->table().release(plugin_->legacy(), std::exchange(handle_, nullptr));
+  }
   // The size of strings is known only if Gangway copied them in.
   void set_string_bytes(size_t bytes) { Describe(dtype(), device(), shape(), bytes); }
   bool lazy() const { return (flags_ & GW_TENSOR_LAZY) != 0; }

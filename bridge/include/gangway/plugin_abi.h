@@ -216,6 +216,11 @@ typedef struct gw_call {
   void* stream;
   // What the issuing thread captured, or null if this is that thread.
   const gw_thread_state* thread_state;
+  // May be null, and need not be called. With GW_LEGACY_IMMUTABLE, `execute` may call it once, on
+  // its own thread, when the framework has its own references and no handle in `args` will be used
+  // again. Gangway releases those that it has no more use for, so results can reuse their memory.
+  void (*release_args)(void* context);
+  void* release_args_context;
 } gw_call;
 
 typedef struct gw_result_sink {

@@ -6,6 +6,7 @@
 #include <dlpack/dlpack.h>
 
 #include <functional>
+#include <initializer_list>
 #include <map>
 #include <memory>
 #include <optional>
@@ -126,6 +127,15 @@ class Runtime {
   // Runs an op on this thread, after any earlier op that it depends on. It needs no work queue. GPU
   // work is queued when it returns, not finished.
   absl::StatusOr<Values> ExecuteSync(std::string_view op, absl::Span<const Value> args,
+                                     absl::Span<const Attr> attrs = {},
+                                     const CallOptions& options = {},
+                                     Location location = Location::current());
+  // Arguments in braces are given up. If one is the last handle to its tensor, as `std::move(x)`
+  // can be, then the op may reuse its memory.
+  Results Execute(std::string_view op, std::initializer_list<Value>&& args,
+                  absl::Span<const Attr> attrs = {}, const CallOptions& options = {},
+                  Location location = Location::current());
+  absl::StatusOr<Values> ExecuteSync(std::string_view op, std::initializer_list<Value>&& args,
                                      absl::Span<const Attr> attrs = {},
                                      const CallOptions& options = {},
                                      Location location = Location::current());

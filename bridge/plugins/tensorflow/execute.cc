@@ -237,6 +237,8 @@ absl::Status Execute(Catalog& catalog, const Op& op, const gw_call& call, gw_res
   const CallStatus status;
   GW_TF_RETURN_IF_ERROR(AddInputs(context, op, call, **device, *prepared, status));
   if (op.stateful || op.takes_functions || !op.written.empty()) context.AwaitEmbedder();
+  // TensorFlow writes over an input only if it owns the memory and nothing else refers to it.
+  if (call.release_args != nullptr) call.release_args(call.release_args_context);
   Results results(prepared->num_results);
   {
     const Context::ExecutionScope scope(context, **device);

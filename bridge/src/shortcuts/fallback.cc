@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <array>
 
+#include "absl/base/no_destructor.h"
 #include "plain.h"
 #include "shortcuts.h"
 
@@ -15,10 +16,11 @@ constexpr size_t kTinyBytes = 1024;
 // A tensor argument, and its handle in the plugin.
 struct PlainOperand {
   enum class Holder : uint8_t {
-    kOther,    // the value itself, a form that it had already, or an earlier operand
-    kNobody,   // it has yet to be lent
-    kCall,     // it is lent for this call alone
-    kNewForm,  // which the argument is to keep
+    kOther,     // the value itself, a form that it had already, or an earlier operand
+    kNobody,    // it has yet to be lent
+    kCall,      // it is lent for this call alone
+    kNewForm,   // which the argument is to keep
+    kReleased,  // the caller gave it up, and only the framework has it now
   };
 
   gw_handle*& handle() const { return described->as.tensor.handle; }
@@ -160,7 +162,10 @@ class PlainCall {
     operand.described->as.tensor = {own != nullptr ? own->handle() : nullptr, GW_FORM_DENSE,
                                     *ToDLPack(value.dtype()),
                                     static_cast<int32_t>(value.shape().size())};
-    if (own != nullptr) return &own->plugin() == &plugin_;
+    if (own != nullptr) {
+      may_release_ |= own->home() == nullptr;
+      return &own->plugin() == &plugin_;
+    }
     operand.holder = Holder::kNobody;
     lends_ = true;
     return TakesOneShare(core_, loaded_, *dense);
@@ -217,11 +222,32 @@ class PlainCall {
     }
   }
 
+  // Releases the results of earlier ops that only this call's arguments refer to.
+  [[gnu::flatten]] static void ReleaseArgs(void* self) {
+    static const absl::NoDestructor<absl::Status> kGivenUp(
+        FailedPrecondition("the tensor was given up to an op, in a list that was moved from"));
+    for (PlainOperand& operand : static_cast<PlainCall*>(self)->operands()) {
+      LegacyValue* own = AsLegacy(*operand.value);
+      if (own == nullptr || own->home() != nullptr || !operand.state->IsUnique()) continue;
+      operand.state->Set(*kGivenUp);
+      if (!own->IsUnique()) continue;
+      own->ReleaseHandle();
+      operand.holder = Holder::kReleased;
+    }
+  }
+
   // Gives the size of the results.
   size_t Execute(absl::StatusOr<Values>& values) {
     static constexpr std::array<const char*, kMaxPlainArgs> kNoNames{};
-    const gw_call abi = {sizeof(abi),     call_.legacy->op,  args_.data(),
-                         kNoNames.data(), call_.args.size(), ToDLDevice(Device::Cpu())};
+    const bool releases = may_release_ && call_.args_given_up && plugin_.immutable();
+    const gw_call abi = {.struct_size = sizeof(abi),
+                         .op = call_.legacy->op,
+                         .args = args_.data(),
+                         .names = kNoNames.data(),
+                         .num_args = call_.args.size(),
+                         .device = ToDLDevice(Device::Cpu()),
+                         .release_args = releases ? &ReleaseArgs : nullptr,
+                         .release_args_context = this};
     PlainSink sink(*values);
     AbiError error;
     const gw_code code = error.Catching(
@@ -247,6 +273,8 @@ class PlainCall {
     Invocation invocation(core_, call_, nullptr);
     for (PlainOperand& operand : operands()) {
       if (operand.holder == Holder::kCall) status.Update(GiveForm(operand));
+      // An error names it, but a result that aliases it has nothing to be ordered with.
+      if (operand.holder == Holder::kReleased && status.ok()) continue;
       Operand& general = invocation.operands.emplace_back(
           *operand.state, operand.described - args_.data(), AnyTensor(operand.value), false);
       const Ref<LegacyValue>& form = operand.form ? operand.form : FirstLike(operand).form;
@@ -264,6 +292,7 @@ class PlainCall {
   const Plugin& plugin_;
   size_t bytes_ = 0;
   bool lends_ = false;
+  bool may_release_ = false;
   bool has_new_forms_ = false;
   std::array<gw_value, kMaxPlainArgs> args_;
   PlainOperand* end_ = operands_;

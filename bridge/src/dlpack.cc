@@ -157,7 +157,19 @@ bool IsProtected(Core& core, const Buffer& buffer) {
   return buffer.read_only() || buffer.allocation()->frozen();
 }
 
-enum class Consumer : uint8_t { kHonoursReadOnly, kMayWrite };
+enum class Consumer : uint8_t { kVersioned, kUnversioned };
+
+// Why a consumer of unversioned DLPack needs a copy, if it does. It cannot be told not to write,
+// and PyTorch and TensorFlow, which take that form, abort on a negative stride.
+std::optional<CopyReason> UnfitForUnversioned(const DenseTensor& tensor, bool read_only) {
+  if (read_only) return CopyReason::kReadOnly;
+  if (tensor.num_elements() == 0) return std::nullopt;
+  const MemoryTraits traits = MemoryTraits::Of(tensor);
+  if (traits.negative_strides) return CopyReason::kNegativeStrides;
+  if (traits.address % std::max(BitWidth(tensor.dtype()) / 8, 1) != 0)
+    return CopyReason::kMisaligned;
+  return std::nullopt;
+}
 
 absl::StatusOr<DLManagedTensorVersioned*> Export(Core& core, AnyTensor value, Consumer consumer,
                                                  const CallOptions& options) {
@@ -166,14 +178,20 @@ absl::StatusOr<DLManagedTensorVersioned*> Export(Core& core, AnyTensor value, Co
   request.device = device;
   GW_ASSIGN_OR_RETURN(auto converted, Convert(core, std::move(value), request, options).Await());
   bool read_only = IsProtected(core, *converted.tensor.box().memory()->buffer());
-  if (read_only && consumer == Consumer::kMayWrite) {
+  const std::optional<CopyReason> unfit =
+      consumer == Consumer::kUnversioned
+          ? UnfitForUnversioned(*converted.tensor.box().memory(), read_only)
+          : std::nullopt;
+  if (unfit) {
     if (request.copy == CopyPolicy::kNever) {
       return FailedPrecondition(converted.tensor.Describe(),
-                                " is read-only, which unversioned DLPack cannot say. Use versioned "
-                                "DLPack, or allow a copy.");
+                                read_only ? " is read-only, which unversioned DLPack cannot say"
+                                          : " has a negative stride or misaligned elements, which "
+                                            "consumers of unversioned DLPack crash on",
+                                ". Use versioned DLPack, or allow a copy.");
     }
     request.copy = CopyPolicy::kAlways;
-    request.always_reason = CopyReason::kReadOnly;
+    request.always_reason = *unfit;
     GW_ASSIGN_OR_RETURN(converted, Convert(core, converted.tensor, request, options).Await());
     read_only = false;
   }
@@ -235,7 +253,7 @@ absl::StatusOr<TensorHandle> Runtime::FromDLPack(DLManagedTensorVersioned* tenso
 
 absl::StatusOr<DLManagedTensorVersioned*> Runtime::ToDLPack(const TensorHandle& tensor,
                                                             const CallOptions& options) {
-  return internal::ExportInOrder(*core_, tensor, internal::Consumer::kHonoursReadOnly, options);
+  return internal::ExportInOrder(*core_, tensor, internal::Consumer::kVersioned, options);
 }
 
 absl::StatusOr<TensorHandle> Runtime::FromUnversionedDLPack(DLManagedTensor* tensor,
@@ -247,7 +265,7 @@ absl::StatusOr<DLManagedTensor*> Runtime::ToUnversionedDLPack(const TensorHandle
                                                               const CallOptions& options) {
   GW_ASSIGN_OR_RETURN(
       DLManagedTensorVersioned* const exported,
-      internal::ExportInOrder(*core_, tensor, internal::Consumer::kMayWrite, options));
+      internal::ExportInOrder(*core_, tensor, internal::Consumer::kUnversioned, options));
   return internal::Rehead<DLManagedTensor>(exported);
 }
 

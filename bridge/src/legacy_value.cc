@@ -185,6 +185,10 @@ absl::Status LegacyValue::Inspect() {
 }
 
 absl::StatusOr<DenseTensor> LegacyValue::View(const Ref<Buffer>& alias) const {
+  if (shape().size() > Layout::kMaxRank) {
+    return InvalidArgument("a dense tensor has a rank of at most ", Layout::kMaxRank,
+                           ". Reshape it first.");
+  }
   absl::InlinedVector<int64_t, 10> dims(2 * shape().size());
   gw_memory memory = {.struct_size = sizeof(memory)};
   memory.tensor.shape = dims.data();

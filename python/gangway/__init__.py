@@ -13,6 +13,7 @@ from gangway._runtime import default as _default
 from gangway._tensor import Tensor
 
 __all__ = [
+    "Destination",
     "Plan",
     "Report",
     "Runtime",
@@ -66,6 +67,10 @@ def report() -> Report:
 def reset_report() -> Report:
     """See `Runtime.reset_report`."""
     return _default().reset_report()
+
+
+def __dir__() -> list[str]:
+    return __all__
 
 
 def __getattr__(name: str) -> ModuleType:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from gangway._numpy import Array, is_strings
+from gangway._numpy import Array, is_strings, ml_dtype
 from gangway._runtime import Runtime
 
 # Relative to the largest expected value, by bytes per real number.
@@ -39,6 +39,10 @@ def _read(path: Path) -> Array:
         raise ValueError(f"cannot read {path} as a .npy file: {error}") from None
     if not isinstance(array, np.ndarray):
         raise ValueError(f"{path} is an archive. Give each input as a .npy file.")
+    if array.dtype == np.dtype("V2"):  # A .npy file has no name for bfloat16.
+        return array.view(ml_dtype("bfloat16"))
+    if array.dtype.kind == "V":
+        raise ValueError(f"{path} has elements of dtype {array.dtype}, which no model takes")
     return array.astype(array.dtype.newbyteorder("="))
 
 

@@ -82,11 +82,11 @@ class Bridge:
     def execute_plain(self, op: str, args: tuple[object, ...], immutable: bool, /) -> Any:
         """Runs an op that has one result and writes nothing, on Tensors and plain PyTorch tensors.
 
-        Returns NotImplemented, having done nothing, for other arguments. With `immutable`, a result
-        that lies in a PyTorch argument's memory comes as a Handle, to be copied.
+        Returns NotImplemented, having done nothing, for other arguments. A result that lies in a
+        PyTorch argument's memory comes as a Handle.
         """
 
-    def overlaps(self, result: Handle, arguments: list[Handle], /) -> bool:
+    def overlaps(self, result: Handle, arguments: list[Handle], immutable: bool, /) -> bool:
         """Whether a result may lie in the memory of any of the arguments."""
 
     def recode(

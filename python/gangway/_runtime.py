@@ -4,7 +4,6 @@ import atexit
 import importlib
 import json
 import os
-import sys
 import threading
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
@@ -13,9 +12,10 @@ from typing import Any, Literal, cast, get_args
 import numpy as np
 
 from gangway import _narrow, _native, _numpy
+from gangway._foreign import framework_of, is_foreign, is_raw, is_tensor
 from gangway._framework import Call, Framework
 from gangway._native import Device, Handle
-from gangway._tensor import DL_CUDA, DL_CUDA_MANAGED, Tensor, make_tensor
+from gangway._tensor import DL_CUDA, DL_CUDA_MANAGED, BorrowedTensor, Tensor, make_tensor
 
 Destination = Literal["numpy", "torch", "tensorflow", "gangway"]
 
@@ -23,14 +23,13 @@ _DESTINATIONS = get_args(Destination)
 _SCALARS = (int, float, complex, str, bytes)
 _FOR_NUMPY = (np.ndarray, np.generic, list, tuple, *_SCALARS)
 _NOTHING = "nothing to do"
-_NEVER_FOREIGN = (Tensor, type(None), *_SCALARS)
 
 atexit.register(_native.shutdown)
 
 
 @dataclass(frozen=True)
 class Plan:
-    """What a conversion would do. It prints as one line for each step."""
+    """What a conversion would do. It prints as one line for each step. Only `explain` makes one."""
 
     copies: int
     reason: str | None  # why it copies, such as "misaligned"
@@ -41,7 +40,7 @@ class Plan:
 
 
 class Report:
-    """Every fallback, copy and host wait so far. It prints as a table."""
+    """Every fallback, copy and host wait so far. It prints as a table. Only a runtime makes one."""
 
     def __init__(self, table: str, as_json: str) -> None:
         self._table = table
@@ -92,7 +91,7 @@ class Runtime:
         if (tensor := self._bridge.import_plain(x)) is not None:
             return tensor
         tensor = self._import(x)
-        if tensor._bridge is self._bridge:
+        if tensor._bridge is self._bridge and not isinstance(tensor, BorrowedTensor):
             return tensor
         return make_tensor(self._bridge, tensor._handle, tensor._label)
 
@@ -180,12 +179,13 @@ class Runtime:
         a list of them, a tuple if the op has several results, or None if it has none.
 
         Given `gangway.Tensor`s and no others, the results may be pending. Otherwise the op has
-        finished, and no write to an argument can change a TensorFlow result or variable.
+        finished, and no write to an argument can change a TensorFlow result or variable. A result
+        that is a view of such an argument counts as one too, until it is passed to `as_tensor`.
         """
         if not attrs and type(op) is str and (plain := self._plain_calls.get((op, len(args)))):
             result = self._bridge.execute_plain(plain[0], args, plain[1])
             if type(result) is Handle:
-                return Tensor(self._bridge, self._copy_to_tensorflow(result))
+                return self._lift_alias(result, immutable=plain[1])
             if result is not NotImplemented:
                 return result
         if not isinstance(op, str) or not (op.startswith("tf.") or "::" in op):
@@ -193,7 +193,7 @@ class Runtime:
         framework = self._framework("tensorflow" if op.startswith("tf.") else "torch")
         call = framework.plan(op, args, attrs, self.convert)
         given = list(leaves([*args, *attrs.values()]))
-        is_async = any(isinstance(x, Tensor) for x in given) and not any(map(_is_foreign, given))
+        is_async = any(isinstance(x, Tensor) for x in given) and not any(map(is_raw, given))
         result = self._issue(framework, call, is_async and not call.must_wait)
         if not attrs and _is_plain(call, args):
             self._plain_calls[op, len(args)] = call.op, framework.IMMUTABLE
@@ -232,7 +232,7 @@ class Runtime:
                     f"cannot share this {array.dtype} array ({reason}). Allow a copy."
                 )
             return make_tensor(self._bridge, _numpy.adopt(self._bridge, array), label)
-        if name := _framework_of(x):
+        if name := framework_of(x):
             return Tensor(self._bridge, self._framework(name).adopt(self._bridge, x, itself=itself))
         if hasattr(x, "__dlpack__"):
             x = self._request_capsule(x)
@@ -313,7 +313,7 @@ class Runtime:
                 next(flat) if length is None else [next(flat) for _ in range(length)]
                 for length in call.results
             ]
-        results = self._lift(values, borrowed if framework.IMMUTABLE and not must_copy else [])
+        results = self._lift(values, [] if must_copy else borrowed, immutable=framework.IMMUTABLE)
         if borrowed and not waits and self._uses_gpu(values):
             self._bridge.record_host_sync()
             waits = True
@@ -341,7 +341,7 @@ class Runtime:
             return [self._lower(item, framework, call, borrowed) for item in value]
         if isinstance(value, np.generic):
             return value.item()
-        if not isinstance(value, Tensor) and not _is_foreign(value):
+        if not is_tensor(value):
             return value
         tensor = self._import(value, itself=True)
         handle = tensor._handle
@@ -368,15 +368,21 @@ class Runtime:
             )
         return self._bridge.convert(handle, "tensorflow", None, True)
 
-    def _lift(self, value: Any, borrowed: list[Handle]) -> Any:
-        """A result for the caller. One that lies in `borrowed` memory is copied."""
+    def _lift(self, value: Any, borrowed: list[Handle], *, immutable: bool) -> Any:
+        """A result for the caller."""
         if isinstance(value, list):
-            return [self._lift(item, borrowed) for item in value]
+            return [self._lift(item, borrowed, immutable=immutable) for item in value]
         if not isinstance(value, Handle):
             return value
-        if borrowed and self._bridge.overlaps(value, borrowed):
-            value = self._copy_to_tensorflow(value)
+        if borrowed and self._bridge.overlaps(value, borrowed, immutable):
+            return self._lift_alias(value, immutable=immutable)
         return Tensor(self._bridge, value)
+
+    def _lift_alias(self, handle: Handle, *, immutable: bool) -> Tensor:
+        """A result that lies in memory which the caller may write."""
+        if immutable:
+            return Tensor(self._bridge, self._copy_to_tensorflow(handle))
+        return BorrowedTensor(self._bridge, handle)
 
 
 def _is_plain(call: Call, args: tuple[Any, ...]) -> bool:
@@ -386,7 +392,7 @@ def _is_plain(call: Call, args: tuple[Any, ...]) -> bool:
         and not (call.attrs or call.written or call.keeps_arguments)
         and len(call.args) == len(args) > 0
         and all(a is b for a, b in zip(call.args, args, strict=True))
-        and all(isinstance(x, Tensor) or _is_foreign(x) for x in args)
+        and all(map(is_tensor, args))
     )
 
 
@@ -394,7 +400,7 @@ def _foreign_targets(
     call: Call, args: list[Any], attrs: dict[str, Any]
 ) -> list[tuple[Handle, list[int] | None]]:
     """The handle of each foreign tensor that is written, and its shape if that must not change."""
-    written = {id(x) for x in leaves(call.written) if _is_foreign(x)}
+    written = {id(x) for x in leaves(call.written) if is_foreign(x)}
     given, lowered = leaves([call.args, *call.attrs.values()]), leaves([args, *attrs.values()])
     targets = []
     for x, handle in zip(given, lowered, strict=True):
@@ -404,24 +410,8 @@ def _foreign_targets(
                     f"{call.op} cannot write this array, which crosses only as a copy ({reason}). "
                     "Write to x.copy(), and assign that back."
                 )
-            targets.append((handle, None if _framework_of(x) else handle.shape()))
+            targets.append((handle, None if framework_of(x) else handle.shape()))
     return targets
-
-
-def _framework_of(x: object) -> str | None:
-    """Whose tensor it is. Imports nothing: a framework that has made a tensor is loaded."""
-    if isinstance(x, getattr(sys.modules.get("torch"), "Tensor", ())):
-        return "torch"
-    tf = sys.modules.get("tensorflow")
-    if isinstance(x, (getattr(tf, "Tensor", ()), getattr(tf, "Variable", ()))):
-        return "tensorflow"
-    return "tensorflow" if hasattr(x, "__tf_tensor__") else None
-
-
-def _is_foreign(value: object) -> bool:
-    if isinstance(value, _NEVER_FOREIGN):
-        return False
-    return hasattr(value, "__dlpack__") or _framework_of(value) is not None
 
 
 def _is_read_only(value: object) -> bool:

@@ -78,8 +78,9 @@ class Tensor(_native.TensorBase):
     ) -> Any:
         """A capsule, as the array API defines it.
 
-        A read-only tensor is copied for a consumer that would write it: one that gives no
-        `max_version`, whose capsule cannot be marked, and PyTorch, which ignores the mark.
+        PyTorch, and a consumer that gives no `max_version`, get a copy of a tensor that they would
+        wrongly write or crash on: one that is read-only or has a negative stride or misaligned
+        elements.
         """
         device = self._handle.device()
         if dl_device is not None:
@@ -112,11 +113,14 @@ class Tensor(_native.TensorBase):
         try:
             return self._to_capsule(self._bridge, device, copy, stream, versioned=False)
         except BufferError as error:
-            if "read-only" not in str(error):
+            if "unversioned" not in str(error):
                 raise
+            is_read_only = "read-only" in str(error)
         raise BufferError(
             "this tensor is read-only, and torch.from_dlpack would write it. Allow a copy, "
             'or use gangway.convert(x, "torch"), which shares it copy-on-write.'
+            if is_read_only
+            else "PyTorch cannot take a negative stride or misaligned elements. Allow a copy."
         )
 
     def _carried(self) -> tuple[Handle, Label | None]:
@@ -143,6 +147,15 @@ class _LabelledTensor(Tensor):
     """Its class keeps it off the native short paths, which would take it for its carrier."""
 
     __slots__ = ("_label",)
+
+
+class BorrowedTensor(Tensor):
+    """A result that lies in the memory of a raw argument, which the caller may write at any time.
+
+    So ops treat it as they do a raw tensor. Its class keeps it off the native short paths.
+    """
+
+    __slots__ = ()
 
 
 def make_tensor(bridge: Bridge, handle: Handle, label: Label | None) -> Tensor:

@@ -18,9 +18,9 @@ from tensorflow.python.eager import context as eager
 from tensorflow.python.framework import op_def_registry, ops
 from tensorflow.python.ops import resource_variable_ops
 
+from gangway._foreign import framework_of, is_raw, is_tensor
 from gangway._framework import Call, Convert, c_function, capsule_pointer
 from gangway._native import Bridge, Handle
-from gangway._tensor import Tensor
 
 NAME = "tensorflow"
 IMMUTABLE = True
@@ -84,7 +84,7 @@ def adopt(bridge: Bridge, tensor: Any, /, *, itself: bool) -> Handle:
     address = _share(_handle_of(tensor), _status)
     try:
         return bridge.adopt(NAME, address)
-    except (ValueError, RuntimeError, MemoryError):
+    except (BufferError, ValueError, RuntimeError, MemoryError):
         _delete(address)
         raise
 
@@ -223,7 +223,7 @@ def attribute(kind: str, value: Any) -> Any:
         return None if shape.rank is None else shape.as_list()
     if kind == "tensor" and hasattr(value, "tensor_shape"):  # a TensorProto
         return tf.constant(tf.make_ndarray(value), value.dtype)
-    if kind == "tensor" and not _is_tensor(value):
+    if kind == "tensor" and not is_tensor(value):
         return tf.constant(value)
     if kind == "func" and isinstance(value, tf.types.experimental.ConcreteFunction):
         value.add_to_graph()
@@ -231,23 +231,17 @@ def attribute(kind: str, value: Any) -> Any:
     return value
 
 
-def _is_tensor(value: object) -> bool:
-    return (
-        isinstance(value, Tensor) or hasattr(value, "__dlpack__") or hasattr(value, "__tf_tensor__")
-    )
-
-
 def _has_fixed_dtype(value: object) -> bool:
     """tf.raw_ops gives an array, like a list, the dtype that the op needs."""
-    return _is_tensor(value) and type(value) is not np.ndarray
+    return is_tensor(value) and type(value) is not np.ndarray
 
 
 def _with_own_tensors(value: Any, convert: Convert) -> Any:
     """A nested list that TensorFlow can pack. A packed tensor may alias its only item."""
     if isinstance(value, (list, tuple)):
         return [_with_own_tensors(item, convert) for item in value]
-    if _has_fixed_dtype(value) and not hasattr(value, "__tf_tensor__"):
-        return convert(value, NAME, copy=not isinstance(value, Tensor) or None)
+    if _has_fixed_dtype(value) and framework_of(value) != NAME:
+        return convert(value, NAME, copy=is_raw(value) or None)
     return value
 
 
@@ -281,11 +275,11 @@ def _make_tensors(
         dtype: Any = parameter.dtype or None
         if attr := parameter.type_attr:
             peers = [x for each in given if each.type_attr == attr for x in items(each)]
-            peer = next(filter(_is_tensor, peers), None)
+            peer = next(filter(is_tensor, peers), None)
             peer = next(filter(_has_fixed_dtype, peers), peer)
             dtype = attrs.get(attr) if peer is None else _dtype_of(peer)
         for i, value in enumerate(values):
-            if not _is_tensor(value):
+            if not is_tensor(value):
                 hint = signature.default_types.get(attr) or None
                 values[i] = tf.convert_to_tensor(_with_own_tensors(value, convert), dtype, hint)
                 dtype = values[i].dtype if attr else dtype

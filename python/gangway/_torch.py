@@ -9,6 +9,7 @@ import torch
 from torch.autograd import forward_ad
 
 from gangway import _aten, _narrow, _native
+from gangway._foreign import is_tensor
 from gangway._framework import Call, Convert
 from gangway._native import Bridge, Handle
 
@@ -40,7 +41,7 @@ def adopt(bridge: Bridge, tensor: torch.Tensor, /, *, itself: bool) -> Handle:
     address = _aten.new_handle(tensor if itself else tensor.detach())
     try:
         return bridge.adopt(NAME, address)
-    except (ValueError, RuntimeError, MemoryError):
+    except (BufferError, ValueError, RuntimeError, MemoryError):
         _aten.delete_handle(address)
         raise
 
@@ -116,28 +117,24 @@ def _describe(op: str) -> _Schema:
     return _Schema([None] * len(kinds) if known else None, written, numeric)
 
 
-def _is_tensor(value: object) -> bool:
-    return hasattr(value, "__dlpack__") or hasattr(value, "__tf_tensor__")
-
-
 def _given_tensors(
     schema: _Schema, args: tuple[Any, ...], attrs: dict[str, Any]
 ) -> list[_Parameter]:
     """The parameters that take numbers, and were given tensors. `torch.ops` reads those."""
 
     def has_tensor(value: object) -> bool:
-        return any(map(_is_tensor, value)) if isinstance(value, list | tuple) else _is_tensor(value)
+        return any(map(is_tensor, value)) if isinstance(value, list | tuple) else is_tensor(value)
 
     return [each for each in schema.numeric if has_tensor(each.of(args, attrs))]
 
 
 def _as_numbers(value: Any, kind: str, convert: Convert) -> Any:
     if kind.startswith("List["):
-        items = convert(value, "numpy").tolist() if _is_tensor(value) else value
+        items = convert(value, "numpy").tolist() if is_tensor(value) else value
         if not isinstance(items, list | tuple):
             return items
         return [_as_numbers(item, kind[len("List[") : -1], convert) for item in items]
-    array = convert(value, "numpy") if _is_tensor(value) else None
+    array = convert(value, "numpy") if is_tensor(value) else None
     return array.item() if array is not None and array.size == 1 else value
 
 
@@ -152,7 +149,7 @@ def _choose_overload(
                 return [replace(item) for item in value]
             if isinstance(value, np.generic):
                 return value.item()
-            return stand_in(value) if _is_tensor(value) else value
+            return stand_in(value) if is_tensor(value) else value
 
         positional, named = replace(args), {name: replace(value) for name, value in attrs.items()}
         try:

@@ -9,9 +9,9 @@ import numpy as np
 import tensorflow as tf
 
 from gangway import _runtime
+from gangway._foreign import is_raw
 from gangway._graph import Program
 from gangway._runtime import Runtime
-from gangway._tensor import Tensor
 
 __all__ = ["function"]
 
@@ -51,8 +51,8 @@ def _to_tensorflow(runtime: Runtime, leaf: Any) -> Any:
     ):
         return leaf
     # The graph could return or store a foreign tensor, which its owner may then write.
-    is_foreign = not isinstance(leaf, Tensor)
-    return runtime.convert(leaf, "tensorflow", copy=is_foreign or None)
+    must_copy = is_raw(leaf) or isinstance(leaf, np.generic)
+    return runtime.convert(leaf, "tensorflow", copy=must_copy or None)
 
 
 def _is_traced(leaf: object) -> bool:

@@ -178,8 +178,10 @@ void BindBridge(nb::class_<Bridge>& bridge) {
       .def("adopt",
            [](const Bridge& self, const std::string& plugin, uintptr_t handle) {
              return Unwrap(WithoutGil([&] {
-               return self.runtime->Adopt(TensorType(plugin), reinterpret_cast<void*>(handle));
-             }));
+                             return self.runtime->Adopt(TensorType(plugin),
+                                                        reinterpret_cast<void*>(handle));
+                           }),
+                           PyExc_BufferError);
            })
       .def("convert", Convert, nb::arg(), nb::arg(), nb::arg().none(), nb::arg().none())
       .def("explain", Explain, nb::arg(), nb::arg(), nb::arg().none())

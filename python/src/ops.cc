@@ -100,16 +100,17 @@ nb::list Execute(const Bridge& bridge, std::string_view op, const nb::list& posi
   return ToObjects(Run(bridge, op, args, attrs, num_pending, must_finish));
 }
 
-// Whether a dense result may lie in the memory of any of the arguments.
+// Whether a dense result may lie in the memory of any of the arguments. Dispatch finds the memory
+// of an alias and of its base, unless they are in an immutable runtime.
 bool Overlaps(const Bridge& bridge, const TensorHandle& result,
-              absl::Span<const TensorHandle> arguments) {
+              absl::Span<const TensorHandle> arguments, bool immutable) {
   AnyTensor own = Unwrap(Await(result.Read()));
-  if (!IsDense(own.dtype())) return false;
+  if (!IsDense(own.dtype()) || (!immutable && KnownMemory(own) == nullptr)) return false;
   const bool on_gpu = own.device().is_gpu();
   return std::ranges::any_of(arguments, [&](const TensorHandle& argument) {
     const AnyTensor other = Unwrap(Await(argument.Read()));
     if (other.device().is_gpu() != on_gpu) return false;
-    if (KnownMemory(other) == nullptr) return true;
+    if (KnownMemory(other) == nullptr) return immutable;
     if (KnownMemory(own) == nullptr)
       own = bridge.Get(result, on_gpu ? kTypeOf<DenseGpuTensor> : kTypeOf<DenseHostTensor>);
     const Buffer& a = *KnownMemory(own)->buffer();
@@ -150,8 +151,7 @@ nb::object ExecutePlain(nb::handle self, std::string_view op, const nb::tuple& g
   Values values = Run(bridge, op, args, {}, waits ? std::nullopt : std::optional<size_t>(1), false);
   TensorHandle* result = values.size() == 1 ? values[0].As<TensorHandle>() : nullptr;
   if (result == nullptr) return nb::none();
-  if (immutable && waits && Overlaps(bridge, *result, borrowed))
-    return nb::cast(std::move(*result));
+  if (waits && Overlaps(bridge, *result, borrowed, immutable)) return nb::cast(std::move(*result));
   return MakeTensor(self, std::move(*result));
 }
 
@@ -161,9 +161,8 @@ void BindOps(nb::class_<Bridge>& bridge) {
   bridge.def("execute", Execute, nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg())
       .def("execute_plain", ExecutePlain)
       .def("overlaps", [](const Bridge& self, const TensorHandle& result,
-                          const std::vector<TensorHandle>& arguments) {
-        return Overlaps(self, result, arguments);
-      });
+                          const std::vector<TensorHandle>& arguments,
+                          bool immutable) { return Overlaps(self, result, arguments, immutable); });
 }
 
 }  // namespace gangway::python

@@ -208,6 +208,36 @@ def test_a_later_write_changes_no_tensorflow_result_or_variable(wrap: Any) -> No
     execute("aten::add_.Tensor", x, 1)  # TensorFlow holds none of it.
 
 
+@pytest.mark.parametrize("make", [torch.ones, lambda n: np.ones(n, np.float32)])
+@pytest.mark.parametrize("view", [("aten::view", [4]), ("aten::contiguous",), ("aten::mul_", 1)])
+def test_a_view_of_a_raw_tensor_is_as_safe_to_write_as_the_tensor(make: Any, view: Any) -> None:
+    for _ in range(2):  # The second call takes the short path.
+        x, variable = make(4), tf.Variable(tf.zeros(4))
+        alias = execute("aten::alias", execute(view[0], x, *view[1:]))
+        execute("tf.AssignVariableOp", variable.handle, alias)
+        results = [execute("tf.Identity", alias), execute("tf.Squeeze", [alias])]
+        results.append(gangway.tensorflow.function(tf.identity)(alias))
+        x += 1
+        assert listed(alias) == [2] * 4
+        assert [each.numpy().tolist() for each in (variable, *results)] == [[1] * 4] * 4
+
+
+def test_a_view_of_a_raw_tensor_can_be_handed_over() -> None:
+    runtime = gangway.Runtime(allow_copies=False)
+    alias = runtime.execute("aten::view", torch.ones(4), [2, 2])
+    with pytest.raises(BufferError, match="as_tensor"):
+        runtime.execute("tf.Identity", alias)
+    assert runtime.execute("tf.Identity", runtime.as_tensor(alias)).shape == (2, 2)
+
+
+def test_a_tensorflow_variable_is_a_tensor_to_either_frameworks_op() -> None:
+    variable = tf.Variable([1, 2], dtype=tf.float64)
+    assert listed(execute("aten::add", variable, 1)) == [2, 3]
+    assert listed(execute("aten::add", torch.ones(2), variable)) == [2, 3]
+    assert listed(execute("tf.Mul", 2, variable)) == [2, 4]
+    assert listed(execute("tf.Neg", [variable, variable])) == [[-1, -2]] * 2
+
+
 def test_an_argument_that_no_result_aliases_is_not_copied() -> None:
     runtime = gangway.Runtime(allow_copies=False)
     runtime.execute("tf.Neg", torch.ones(16))

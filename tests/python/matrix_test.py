@@ -95,8 +95,17 @@ def described(x: Any) -> tuple[str, tuple[int, ...], bytes]:
         flat = torch.empty(x.numel(), dtype=x.dtype).copy_(x.reshape(-1))
         name = str(x.dtype).removeprefix("torch.")
         return name, tuple(x.shape), flat.view(torch.uint8).numpy().tobytes()
-    array = x.copy() if isinstance(x, np.ndarray) else tf.reshape(x, [-1])._numpy()
-    return x.dtype.name, tuple(x.shape), array.tobytes()
+    if isinstance(x, np.ndarray):
+        return x.dtype.name, x.shape, x.copy().tobytes()
+    flat = tf.reshape(x, [-1])
+    if x.dtype.name.endswith("fnuz"):
+        pass  # TensorFlow has no kernel that computes on these.
+    elif x.dtype.name.startswith("float8"):
+        flat = tf.cast(tf.cast(flat, tf.float32), x.dtype)
+    else:
+        as_bytes = tf.cast(flat, tf.uint8) if x.dtype == tf.bool else tf.bitcast(flat, tf.uint8)
+        flat = tf.bitwise.bitwise_or(as_bytes, 0)
+    return x.dtype.name, tuple(x.shape), flat._numpy().tobytes()
 
 
 def can_share(layout: str, x: Any, values: Any, to: str) -> bool:
@@ -139,6 +148,24 @@ def test_every_tensor_arrives_and_is_shared_if_it_can_be(source: str, to: Destin
 
 
 @pytest.mark.parametrize("source", FRAMEWORKS)
+@pytest.mark.parametrize(
+    "consume",
+    [np.from_dlpack, torch.from_dlpack, lambda x: torch.from_dlpack(x.__dlpack__())],
+    ids=["numpy", "torch", "capsule"],
+)
+def test_a_frameworks_own_dlpack_function_takes_every_layout(source: str, consume: Any) -> None:
+    for name in ("bool", "int16", "float32", "complex128"):
+        for layout, x, values in sources(source, name):
+            assert described(consume(gangway.as_tensor(x))) == described(values), (name, layout)
+
+
+def test_pytorch_is_refused_a_layout_that_it_cannot_share() -> None:
+    for x in (np.arange(4.0)[::-1], placed("float32", 1)):
+        with pytest.raises(BufferError, match="PyTorch cannot take"):
+            torch.from_dlpack(gangway.as_tensor(x), copy=False)
+
+
+@pytest.mark.parametrize("source", FRAMEWORKS)
 def test_either_frameworks_op_takes_every_layout(source: str) -> None:
     for name in ("int32", "bfloat16", "float32", "complex64"):
         for layout, x, values in sources(source, name):
@@ -152,6 +179,8 @@ def test_a_rank_beyond_numpys_crosses_between_the_others() -> None:
     assert (y.shape.rank, tf.reshape(y, [-1]).numpy().tolist()) == (100, [0, 1])
     with pytest.raises(BufferError, match="rank"):
         gangway.convert(y, "numpy")
+    with pytest.raises(BufferError, match="at most 254"):
+        gangway.convert(x.reshape((1,) * 254 + (2,)), "tensorflow")
 
 
 @pytest.mark.parametrize("to", FRAMEWORKS)

@@ -84,3 +84,23 @@ def test_another_kind_of_file_is_refused(tmp_path: Path) -> None:
     path.write_text("not an archive")
     with pytest.raises(ValueError, match=r"is not a program that torch\.export\.save wrote"):
         run(path, [], gangway.Runtime())
+
+
+class Branching(torch.nn.Module):
+    def forward(self, x: torch.Tensor) -> Any:
+        y = torch.cond(x.sum() > 0, lambda a: a.sin(), lambda a: a.cos(), (x,))
+        loop = torch._higher_order_ops.while_loop
+        return loop(lambda i, a: i < 3, lambda i, a: (i + 1, a * 2), (torch.tensor(0), y))[1]
+
+
+def test_the_ops_inside_control_flow_cross(tmp_path: Path, capsys: Any) -> None:
+    x = torch.ones(2, dtype=torch.bfloat16)
+    with gangway.torch.dispatch():
+        exported = torch.export.export(Branching(), (x,))
+        assert torch.equal(Branching()(x), x.sin() * 8)
+    torch.export.save(exported, tmp_path / "branching.pt2")
+    np.save(tmp_path / "x.npy", gangway.convert(-x, "numpy"))
+    assert main(["profile", f"{tmp_path}/branching.pt2", f"{tmp_path}/x.npy", "--json"]) == 0
+    ops = {op["name"] for op in json.loads(capsys.readouterr().out)["ops"]}
+    assert {"aten::cos", "aten::mul.Tensor"} <= ops
+    assert "aten::sin" not in ops

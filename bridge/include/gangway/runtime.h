@@ -174,7 +174,8 @@ class Runtime {
   absl::StatusOr<DLManagedTensorVersioned*> ToDLPack(const TensorHandle& tensor,
                                                      const CallOptions& options = {});
   // The same for DLPack before 1.0, which cannot say that memory is read-only. So an import is
-  // taken to be writable, and a read-only tensor is exported as a copy.
+  // taken to be writable, and a read-only tensor is exported as a copy. So is one with a negative
+  // stride or misaligned elements, which its usual consumers crash on.
   absl::StatusOr<TensorHandle> FromUnversionedDLPack(DLManagedTensor* tensor,
                                                      const CallOptions& options = {});
   absl::StatusOr<DLManagedTensor*> ToUnversionedDLPack(const TensorHandle& tensor,

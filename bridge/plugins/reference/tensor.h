@@ -16,7 +16,7 @@
 
 namespace reference {
 
-inline constexpr int32_t kMaxRank = 255;
+inline constexpr int32_t kMaxRank = 254;
 inline constexpr DLDevice kHost = {kDLCPU, 0};
 inline constexpr DLDataType kFloat32 = {kDLFloat, 32, 1};
 

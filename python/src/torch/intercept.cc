@@ -6,8 +6,10 @@
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <c10/core/GradMode.h>
 #include <c10/core/impl/LocalDispatchKeySet.h>
+#include <c10/core/impl/TorchDispatchModeTLS.h>
 #include <torch/csrc/Exceptions.h>
 
+#include <algorithm>
 #include <chrono>
 #include <exception>
 #include <optional>
@@ -142,6 +144,19 @@ void Warn(const std::string& message) {
   TORCH_CHECK(allowed, "a warnings filter forbids this: ", message);
 }
 
+// Whether PyTorch is only tracing the op, as torch.export, torch.compile and torch.cond do.
+bool IsTraced(c10::DispatchKeySet keys, c10::ArrayRef<c10::IValue> arguments) {
+  if (keys.has(DispatchKey::Python) &&
+      c10::impl::TorchDispatchModeTLS::get_mode(c10::impl::TorchDispatchModeKey::FAKE))
+    return true;
+  // A fake tensor claims a device, and its storage is on none.
+  return std::ranges::any_of(arguments, [](const c10::IValue& argument) {
+    if (!argument.isTensor()) return false;
+    const at::Tensor& tensor = argument.toTensor();
+    return tensor.defined() && tensor.has_storage() && tensor.storage().device().is_meta();
+  });
+}
+
 void Intercept(const c10::OperatorHandle& op, c10::DispatchKeySet keys, c10::Stack* stack) {
   Runtime* const runtime = thread_runtime;
   if (runtime == nullptr) return RunBelow(kKey, op, keys, stack);
@@ -158,6 +173,10 @@ void Intercept(const c10::OperatorHandle& op, c10::DispatchKeySet keys, c10::Sta
   };
 
   const size_t count = schema.arguments().size();
+  if (IsTraced(keys, torch::jit::last(*stack, count))) {
+    ThrowIfError(runtime->Synchronize());
+    return RunBelow(kKey, op, keys, stack);
+  }
   for (size_t i = 0; i < count; ++i) {
     const char* obstacle = Obstacle(torch::jit::peek(*stack, i, count), schema.arguments()[i]);
     if (obstacle == nullptr) continue;

@@ -1,4 +1,5 @@
 // DLPack tensors on the host: what is shared, what is refused, and when the deleter runs.
+#include <catch2/generators/catch_generators.hpp>
 #include <functional>
 
 #include "gangway/views.h"
@@ -163,6 +164,17 @@ TEST_CASE("an unversioned export shares, and is unwrapped when it comes home") {
   DLManagedTensor* exported = Ok(runtime->ToUnversionedDLPack(x));
   CHECK(exported->dl_tensor.data == x.data());
   CHECK(Fetch(*runtime, Ok(runtime->FromUnversionedDLPack(exported))).buffer() == x.buffer());
+}
+
+TEST_CASE("an unversioned export copies a layout that its consumers would crash on") {
+  const auto [x, reason] = GENERATE(table<DenseHostTensor, CopyReason>(
+      {{Ok(Slice(Iota({4}), 0, 3, 4, -1)), CopyReason::kNegativeStrides},
+       {Releases().Lend(Iota({4}), 1), CopyReason::kMisaligned}}));
+  const auto runtime = MakeRuntime({});
+  Fails(runtime->ToUnversionedDLPack(x, {.copy = CopyPolicy::kNever}), {"stride or misaligned"});
+  const TensorHandle copy = Ok(runtime->FromUnversionedDLPack(Ok(runtime->ToUnversionedDLPack(x))));
+  CHECK(runtime->report().copies.at(0).reason == reason);
+  CHECK(Read(*runtime, copy) == Read(*runtime, x));
 }
 
 TEST_CASE("an unversioned export of read-only memory is a recorded copy, or an error") {

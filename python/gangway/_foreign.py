@@ -1,0 +1,31 @@
+"""Tells whose tensor an object is. A framework that has made one is loaded, so none is imported."""
+
+import sys
+
+from gangway._tensor import BorrowedTensor, Tensor
+
+_NEVER_FOREIGN = (Tensor, type(None), int, float, complex, str, bytes)
+
+
+def framework_of(value: object) -> str | None:
+    if isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ())):
+        return "torch"
+    tf = sys.modules.get("tensorflow")
+    if isinstance(value, (getattr(tf, "Tensor", ()), getattr(tf, "Variable", ()))):
+        return "tensorflow"
+    return "tensorflow" if hasattr(value, "__tf_tensor__") else None
+
+
+def is_foreign(value: object) -> bool:
+    if isinstance(value, _NEVER_FOREIGN):
+        return False
+    return hasattr(value, "__dlpack__") or framework_of(value) is not None
+
+
+def is_tensor(value: object) -> bool:
+    return isinstance(value, Tensor) or is_foreign(value)
+
+
+def is_raw(value: object) -> bool:
+    """Whether it is a tensor whose memory the caller has not handed to Gangway."""
+    return isinstance(value, BorrowedTensor) or is_foreign(value)

@@ -52,7 +52,8 @@ TEST_CASE_METHOD(Reuse, "an argument's memory is not reused while anything else 
     x = Only(rt->ExecuteSync("tf.Identity", {host}));
     by_handle(host);
   }
-  CHECK(Read(*rt, Square(std::move(x))) == Floats{0, 1, 4});
+  x = Square(std::move(x));
+  CHECK(Read(*rt, x) == Floats{0, 1, 4});
   CHECK(read() == Floats{0, -1, -2});
 }
 

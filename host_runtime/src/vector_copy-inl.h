@@ -115,6 +115,12 @@ HWY_NOINLINE void Transpose(D d, const Tile& tile) {
 #pragma GCC unroll 16
         for (int64_t i = 0; i < kSide; ++i) Prefetch(source, (i + kAhead) * columns.from_stride);
       }
+      // Nor can it follow so many rows.
+      if (next_column * kElement % kCacheLineBytes == 0) {
+#pragma GCC unroll 16
+        for (int64_t i = 0; i < kRows; ++i)
+          Prefetch(target, i * rows.to_stride + 2 * kCacheLineBytes);
+      }
       hn::Vec<D> lines[kSide];
 #pragma GCC unroll 16
       for (int64_t i = 0; i < kSide; ++i) lines[i] = Read(d, source + i * columns.from_stride);

@@ -1,4 +1,6 @@
 // The work queue: how well ops overlap on it, and whether a long one makes each op dearer.
+#include <malloc.h>
+
 #include <array>
 #include <memory>
 
@@ -74,7 +76,11 @@ template <Ending ending>
 Contest Pending() {
   constexpr int kMany = 100'000;
   constexpr int kFew = 10'000;
-  return {[] { PendingChain(kMany, ending); }, [] { PendingChain(kFew, ending); }, kMany, kFew};
+  const auto run = [](int length) {
+    PendingChain(length, ending);
+    malloc_trim(0);  // or the other side would pay for merging what this one has freed
+  };
+  return {[=] { run(kMany); }, [=] { run(kFew); }, kMany, kFew};
 }
 
 }  // namespace

@@ -14,7 +14,7 @@
 
 namespace gangway::test {
 
-// A child's assertion. Catch2's would report to a copy of the session.
+// A child's assertion. Catch2's would report to a copy of the test run.
 inline void Require(bool holds, Where where = Where::current()) {
   if (holds) return;
   std::fprintf(stderr, "in the child, %s:%u does not hold\n", where.file_name(), where.line());

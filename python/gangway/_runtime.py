@@ -289,7 +289,7 @@ class Runtime:
         must_copy = framework.IMMUTABLE and call.keeps_arguments
         args = self._lower(call.args, framework, call, borrowed)
         attrs = {key: self._lower(x, framework, call, borrowed) for key, x in call.attrs.items()}
-        targets = _foreign_targets(call, args, attrs) if call.written and borrowed else []
+        targets = _raw_targets(call, args, attrs) if call.written and borrowed else []
         # The host must outwait a GPU's use of that memory. If it may not, the op must not start.
         waits = bool(borrowed) and self._uses_gpu([args, *attrs.values()])
         if waits:
@@ -351,7 +351,7 @@ class Runtime:
                     f"{call.op} cannot write this {tensor.dtype} tensor, which {framework.NAME} "
                     f'may get as a copy. Write to convert(x, "{framework.NAME}").'
                 )
-            copy = (framework.IMMUTABLE and tensor is not value) or None
+            copy = (framework.IMMUTABLE and is_raw(value)) or None
             native = self.convert(tensor, cast(Destination, framework.NAME), copy=copy)
             return framework.adopt(self._bridge, native, itself=True)
         if handle.type() in ("tensorflow", "string_host"):
@@ -396,11 +396,11 @@ def _is_plain(call: Call, args: tuple[Any, ...]) -> bool:
     )
 
 
-def _foreign_targets(
+def _raw_targets(
     call: Call, args: list[Any], attrs: dict[str, Any]
 ) -> list[tuple[Handle, list[int] | None]]:
-    """The handle of each foreign tensor that is written, and its shape if that must not change."""
-    written = {id(x) for x in leaves(call.written) if is_foreign(x)}
+    """The handle of each raw tensor that is written, and its shape if that must not change."""
+    written = {id(x) for x in leaves(call.written) if is_raw(x)}
     given, lowered = leaves([call.args, *call.attrs.values()]), leaves([args, *attrs.values()])
     targets = []
     for x, handle in zip(given, lowered, strict=True):
@@ -410,7 +410,8 @@ def _foreign_targets(
                     f"{call.op} cannot write this array, which crosses only as a copy ({reason}). "
                     "Write to x.copy(), and assign that back."
                 )
-            targets.append((handle, None if framework_of(x) else handle.shape()))
+            is_array = is_foreign(x) and not framework_of(x)
+            targets.append((handle, handle.shape() if is_array else None))
     return targets
 
 

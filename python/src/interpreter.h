@@ -66,7 +66,11 @@ absl::StatusOr<T> Await(const Async<T>& value) {
   if (!value.IsReady()) {
     std::promise<void> done;
     const std::future<void> future = done.get_future();
-    value.OnReady([done = std::move(done)](const absl::StatusOr<T>&) mutable { done.set_value(); });
+    // A continuation holds the value until it has returned, and a tensor that lingered so could
+    // stop the caller's next write. So it only sets off a second one, which runs after that.
+    Promise<bool> relay;
+    relay.async().OnReady([done = std::move(done)](const auto&) mutable { done.set_value(); });
+    value.OnReady([relay = std::move(relay)](const auto&) mutable { relay.Set(true); });
     WaitInterruptibly(future);
   }
   return value.Await();

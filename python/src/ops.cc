@@ -100,16 +100,19 @@ nb::list Execute(const Bridge& bridge, std::string_view op, const nb::list& posi
   return ToObjects(Run(bridge, op, args, attrs, num_pending, must_finish));
 }
 
-// Whether a dense result may lie in the memory of any of the arguments. Dispatch finds the memory
-// of an alias and of its base, unless they are in an immutable runtime.
+// Whether a result may lie in the memory of any of the arguments. Dispatch finds the memory of a
+// dense alias and of its base, unless they are in an immutable runtime.
 bool Overlaps(const Bridge& bridge, const TensorHandle& result,
               absl::Span<const TensorHandle> arguments, bool immutable) {
   AnyTensor own = Unwrap(Await(result.Read()));
-  if (!IsDense(own.dtype()) || (!immutable && KnownMemory(own) == nullptr)) return false;
+  // PyTorch's opaque tensors may be made of dense ones. TensorFlow's have been given copies.
+  if (!IsDense(own.dtype())) return !immutable;
   const bool on_gpu = own.device().is_gpu();
   return std::ranges::any_of(arguments, [&](const TensorHandle& argument) {
     const AnyTensor other = Unwrap(Await(argument.Read()));
     if (other.device().is_gpu() != on_gpu) return false;
+    if (!IsDense(other.dtype())) return true;
+    if (!immutable && KnownMemory(own) == nullptr) return false;
     if (KnownMemory(other) == nullptr) return immutable;
     if (KnownMemory(own) == nullptr)
       own = bridge.Get(result, on_gpu ? kTypeOf<DenseGpuTensor> : kTypeOf<DenseHostTensor>);

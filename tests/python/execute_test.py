@@ -222,6 +222,27 @@ def test_a_view_of_a_raw_tensor_is_as_safe_to_write_as_the_tensor(make: Any, vie
         assert [each.numpy().tolist() for each in (variable, *results)] == [[1] * 4] * 4
 
 
+def test_a_part_of_a_raw_sparse_or_narrow_tensor_is_as_safe_to_write() -> None:
+    x = torch.ones(2, dtype=torch.uint8)
+    indices = torch.tensor([[0, 1]])
+    views = [
+        execute("aten::_values", torch.sparse_coo_tensor(indices, x, [2])),
+        execute("aten::_values", execute("aten::_sparse_coo_tensor_unsafe", indices, x, [2])),
+        execute("aten::alias", x.view(torch.uint4)),
+    ]
+    results = [execute("tf.Identity", view) for view in views]
+    x += 1
+    assert [listed(each) for each in views + results] == [[2, 2]] * 3 + [[1, 1]] * 3
+
+
+def test_a_failed_write_to_a_view_leaves_the_callers_tensor_usable() -> None:
+    x = torch.ones(4)
+    view = execute("aten::alias", x)
+    with pytest.raises(ValueError, match="size"):
+        execute("aten::add_.Tensor", view, torch.ones(3))
+    assert listed(execute("aten::neg", x)) == [-1] * 4
+
+
 def test_a_view_of_a_raw_tensor_can_be_handed_over() -> None:
     runtime = gangway.Runtime(allow_copies=False)
     alias = runtime.execute("aten::view", torch.ones(4), [2, 2])

@@ -93,3 +93,17 @@ def test_exit_survives_a_daemon_thread_that_is_inside_gangway() -> None:
         threading.Thread(target=convert, daemon=True).start()
         started.wait()
     """)
+
+
+def test_an_op_that_has_returned_holds_nothing_that_could_stop_the_next_write() -> None:
+    output = run("""
+        import os
+        os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])  # Waking preempts the worker.
+        import gangway, torch
+        x = torch.zeros(1 << 15)  # too large for an op to run on this thread
+        for _ in range(3000):
+            gangway.execute("tf.Identity", x)
+            gangway.execute("aten::add_.Tensor", x, 1)
+        print(int(x[0]))
+    """)
+    assert output == "3000\n"

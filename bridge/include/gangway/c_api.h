@@ -73,7 +73,7 @@ typedef struct gw_call_options {
   size_t struct_size;
   // Where the result goes, or the op runs. Null to follow the tensors.
   const DLDevice* device;
-  uint64_t copy;  // GW_COPY_*
+  uint64_t copy;  // GW_COPY_*. Any but the default overrides GW_FORBID_COPIES.
 } gw_call_options;
 
 GW_EXPORT gw_status* gw_runtime_create(const gw_runtime_options* options, gw_runtime** runtime);

@@ -126,6 +126,8 @@ std::vector<Row> CopyRows() {
       CopyRow("transpose_odd", [] { return Random({4093, 4099}).t(); }),
       CopyRow("transpose_odd_small", [] { return Random({251, 257}).t(); }),
       CopyRow("channels_last_odd", [] { return Random({7, 57, 59, 61}).permute({0, 3, 1, 2}); }),
+      CopyRow("to_channels_last", [] { return Random({32, 64, 56, 56}).permute({0, 2, 3, 1}); }),
+      CopyRow("channels_last_7x7", [] { return Random({64, 7, 7, 511}).permute({0, 3, 1, 2}); }),
 
       CopyRow("transpose_uint8", [] { return Random({4096, 4096}, kByte).t(); }),
       CopyRow("transpose_float16", [] { return Random({4096, 4096}, at::kHalf).t(); }),
@@ -138,6 +140,8 @@ std::vector<Row> CopyRows() {
               [] { return Random({3, 1080, 1920}, kByte).permute({1, 2, 0}); }),
       CopyRow("rgb_to_planes_float32", [] { return Random({1080, 1920, 3}).permute({2, 0, 1}); }),
       CopyRow("planes_to_rgb_float32", [] { return Random({3, 1080, 1920}).permute({1, 2, 0}); }),
+      CopyRow("planes_to_rgb_complex128",
+              [] { return Random({3, 301, 301}, at::kComplexDouble).permute({1, 2, 0}); }),
       CopyRow("rgb_to_planes_224", [] { return Random({224, 224, 3}).permute({2, 0, 1}); }),
       CopyRow("planes_to_rgb_224", [] { return Random({3, 224, 224}).permute({1, 2, 0}); }),
 
@@ -146,6 +150,8 @@ std::vector<Row> CopyRows() {
       CopyRow("flat_4mib", [] { return Random({1024, 1024}); }),
       CopyRow("broadcast_rows", [] { return Random({2048, 1}).expand({2048, 2048}); }),
       CopyRow("transpose_3x3_batch", [] { return Random({100000, 3, 3}).transpose(1, 2); }),
+      CopyRow("transpose_3x3_nested",
+              [] { return Random({30, 30, 30, 3, 3}).permute({2, 1, 0, 4, 3}); }),
       CopyRow("crop", [] { return Random({4000, 1000}).slice(1, 3, 930); }),
   };
 }

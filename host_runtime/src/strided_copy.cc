@@ -96,9 +96,9 @@ class TiledCopy {
     // Whole runs are read in the source's order. Otherwise the destination's order is kept.
     if (transposed_ || loops_[0].from_stride == element) row_loop_ = nearest - loops_.begin();
     // A batch of tiny matrices is copied along the batch.
-    if (loops_[0].size * loops_[row_loop_].size <= kTinyTile) {
-      const auto batch = std::ranges::find_if(
-          loops_, [](const CopyDimension& dim) { return dim.size > kTinyTile; });
+    if (const int64_t matrix = loops_[0].size * loops_[row_loop_].size; matrix <= kTinyTile) {
+      const auto batch =
+          std::ranges::find_if(loops_, [&](const CopyDimension& dim) { return dim.size > matrix; });
       if (batch != loops_.end()) {
         row_loop_ = batch - loops_.begin();
         transposed_ = false;
@@ -117,7 +117,11 @@ class TiledCopy {
     };
     if (transposed_) tile_rows_ = fit(rows.size, std::min(kColumnBytes / element, kMostRows));
     tile_columns_ = fit(columns.size, area / tile_rows_);
-    tile_rows_ = fit(rows.size, area / tile_columns_);
+    // Rows of a few lines end before a prefetch along them can help, so keep them in the first
+    // cache.
+    const int64_t row_bytes = tile_columns_ * element;
+    const bool stubby = row_bytes >= kCacheLineBytes && row_bytes < kColumnBytes / 2;
+    tile_rows_ = fit(rows.size, stubby ? kTileBytes / row_bytes : area / tile_columns_);
     const auto in_steps = [](const CopyDimension& dim, int64_t step) -> CopyDimension {
       return {(dim.size + step - 1) / step, dim.from_stride * step, dim.to_stride * step};
     };

@@ -171,6 +171,19 @@ HWY_NOINLINE void Interleave(const Tile& tile) {
   }
 }
 
+// The same, for elements that fill a block.
+template <int64_t kChannels>
+HWY_NOINLINE void InterleaveBlocks(const Tile& tile) {
+  const auto [from, to, rows, columns, element] = tile;
+  for (int64_t row = 0; row < rows.size; ++row) {
+#pragma GCC unroll 4
+    for (int64_t column = 0; column < kChannels; ++column) {
+      std::memcpy(to + row * rows.to_stride + column * kBlockBytes,
+                  from + row * kBlockBytes + column * columns.from_stride, kBlockBytes);
+    }
+  }
+}
+
 // Pixels to planes: the columns are pixels of kChannels, and the rows are the first few channels.
 template <typename T, int64_t kChannels>
 HWY_NOINLINE void Deinterleave(const Tile& tile) {
@@ -289,6 +302,9 @@ inline void CopyTile(const Tile& tile) {
   if (tile.element == 4) return CopyLanes<uint32_t>(tile);
   if (tile.element == 8) return CopyLanes<uint64_t>(tile);
   if (tile.element == kBlockBytes && tile.rows.from_stride == kBlockBytes) {
+    if (tile.columns.size == 2) return InterleaveBlocks<2>(tile);
+    if (tile.columns.size == 3) return InterleaveBlocks<3>(tile);
+    if (tile.columns.size == 4) return InterleaveBlocks<4>(tile);
     return Transpose<kBlockBytes>(hn::Full128<uint64_t>(), tile);
   }
   CopyElements(tile);

@@ -28,6 +28,13 @@ void Share(Runtime& runtime, const Tensor& tensor, TensorType to) {
   Expect(shared->type() == to, "it did not cross");
 }
 
+// The check that Share has no time for.
+inline void ExpectShared(Runtime& runtime, TensorType to) {
+  const DenseHostTensor tensor = Small(1);
+  const AnyTensor shared = Must(runtime.Get(tensor, to));
+  Expect(Must(runtime.Get<DenseHostTensor>(shared)).data() == tensor.data(), "it was not shared");
+}
+
 // Runs the op, and reads its result as a host tensor.
 inline void ExpectSum(Runtime& runtime, std::string_view add, absl::Span<const Value> args,
                       float expected) {

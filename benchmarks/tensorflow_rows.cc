@@ -88,7 +88,10 @@ class Glue {
 };
 
 struct TensorFlowBench {
-  TensorFlowBench() { Must(runtime->LoadPlugin("tensorflow", {.context = glue.context()})); }
+  TensorFlowBench() {
+    Must(runtime->LoadPlugin("tensorflow", {.context = glue.context()}));
+    ExpectShared(*runtime, "tensorflow");
+  }
 
   Glue glue;
   std::unique_ptr<Runtime> runtime = Must(Runtime::Create({.builtin_kernels = false}));

@@ -1,5 +1,6 @@
 // Gangway beside hand-written glue for PyTorch, and beside PyTorch itself.
 #include <ATen/DLConvertor.h>
+#include <ATen/core/LegacyTypeDispatch.h>
 #include <ATen/ops/add.h>
 #include <ATen/ops/ones.h>
 
@@ -17,6 +18,7 @@ struct TorchBench {
   explicit TorchBench(bool builtin_kernels = false)
       : runtime(Must(Runtime::Create({.builtin_kernels = builtin_kernels}))) {
     Must(runtime->LoadPlugin("torch"));
+    ExpectShared(*runtime, "torch");
   }
 
   std::unique_ptr<Runtime> runtime;
@@ -94,6 +96,17 @@ Contest ChainInTorch() {
           }};
 }
 
+// The plugin runs ops below autograd. So can a peer whose tensors never need gradients.
+template <Contest (*make)()>
+Contest BelowAutograd() {
+  Contest contest = make();
+  contest.peer = [peer = std::move(contest.peer)] {
+    const at::AutoDispatchBelowAutograd below;
+    peer();
+  };
+  return contest;
+}
+
 Contest NativeSmall() {
   const auto bench = std::make_shared<TorchBench>(/*builtin_kernels=*/true);
   const std::array<Value, 2> args = {bench->one, bench->two};
@@ -130,6 +143,10 @@ std::vector<Row> TorchRows() {
       {"fallback_torch", "DLPack glue", FallBackToTorch},
       {"fallback_torch_again", "DLPack glue", FallBackAgainToTorch},
       {"chain_torch", "the bare at::add loop", ChainInTorch},
+      {"fallback_torch_below_autograd", "DLPack glue, below autograd",
+       BelowAutograd<FallBackToTorch>},
+      {"chain_torch_below_autograd", "the at::add loop, below autograd",
+       BelowAutograd<ChainInTorch>},
       {"native_small", "at::add", NativeSmall},
       {"two_threads", "one thread", TwoThreads},
   };

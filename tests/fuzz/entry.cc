@@ -14,6 +14,10 @@ const gangway::fuzz::Target* chosen_target = nullptr;
 
 }  // namespace
 
+// PyTorch's OpenMP runtime loses a block of its own, which no code of Gangway's allocates.
+// NOLINTNEXTLINE(bugprone-reserved-identifier,readability-identifier-naming): the sanitizer's name
+extern "C" const char* __lsan_default_suppressions() { return "leak:___kmp_allocate_align"; }
+
 // NOLINTNEXTLINE(readability-non-const-parameter): libFuzzer declares it so
 extern "C" int LLVMFuzzerInitialize(int* argc, char*** argv) {
   namespace fuzz = gangway::fuzz;

@@ -60,6 +60,7 @@ python_sources = files(
   'gangway/_tensor.py',
   'gangway/_tensorflow.py',
   'gangway/_torch.py',
+  'gangway/_torch_link.py',
   'gangway/py.typed',
   'gangway/tensorflow.py',
 )

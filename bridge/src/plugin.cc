@@ -76,6 +76,7 @@ absl::StatusOr<gw_plugin> ReadTable(const std::string& library) {
     return FailedPrecondition("it has ABI version ", table.abi_version, ", and this Gangway has ",
                               GW_PLUGIN_ABI_VERSION, ". Build it against this Gangway's headers.");
   }
+  if (table.refusal != nullptr) return FailedPrecondition(table.refusal);
   const auto blank = [](const char* text) { return text == nullptr || *text == '\0'; };
   GW_RETURN_IF_ERROR(RequireAll({
       {"name", blank(table.name)},

@@ -16,6 +16,8 @@ def wrap(handle: int, /) -> Any:
 def carry(generator_or_stream: object, /) -> Any:
     """The opaque tensor in which the plugin takes it."""
 
-def enable_interception() -> None: ...
+def enable_interception() -> str:
+    """Gives the name of the dispatch key that `set_runtime` switches on."""
+
 def set_runtime(capsule: object, /) -> None:
     """Sends this thread's ATen ops through the runtime in a capsule, or with None through none."""

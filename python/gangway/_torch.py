@@ -8,10 +8,11 @@ import numpy as np
 import torch
 from torch.autograd import forward_ad
 
-from gangway import _aten, _narrow, _native
+from gangway import _narrow, _native
 from gangway._foreign import is_tensor
 from gangway._framework import Call, Convert
 from gangway._native import Bridge, Handle
+from gangway._torch_link import aten as _aten
 
 NAME = "torch"
 IMMUTABLE = False

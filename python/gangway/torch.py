@@ -5,28 +5,26 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-# First, so that the extension module finds the libraries that Python's PyTorch has loaded.
 import torch
 
-from gangway import _aten
 from gangway._runtime import Runtime, default
+from gangway._torch_link import aten as _aten
 
 __all__ = ["dispatch"]
 
 _thread = threading.local()
 
 
-def _pass_over_higher_order_ops() -> None:
+def _pass_over_higher_order_ops(key_name: str) -> None:
     """Python dispatches ops such as `cond`, and has no fallbacks. The ops in their bodies cross."""
-    key = torch._C._parse_dispatch_key("Fake")
+    key = torch._C._parse_dispatch_key(key_name)
     assert key is not None
     torch._ops._HIGHER_ORDER_OP_DEFAULT_FALLTHROUGH_DISPATCH_KEYS.append(key)
     for op in torch._ops._higher_order_ops.values():
         op.fallthrough(key)
 
 
-_aten.enable_interception()
-_pass_over_higher_order_ops()
+_pass_over_higher_order_ops(_aten.enable_interception())
 
 # A forked child, such as a data loader's worker, has none of the runtime's threads.
 os.register_at_fork(after_in_child=lambda: _aten.set_runtime(None))

@@ -64,7 +64,7 @@ class Encoder(nn.Module):
         self.layers = nn.TransformerEncoder(layer, 2, enable_nested_tensor=False)
 
     def forward(self, tokens: torch.Tensor) -> Any:
-        positions = torch.arange(tokens.shape[1]).expand_as(tokens)
+        positions = torch.arange(tokens.shape[1], device=tokens.device).expand_as(tokens)
         return self.layers((self.tokens(tokens) + self.positions(positions)).transpose(0, 1))
 
 

@@ -314,6 +314,11 @@ typedef struct gw_plugin {
   // `thread_state` is as in gw_call. If it fails, the op falls back. May be null.
   gw_code (*note_write)(gw_legacy* legacy, gw_handle* handle, const gw_thread_state* thread_state,
                         gw_error* error);
+
+  // Null, unless the plugin cannot work in this process, as beside another version of its framework
+  // than it was built for. Then it is the cause and the remedy, and only `struct_size` and
+  // `abi_version` need be set besides.
+  const char* refusal;
 } gw_plugin;
 
 // The plugin's one export. The table lives as long as the process.

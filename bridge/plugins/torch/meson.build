@@ -1,11 +1,22 @@
 # PyTorch has no pkg-config file, and its CMake package wants a CUDA toolkit of its own. So it is
-# found through the compiler's search paths: set CPPFLAGS and LDFLAGS for one that is elsewhere.
+# found in the folder that the option torch_dir names, or else through the compiler's search paths.
+torch_dir = get_option('torch_dir')
+torch_headers = []
+torch_library_dirs = []
+if torch_dir != ''
+  # As system headers they would come after another PyTorch's. As ordinary ones they warn.
+  torch_headers = ['-I' + torch_dir / 'include', '-w']
+  torch_library_dirs = [torch_dir / 'lib']
+endif
+
 torch_libraries = []
 have_torch = true
 foreach library : ['c10', 'torch_cpu', 'torch']
   torch_libraries += cxx.find_library(
     library,
-    has_headers: 'ATen/core/dispatch/Dispatcher.h',
+    dirs: torch_library_dirs,
+    has_headers: 'torch/headeronly/version.h',
+    header_args: torch_headers,
     required: get_option('torch'),
   )
   have_torch = have_torch and torch_libraries[-1].found()
@@ -15,10 +26,33 @@ if not have_torch
 endif
 
 # Nothing refers to libtorch itself, but in a CUDA build it is what loads the CUDA kernels.
-torch = declare_dependency(link_args: '-Wl,--no-as-needed', dependencies: torch_libraries)
+torch = declare_dependency(
+  compile_args: torch_headers,
+  link_args: '-Wl,--no-as-needed',
+  dependencies: torch_libraries,
+)
+torch_version = []
+foreach part : ['MAJOR', 'MINOR']
+  torch_version += cxx.get_define(
+    'TORCH_VERSION_' + part,
+    prefix: '#include <torch/headeronly/version.h>',
+    dependencies: torch,
+  )
+endforeach
+torch_version = '.'.join(torch_version)
 
 modules += shared_module(
   'gangway_torch',
+  'loader.cc',
+  link_args: no_undefined,
+  dependencies: [plugin_abi, torch, dl],
+  gnu_symbol_visibility: 'inlineshidden',
+  install: true,
+  install_dir: module_dir,
+)
+
+modules += shared_module(
+  'gangway_aten',
   'error.cc',
   'execute.cc',
   'gpus.cc',
@@ -33,6 +67,7 @@ modules += shared_module(
   'unboxed.cc',
   'values.cc',
   'wrappers.cc',
+  name_prefix: '',  # It is no plugin by itself.
   cpp_args: [compact_code, '-DAT_PER_OPERATOR_HEADERS'],  # Or ATen's headers declare every op.
   link_args: no_undefined,
   dependencies: [plugin_abi, torch, threads, dl],

@@ -3,8 +3,17 @@
 #define GANGWAY_BRIDGE_PLUGINS_TORCH_STORAGE_H_
 
 #include <c10/core/Storage.h>
+#include <c10/core/impl/COWDeleter.h>
 
 #include "gangway/plugin_abi.h"
+
+// Up to PyTorch 2.11, a storage is copy-on-write if its deleter is cow_deleter. Since then that
+// deleter protects nothing: a storage has a hook, which PyTorch calls before the first write.
+#if __has_include(<c10/core/StorageMaterializer.h>)
+#define GW_TORCH_HAS_WRITE_HOOK 1
+#else
+#define GW_TORCH_HAS_WRITE_HOOK 0
+#endif
 
 namespace gangway::pytorch {
 
@@ -30,10 +39,17 @@ class ForeignStorage {
 // allocation alive, whatever becomes of the storage. Other threads may pin or read it meanwhile.
 void Pin(const c10::Storage& storage, gw_memory* memory);
 
+// data_ptr() would throw for a storage with no memory behind it, such as a fake tensor's.
+inline c10::DataPtr& DataOf(const c10::Storage& storage) {
+  return storage.unsafeGetStorageImpl()->_mutable_data_ptr_no_checks();
+}
+
 inline bool IsCopyOnWrite(const c10::Storage& storage) {
-  // data_ptr() would throw for a storage with no memory behind it, such as a fake tensor's.
-  const c10::DataPtr& data = storage.unsafeGetStorageImpl()->_mutable_data_ptr_no_checks();
-  return data.get_deleter() == &c10::impl::cow::cow_deleter;
+#if GW_TORCH_HAS_WRITE_HOOK
+  return storage.unsafeGetStorageImpl()->has_materializer();
+#else
+  return DataOf(storage).get_deleter() == &c10::impl::cow::cow_deleter;
+#endif
 }
 
 // Whether it is copy-on-write over read-only memory from Gangway, rather than a user's lazy clone.

@@ -44,7 +44,7 @@ class HostWrapper final : public c10::TensorImpl {
            !IsCopyOnWrite(storage_);
   }
 
-  c10::DataPtr& memory() { return storage_.unsafeGetStorageImpl()->_mutable_data_ptr_no_checks(); }
+  c10::DataPtr& memory() { return DataOf(storage_); }
 
   // Takes the owner, unless it throws.
   void Point(const gw_memory& source, caffe2::TypeMeta dtype) {

@@ -1,6 +1,3 @@
-// Interception is a boxed fallback on a dispatch key that only the thread's own state switches on.
-// The key is below autograd, autocast and view tracking, so those work as they always do, and it
-// sees an op as a backend would.
 #include "intercept.h"
 
 #include <ATen/core/dispatch/Dispatcher.h>
@@ -11,7 +8,6 @@
 
 #include <algorithm>
 #include <chrono>
-#include <exception>
 #include <optional>
 #include <string>
 #include <thread>
@@ -19,6 +15,7 @@
 
 #include "../internals.h"
 #include "absl/cleanup/cleanup.h"
+#include "keys.h"
 #include "values.h"
 
 namespace gangway::python {
@@ -26,36 +23,8 @@ namespace {
 
 using c10::DispatchKey;
 
-// PyTorch reserves both for extensions, and registers nothing on them. The plugin switches the
-// first off around its own calls, so nothing crosses twice.
-constexpr DispatchKey kKey = DispatchKey::Fake;
-constexpr DispatchKey kCatchKey = DispatchKey::DeferredInit;
-
-constexpr c10::DispatchKeySet Below(DispatchKey key) {
-  return {c10::DispatchKeySet::FULL_AFTER, key};
-}
-
 // Null while an op is in the bridge, and on a thread that PyTorch copied the key to.
 thread_local Runtime* thread_runtime = nullptr;
-// What PyTorch last threw at the plugin.
-thread_local std::exception_ptr thrown;
-
-// Runs an op, and all that it calls, without `key`.
-void RunBelow(DispatchKey key, const c10::OperatorHandle& op, c10::DispatchKeySet keys,
-              c10::Stack* stack) {
-  const c10::impl::ExcludeDispatchKeyGuard once(key);
-  op.redispatchBoxed(keys & Below(key), stack);
-}
-
-// Sees the plugin's calls. A status keeps only an exception's text, and programs catch it by class.
-void Catch(const c10::OperatorHandle& op, c10::DispatchKeySet keys, c10::Stack* stack) {
-  try {
-    RunBelow(kCatchKey, op, keys, stack);
-  } catch (...) {
-    thrown = std::current_exception();
-    throw;
-  }
-}
 
 // Whether the op is only a way to call others. Autograd expands such an op before it gets here,
 // except in inference mode.
@@ -188,36 +157,26 @@ void Intercept(const c10::OperatorHandle& op, c10::DispatchKeySet keys, c10::Sta
   }
 
   thread_runtime = nullptr;
-  const absl::Cleanup restore = [runtime] {
-    thread_runtime = runtime;
-    thrown = nullptr;
-  };
-  const c10::impl::IncludeDispatchKeyGuard catching(kCatchKey);
+  const absl::Cleanup restore = [runtime] { thread_runtime = runtime; };
+  const ExceptionWatch watch;
   try {
     Cross(*runtime, schema, *stack);
   } catch (...) {
-    if (thrown) std::rethrow_exception(thrown);
+    watch.RethrowIfAny();
     throw;
   }
 }
 
-template <c10::KernelFunction::BoxedKernelFunction_withDispatchKeys* Kernel>
-c10::RegistrationHandleRAII Register(DispatchKey key) {
-  return c10::Dispatcher::singleton().registerFallback(
-      key, c10::KernelFunction::makeFromBoxedFunction<Kernel>(), "gangway.torch");
-}
-
 }  // namespace
 
-void RegisterInterception() {
-  // Never destroyed: other threads may run ops while the process exits.
-  [[maybe_unused]] static const auto* const registrations =
-      new std::pair(Register<&Intercept>(kKey), Register<&Catch>(kCatchKey));
+c10::DispatchKey RegisterInterception() {
+  static const DispatchKey kThreadKey = RouteTo(&Intercept);
+  return kThreadKey;
 }
 
 void InterceptThisThread(Runtime* runtime) {
   thread_runtime = runtime;
-  c10::impl::tls_set_dispatch_key_included(kKey, runtime != nullptr);
+  c10::impl::tls_set_dispatch_key_included(RegisterInterception(), runtime != nullptr);
 }
 
 }  // namespace gangway::python

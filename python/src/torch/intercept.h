@@ -4,12 +4,15 @@
 
 #include <Python.h>
 // Python's header must come first.
+#include <c10/core/DispatchKey.h>
+
 #include "gangway/runtime.h"
 
 namespace gangway::python {
 
-// Call it first. Throws c10::Error if another extension has the dispatch keys.
-void RegisterInterception();
+// Call it first. Gives the key that a thread switches on. Throws c10::Error if another extension has
+// that.
+c10::DispatchKey RegisterInterception();
 
 // With null, the thread's ops run as they always do.
 void InterceptThisThread(Runtime* runtime);

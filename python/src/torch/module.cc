@@ -92,12 +92,11 @@ PyObject* Carry(PyObject* /*module*/, PyObject* object) {
 
 PyObject* EnableInterception(PyObject* /*module*/, PyObject* /*unused*/) {
   try {
-    RegisterInterception();
+    return PyUnicode_FromString(toString(RegisterInterception()));
   } catch (const c10::Error& error) {
     return PyErr_Format(PyExc_ImportError, "gangway.torch cannot intercept ATen ops: %s",
                         error.what_without_backtrace());
   }
-  Py_RETURN_NONE;
 }
 
 PyObject* SetRuntime(PyObject* /*module*/, PyObject* capsule) {

@@ -3,13 +3,13 @@
 #include <ATen/MapAllocator.h>
 #include <ATen/OpaqueTensorImpl.h>
 #include <c10/core/GradMode.h>
-#include <c10/core/impl/COW.h>
 
 #include <memory>
 #include <optional>
 #include <string>
 
 #include "../remedies.h"
+#include "bridge/plugins/torch/storage.h"
 
 namespace gangway::python {
 namespace {
@@ -32,7 +32,13 @@ bool IsUndefined(const c10::IValue& value) {
 }
 
 bool IsCopyOnWrite(const at::Tensor& tensor) {
-  return tensor.has_storage() && c10::impl::cow::is_cow_data_ptr(tensor.storage().data_ptr());
+  return tensor.has_storage() && pytorch::IsCopyOnWrite(tensor.storage());
+}
+
+// Later versions of PyTorch have no named tensors.
+bool HasNames(const auto& tensor) {
+  if constexpr (requires { tensor.has_names(); }) return tensor.has_names();
+  return false;
 }
 
 // PyTorch knows memory that other processes share by its deleter, which adopting it would replace.
@@ -59,7 +65,7 @@ bool IsWritten(const c10::Argument& parameter) {
 
 // A dtype that Gangway lacks, or packs where PyTorch does not, goes by PyTorch's name for it.
 Value ToDtype(c10::ScalarType type) {
-  std::string name = c10::getDtypeNames(type).first;
+  std::string name(c10::getDtypeNames(type).first);
   for (const DType dtype : AllDTypes()) {
     if (Name(dtype) == name && BitWidth(dtype) >= 8) return dtype;
   }
@@ -121,7 +127,7 @@ Enum Named(std::string_view name, Enum end, NameOf name_of) {
 
 c10::ScalarType DtypeNamed(std::string_view name) {
   return Named(name, c10::ScalarType::Undefined,
-               [](c10::ScalarType type) { return c10::getDtypeNames(type).first; });
+               [](c10::ScalarType type) { return std::string(c10::getDtypeNames(type).first); });
 }
 
 }  // namespace
@@ -139,7 +145,7 @@ const char* Obstacle(const c10::IValue& argument, const c10::Argument& parameter
     const at::Tensor& tensor = argument.toTensor();
     if (tensor.defined()) {
       if (IsWritten(parameter) && IsMapped(tensor)) return "a written tensor in shared memory";
-      return tensor.has_names() ? "a named tensor" : nullptr;
+      return HasNames(tensor) ? "a named tensor" : nullptr;
     }
     const bool required = parameter.type()->kind() == TypeKind::TensorType ||
                           *parameter.type() == *c10::ListType::ofTensors();

@@ -171,6 +171,9 @@ if have_cuda
   subdir('gpu_runtime/simulator')
 endif
 subdir('bridge/plugins')
+if have_cuda and have_torch
+  subdir('gpu_runtime/simulator/aten')
+endif
 
 module_links = meson.current_build_dir() / 'gangway'
 run_command('rm', '-rf', module_links, check: true)
@@ -178,6 +181,11 @@ run_command('mkdir', '-p', module_links, check: true)
 foreach module : modules
   run_command('ln', '-s', fs.relative_to(module.full_path(), module_links), module_links, check: true)
 endforeach
+if have_cuda
+  # With this folder on LD_LIBRARY_PATH, the simulator is the system's driver.
+  run_command('mkdir', module_links / 'driver', check: true)
+  run_command('ln', '-s', '../libgangway_simulator.so', module_links / 'driver/libcuda.so.1', check: true)
+endif
 
 subdir('tools')
 

@@ -7,11 +7,14 @@ libsimulator = shared_library(
     'src/allocations.cc',
     'src/api_context.cc',
     'src/api_copy.cc',
+    'src/api_graph.cc',
     'src/api_launch.cc',
     'src/api_lookup.cc',
     'src/api_memory.cc',
     'src/api_stream.cc',
+    'src/api_virtual_memory.cc',
     'src/call.cc',
+    'src/captures.cc',
     'src/controls.cc',
     'src/driver.cc',
     'src/history.cc',
@@ -34,6 +37,8 @@ libsimulator = shared_library(
 )
 simulator = declare_dependency(link_with: libsimulator, include_directories: simulator_includes)
 modules += libsimulator
+
+subdir('cudart')
 
 install_headers('include/gangway/simulator.h', subdir: 'gangway')
 import('pkgconfig').generate(

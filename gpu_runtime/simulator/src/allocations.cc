@@ -52,6 +52,22 @@ void Scribble(std::byte* bytes, size_t size) {
 
 const char* Verb(gw_sim_access mode) { return mode == GW_SIM_WRITE ? " writes" : " reads"; }
 
+bool IsMapped(const Allocation& allocation, Range range) {
+  if (!allocation.mappings) return true;
+  auto next = allocation.mappings->upper_bound(range.begin);
+  if (next != allocation.mappings->begin()) --next;
+  for (; next != allocation.mappings->end() && next->first <= range.begin; ++next) {
+    range.begin = std::max(range.begin, next->first + next->second.size);
+    if (range.begin >= range.end) return true;
+  }
+  return false;
+}
+
+// What it counts against its device's capacity.
+size_t Charged(const Allocation& allocation) {
+  return allocation.kind == Allocation::Kind::kDevice && !allocation.mappings ? allocation.size : 0;
+}
+
 }  // namespace
 
 std::string Allocation::Describe() const {
@@ -78,10 +94,28 @@ std::shared_ptr<Allocation> Memory::Create(Allocation::Kind kind, int device, si
   return allocation;
 }
 
+std::shared_ptr<Allocation> Memory::CreateUnmapped(size_t size) {
+  Require(size <= kMaxAllocation, CUDA_ERROR_OUT_OF_MEMORY);
+  auto allocation = std::make_shared<Allocation>();
+  allocation->size = size;
+  allocation->mappings.emplace();
+  allocation->reservation = Reserve(size);
+  allocation->base = reinterpret_cast<CUdeviceptr>(allocation->reservation.get());
+  allocation->bytes = Commit(Reserve(size), size);
+  return allocation;
+}
+
+std::shared_ptr<void> Memory::Charge(int device, size_t size) {
+  Require(size <= Available(device), CUDA_ERROR_OUT_OF_MEMORY);
+  used_[device] += size;
+  return {&used_[device], [size](size_t* used) { *used -= size; }};
+}
+
 void Memory::Add(const std::shared_ptr<Allocation>& allocation, OperationPtr allocated) {
   allocation->allocated = std::move(allocated);
   all_.emplace(allocation->base, allocation);
-  if (allocation->kind == Allocation::Kind::kDevice) used_[allocation->device] += allocation->size;
+  used_[allocation->device] += Charged(*allocation);
+  if (allocation->pool) allocation->pool->Take(allocation->size);
 }
 
 std::shared_ptr<Allocation> Memory::Find(CUdeviceptr address) const {
@@ -107,7 +141,14 @@ void Memory::Record(Allocation& allocation, Access access) {
     return;
   }
   if (!allocation.bytes) {  // the free has overtaken this access
-    ReportEarlyFree(allocation, *user);
+    ReportEarlyFree(allocation, *allocation.freed, *user);
+    return;
+  }
+  for (const Range range : access.ranges) {
+    if (IsMapped(allocation, range)) continue;
+    reports_.Add(GW_SIM_USE_AFTER_FREE, user->name + " uses offset " + std::to_string(range.begin) +
+                                            " of " + allocation.Describe() +
+                                            ", where nothing is mapped.");
     return;
   }
   CheckAllocatedBefore(allocation, *user);
@@ -124,6 +165,12 @@ void Memory::Record(Allocation& allocation, Access access) {
   }
 }
 
+void Memory::CheckUnmap(Allocation& allocation, Range range, const OperationPtr& unmap) {
+  if (const auto other = allocation.history.Record({unmap, GW_SIM_WRITE, {range}}, Clock())) {
+    ReportEarlyFree(allocation, *unmap, *other->operation);
+  }
+}
+
 void Memory::Release(Allocation& allocation) {
   if (allocation.freed->tick != 0 && !allocation.unchecked) {
     CheckAllocatedBefore(allocation, *allocation.freed);
@@ -131,11 +178,13 @@ void Memory::Release(Allocation& allocation) {
   // A free conflicts with whatever a write of every byte would.
   if (const auto other = allocation.history.Record(
           {allocation.freed, GW_SIM_WRITE, {{0, allocation.size}}}, Clock())) {
-    ReportEarlyFree(allocation, *other->operation);
+    ReportEarlyFree(allocation, *allocation.freed, *other->operation);
   }
   allocation.history = History();
   allocation.bytes = nullptr;
-  if (allocation.kind == Allocation::Kind::kDevice) used_[allocation.device] -= allocation.size;
+  used_[allocation.device] -= Charged(allocation);
+  if (allocation.pool) allocation.pool->used -= allocation.size;
+  if (allocation.mappings) allocation.mappings->clear();
 
   while (quarantine_.size() >= kMaxQuarantined || quarantined_bytes_ > kMaxQuarantinedBytes) {
     quarantined_bytes_ -= all_.extract(quarantine_.front()).mapped()->size;
@@ -159,9 +208,9 @@ void Memory::CheckAllocatedBefore(const Allocation& allocation, const Operation&
                    "after the allocation.");
 }
 
-void Memory::ReportEarlyFree(const Allocation& allocation, const Operation& user) {
+void Memory::ReportEarlyFree(const Allocation& allocation, const Operation& free, const Operation& user) {
   if (allocation.unchecked) return;
-  reports_.Add(GW_SIM_EARLY_FREE, allocation.freed->name + " frees " + allocation.Describe() +
+  reports_.Add(GW_SIM_EARLY_FREE, free.name + " frees " + allocation.Describe() +
                                       ", but is not ordered after its use by " + user.name +
                                       ". Wait for that work first.");
 }

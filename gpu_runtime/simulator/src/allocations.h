@@ -8,11 +8,13 @@
 
 #include <cuda.h>
 
+#include <algorithm>
 #include <array>
 #include <cstddef>
 #include <deque>
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 
 #include "history.h"
@@ -25,9 +27,17 @@ namespace gangway::simulator {
 // For each device, the call that gave it access to some memory, or 0.
 using Grants = std::array<uint64_t, kDeviceCount>;
 
+// It only keeps the books: freed addresses are never used again.
 struct Pool {
+  void Take(size_t size) { reserved = std::max(reserved, used += size); }
+  void Trim(uint64_t keep) { reserved = std::max(used, std::min(reserved, keep)); }
+
   int device = 0;
   Grants grants = {};
+  CUmemoryPool handle = nullptr;
+  uint64_t used = 0;
+  uint64_t reserved = 0;   // that, and the freed memory that it keeps
+  uint64_t threshold = 0;  // what `reserved` is trimmed to at a synchronisation
 };
 
 struct Allocation {
@@ -44,6 +54,12 @@ struct Allocation {
   CUdeviceptr base = 0;
   size_t size = 0;
   std::shared_ptr<Pool> pool;  // null unless stream-ordered
+  // For a reservation of cuMemAddressReserve: what is mapped at each offset.
+  struct Mapping {
+    size_t size;
+    std::shared_ptr<void> charge;
+  };
+  std::optional<std::map<size_t, Mapping>> mappings;
 
   OperationPtr allocated;
   OperationPtr freed;      // set when the free is issued
@@ -64,6 +80,10 @@ class Memory {
   // to be free. Throws a Failure when out of memory.
   std::shared_ptr<Allocation> Create(Allocation::Kind kind, int device, size_t size,
                                      size_t credit = 0) const;
+  // The same for addresses with no memory mapped to them yet.
+  static std::shared_ptr<Allocation> CreateUnmapped(size_t size);
+  // Counts `size` bytes as in use for as long as the result lives. Throws as Create does.
+  std::shared_ptr<void> Charge(int device, size_t size);
   void Add(const std::shared_ptr<Allocation>& allocation, OperationPtr allocated);
 
   // The allocation, live or freed, whose address space holds `address`. Null for other memory.
@@ -75,6 +95,9 @@ class Memory {
 
   // Checks and remembers an access as it runs.
   void Record(Allocation& allocation, Access access);
+
+  // Checks that the bytes can be taken away now, by the host's operation `unmap`.
+  void CheckUnmap(Allocation& allocation, Range range, const OperationPtr& unmap);
 
   // Runs the free in `allocation.freed`.
   void Release(Allocation& allocation);
@@ -88,7 +111,7 @@ class Memory {
 
  private:
   void CheckAllocatedBefore(const Allocation& allocation, const Operation& user);
-  void ReportEarlyFree(const Allocation& allocation, const Operation& user);
+  void ReportEarlyFree(const Allocation& allocation, const Operation& free, const Operation& user);
 
   Reports& reports_;
   const Scheduler& scheduler_;

@@ -54,6 +54,7 @@ int Attribute(CUdevice_attribute attribute, CUdevice device) {
     case CU_DEVICE_ATTRIBUTE_MANAGED_MEMORY:
     case CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED:
     case CU_DEVICE_ATTRIBUTE_UNIFIED_ADDRESSING:
+    case CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED:
       return 1;
     default:
       Require(attribute > 0 && attribute < CU_DEVICE_ATTRIBUTE_MAX);
@@ -73,7 +74,7 @@ CUresult cuInit(unsigned flags) {
 }
 
 CUresult cuDriverGetVersion(int* version) {
-  return Enter("cuDriverGetVersion", [&](Call&) { Out(version) = kDriverVersion; });
+  return Enter("cuDriverGetVersion", [&](Call& call) { Out(version) = call.driver.version; });
 }
 
 CUresult cuDeviceGet(CUdevice* device, int ordinal) {
@@ -137,6 +138,13 @@ CUresult cuDevicePrimaryCtxRelease(CUdevice device) {
   });
 }
 
+CUresult cuDevicePrimaryCtxGetState(CUdevice device, unsigned* flags, int* active) {
+  return Enter("cuDevicePrimaryCtxGetState", [&](Call& call) {
+    Out(active) = PrimaryContext(call, device).references > 0 ? 1 : 0;
+    Out(flags) = 0;
+  });
+}
+
 CUresult cuCtxPushCurrent(CUcontext ctx) {
   return Enter("cuCtxPushCurrent", [&](Call& call) { Push(call.GetContext(ctx)); });
 }
@@ -183,6 +191,7 @@ CUresult cuCtxGetDevice(CUdevice* device) { return cuCtxGetDevice_v2(device, nul
 CUresult cuCtxSynchronize_v2(CUcontext ctx) {
   return Enter("cuCtxSynchronize", [&](Call& call) {
     const int device = GivenOrCurrent(call, ctx).device;
+    call.driver.captures.RequireNoneOn(call.name(), device);
     call.Wait(call.driver.scheduler.Frontier(device), device);
   });
 }

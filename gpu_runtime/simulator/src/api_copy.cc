@@ -100,6 +100,7 @@ void Copy(Call& call, const Endpoint& destination, const Endpoint& source, size_
       from.Is(Allocation::Kind::kDevice) && to.Is(Allocation::Kind::kDevice);
   const bool blocks = stream ? to.pageable() || (to.on_host() && from.on_host())
                              : !device_to_device && !(staged && to.Is(Allocation::Kind::kDevice));
+  if (blocks || staged) call.RequireNotCapturing(*target);
   std::shared_ptr<const std::vector<std::byte>> staging;
   if (staged) {
     if (!stream) {

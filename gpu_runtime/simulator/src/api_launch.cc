@@ -1,7 +1,10 @@
 // Entry points for modules and kernel launches.
 #include <cuda.h>
 
+#include <cmath>
+#include <cstdlib>
 #include <initializer_list>
+#include <string_view>
 
 #include "call.h"
 
@@ -22,16 +25,30 @@ int64_t Volume(std::initializer_list<Extent> extents) {
   return volume;
 }
 
+// A driver takes PTX up to its own version of the language, which was 8.0 in CUDA 12.0. Machine
+// code must be from a toolkit of no later a major version, here taken to be the simulator's own.
+void RequireLoadable(const char* image, int driver_version) {
+  constexpr std::string_view kFatbinMagic = "\x50\xed\x55\xba";
+  const std::string_view text = image;
+  if (text.starts_with(kFatbinMagic)) {
+    Require(driver_version / 1000 >= CUDA_VERSION / 1000, CUDA_ERROR_INVALID_IMAGE);
+  } else if (const size_t at = text.find(".version "); at != std::string_view::npos) {
+    const int cuda = static_cast<int>(std::lround(std::atof(image + at + 9) * 10)) + 40;
+    Require(cuda / 10 * 1000 + cuda % 10 * 10 <= driver_version, CUDA_ERROR_UNSUPPORTED_PTX_VERSION);
+  }
+}
+
 }  // namespace
 
 extern "C" {
 
-// The image is not read: every module offers every registered body.
+// Only the image's version is read: every module offers every registered body.
 CUresult cuModuleLoadData(CUmodule* module, const void* image) {
   return Enter("cuModuleLoadData", [&](Call& call) {
     const int device = call.HealthyContext().device;
     CUmodule& result = Out(module);
-    Require(image != nullptr);
+    call.RequireSafe();
+    RequireLoadable(&Out(static_cast<const char*>(image)), call.driver.version);
     result = call.driver.modules.Add(std::make_shared<Module>(), device, call.number());
   });
 }
@@ -80,10 +97,7 @@ CUresult cuLaunchKernel(CUfunction function, unsigned gridDimX, unsigned gridDim
     const std::string kernel = "the kernel " + entry.object->name;
     call.RequireSameContext(kernel, entry.device, "the current context", device);
     call.RequireSameContext(kernel, entry.device, target.name, target.device);
-    if (extra != nullptr) {
-      call.driver.reports.Fail(CUDA_ERROR_NOT_SUPPORTED, GW_SIM_UNSUPPORTED,
-                               call.name() + " passes `extra`. Use `kernelParams` instead.");
-    }
+    if (extra != nullptr) call.Unsupported("passes `extra`. Use `kernelParams` instead");
     const int64_t blocks =
         Volume({{gridDimX, kMaxGridX}, {gridDimY, kMaxGridYZ}, {gridDimZ, kMaxGridYZ}});
     const int64_t block = Volume(
@@ -94,8 +108,7 @@ CUresult cuLaunchKernel(CUfunction function, unsigned gridDimX, unsigned gridDim
     const auto run = [launch](const OperationPtr& operation, Lock& lock) {
       launch->Run(operation, lock);
     };
-    call.driver.scheduler.Enqueue(target, entry.object->name + " from " + call.name(),
-                                  call.number(), {Task::Kind::kDevice, run});
+    call.Enqueue(target, {Task::Kind::kDevice, run}, entry.object->name + " from ");
   });
 }
 

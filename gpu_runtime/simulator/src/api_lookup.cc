@@ -4,6 +4,7 @@
 #include <cuda.h>
 
 #include <cstdio>
+#include <utility>
 #include <vector>
 
 #include "call.h"
@@ -50,11 +51,29 @@ EntryPoint Uncounted(std::string_view name, int since) {
           false};
 }
 
+// PyTorch does not start unless it finds these, though it calls them only to share memory between
+// processes.
+constexpr const char* kLacking[] = {
+    "cuMemExportToShareableHandle",   "cuMemGetAddressRange",
+    "cuMemImportFromShareableHandle", "cuMemGetAllocationPropertiesFromHandle",
+    "cuMemRetainAllocationHandle",    "cuMemsetD32Async",
+    "cuStreamWriteValue32"};
+
+template <size_t kIndex>
+CUresult Lack() {
+  return Enter(kLacking[kIndex], [](Call& call) { call.Unsupported("is not simulated"); });
+}
+
+template <size_t... kIndex>
+void AddLacking(std::vector<EntryPoint>& entry_points, std::index_sequence<kIndex...> /*all*/) {
+  (entry_points.push_back(Counted<Lack<kIndex>>(kLacking[kIndex], 0)), ...);
+}
+
 // Later versions of a name come after earlier ones.
-const std::vector<EntryPoint>& EntryPoints() {
+std::vector<EntryPoint> ListEntryPoints() {
 // The name is quoted before cuda.h's macros add its version suffix.
 #define GW_ENTRY(name, since) Counted<name>(#name, since)
-  static const auto* const entry_points = new std::vector<EntryPoint>{
+  std::vector<EntryPoint> entry_points = {
       Uncounted<cuGetProcAddress>("cuGetProcAddress", 11030),
       Uncounted<cuGetProcAddress_v2>("cuGetProcAddress", 12000),
       Uncounted<cuGetErrorName>("cuGetErrorName", 6000),
@@ -65,6 +84,7 @@ const std::vector<EntryPoint>& EntryPoints() {
       GW_ENTRY(cuCtxGetDevice, 2000),
       GW_ENTRY(cuCtxPopCurrent, 4000),
       GW_ENTRY(cuCtxPushCurrent, 4000),
+      GW_ENTRY(cuCtxRecordEvent, 12050),
       GW_ENTRY(cuCtxSetCurrent, 4000),
       GW_ENTRY(cuCtxSynchronize, 2000),
       GW_ENTRY(cuDeviceCanAccessPeer, 4000),
@@ -73,6 +93,7 @@ const std::vector<EntryPoint>& EntryPoints() {
       GW_ENTRY(cuDeviceGetCount, 2000),
       GW_ENTRY(cuDeviceGetDefaultMemPool, 11020),
       GW_ENTRY(cuDeviceGetName, 2000),
+      GW_ENTRY(cuDevicePrimaryCtxGetState, 7000),
       GW_ENTRY(cuDevicePrimaryCtxRelease, 11000),
       GW_ENTRY(cuDevicePrimaryCtxRetain, 7000),
       GW_ENTRY(cuDeviceTotalMem, 3020),
@@ -83,24 +104,38 @@ const std::vector<EntryPoint>& EntryPoints() {
       GW_ENTRY(cuEventQuery, 2000),
       GW_ENTRY(cuEventRecord, 2000),
       GW_ENTRY(cuEventSynchronize, 2000),
+      GW_ENTRY(cuGraphDestroy, 10000),
+      GW_ENTRY(cuGraphExecDestroy, 10000),
+      GW_ENTRY(cuGraphGetNodes, 10000),
+      GW_ENTRY(cuGraphInstantiateWithFlags, 11040),
+      GW_ENTRY(cuGraphLaunch, 10000),
       GW_ENTRY(cuInit, 2000),
       GW_ENTRY(cuLaunchHostFunc, 10000),
       GW_ENTRY(cuLaunchKernel, 4000),
+      GW_ENTRY(cuMemAddressFree, 10020),
+      GW_ENTRY(cuMemAddressReserve, 10020),
       GW_ENTRY(cuMemAlloc, 3020),
       GW_ENTRY(cuMemAllocAsync, 11020),
       GW_ENTRY(cuMemAllocFromPoolAsync, 11020),
       GW_ENTRY(cuMemAllocHost, 3020),
       GW_ENTRY(cuMemAllocManaged, 6000),
+      GW_ENTRY(cuMemCreate, 10020),
       GW_ENTRY(cuMemFree, 3020),
       GW_ENTRY(cuMemFreeAsync, 11020),
       GW_ENTRY(cuMemFreeHost, 2000),
+      GW_ENTRY(cuMemGetAllocationGranularity, 10020),
       GW_ENTRY(cuMemGetInfo, 3020),
       GW_ENTRY(cuMemHostAlloc, 2020),
+      GW_ENTRY(cuMemMap, 10020),
       GW_ENTRY(cuMemPoolCreate, 11020),
       GW_ENTRY(cuMemPoolDestroy, 11020),
+      GW_ENTRY(cuMemPoolGetAttribute, 11020),
       GW_ENTRY(cuMemPoolSetAccess, 11020),
       GW_ENTRY(cuMemPoolSetAttribute, 11020),
       GW_ENTRY(cuMemPoolTrimTo, 11020),
+      GW_ENTRY(cuMemRelease, 10020),
+      GW_ENTRY(cuMemSetAccess, 10020),
+      GW_ENTRY(cuMemUnmap, 10020),
       GW_ENTRY(cuMemcpy, 4000),
       GW_ENTRY(cuMemcpyAsync, 4000),
       GW_ENTRY(cuMemcpyDtoD, 3020),
@@ -117,17 +152,28 @@ const std::vector<EntryPoint>& EntryPoints() {
       GW_ENTRY(cuModuleUnload, 2000),
       GW_ENTRY(cuPointerGetAttribute, 4000),
       GW_ENTRY(cuPointerGetAttributes, 7000),
+      GW_ENTRY(cuStreamBeginCapture, 10010),
       GW_ENTRY(cuStreamCreate, 2000),
       GW_ENTRY(cuStreamDestroy, 4000),
+      GW_ENTRY(cuStreamEndCapture, 10000),
+      GW_ENTRY(cuStreamGetCaptureInfo, 12030),
       GW_ENTRY(cuStreamGetCtx, 9020),
+      GW_ENTRY(cuStreamIsCapturing, 10000),
       GW_ENTRY(cuStreamQuery, 2000),
       GW_ENTRY(cuStreamSynchronize, 2000),
       GW_ENTRY(cuStreamWaitEvent, 3020),
+      GW_ENTRY(cuThreadExchangeStreamCaptureMode, 10010),
       Counted<cuCtxGetDevice_v2>("cuCtxGetDevice", 13000),
       Counted<cuCtxSynchronize_v2>("cuCtxSynchronize", 13000),
       Counted<cuStreamGetCtx_v2>("cuStreamGetCtx", 12050),
   };
 #undef GW_ENTRY
+  AddLacking(entry_points, std::make_index_sequence<std::size(kLacking)>());
+  return entry_points;
+}
+
+const std::vector<EntryPoint>& EntryPoints() {
+  static const auto* const entry_points = new std::vector(ListEntryPoints());
   return *entry_points;
 }
 
@@ -152,6 +198,8 @@ constexpr ErrorText kErrors[] = {
     GW_ERROR(NO_BINARY_FOR_GPU, "no kernel image suits the device"),
     GW_ERROR(ECC_UNCORRECTABLE, "uncorrectable ECC error"),
     GW_ERROR(PEER_ACCESS_UNSUPPORTED, "these devices do not offer peer access"),
+    GW_ERROR(UNSUPPORTED_PTX_VERSION, "the PTX is too new for the driver"),
+    GW_ERROR(ILLEGAL_STATE, "the object is in the wrong state"),
     GW_ERROR(CONTAINED, "an error on the device was contained"),
     GW_ERROR(INVALID_HANDLE, "invalid resource handle"),
     GW_ERROR(NOT_FOUND, "named symbol not found"),
@@ -169,6 +217,14 @@ constexpr ErrorText kErrors[] = {
     GW_ERROR(TENSOR_MEMORY_LEAK, "a kernel did not free its tensor memory"),
     GW_ERROR(NOT_PERMITTED, "operation not permitted"),
     GW_ERROR(NOT_SUPPORTED, "operation not supported"),
+    GW_ERROR(SYSTEM_DRIVER_MISMATCH, "the driver library and the kernel module differ"),
+    GW_ERROR(STREAM_CAPTURE_UNSUPPORTED, "the call is not permitted during a capture"),
+    GW_ERROR(STREAM_CAPTURE_INVALIDATED, "an earlier error has invalidated the capture"),
+    GW_ERROR(STREAM_CAPTURE_UNMATCHED, "the capture did not begin on this stream"),
+    GW_ERROR(STREAM_CAPTURE_UNJOINED, "the capture has unjoined work"),
+    GW_ERROR(STREAM_CAPTURE_ISOLATION, "the capture would depend on work outside it"),
+    GW_ERROR(STREAM_CAPTURE_IMPLICIT, "the legacy stream would depend on a capture"),
+    GW_ERROR(CAPTURED_EVENT, "the event was last recorded in a capture"),
     GW_ERROR(EXTERNAL_DEVICE, "a device outside CUDA failed"),
     GW_ERROR(UNKNOWN, "unknown error"),
 };
@@ -202,7 +258,7 @@ CUresult cuGetErrorString(CUresult error, const char** str) {
 
 CUresult cuGetProcAddress_v2(const char* symbol, void** pfn, int version, cuuint64_t flags,
                              CUdriverProcAddressQueryResult* status) {
-  if (symbol == nullptr || pfn == nullptr || version > kDriverVersion ||
+  if (symbol == nullptr || pfn == nullptr || version > Driver::Get().version ||
       flags > CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM) {
     return CUDA_ERROR_INVALID_VALUE;
   }
@@ -217,9 +273,10 @@ CUresult cuGetProcAddress_v2(const char* symbol, void** pfn, int version, cuuint
     found =
         *pfn != nullptr ? CU_GET_PROC_ADDRESS_SUCCESS : CU_GET_PROC_ADDRESS_VERSION_NOT_SUFFICIENT;
   }
-  if (status != nullptr) *status = found;
   // Not a report: probing for an optional entry point is no mistake.
-  if (*pfn == nullptr) {
+  if (status != nullptr) {
+    *status = found;
+  } else if (*pfn == nullptr) {
     std::fprintf(stderr, "Gangway's CUDA simulator has no entry point %s for CUDA version %d.\n",
                  symbol, version);
   }

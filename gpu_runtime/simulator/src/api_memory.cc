@@ -13,6 +13,7 @@ using Kind = Allocation::Kind;
 CUdeviceptr Allocate(Call& call, Kind kind, size_t size) {
   const int device = call.HealthyContext().device;
   Require(size > 0);
+  call.RequireSafe();
   const std::shared_ptr<Allocation> allocation = call.driver.memory.Create(kind, device, size);
   call.driver.memory.Add(allocation, call.HostOperation());
   return allocation->base;
@@ -21,6 +22,8 @@ CUdeviceptr Allocate(Call& call, Kind kind, size_t size) {
 CUdeviceptr AllocateAsync(Call& call, size_t size, CUmemoryPool handle, Stream& stream) {
   const std::shared_ptr<Pool> pool = call.driver.pools.Get(handle, call.name()).object;
   if (size == 0) return 0;
+  call.RequireNotCapturing(stream);
+  call.RequireSafe();
   const std::shared_ptr<Allocation> allocation = call.driver.memory.Create(
       Kind::kDevice, pool->device, size, stream.pending_free_bytes[pool->device]);
   allocation->pool = pool;
@@ -63,6 +66,7 @@ CUresult FreeNow(Call& call, Allocation& allocation, int calling_device) {
 CUresult Free(Call& call, CUdeviceptr address, std::initializer_list<Kind> kinds) {
   const int device = call.CurrentContext().device;
   if (address == 0) return call.Health(device);
+  call.RequireSafe();
   return FreeNow(call, *FindToFree(call, address, kinds), device);
 }
 
@@ -103,20 +107,12 @@ void GetPointerAttribute(Call& call, const Allocation* allocation, CUdeviceptr a
       return put(known ? allocation->base : 0);
     case CU_POINTER_ATTRIBUTE_RANGE_SIZE:
       return put(known ? allocation->size : 0);
+    case CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE:
+      return put(reinterpret_cast<uintptr_t>(known && allocation->pool ? allocation->pool->handle : nullptr));
     default:
-      call.driver.reports.Fail(CUDA_ERROR_NOT_SUPPORTED, GW_SIM_UNSUPPORTED,
-                               call.name() + " asks for pointer attribute " +
-                                   std::to_string(attribute) + ", which the simulator lacks.");
+      call.Unsupported("asks for pointer attribute " + std::to_string(attribute) +
+                       ", which the simulator lacks");
   }
-}
-
-int DeviceAt(Call& call, const CUmemLocation& location) {
-  if (location.type != CU_MEM_LOCATION_TYPE_DEVICE) {
-    call.driver.reports.Fail(CUDA_ERROR_NOT_SUPPORTED, GW_SIM_UNSUPPORTED,
-                             call.name() + " names a location that is not a device.");
-  }
-  Require(IsDevice(location.id));
-  return location.id;
 }
 
 }  // namespace
@@ -193,6 +189,8 @@ CUresult cuMemFreeAsync(CUdeviceptr dptr, CUstream stream) {
   return Enter("cuMemFreeAsync", [&](Call& call) {
     Stream& target = call.GetStream(stream);
     if (dptr == 0) return call.Health(target.device);
+    call.RequireNotCapturing(target);
+    call.RequireSafe();
     const std::shared_ptr<Allocation> allocation = FindToFree(call, dptr, {Kind::kDevice});
     if (call.Health(target.device) != CUDA_SUCCESS)
       return FreeNow(call, *allocation, target.device);
@@ -225,12 +223,10 @@ CUresult cuMemPoolCreate(CUmemoryPool* pool, const CUmemPoolProps* props) {
   return Enter("cuMemPoolCreate", [&](Call& call) {
     CUmemoryPool& result = Out(pool);
     Require(Out(props).allocType == CU_MEM_ALLOCATION_TYPE_PINNED);
-    const int device = DeviceAt(call, props->location);
-    if (props->maxSize != 0) {
-      call.driver.reports.Fail(CUDA_ERROR_NOT_SUPPORTED, GW_SIM_UNSUPPORTED,
-                               call.name() + " sets maxSize. Use gw_sim_cap_memory instead.");
-    }
-    result = call.driver.pools.Add(std::make_shared<Pool>(Pool{device}), device, call.number());
+    const int device = call.DeviceAt(props->location);
+    if (props->maxSize != 0) call.Unsupported("sets maxSize. Use gw_sim_cap_memory instead");
+    auto& pools = call.driver.pools;
+    result = pools.Add(std::make_shared<Pool>(Pool{device, {}, pools.next()}), device, call.number());
   });
 }
 
@@ -241,19 +237,43 @@ CUresult cuMemPoolDestroy(CUmemoryPool pool) {
   });
 }
 
-// A simulated pool keeps no freed memory, so there is nothing for these two to tune or trim.
 CUresult cuMemPoolSetAttribute(CUmemoryPool pool, CUmemPool_attribute attribute, void* value) {
   return Enter("cuMemPoolSetAttribute", [&](Call& call) {
-    call.driver.pools.Get(pool, call.name());
+    Pool& target = *call.driver.pools.Get(pool, call.name()).object;
     Require(value != nullptr && attribute >= CU_MEMPOOL_ATTR_REUSE_FOLLOW_EVENT_DEPENDENCIES &&
             attribute <= CU_MEMPOOL_ATTR_USED_MEM_HIGH &&
             attribute != CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT &&
             attribute != CU_MEMPOOL_ATTR_USED_MEM_CURRENT);
+    if (attribute == CU_MEMPOOL_ATTR_RELEASE_THRESHOLD) {
+      target.threshold = *static_cast<const cuuint64_t*>(value);
+    }
   });
 }
 
-CUresult cuMemPoolTrimTo(CUmemoryPool pool, size_t /*minBytesToKeep*/) {
-  return Enter("cuMemPoolTrimTo", [&](Call& call) { call.driver.pools.Get(pool, call.name()); });
+// It keeps no high-water marks, and gives the present figures for them.
+CUresult cuMemPoolGetAttribute(CUmemoryPool pool, CUmemPool_attribute attribute, void* value) {
+  return Enter("cuMemPoolGetAttribute", [&](Call& call) {
+    const Pool& target = *call.driver.pools.Get(pool, call.name()).object;
+    cuuint64_t& result = Out(static_cast<cuuint64_t*>(value));
+    switch (attribute) {
+      case CU_MEMPOOL_ATTR_RELEASE_THRESHOLD:
+        return void(result = target.threshold);
+      case CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT:
+      case CU_MEMPOOL_ATTR_RESERVED_MEM_HIGH:
+        return void(result = target.reserved);
+      case CU_MEMPOOL_ATTR_USED_MEM_CURRENT:
+      case CU_MEMPOOL_ATTR_USED_MEM_HIGH:
+        return void(result = target.used);
+      default:
+        call.Unsupported("asks for pool attribute " + std::to_string(attribute));
+    }
+  });
+}
+
+CUresult cuMemPoolTrimTo(CUmemoryPool pool, size_t minBytesToKeep) {
+  return Enter("cuMemPoolTrimTo", [&](Call& call) {
+    call.driver.pools.Get(pool, call.name()).object->Trim(minBytesToKeep);
+  });
 }
 
 CUresult cuMemPoolSetAccess(CUmemoryPool pool, const CUmemAccessDesc* map, size_t count) {
@@ -262,7 +282,7 @@ CUresult cuMemPoolSetAccess(CUmemoryPool pool, const CUmemAccessDesc* map, size_
     Grants grants = target.grants;
     for (size_t i = 0; i < count; ++i) {
       const CUmemAccessDesc& request = (&Out(map))[i];
-      const int device = DeviceAt(call, request.location);
+      const int device = call.DeviceAt(request.location);
       if (request.flags == CU_MEM_ACCESS_FLAGS_PROT_NONE) {
         Require(device != target.device, CUDA_ERROR_INVALID_DEVICE);
         grants[device] = 0;

@@ -4,6 +4,34 @@
 #include "call.h"
 
 namespace gangway::simulator {
+namespace {
+
+// For a query or a wait, which a captured event cannot answer.
+const Clock& RecordedClock(Call& call, const Event& event) {
+  if (!event.capture) return event.clock;
+  Require(call.driver.captures.IsActive(event.capture), CUDA_ERROR_CAPTURED_EVENT);
+  call.driver.captures.Break(*event.capture, CUDA_ERROR_CAPTURED_EVENT,
+                             call.name() + " asks about a captured event");
+}
+
+// Spreads the event's capture to the stream.
+void JoinCapture(Call& call, const Stream& stream, const Event& event) {
+  Captures& captures = call.driver.captures;
+  const std::shared_ptr<Capture> own = captures.Of(stream);
+  if (own && own != event.capture) {
+    captures.Break(*own, CUDA_ERROR_STREAM_CAPTURE_ISOLATION,
+                   call.name() + " waits for work outside the graph");
+  }
+  Require(captures.IsActive(event.capture));
+  if (stream.kind == Stream::Kind::kLegacy) {
+    captures.Break(*event.capture, CUDA_ERROR_STREAM_CAPTURE_IMPLICIT,
+                   call.name() + " makes " + stream.name + " wait for a captured event");
+  }
+  event.capture->streams[&stream].Include(event.clock);
+}
+
+}  // namespace
+
 extern "C" {
 
 CUresult cuStreamCreate(CUstream* stream, unsigned flags) {
@@ -21,6 +49,7 @@ CUresult cuStreamCreate(CUstream* stream, unsigned flags) {
 
 CUresult cuStreamDestroy(CUstream stream) {
   return Enter("cuStreamDestroy", [&](Call& call) {
+    if (const auto* live = call.driver.streams.Find(stream)) call.RequireNotCapturing(*live->object);
     const auto entry = call.driver.streams.Remove(stream, call.name());
     call.driver.scheduler.Retire(*entry.object);
     return call.Health(entry.device);
@@ -30,6 +59,7 @@ CUresult cuStreamDestroy(CUstream stream) {
 CUresult cuStreamSynchronize(CUstream stream) {
   return Enter("cuStreamSynchronize", [&](Call& call) {
     const Stream& target = call.GetStream(stream);
+    call.RequireNotCapturing(target);
     call.Wait(call.driver.scheduler.Frontier(target), target.device);
   });
 }
@@ -37,6 +67,7 @@ CUresult cuStreamSynchronize(CUstream stream) {
 CUresult cuStreamQuery(CUstream stream) {
   return Enter("cuStreamQuery", [&](Call& call) {
     const Stream& target = call.GetStream(stream);
+    call.RequireNotCapturing(target);
     return call.Query(call.driver.scheduler.Frontier(target), target.device);
   });
 }
@@ -47,6 +78,10 @@ CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned flags) {
     const auto awaited = call.driver.events.Get(event, call.name());
     call.RequireHealthy(awaited.device);
     Require(flags == CU_EVENT_WAIT_DEFAULT);
+    if (awaited.object->capture || call.driver.captures.Of(target)) {
+      return JoinCapture(call, target, *awaited.object);
+    }
+    call.RequireNotCapturing(target);
     target.clock.Include(awaited.object->clock);
     call.Enqueue(target, {});
   });
@@ -98,27 +133,42 @@ CUresult cuEventRecord(CUevent event, CUstream stream) {
     Stream& target = call.HealthyStream(stream);
     call.RequireSameContext(call.driver.events.Describe(event), entry.device, target.name,
                             target.device);
+    if (auto capture = call.driver.captures.Of(target)) {
+      *entry.object = {entry.object->timed, capture->streams.at(&target), nullptr, capture};
+      return;
+    }
     const auto time = entry.object->timed ? std::make_shared<Event::Time>() : nullptr;
     call.Enqueue(target, {.run = [time](const OperationPtr&, Lock&) {
                    if (time) *time = std::chrono::steady_clock::now();
                  }});
-    entry.object->clock = target.clock;
-    entry.object->time = time;
+    *entry.object = {entry.object->timed, target.clock, time};
+  });
+}
+
+CUresult cuCtxRecordEvent(CUcontext ctx, CUevent event) {
+  return Enter("cuCtxRecordEvent", [&](Call& call) {
+    const auto entry = call.driver.events.Get(event, call.name());
+    const int device = call.GetContext(ctx).device;
+    call.RequireHealthy(device);
+    call.RequireSameContext(call.driver.events.Describe(event), entry.device, "its context", device);
+    call.driver.captures.RequireNoneOn(call.name(), device);
+    *entry.object = {entry.object->timed, call.driver.scheduler.Frontier(device)};
   });
 }
 
 CUresult cuEventQuery(CUevent event) {
   return Enter("cuEventQuery", [&](Call& call) {
     const auto entry = call.driver.events.Get(event, call.name());
-    return call.Query(entry.object->clock, entry.device);
+    return call.Query(RecordedClock(call, *entry.object), entry.device);
   });
 }
 
 CUresult cuEventSynchronize(CUevent event) {
   return Enter("cuEventSynchronize", [&](Call& call) {
     const auto entry = call.driver.events.Get(event, call.name());
-    const Clock captured = entry.object->clock;  // a record during the wait does not extend it
-    call.Wait(captured, entry.device);
+    // A copy, since a record during the wait does not extend it.
+    const Clock recorded = RecordedClock(call, *entry.object);
+    call.Wait(recorded, entry.device);
   });
 }
 

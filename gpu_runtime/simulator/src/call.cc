@@ -77,6 +77,7 @@ Call::Call(const char* entry_point)
     injected.hit = entry_point;
     throw Failure{injected.error};
   }
+  if (driver.skipped == called) throw Failure{CUDA_SUCCESS};
   Require(driver.initialised || called == "cuInit" || called == "cuDriverGetVersion",
           CUDA_ERROR_NOT_INITIALIZED);
 }
@@ -116,6 +117,12 @@ Stream& Call::HealthyStream(CUstream handle) {
   return stream;
 }
 
+int Call::DeviceAt(const CUmemLocation& location) {
+  if (location.type != CU_MEM_LOCATION_TYPE_DEVICE) Unsupported("names a location that is not a device");
+  Require(IsDevice(location.id));
+  return location.id;
+}
+
 void Call::RequireSameContext(const std::string& thing, int device, const std::string& other,
                               int other_device) {
   if (device == other_device) return;
@@ -125,11 +132,24 @@ void Call::RequireSameContext(const std::string& thing, int device, const std::s
                           " and " + std::to_string(other_device) + ".");
 }
 
-OperationPtr Call::Enqueue(Stream& stream, Task task) {
-  return driver.scheduler.Enqueue(stream, name_, number_, std::move(task));
+void Call::Unsupported(const std::string& what) {
+  driver.reports.Fail(CUDA_ERROR_NOT_SUPPORTED, GW_SIM_UNSUPPORTED, name_ + " " + what + ".");
+}
+
+OperationPtr Call::Enqueue(Stream& stream, Task task, const std::string& prefix) {
+  const std::shared_ptr<Capture> capture = driver.captures.Of(stream);
+  if (!capture) {
+    RequireNotCapturing(stream);
+    return driver.scheduler.Enqueue(stream, prefix + name_, number_, std::move(task));
+  }
+  Require(!capture->invalidated, CUDA_ERROR_STREAM_CAPTURE_INVALIDATED);
+  capture->graph->nodes.push_back({prefix + name_, std::move(task)});
+  capture->streams[&stream].Include(stream.slot, capture->graph->nodes.size());
+  return nullptr;
 }
 
 void Call::Wait(const Clock& clock, int device) {
+  RequireSafe();
   Scheduler& scheduler = driver.scheduler;
   const std::shared_ptr<const CUresult> error = driver.contexts[device].error_for_waits;
   // After an error, only a host function that had already started is worth waiting for.
@@ -138,9 +158,11 @@ void Call::Wait(const Clock& clock, int device) {
   });
   Require(*error == CUDA_SUCCESS, *error);
   scheduler.Observe(clock);
+  for (const auto& [number, pool] : driver.pools.entries()) pool.object->Trim(pool.object->threshold);
 }
 
 CUresult Call::Query(const Clock& clock, int device) {
+  RequireSafe();
   RequireHealthy(device);
   if (!driver.scheduler.HasRun(clock)) return CUDA_ERROR_NOT_READY;
   driver.scheduler.Observe(clock);

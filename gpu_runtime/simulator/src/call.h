@@ -24,6 +24,7 @@ struct ThreadState {
   Context* stack[kMaxDepth];
   int depth;
   bool null_stream_is_per_thread;  // during a call through a per-thread entry point
+  CUstreamCaptureMode capture_mode;
 };
 
 ThreadState& ThisThread();
@@ -47,6 +48,8 @@ class Call {
   Context& HealthyContext();
   Stream& HealthyStream(CUstream handle);
 
+  int DeviceAt(const CUmemLocation& location);
+
   // The sticky error of the device's context, if any.
   CUresult Health(int device) const { return driver.contexts[device].error; }
   void RequireHealthy(int device) const { Require(Health(device) == CUDA_SUCCESS, Health(device)); }
@@ -55,7 +58,17 @@ class Call {
   void RequireSameContext(const std::string& thing, int device, const std::string& other,
                           int other_device);
 
-  OperationPtr Enqueue(Stream& stream, Task task);
+  // Fails the call, with a report that it does `what`.
+  [[noreturn]] void Unsupported(const std::string& what);
+  // For a call that allocates, frees, queries or waits, which a capture elsewhere may forbid.
+  void RequireSafe() { driver.captures.RequireSafe(name_, ThisThread().capture_mode); }
+  // For work on `stream` that cannot go into a graph.
+  void RequireNotCapturing(const Stream& stream) {
+    driver.captures.RequireNotCapturing(name_, stream);
+  }
+
+  // Gives null if the stream is capturing. `prefix` goes before the call's name in reports.
+  OperationPtr Enqueue(Stream& stream, Task task, const std::string& prefix = "");
   OperationPtr HostOperation() const { return driver.scheduler.HostOperation(name_, number_); }
 
   // Blocks until `clock` has run, or fails with the error of `device`. Gives up the lock meanwhile,

@@ -21,6 +21,18 @@ bool SetHeld(void* handle, bool held) {
   return stream != nullptr;
 }
 
+bool Finish(Locked& locked) {
+  if (Scheduler::OnWorkerThread()) {
+    locked->reports.Add(GW_SIM_CALL_FROM_CALLBACK,
+                        "gw_sim_finish or gw_sim_reset was called by queued work, and would wait for itself.");
+    return false;
+  }
+  // One device's work may be waiting for a held stream of the other.
+  locked->scheduler.ReleaseAll();
+  for (int device = 0; device < kDeviceCount; ++device) locked->scheduler.Drain(locked.lock, device);
+  return true;
+}
+
 bool IsError(int error) { return error > CUDA_SUCCESS && error <= CUDA_ERROR_UNKNOWN; }
 
 }  // namespace
@@ -33,16 +45,20 @@ bool gw_sim_take_report(gw_sim_report* report) {
   return report != nullptr && Locked()->reports.Take(*report);
 }
 
+void gw_sim_add_report(gw_sim_report_kind kind, const char* message) {
+  Locked()->reports.Add(kind, message != nullptr ? message : "");
+}
+
 size_t gw_sim_check_leaks() { return Locked()->CheckLeaks(); }
+
+void gw_sim_finish() {
+  Locked locked;
+  Finish(locked);
+}
 
 void gw_sim_reset() {
   Locked locked;
-  if (Scheduler::OnWorkerThread()) {
-    locked->reports.Add(GW_SIM_CALL_FROM_CALLBACK,
-                        "gw_sim_reset was called by queued work, and would wait for itself.");
-    return;
-  }
-  locked->Reset(locked.lock);
+  if (Finish(locked)) locked->Reset();
 }
 
 void gw_sim_set_delays(uint64_t seed, uint32_t max_microseconds) {
@@ -70,6 +86,12 @@ bool gw_sim_fail_call(const char* entry_point, uint64_t nth, int error) {
 
 const char* gw_sim_failed_call() { return Locked()->injected.hit; }
 
+bool gw_sim_skip_calls(const char* entry_point) {
+  if (entry_point != nullptr && !IsCountedEntryPoint(entry_point)) return false;
+  Locked()->skipped = entry_point != nullptr ? entry_point : "";
+  return true;
+}
+
 uint64_t gw_sim_call_count(const char* entry_point) {
   const Locked locked;
   if (entry_point == nullptr) return locked->calls - locked->calls_at_reset;
@@ -92,6 +114,8 @@ bool gw_sim_poison_context(int device, int error) {
 }
 
 void gw_sim_offer_peer_access(bool offered) { Locked()->peer_access_offered = offered; }
+
+void gw_sim_set_driver_version(int version) { Driver::Get().version = version; }
 
 bool gw_sim_register_kernel(const char* name, gw_sim_kernel_body body, const size_t* param_sizes,
                             size_t param_count) {

@@ -17,7 +17,8 @@ Driver& Driver::Get() {
 Driver::Driver() {
   for (int device = 0; device < kDeviceCount; ++device) {
     contexts[device].device = device;
-    contexts[device].default_pool = pools.Add(std::make_shared<Pool>(Pool{device}), device, 0);
+    contexts[device].default_pool =
+        pools.Add(std::make_shared<Pool>(Pool{device, {}, pools.next()}), device, 0);
   }
 }
 
@@ -80,6 +81,9 @@ void Driver::Destroy(Context& context, Lock& lock, const std::string& caller, ui
   events.RemoveAll(device);
   modules.RemoveAll(device);
   functions.RemoveAll(device);
+  graphs.RemoveAll(device);
+  executables.RemoveAll(device);
+  physical.RemoveAll(device);
   context.peers = {};
   for (Context& other : contexts) other.peers[device] = 0;
   ClearPoison(context);
@@ -95,6 +99,9 @@ std::vector<std::string> Driver::ListOwned(int device) const {
   streams.ListLive(device, calls_at_reset, owned);
   events.ListLive(device, calls_at_reset, owned);
   modules.ListLive(device, calls_at_reset, owned);
+  graphs.ListLive(device, calls_at_reset, owned);
+  executables.ListLive(device, calls_at_reset, owned);
+  physical.ListLive(device, calls_at_reset, owned);
   return owned;
 }
 
@@ -117,10 +124,7 @@ size_t Driver::CheckLeaks() {
   return leaks.size();
 }
 
-void Driver::Reset(Lock& lock) {
-  // One device's work may be waiting for a held stream of the other.
-  scheduler.ReleaseAll();
-  for (Context& context : contexts) scheduler.Drain(lock, context.device);
+void Driver::Reset() {
   for (Context& context : contexts) {
     ClearPoison(context);
     context.inherited_references = context.references;
@@ -133,6 +137,8 @@ void Driver::Reset(Lock& lock) {
   calls_at_reset = calls;
   calls_by_name.clear();
   injected = {};
+  skipped.clear();
+  version = kDriverVersion;
 }
 
 }  // namespace gangway::simulator

@@ -5,6 +5,7 @@
 #include <cuda.h>
 
 #include <array>
+#include <atomic>
 #include <chrono>
 #include <map>
 #include <memory>
@@ -14,6 +15,7 @@
 #include <vector>
 
 #include "allocations.h"
+#include "captures.h"
 #include "handles.h"
 #include "kernels.h"
 #include "reports.h"
@@ -50,10 +52,18 @@ struct Event {
   bool timed = false;
   Clock clock;                 // what its last record captured
   std::shared_ptr<Time> time;  // when that record ran; null if it is untimed or never recorded
+  // If its last record was captured. `clock` then holds nodes of that capture.
+  std::shared_ptr<Capture> capture;
 };
 
 struct Module {
   std::map<std::string, CUfunction> functions;
+};
+
+// What cuMemCreate makes. Its bytes are those of the range that it is mapped to.
+struct PhysicalMemory {
+  size_t size;
+  std::shared_ptr<void> charge;  // against its device's capacity
 };
 
 struct InjectedFailure {
@@ -84,12 +94,14 @@ struct Driver {
 
   // Reports and counts what was made since the last reset and never given back.
   size_t CheckLeaks();
-  void Reset(Lock& lock);
+  // No work may be queued.
+  void Reset();
 
   std::mutex mutex;  // guards everything here
   Reports reports;
   Scheduler scheduler{mutex};
   Memory memory{reports, scheduler};
+  Captures captures{reports};
   std::array<Context, kDeviceCount> contexts;
   KernelMap kernels = BuiltInKernels();
 
@@ -98,13 +110,18 @@ struct Driver {
   HandleTable<CUmodule, Module> modules{"module", 5, reports};
   HandleTable<CUfunction, const Kernel> functions{"function", 6, reports};
   HandleTable<CUmemoryPool, Pool> pools{"memory pool", 7, reports};
+  HandleTable<CUgraph, Graph> graphs{"graph", 8, reports};
+  HandleTable<CUgraphExec, Graph> executables{"executable graph", 9, reports};
+  HandleTable<void*, PhysicalMemory> physical{"physical memory", 10, reports};
 
+  std::atomic<int> version = kDriverVersion;  // read without the mutex
   bool initialised = false;
   bool peer_access_offered = true;
   uint64_t calls = 0;  // ever
   uint64_t calls_at_reset = 0;
   std::map<std::string_view, uint64_t> calls_by_name;  // since the last reset
   InjectedFailure injected;
+  std::string skipped;  // the entry point whose calls do nothing
 
  private:
   // What dies with the device's context. Pools and their memory belong to the device instead.

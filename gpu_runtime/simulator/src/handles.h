@@ -22,10 +22,10 @@ class HandleTable {
     uint64_t call;  // that created it; 0 for the driver's own objects, which cannot leak
   };
 
-  // `tag`, from 3 to 15, is the low digit of its handles. It tells them from other tables' handles
-  // and from the default streams.
+  // `tag`, from 3 to 15, is a digit of its handles that tells them from other tables'. They are
+  // aligned like pointers, which is how PyTorch tells an external stream from one of its own.
   HandleTable(const char* noun, uintptr_t tag, Reports& reports)
-      : noun_(noun), tag_(tag), next_(kStep + tag), reports_(reports) {}
+      : noun_(noun), tag_(tag << 4), next_(kStep + tag_), reports_(reports) {}
 
   std::string Describe(Handle handle) const { return noun_ + (" " + Hex(Number(handle))); }
 
@@ -68,7 +68,7 @@ class HandleTable {
   const std::map<uintptr_t, Entry>& entries() const { return entries_; }
 
  private:
-  static constexpr uintptr_t kStep = 16;
+  static constexpr uintptr_t kStep = 256;
 
   static uintptr_t Number(Handle handle) { return reinterpret_cast<uintptr_t>(handle); }
 

@@ -39,7 +39,7 @@ struct Operation {
   bool IsIn(const Clock& clock) const { return tick <= clock[slot]; }
   bool Follows(const Operation& other) const { return other.IsIn(before); }
 
-  std::string name;   // for reports: "cuMemcpyAsync (call 7) on stream 0x31"
+  std::string name;   // for reports: "cuMemcpyAsync (call 7) on stream 0x130"
   uint64_t call = 0;  // the position of its call among all driver calls
   size_t slot = 0;
   uint64_t tick = 0;

@@ -2,6 +2,8 @@
 
 #include <cinttypes>
 #include <cstdio>
+#include <cstdlib>
+#include <fstream>
 
 namespace gangway::simulator {
 namespace {
@@ -34,6 +36,8 @@ const char* Title(gw_sim_report_kind kind) {
       return "wrong device";
     case GW_SIM_CALL_FROM_CALLBACK:
       return "call from a callback";
+    case GW_SIM_BROKEN_CAPTURE:
+      return "broken capture";
     case GW_SIM_UNSUPPORTED:
       break;
   }
@@ -53,6 +57,9 @@ void Reports::Add(gw_sim_report_kind kind, const std::string& message) {
   gw_sim_report& report = waiting_.emplace_back();
   report.kind = kind;
   (Title(kind) + (": " + message)).copy(report.message, sizeof report.message - 1);
+  if (const char* log = std::getenv("GANGWAY_SIMULATOR_LOG")) {
+    std::ofstream(log, std::ios::app) << report.message << '\n';
+  }
 }
 
 void Reports::Fail(CUresult error, gw_sim_report_kind kind, const std::string& message) {

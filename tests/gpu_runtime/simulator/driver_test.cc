@@ -42,7 +42,7 @@ TEST_CASE("cuGetProcAddress gives the signature of the version asked for") {
 
   void* address = &address;
   CUdriverProcAddressQueryResult status = CU_GET_PROC_ADDRESS_SUCCESS;
-  REQUIRE_CU(cuGetProcAddress("cuGraphLaunch", &address, 12000, 0, &status));
+  REQUIRE_CU(cuGetProcAddress("cuArrayCreate", &address, 12000, 0, &status));
   CHECK(address == nullptr);
   CHECK(status == CU_GET_PROC_ADDRESS_SYMBOL_NOT_FOUND);
   REQUIRE_CU(cuGetProcAddress("cuMemAllocAsync", &address, 11000, 0, &status));

@@ -32,7 +32,8 @@ typedef enum gw_sim_report_kind {
   GW_SIM_WRONG_CONTEXT,       // no current context, or a handle of another one
   GW_SIM_WRONG_DEVICE,        // a kernel's access to memory that its device has not mapped
   GW_SIM_CALL_FROM_CALLBACK,  // a driver call from a host function
-  GW_SIM_UNSUPPORTED          // a kernel with no body, or a feature that is not simulated
+  GW_SIM_UNSUPPORTED,         // a kernel with no body, or a feature that is not simulated
+  GW_SIM_BROKEN_CAPTURE       // a call that invalidates a stream capture
 } gw_sim_report_kind;
 
 typedef struct gw_sim_report {
@@ -46,13 +47,19 @@ GW_SIM_API size_t gw_sim_report_count(void);
 // Moves the oldest report to `report`. Returns false if there is none.
 GW_SIM_API bool gw_sim_take_report(gw_sim_report* report);
 
+// Adds a report, for a layer on top of the simulator.
+GW_SIM_API void gw_sim_add_report(gw_sim_report_kind kind, const char* message);
+
 // Adds a GW_SIM_LEAK report for each allocation, stream, event, module, pool and referenced primary
 // context that was made since the last reset and is still live. Returns how many it found.
 GW_SIM_API size_t gw_sim_check_leaks(void);
 
-// Releases held streams and waits for all queued work. Then clears reports, counters, the pending
-// failure, caps and poison, and restores the default delays and peer access. Live objects stay
-// valid, but no longer count as leaks.
+// Releases held streams and waits for all queued work.
+GW_SIM_API void gw_sim_finish(void);
+
+// gw_sim_finish. Then clears reports, counters, the pending
+// failure, skipping, caps and poison, and restores the default delays, peer access and version.
+// Live objects stay valid, but no longer count as leaks.
 GW_SIM_API void gw_sim_reset(void);
 
 // ---- Timing -------------------------------------------------------------------------------------
@@ -78,6 +85,10 @@ GW_SIM_API bool gw_sim_fail_call(const char* entry_point, uint64_t nth, int erro
 // The entry point that the last gw_sim_fail_call hit (a static string), or null if it has not.
 GW_SIM_API const char* gw_sim_failed_call(void);
 
+// From now on, calls to `entry_point` succeed and do nothing: as if the program had left them out.
+// Replaces any earlier request, and null only cancels. Returns false for an unknown entry point.
+GW_SIM_API bool gw_sim_skip_calls(const char* entry_point);
+
 // Calls to `entry_point` since the last reset, or to all entry points if it is null.
 GW_SIM_API uint64_t gw_sim_call_count(const char* entry_point);
 
@@ -94,6 +105,10 @@ GW_SIM_API bool gw_sim_poison_context(int device, int error);
 
 // Whether the two devices offer peer access to each other. They do by default.
 GW_SIM_API void gw_sim_offer_peer_access(bool offered);
+
+// Plays a driver for an older CUDA, such as 12020 for 12.2. That has no later entry point, and
+// refuses module images that are too new for it.
+GW_SIM_API void gw_sim_set_driver_version(int version);
 
 // ---- Kernels ------------------------------------------------------------------------------------
 

@@ -16,6 +16,7 @@ if have_cuda
     'src/cuda_context.cc',
     'src/cuda_gpu.cc',
     'src/cuda_stream.cc',
+    'src/device_fence.cc',
     'src/driver.cc',
     'src/kernel_module.cc',
     'src/poller.cc',

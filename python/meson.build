@@ -68,6 +68,7 @@ python_modules = [
   python.extension_module(
     '_native',
     'src/dlpack.cc',
+    'src/gpu.cc',
     'src/interpreter.cc',
     'src/module.cc',
     'src/ops.cc',

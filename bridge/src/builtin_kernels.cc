@@ -37,11 +37,13 @@ bool Covers(std::string_view op, const KernelCall& call, size_t count) {
     AnyTensor tensor = *call.Peek(arg);
     if (tensor.dtype() != DType::kFloat32 || (first && tensor.shape() != first->shape()))
       return false;
-    // The framework's own op would not silently detach it.
+    // The framework's own op would not silently detach it, and has rules for where its user's go.
     const LegacyValue* legacy = AsLegacy(tensor);
-    if (legacy != nullptr && legacy->requires_grad() &&
-        op.starts_with(legacy->plugin().op_prefix()))
+    if (legacy != nullptr && op.starts_with(legacy->plugin().op_prefix()) &&
+        (legacy->requires_grad() ||
+         (legacy->is_volatile() && tensor.device() != call.context().device()))) {
       return false;
+    }
     // A transfer makes any tensor plain.
     if (tensor.device() == call.context().device() && !IsFlat(tensor.box().traits())) return false;
     if (!first) first = std::move(tensor);

@@ -41,7 +41,8 @@ Async<AnyTensor> ConvertAt(Core& core, AnyTensor tensor, const Router::Request& 
                                                       TensorType to, const CallOptions& options) {
   std::optional<AnyTensor> result;
   GW_RETURN_IF_ERROR(WithTensor(core, tensor, Access::kRead, [&](AnyTensor value) -> absl::Status {
-    const Router::Request request = core.router().RequestFor(to, options);
+    Router::Request request = core.router().RequestFor(to, options);
+    request.awaited = true;
     GW_ASSIGN_OR_RETURN(auto converted, Convert(core, std::move(value), request, options).Await());
     result = std::move(converted.tensor);
     const DenseTensor* memory = result->box().memory();

@@ -59,7 +59,13 @@ Core::Core(RuntimeOptions options, std::shared_ptr<Devices> devices, Ref<Allocat
       registry(EnvironmentOf(*this, std::move(host_allocator), TeamOn(options.work_queue))),
       scheduler(std::make_shared<Scheduler>(std::move(options.work_queue), this->tracer,
                                             options.max_pending_ops,
-                                            std::move(options.interrupted))) {}
+                                            std::move(options.interrupted))) {
+  if (gpu() != nullptr) gpu()->Attach();
+}
+
+Core::~Core() {
+  if (gpu() != nullptr) gpu()->Detach();
+}
 
 void Core::FlushLoans() {
   for (const Ref<Plugin>& plugin : ops.plugins()) plugin->lender().Flush();

@@ -31,6 +31,9 @@ struct Core {
 
   Core(RuntimeOptions options, std::shared_ptr<Devices> devices, Ref<Allocator> host_allocator,
        std::shared_ptr<Tracer> tracer);
+  Core(const Core&) = delete;
+  Core& operator=(const Core&) = delete;
+  ~Core();
 
   // One relaxed load. False while tracing and in a forked child, which only the general paths know
   // of. Test it before anything that takes a lock.

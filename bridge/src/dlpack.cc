@@ -1,6 +1,5 @@
 // Imports and exports DLPack tensors.
 #include "convert.h"
-#include "host_runtime/src/guarded_stream.h"
 
 namespace gangway {
 namespace internal {
@@ -11,47 +10,55 @@ struct CallDeleter {
 };
 using Imported = std::unique_ptr<DLManagedTensorVersioned, CallDeleter>;
 
-// A consumer's use of an allocation on its stream, from an export until its deleter.
-class StreamUse {
- public:
-  StreamUse(Ref<Allocation> allocation, Ref<Stream> stream, Access access)
-      : allocation_(std::move(allocation)), stream_(std::move(stream)) {
-    const auto mark = [stream = stream_](const Stream* consumer) -> absl::StatusOr<Ref<Event>> {
-      if (consumer == stream.get()) return Ref<Event>();
-      return stream->Record();
-    };
-    allocation_->AddOutsider({this, access, mark});
-  }
-
-  // The caller may be a CUDA host function, so this happens on another thread.
-  static void End(std::unique_ptr<StreamUse> use) {
-    Stream& stream = *use->stream_;
-    GuardedWhenDone(stream, {}, [use = std::move(use)](const absl::Status&) {
-      // The consumer's work on the stream has to end before the memory can be used again.
-      if (absl::StatusOr<Ref<Event>> used = use->stream_->Record(); used.ok()) {
-        use->allocation_->RecordForeignUse(*std::move(used));
-      } else {
-        PrintBackgroundError(Annotate(used.status(), "the end of a DLPack export"));
-        GuardedSynchronize(*use->stream_).IgnoreError();
+// A consumer's use of GPU memory, from an export until its deleter.
+struct DeviceUse {
+  // `stream` is the one that the consumer works on, or null if that is not known.
+  static absl::StatusOr<std::unique_ptr<DeviceUse>> Begin(Core& core, Ref<Allocation> allocation,
+                                                          Device device, Ref<Stream> stream,
+                                                          Access access) {
+    GW_ASSIGN_OR_RETURN(Ref<DeviceFence> fence, core.gpu()->Fence(device));
+    const auto mark = [stream = std::move(stream), fence = std::move(fence),
+                       keep_row = core.host.ledger, row = &core.rows.wait,
+                       may_wait = core.policy.allow_host_syncs](
+                          const Stream* consumer) -> absl::StatusOr<Ref<Event>> {
+      if (stream) return consumer == stream.get() ? Ref<Event>() : stream->Record();
+      if (fence->blocks() && !may_wait) {
+        return FailedPrecondition(
+            "before CUDA 12.5 the host has to wait for the consumer of an exported tensor, and this "
+            "runtime forbids that. Set Policy::allow_host_syncs, or update the driver.");
       }
-      use->allocation_->RemoveOutsider(use.get());
-    });
+      if (fence->blocks()) row->RecordHostSync(nullptr);
+      return fence->Record();
+    };
+    std::unique_ptr<DeviceUse> use(
+        new DeviceUse{Ref<GpuBackend>::Share(core.gpu()), std::move(allocation), device});
+    use->allocation->AddOutsider({use->key.get(), access, mark});
+    return use;
   }
 
- private:
-  const Ref<Allocation> allocation_;
-  const Ref<Stream> stream_;
+  // Whatever stream it named, the consumer may have used others. This may be a CUDA host function,
+  // so the Gpu, whose destructor blocks, is dropped elsewhere.
+  void End() {
+    GpuBackend& backend = *gpu;
+    backend.TakeBack(device, std::move(allocation), key);
+    backend.Defer([last = std::move(gpu)] {});
+  }
+
+  Ref<GpuBackend> gpu;
+  Ref<Allocation> allocation;
+  Device device;
+  std::shared_ptr<void> key = std::make_shared<char>();
 };
 
 struct Exported {
   static void Delete(DLManagedTensorVersioned* managed) {
     const std::unique_ptr<Exported> self(static_cast<Exported*>(managed->manager_ctx));
-    if (self->use) StreamUse::End(std::move(self->use));
+    if (self->use) self->use->End();
   }
 
   DenseTensor tensor;
   Ref<Allocation> allocation = tensor.buffer()->allocation();  // a resize moves the buffer on
-  std::unique_ptr<StreamUse> use;                              // on a GPU
+  std::unique_ptr<DeviceUse> use;                              // on a GPU
   DLManagedTensorVersioned managed;
 };
 
@@ -176,6 +183,7 @@ absl::StatusOr<DLManagedTensorVersioned*> Export(Core& core, AnyTensor value, Co
   const Device device = options.device.value_or(value.device());
   Router::Request request = core.router().RequestFor(DenseTypeOn(device), options);
   request.device = device;
+  request.awaited = true;
   GW_ASSIGN_OR_RETURN(auto converted, Convert(core, std::move(value), request, options).Await());
   bool read_only = IsProtected(core, *converted.tensor.box().memory()->buffer());
   const std::optional<CopyReason> unfit =
@@ -205,7 +213,10 @@ absl::StatusOr<DLManagedTensorVersioned*> Export(Core& core, AnyTensor value, Co
   } else if (tensor.size_bytes() != 0) {
     GW_ASSIGN_OR_RETURN(Ref<Stream> stream, context.stream());
     GW_RETURN_IF_ERROR(stream->Submit({{&buffer, access}}, absl::OkStatus).status());
-    exported->use = std::make_unique<StreamUse>(buffer.allocation(), std::move(stream), access);
+    core.gpu()->SettleReturned(device);
+    GW_ASSIGN_OR_RETURN(exported->use,
+                        DeviceUse::Begin(core, buffer.allocation(), device,
+                                         stream == options.stream ? stream : nullptr, access));
   }
   core.host.exposed->Add(tensor.buffer());
 

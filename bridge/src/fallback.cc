@@ -51,6 +51,7 @@ class Fallback {
     if (!device_.is_gpu()) return absl::OkStatus();
     std::string cause;
     if (plugin_.Has(device_)) {
+      if (intercepted()) return absl::OkStatus();
       for (size_t i = 0; i < operands_.size(); ++i) {
         const LegacyValue* own = Own(operands_[i]);
         abi_.SetTensor(i, operands_[i].tensor, own != nullptr ? own->handle() : nullptr);
@@ -93,6 +94,28 @@ class Fallback {
       abi_.SetTensor(i, *operands_[i].form, FormOf(operands_[i]).handle());
     }
 
+    if (!on_stream() || intercepted()) return ExecuteAndSettle();
+    absl::StatusOr<Values> values;
+    GW_RETURN_IF_ERROR(core_.host.devices->Run(device_, [&] {
+      values = ExecuteAndSettle();
+      return absl::OkStatus();
+    }));
+    return values;
+  }
+
+  absl::Status Settle(AbiResults& results) {
+    for (size_t i = 0; i < results.tensors.size(); ++i) {
+      GW_ASSIGN_OR_RETURN(*results.tensors[i].slot,
+                          Settle(results.tensors[i].value, {results.tensors.data(), i}));
+    }
+    return absl::OkStatus();
+  }
+
+ private:
+  bool on_stream() const { return device_.is_gpu() && plugin_.takes_stream(); }
+  bool intercepted() const { return call_.options->intercepted && on_stream(); }
+
+  absl::StatusOr<Values> ExecuteAndSettle() {
     Values values;
     AbiResults results(values);
     absl::Status status = Execute(results.sink());
@@ -107,20 +130,27 @@ class Fallback {
       if (operand.written) GW_RETURN_IF_ERROR(FinishWrite(operand));
     }
     GW_RETURN_IF_ERROR(Settle(results));
+    if (event_ && !call_.options->intercepted) GW_RETURN_IF_ERROR(AwaitPinnedMemory(results));
     invocation_.UpdateCaches();
     return values;
   }
 
-  absl::Status Settle(AbiResults& results) {
-    for (size_t i = 0; i < results.tensors.size(); ++i) {
-      GW_ASSIGN_OR_RETURN(*results.tensors[i].slot,
-                          Settle(results.tensors[i].value, {results.tensors.data(), i}));
-    }
-    return absl::OkStatus();
+  // A framework need not wait for a copy to or from pinned memory, but a host tensor that is ready
+  // has its values, and may be written.
+  absl::Status AwaitPinnedMemory(const AbiResults& results) {
+    const auto is_pinned = [&](LegacyValue& value) {
+      if (value.device().is_gpu() || !IsDense(value.dtype()) || value.size_bytes() == 0) return false;
+      const absl::StatusOr<const DenseTensor*> home = value.FindHome();
+      return home.ok() && core_.gpu()->Locate((*home)->data(), 1).ok();
+    };
+    // An operand that the op asked for on the host is one that the host reads.
+    const bool reads = !on_stream() && std::ranges::any_of(operands_, is_pinned, FormOf);
+    const auto value_of = [](const AbiResults::Tensor& each) -> LegacyValue& { return *each.value; };
+    if (!reads && std::ranges::none_of(results.tensors, is_pinned, value_of)) return absl::OkStatus();
+    absl::Status allowed = invocation_.Context(device_).RecordHostSync();
+    if (allowed.ok() || reads) allowed.Update(event_->Wait());
+    return allowed;
   }
-
- private:
-  bool on_stream() const { return device_.is_gpu() && plugin_.takes_stream(); }
 
   // The operand's value, if it is in this plugin already.
   LegacyValue* Own(const Operand& operand) const {
@@ -130,11 +160,11 @@ class Fallback {
 
   Router::Request RequestFor(const Operand& operand) const {
     const bool on_host = operand.tensor.dtype() == DType::kString || !device_.is_gpu() ||
-                         (placement_[operand.argument] & GW_ARG_ON_HOST) != 0;
+                         (!intercepted() && (placement_[operand.argument] & GW_ARG_ON_HOST) != 0);
     Router::Request request =
         invocation_.Request(plugin_.type(), on_host ? Device::Cpu() : device_);
     // Only its own runtime could move a value with no dense form.
-    if (!IsDense(operand.tensor.dtype()) && Own(operand) != nullptr)
+    if (intercepted() || (!IsDense(operand.tensor.dtype()) && Own(operand) != nullptr))
       request.device = operand.tensor.device();
     if (host_placed()) request.transfer_reason = CopyReason::kNoDeviceKernel;
     return request;
@@ -245,6 +275,7 @@ class Fallback {
     GW_ASSIGN_OR_RETURN(const Ref<Stream> stream,
                         core_.host.devices->StreamOf(value.device(), *call_.options));
     GW_ASSIGN_OR_RETURN(const Ref<Event> fence, plugin_.FenceInto(*stream));
+    if (!event_) event_ = fence;
     return value.Track(fence, alias);
   }
 
@@ -379,6 +410,8 @@ class Fallback {
                                    absl::Span<const AbiResults::Tensor> earlier) {
     // Nothing writes strings, so whether they alias cannot show.
     if (result->dtype() == DType::kString) return LegacyTensor(result);
+    if (intercepted() || (on_stream() && plugin_.allocates_on_stream() && result->unaliased()))
+      result->KeepInOrderOf(Ref<Stream>::Share(&event_->stream()), intercepted());
     Operand* base = BaseOf(*result);
     LegacyValue* source = base != nullptr ? &FormOf(*base) : nullptr;
     for (const AbiResults::Tensor& other : earlier) {
@@ -416,7 +449,7 @@ class Fallback {
   AbiCall abi_;
   Device device_;
   AbiCall::Flags placement_;
-  Ref<Event> event_;  // of the op's work, if it was queued on our stream
+  Ref<Event> event_;  // after the op's work, if a plugin that takes a stream has queued any
 };
 
 }  // namespace

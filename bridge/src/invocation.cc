@@ -149,7 +149,7 @@ size_t Invocation::OperandBytes() const {
 Router::Request Invocation::Request(TensorType type, Device on) const {
   const CopyPolicy copy =
       core.AllowsCopies(*call.options) ? CopyPolicy::kIfNeeded : CopyPolicy::kNever;
-  return {type, on, copy, &call.op->counters};
+  return {.to = type, .device = on, .copy = copy, .op = &call.op->counters, .awaited = true};
 }
 
 absl::Status Invocation::Load(Operand& operand, const Router::Request& request) {

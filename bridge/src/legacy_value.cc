@@ -24,6 +24,12 @@ namespace {
   return info;
 }
 
+class StreamOrderedView final : public OneShotAllocator<ViewOwner> {
+ public:
+  using OneShotAllocator::OneShotAllocator;
+  bool stream_ordered() const override { return true; }
+};
+
 // Whether an immutable value, other than a cached form, is made of the writable buffer's bytes.
 bool IsHeld(const Buffer& buffer) {
   if (buffer.read_only() || buffer.size() == 0 || !buffer.allocation()->frozen()) return false;
@@ -46,10 +52,11 @@ absl::StatusOr<Ref<LegacyValue>> LegacyValue::Take(PluginRef plugin, gw_handle* 
   return value;
 }
 
-absl::StatusOr<Ref<LegacyValue>> LegacyValue::Adopt(Plugin& plugin, gw_handle* handle) {
+absl::StatusOr<Ref<LegacyValue>> LegacyValue::Adopt(Plugin& plugin, gw_handle* handle, const CallOptions& options) {
   auto value = Ref<LegacyValue>::Adopt(new LegacyValue(plugin, handle));
   absl::Status status = [&]() -> absl::Status {
     GW_RETURN_IF_ERROR(value->Inspect());
+    if (options.intercepted) value->KeepInOrderOf(options.stream, /*intercepted=*/true);
     if (!plugin.immutable()) {
       value->MarkVolatile();
       if (IsDense(value->dtype())) {
@@ -59,9 +66,13 @@ absl::StatusOr<Ref<LegacyValue>> LegacyValue::Adopt(Plugin& plugin, gw_handle* h
     }
     if (!value->device().is_gpu() || !plugin.takes_stream()) return absl::OkStatus();
     GW_RETURN_IF_ERROR(value->Track(nullptr));
-    GW_ASSIGN_OR_RETURN(const Ref<Stream> stream, plugin.host().devices->StreamOf(value->device()));
+    if (value->intercepted_) return absl::OkStatus();
+    const Device device = value->device();
+    GW_ASSIGN_OR_RETURN(const Ref<Stream> stream, plugin.host().devices->StreamOf(device, options));
     GW_ASSIGN_OR_RETURN(Ref<Event> queued, plugin.FenceInto(*stream));
-    value->tracker()->allocation()->RecordForeignUse(std::move(queued));
+    Allocation& memory = *value->tracker()->allocation();
+    memory.RecordForeignUse(std::move(queued));
+    if (!plugin.immutable()) plugin.lender().FollowUsers(memory, device, Access::kWrite);
     return absl::OkStatus();
   }();
   if (status.ok()) return value;
@@ -180,6 +191,7 @@ absl::Status LegacyValue::Inspect() {
 [[gnu::noinline]] absl::Status LegacyValue::ViewOnGpu(gw_memory& memory) const {
   std::optional<BlockingScope> blocking;
   if (NeedsWait()) blocking.emplace();
+  if (intercepted_) return plugin_->Call(&gw_plugin::view, handle_, &memory);
   return plugin_->host().devices->Run(
       device(), [&] { return plugin_->Call(&gw_plugin::view, handle_, &memory); });
 }
@@ -224,13 +236,18 @@ absl::StatusOr<DenseTensor> LegacyValue::View(const Ref<Buffer>& alias) const {
   }
   if (!buffer) [[likely]] {
     MemoryInfo info;
-    if (device().is_gpu()) {
+    if (intercepted_) {
+      info = {device(), MemoryKind::kDevice};
+    } else if (device().is_gpu()) {
       GW_ASSIGN_OR_RETURN(info, LocateOnGpu(*plugin_, device(), *span));
     }
     info.read_only = plugin_->immutable() || (memory.flags & DLPACK_FLAG_BITMASK_READ_ONLY) != 0 ||
                      (alias && alias->read_only());
+    void* const data = memory.tensor.data;
+    const size_t size = memory.allocation_size;
     GW_ASSIGN_OR_RETURN(
-        buffer, Buffer::Adopt(memory.tensor.data, memory.allocation_size, std::move(owner), info));
+        buffer, stream_ ? Buffer::Allocate(size, MakeRef<StreamOrderedView>(data, size, std::move(owner), info), stream_.get())
+                        : Buffer::Adopt(data, size, std::move(owner), info));
     buffer->allocation()->set_exposed(false);  // only Gangway holds the handle
   }
   // A lazy value cannot be made again from its home, so its memory has to stay where it is.
@@ -288,6 +305,12 @@ absl::Status LegacyValue::Rehouse(const DenseTensor& before) {
   return absl::OkStatus();
 }
 
+void LegacyValue::KeepInOrderOf(const Ref<Stream>& stream, bool intercepted) {
+  if (!stream || stream->device() != device()) return;
+  stream_ = stream;
+  intercepted_ = intercepted;
+}
+
 absl::Status LegacyValue::Track(const Ref<Event>& produced, const Ref<Buffer>& alias) {
   if (IsDense(dtype())) {
     GW_RETURN_IF_ERROR(FindHome(alias).status());
@@ -296,7 +319,11 @@ absl::Status LegacyValue::Track(const Ref<Event>& produced, const Ref<Buffer>& a
     GW_ASSIGN_OR_RETURN(
         stand_in_, Buffer::Adopt(nullptr, 0, std::move(twin), {device(), MemoryKind::kDevice}));
   }
-  if (produced && tracker() != alias.get()) tracker()->allocation()->RecordForeignUse(produced);
+  if (!produced || tracker() == alias.get()) return absl::OkStatus();
+  Allocation& memory = *tracker()->allocation();
+  // Only memory that nothing else has used is sure to have no work that this does not follow.
+  const bool fresh = unaliased() && memory.kept_in_order_of(produced->stream());
+  fresh ? memory.RecordUse(Access::kWrite, produced) : memory.RecordForeignUse(produced);
   return absl::OkStatus();
 }
 
@@ -324,6 +351,7 @@ absl::StatusOr<Ref<LegacyValue>> LegacyValue::Reinspect() const {
                       Take(plugin_, plugin_->table().retain(plugin_->legacy(), handle_)));
   if (is_volatile()) fresh->MarkVolatile();
   fresh->stand_in_ = stand_in_;
+  if (intercepted_) fresh->KeepInOrderOf(stream_, /*intercepted=*/true);
   return fresh;
 }
 
@@ -355,7 +383,31 @@ absl::StatusOr<gw_handle*> LegacyValue::CopyOnWriteHandle() {
   return copy_on_write_->handle();
 }
 
-absl::StatusOr<void*> LegacyValue::Borrow() {
+absl::Status LegacyValue::OrderBorrower(gw_handle* lent, const CallOptions& options) {
+  Devices& devices = *plugin_->host().devices;
+  GW_ASSIGN_OR_RETURN(const Ref<Stream> stream, devices.StreamOf(device(), options));
+  Allocation& memory = *tracker()->allocation();
+  const Access access = tracker()->read_only() ? Access::kRead : Access::kWrite;
+  if (options.intercepted && (intercepted_ || memory.kept_in_order_of(*stream))) {
+    return stream->Run([&]() -> absl::Status {
+      GW_ASSIGN_OR_RETURN(const Events conflicts, memory.Conflicts(access, stream.get()));
+      for (const Ref<Event>& conflict : conflicts) GW_RETURN_IF_ERROR(stream->WaitFor(*conflict));
+      return absl::OkStatus();
+    });
+  }
+  const auto follow = [&] {
+    GW_RETURN_IF_ERROR(plugin_->Call(&gw_plugin::follow, ToDLDevice(device()), stream->native()));
+    if (plugin_->table().note_borrow == nullptr) return absl::OkStatus();
+    return plugin_->Call(&gw_plugin::note_borrow, lent);
+  };
+  GW_RETURN_IF_ERROR(stream->Submit({{tracker(), access}}, follow).status());
+  memory.MarkBorrowed();
+  plugin_->lender().FollowUsers(memory, device(), access);
+  devices.gpu()->SettleReturned(device());
+  return absl::OkStatus();
+}
+
+absl::StatusOr<void*> LegacyValue::Borrow(const CallOptions& options) {
   if (left_behind() && !is_volatile()) {
     return FailedPrecondition(
         "an op has moved this tensor to other memory. Get it again with Runtime::Get.");
@@ -377,15 +429,7 @@ absl::StatusOr<void*> LegacyValue::Borrow() {
     }
   }
   if (!plugin_->immutable() && lent == handle_) MarkVolatile();
-  if (device().is_gpu() && plugin_->takes_stream()) {
-    GW_ASSIGN_OR_RETURN(const Ref<Stream> stream, plugin_->host().devices->StreamOf(device()));
-    const auto follow = [&] {
-      return plugin_->Call(&gw_plugin::follow, ToDLDevice(device()), stream->native());
-    };
-    const Access access = tracker()->read_only() ? Access::kRead : Access::kWrite;
-    GW_RETURN_IF_ERROR(stream->Submit({{tracker(), access}}, follow).status());
-    plugin_->lender().MarkBorrowed(*tracker()->allocation(), device(), access);
-  }
+  if (device().is_gpu() && plugin_->takes_stream()) GW_RETURN_IF_ERROR(OrderBorrower(lent, options));
   return lent;
 }
 

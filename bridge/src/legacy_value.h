@@ -25,7 +25,7 @@ class LegacyValue final : public TensorBox {
   // Takes `handle`, even if it fails.
   static absl::StatusOr<Ref<LegacyValue>> Take(PluginRef plugin, gw_handle* handle);
   // Takes a handle of the embedder's, unless it fails.
-  static absl::StatusOr<Ref<LegacyValue>> Adopt(Plugin& plugin, gw_handle* handle);
+  static absl::StatusOr<Ref<LegacyValue>> Adopt(Plugin& plugin, gw_handle* handle, const CallOptions& options);
   // Shares a tensor that meets the plugin's requirements, on the context's device.
   static absl::StatusOr<Ref<LegacyValue>> Wrap(Plugin& plugin, const DenseTensor& tensor,
                                                const ConversionContext& context);
@@ -49,6 +49,7 @@ class LegacyValue final : public TensorBox {
   // The size of strings is known only if Gangway copied them in.
   void set_string_bytes(size_t bytes) { Describe(dtype(), device(), shape(), bytes); }
   bool lazy() const { return (flags_ & GW_TENSOR_LAZY) != 0; }
+  bool unaliased() const { return (flags_ & GW_TENSOR_UNALIASED) != 0; }
   bool requires_grad() const { return (flags_ & GW_TENSOR_REQUIRES_GRAD) != 0; }
   uintptr_t storage_id() const { return storage_id_; }
   const DenseTensor* memory() const override { return home(); }
@@ -77,6 +78,10 @@ class LegacyValue final : public TensorBox {
   // home, so that aliases follow.
   absl::Status Rehouse(const DenseTensor& before);
 
+  // Before it has a home: says that the framework reuses its memory only in the order of `stream`,
+  // on which it is ready. Ignores a stream of another device. If `intercepted`, the framework's user
+  // relies on that order themselves, and the driver is not asked where the memory is.
+  void KeepInOrderOf(const Ref<Stream>& stream, bool intercepted);
   // Starts ordering a value that is on a GPU of a runtime that takes a stream. If its memory is
   // new to Gangway, `produced` is the work that fills it.
   absl::Status Track(const Ref<Event>& produced, const Ref<Buffer>& alias = nullptr);
@@ -95,7 +100,7 @@ class LegacyValue final : public TensorBox {
     return home() != nullptr && home()->buffer()->allocation() != allocation_;
   }
 
-  absl::StatusOr<void*> Borrow();
+  absl::StatusOr<void*> Borrow(const CallOptions& options);
 
  private:
   static constexpr int32_t kInlineRank = 5;
@@ -114,6 +119,8 @@ class LegacyValue final : public TensorBox {
   void PublishHome(const DenseTensor& home);
   // A handle that the framework's users can have while an immutable value holds its bytes.
   absl::StatusOr<gw_handle*> CopyOnWriteHandle();
+  // The device's side of Borrow, for the handle that is lent.
+  absl::Status OrderBorrower(gw_handle* lent, const CallOptions& options);
 
   const PluginRef plugin_;
   gw_handle* handle_;
@@ -125,12 +132,14 @@ class LegacyValue final : public TensorBox {
   std::array<int64_t, kInlineRank> few_dims_;
   std::unique_ptr<int64_t[]> many_dims_;
   std::atomic<bool> volatile_{false};
+  bool intercepted_ = false;
 
   // The memory that the handle refers to, once known. For a GPU wrapper in an immutable runtime
   // that is before it has a home, which must be a frozen buffer and is rarely wanted.
   Ref<Allocation> allocation_;
   std::optional<size_t> wrapped_offset_;
   Ref<Buffer> stand_in_;
+  Ref<Stream> stream_;  // see KeepInOrderOf
 
   SpinLock mutex_;
   std::atomic<bool> has_home_{false};

@@ -60,12 +60,11 @@ gw_owner Lender::Lend(const Ref<Allocation>& allocation, Device device) {
           }};
 }
 
-void Lender::MarkBorrowed(Allocation& allocation, Device device, Access access) {
-  allocation.MarkBorrowed();
+void Lender::FollowUsers(Allocation& allocation, Device device, Access access) {
   const auto mark = [weak = weak_from_this(),
-                     device](const Stream* /*consumer*/) -> absl::StatusOr<Ref<Event>> {
+                     device](const Stream* consumer) -> absl::StatusOr<Ref<Event>> {
     const std::shared_ptr<Lender> self = weak.lock();
-    return self ? self->Fence(device) : Ref<Event>();
+    return self ? self->Fence(device, consumer) : Ref<Event>();
   };
   allocation.AddOutsider({this, access, mark});
 }
@@ -92,9 +91,7 @@ bool Lender::Holds(AddressRange range) {
   if (loan->allocation->size() == 0) return;
   if (!loan->hidden_stream) {
     if (!loan->allocation->borrowed()) return;
-    loan->freeze = {};
-    return host_.devices->gpu()->Defer(
-        [self = shared_from_this(), loan = std::move(loan)] { self->FenceUsers(*loan); });
+    return host_.devices->gpu()->TakeBack(loan->device, loan->allocation, nullptr);
   }
   std::unique_lock lock(mutex_);
   if (plugin_ == nullptr) {
@@ -109,18 +106,15 @@ bool Lender::Holds(AddressRange range) {
   settler_->Submit([self = shared_from_this()] { self->SettleReturned(); });
 }
 
-absl::StatusOr<Ref<Event>> Lender::Fence(Device device) {
+absl::StatusOr<Ref<Event>> Lender::Fence(Device device, const Stream* consumer) {
   const Ref<Plugin> plugin = LivePlugin();
   if (!plugin) return Ref<Event>();
+  if (consumer != nullptr && consumer->device() == device) {
+    GW_RETURN_IF_ERROR(plugin->Call(&gw_plugin::fence, ToDLDevice(device), consumer->native()));
+    return Ref<Event>();
+  }
   GW_ASSIGN_OR_RETURN(const Ref<Stream> stream, host_.devices->StreamOf(device));
   return plugin->FenceInto(*stream);
-}
-
-void Lender::FenceUsers(const Loan& loan) {
-  absl::StatusOr<Ref<Event>> fence = Fence(loan.device);
-  if (fence.ok() && *fence) return loan.allocation->RecordForeignUse(*std::move(fence));
-  if (!fence.ok()) host_.devices->gpu()->ReportBackgroundError(fence.status());
-  WaitFor(nullptr, loan.device);
 }
 
 void Lender::WaitFor(const Plugin* plugin, Device device) {

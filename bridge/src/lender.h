@@ -2,7 +2,7 @@
 //
 // A release callback does not mean that the legacy runtime's stream has finished. If that runtime
 // takes a stream, the work that it did for ops is in the allocation's events already, and only its
-// users' own work needs a fence. If it hides its stream, a thread waits for it.
+// users' own work, on any stream, needs a fence. If it hides its stream, a thread waits for it.
 #ifndef GANGWAY_BRIDGE_SRC_LENDER_H_
 #define GANGWAY_BRIDGE_SRC_LENDER_H_
 
@@ -23,9 +23,9 @@ class Lender : public std::enable_shared_from_this<Lender> {
 
   // A reference to `allocation` for the plugin's `wrap`, to be used on `device`.
   gw_owner Lend(const Ref<Allocation>& allocation, Device device);
-  // Notes that the framework's user holds `allocation`, so that Gangway's later work on it, and its
-  // reuse, come after what the framework has queued by then. For a runtime that takes a stream.
-  void MarkBorrowed(Allocation& allocation, Device device, Access access);
+  // Notes that the framework's user holds `allocation`, so that each later use of Gangway's comes
+  // after what the framework has queued by then. For a runtime that takes a stream.
+  void FollowUsers(Allocation& allocation, Device device, Access access);
   // What is on loan to an immutable runtime and holds all of `range`, or null.
   Ref<Allocation> Find(AddressRange range);
 
@@ -45,9 +45,8 @@ class Lender : public std::enable_shared_from_this<Lender> {
   template <typename Predicate>
   Ref<Allocation> FindFrozen(AddressRange range, Predicate accept);
   void Return(std::unique_ptr<Loan> loan);
-  // An event after all that the framework has queued on the device, or null if the plugin is gone.
-  absl::StatusOr<Ref<Event>> Fence(Device device);
-  void FenceUsers(const Loan& loan);
+  // Allocation::Outsider::mark for the framework's users.
+  absl::StatusOr<Ref<Event>> Fence(Device device, const Stream* consumer);
   // Blocks for the plugin's work on the device, or without a plugin for all work there.
   void WaitFor(const Plugin* plugin, Device device);
   void SettleReturned();

@@ -161,6 +161,7 @@ absl::Status Plugin::Start(const PluginOptions& options) {
     if (host_.devices->Check(device).ok()) devices_.push_back({info_.device_names[i], device});
   }
   const bool has_gpu = std::ranges::any_of(devices_, &Device::is_gpu, &NamedDevice::device);
+  if (has_gpu && allocates_on_stream()) host_.devices->gpu()->KeepStreams();
   return RequireAll({
       {"place", has_gpu && table_.place == nullptr},
       {"fence", has_gpu && table_.fence == nullptr},

@@ -58,6 +58,7 @@ class Plugin final : public RefCounted {
   std::string_view op_prefix() const { return table_.op_prefix; }
   bool immutable() const { return (info_.flags & GW_LEGACY_IMMUTABLE) != 0; }
   bool takes_stream() const { return (info_.flags & GW_LEGACY_TAKES_STREAM) != 0; }
+  bool allocates_on_stream() const { return (info_.flags & GW_LEGACY_ALLOCATES_ON_STREAM) != 0; }
   size_t max_rank() const { return info_.max_rank; }
   const std::vector<NamedDevice>& named_devices() const { return devices_; }
   bool Has(Device device) const;

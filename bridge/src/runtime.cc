@@ -28,6 +28,7 @@ absl::Status WaitForAll(internal::Core& core) {
   GW_RETURN_IF_ERROR(internal::Annotate(core.scheduler->Wait(), "Synchronize"));
   if (core.gpu() == nullptr) return absl::OkStatus();
   absl::Status status = core.host.devices->Synchronize();
+  if (absl::IsFailedPrecondition(status)) return status;  // What follows would spoil its capture.
   // Giving a foreign buffer back can end a loan, and the end of a loan can free a buffer.
   core.gpu()->Reclaim();
   core.FlushLoans();
@@ -117,13 +118,13 @@ absl::Status Runtime::AddKernel(std::string_view op, Kernel kernel, const Kernel
   return core_->ops.AddKernel(op, std::move(kernel), options);
 }
 
-absl::StatusOr<TensorHandle> Runtime::Adopt(TensorType plugin, void* handle) {
+absl::StatusOr<TensorHandle> Runtime::Adopt(TensorType plugin, void* handle, const CallOptions& options) {
   const auto adopt = [&]() -> absl::StatusOr<TensorHandle> {
     GW_RETURN_IF_ERROR(core_->CheckProcess());
     if (handle == nullptr) return internal::InvalidArgument("it is null");
     GW_ASSIGN_OR_RETURN(const Ref<internal::Plugin> owner, core_->ops.FindPlugin(plugin));
     GW_ASSIGN_OR_RETURN(auto value,
-                        internal::LegacyValue::Adopt(*owner, static_cast<gw_handle*>(handle)));
+                        internal::LegacyValue::Adopt(*owner, static_cast<gw_handle*>(handle), options));
     return TensorHandle(LegacyTensor(std::move(value)));
   };
   absl::StatusOr<TensorHandle> tensor = adopt();

@@ -1,11 +1,8 @@
 // The conversions of dense_gpu. Every copy gathers as it goes, so its result is compact whatever
-// the source's layout, and no copy blocks a thread.
-#include <cstring>
-
+// the source's layout, and no copy blocks a thread that was not going to wait for it.
 #include "cuda_gpu.h"
 #include "cuda_stream.h"
 #include "gangway/gpu_tensor.h"
-#include "host_runtime/src/guarded_stream.h"
 
 namespace gangway::internal {
 namespace {
@@ -78,7 +75,7 @@ class Conversions {
     GW_ASSIGN_OR_RETURN(const DenseTensor copy, context.Allocate(tensor.dtype(), tensor.shape()));
     GW_ASSIGN_OR_RETURN(const ChunkCopier copier, Copier(copy, Contiguous(plan), context));
     return As<DenseGpuTensor>(Stage(copy, plan, context, copy.device(), [=](const Chunk& chunk) {
-      plan.Run(tensor.data(), chunk.origin, chunk.first, chunk.count);
+      plan.Run(chunk.cpu, tensor.data(), chunk.origin, chunk.first, chunk.count);
       return copier.FromSlot(chunk);
     }));
   }
@@ -91,16 +88,15 @@ class Conversions {
     if (copy.buffer()->memory_kind() == MemoryKind::kPinned) {
       GW_ASSIGN_OR_RETURN(const Ref<Stream> stream, context.stream(tensor.device()));
       GW_RETURN_IF_ERROR(gpu_->Copy(*stream, tensor, copy));
-      return WhenWritten(copy, *stream);
+      return WhenWritten(copy, *stream, context);
     }
     const CopyPlan plan = CopyPlan::Gather(tensor);
     GW_ASSIGN_OR_RETURN(const ChunkCopier copier, Copier(tensor, plan, context));
     return As<DenseHostTensor>(Stage(
         copy, plan, context, tensor.device(),
         [=](const Chunk& chunk) { return copier.ToSlot(chunk); },
-        [copy, unit = plan.unit](const Chunk& chunk) {
-          std::memcpy(static_cast<char*>(Bytes(copy)) + chunk.first * unit, chunk.slot.data(),
-                      chunk.count * unit);
+        [copy, flat = Contiguous(plan)](const Chunk& chunk) {
+          flat.Run(chunk.cpu, chunk.origin, Bytes(copy), chunk.first, chunk.count);
         }));
   }
 
@@ -138,7 +134,7 @@ class Conversions {
                            std::function<void(const Chunk&)> finish = nullptr) const {
     GW_ASSIGN_OR_RETURN(StagingPool * pool, gpu_->Staging());
     GW_ASSIGN_OR_RETURN(Ref<Stream> stream, context.stream(device));
-    return pool->Run({result, plan.unit, std::move(stream), std::move(start), std::move(finish)});
+    return pool->Run({result, plan.unit, std::move(stream), std::move(start), std::move(finish), context.awaited(Trusted())});
   }
 
   absl::Status CopyFromPeer(const DenseTensor& from, const DenseTensor& to,
@@ -156,12 +152,12 @@ class Conversions {
         .status();
   }
 
-  static Async<DenseHostTensor> WhenWritten(const DenseTensor& tensor, Stream& stream) {
+  static Async<DenseHostTensor> WhenWritten(const DenseTensor& tensor, Stream& stream, const ConversionContext& context) {
     GW_ASSIGN_OR_RETURN(Events writes,
                         tensor.buffer()->allocation()->Conflicts(Access::kRead, nullptr));
     Promise<DenseHostTensor> promise;
     Async<DenseHostTensor> written = promise.async();
-    GuardedWhenDone(stream, std::move(writes),
+    WhenDoneOrNow(stream, std::move(writes), context.awaited(Trusted()),
                     [tensor, promise = std::move(promise)](const absl::Status& status) mutable {
                       promise.Set(status.ok() ? DenseHostTensor::From(tensor) : status);
                     });

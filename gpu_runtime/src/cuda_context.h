@@ -12,8 +12,7 @@ namespace gangway::internal {
 
 class CudaContext final : public RefCounted {
  public:
-  static absl::StatusOr<Ref<CudaContext>> Retain(std::shared_ptr<Driver> driver, int ordinal,
-                                                 size_t retained_bytes);
+  static absl::StatusOr<Ref<CudaContext>> Retain(std::shared_ptr<Driver> driver, int ordinal);
   ~CudaContext() override;
 
   Driver& driver() const { return *driver_; }
@@ -23,8 +22,17 @@ class CudaContext final : public RefCounted {
   // Null if the device has no memory pools.
   CUmemoryPool pool() const { return pool_; }
 
-  // Calls `function` with this context current, and then restores the thread's.
+  // Calls `function` with this context current, and then restores the thread's. Inside another Run
+  // that costs no driver call.
   absl::Status Run(absl::FunctionRef<absl::Status()> function) const;
+  // The same for a function that allocates, frees, queries or waits. Unless the thread's capture
+  // mode is relaxed, those invalidate a capture that any other stream is in.
+  absl::Status RunRelaxed(absl::FunctionRef<absl::Status()> function) const;
+  // RunRelaxed for foreign code, which may change the thread's context.
+  absl::Status RunForeign(absl::FunctionRef<absl::Status()> function) const;
+
+  // Fails with kFailedPrecondition if the stream is being captured. Needs the context current.
+  absl::Status CheckNotCapturing(CUstream stream) const;
 
   // Events are reused, since there is one for each op. Take needs the context to be current. Give
   // never calls the driver.
@@ -35,7 +43,8 @@ class CudaContext final : public RefCounted {
   CudaContext(std::shared_ptr<Driver> driver, int ordinal)
       : driver_(std::move(driver)), device_(Device::Gpu(ordinal)) {}
 
-  absl::Status CreatePool(size_t retained_bytes);
+  absl::Status CreatePool();
+  absl::Status Push(absl::FunctionRef<absl::Status()> function) const;
 
   const std::shared_ptr<Driver> driver_;
   const Device device_;

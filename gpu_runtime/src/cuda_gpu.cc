@@ -17,7 +17,7 @@ absl::StatusOr<Ref<Gpu>> Gpu::Open(const GpuOptions& options) {
   GW_ASSIGN_OR_RETURN(std::shared_ptr<internal::Driver> driver, internal::Driver::Load(options));
   int count = 0;
   GW_RETURN_IF_ERROR(GW_CUDA(*driver, DeviceGetCount, &count));
-  if (count == 0) return absl::UnavailableError("the CUDA driver has no device");
+  if (count == 0) return absl::UnavailableError(internal::kNoDevice);
   return Ref<Gpu>(MakeRef<internal::CudaGpu>(std::move(driver), count, options));
 }
 
@@ -29,10 +29,15 @@ CudaGpu::~CudaGpu() {
   CudaGpu::Reclaim();
 }
 
-// In this order, because the owner of unused memory may hold a buffer that has been used.
 void CudaGpu::Reclaim() {
+  if (!Driver::CheckProcess().ok()) return;
+  // In this order, because the owner of unused memory may hold a buffer that has been used.
   driver_->unused_memory().Flush();
   driver_->poller().Flush();
+  // The owner of what a consumer has returned may be another export, so this can take a few rounds.
+  constexpr int kMostRounds = 8;  // Other threads may go on returning memory for ever.
+  for (int round = 0; round < kMostRounds && SettleAll(); ++round) driver_->poller().Flush();
+  FlushAllocators();
 }
 
 void CudaGpu::ReclaimReady() {
@@ -40,9 +45,66 @@ void CudaGpu::ReclaimReady() {
   driver_->poller().FlushReady();
 }
 
+void CudaGpu::FlushAllocators() {
+  for (const PerDevice& device : devices_) {
+    std::unique_lock lock(mutex_);
+    const Ref<PoolAllocator> allocator = device.allocator;
+    lock.unlock();
+    if (allocator) allocator->Flush();
+  }
+}
+
 void CudaGpu::Defer(absl::AnyInvocable<void() &&> work) {
-  driver_->poller().WhenDone({}, [keep_poller = driver_, work = std::move(work)](
-                                     const absl::Status&) mutable { std::move(work)(); });
+  driver_->WhenDone({}, [keep = driver_, work = std::move(work)](const absl::Status&) mutable {
+    std::move(work)();
+  });
+}
+
+// What is returned can keep the Gpu alive through its owner, so it must not be left to wait.
+void CudaGpu::Detach() {
+  if (--num_runtimes_ != 0) return;
+  SettleAll();
+  FlushAllocators();
+}
+
+absl::StatusOr<Ref<DeviceFence>> CudaGpu::Fence(Device device) {
+  GW_ASSIGN_OR_RETURN(const Ref<CudaContext> context, Context(device));
+  const std::lock_guard lock(mutex_);
+  Ref<DeviceFence>& fence = devices_[device.ordinal()].fence;
+  if (!fence) {
+    GW_ASSIGN_OR_RETURN(Ref<Stream> own, CreateCudaStream(context));
+    fence = MakeRef<CudaDeviceFence>(context, std::move(own));
+  }
+  return fence;
+}
+
+void CudaGpu::TakeBack(Device device, Ref<Allocation> allocation, std::shared_ptr<void> outsider) {
+  Defer([self = Ref<CudaGpu>::Share(this), device, allocation = std::move(allocation),
+         outsider = std::move(outsider)]() mutable {
+    const size_t held =
+        self->devices_[device.ordinal()].returned.Add(std::move(allocation), std::move(outsider));
+    if (held > self->options_.retained_bytes || self->num_runtimes_ == 0) self->Settle(device);
+  });
+}
+
+void CudaGpu::SettleReturned(Device device) {
+  if (driver_->CtxRecordEvent != nullptr) Settle(device);
+}
+
+bool CudaGpu::SettleAll() {
+  bool any = false;
+  for (int ordinal = 0; ordinal < num_devices(); ++ordinal) any |= Settle(Device::Gpu(ordinal));
+  return any;
+}
+
+bool CudaGpu::Settle(Device device) {
+  ReturnedMemory& returned = devices_[device.ordinal()].returned;
+  if (returned.empty()) return false;
+  const absl::StatusOr<Ref<DeviceFence>> fence = Fence(device);
+  const absl::Status status = fence.ok() ? returned.Settle(**fence) : fence.status();
+  if (status.ok() || (fence.ok() && Driver::IsLoss(status))) return true;
+  ReportBackgroundError(Annotate(status, "cannot take back memory that was lent out"));
+  return false;
 }
 
 absl::Status CudaGpu::Check(Device device) const {
@@ -71,7 +133,7 @@ absl::StatusOr<Ref<CudaContext>> CudaGpu::Context(Device device) {
   Ref<CudaContext>& context = devices_[device.ordinal()].context;
   if (!context) {
     GW_ASSIGN_OR_RETURN(context,
-                        CudaContext::Retain(driver_, device.ordinal(), options_.retained_bytes));
+                        CudaContext::Retain(driver_, device.ordinal()));
   }
   return context;
 }
@@ -157,18 +219,21 @@ absl::StatusOr<Ref<Stream>> CudaGpu::AdoptStream(Device device, void* stream,
 
 absl::StatusOr<Ref<Allocator>> CudaGpu::DeviceAllocator(Device device) {
   GW_ASSIGN_OR_RETURN(Ref<CudaContext> context, Context(device));
-  return MakeCudaAllocator(std::move(context), MemoryKind::kDevice);
+  const std::lock_guard lock(mutex_);
+  Ref<PoolAllocator>& allocator = devices_[device.ordinal()].allocator;
+  if (!allocator) allocator = MakeRef<PoolAllocator>(std::move(context), options_.retained_bytes);
+  return Ref<Allocator>(allocator);
 }
 
 absl::StatusOr<Ref<Allocator>> CudaGpu::ManagedAllocator(Device device) {
   GW_ASSIGN_OR_RETURN(Ref<CudaContext> context, Context(device));
   GW_RETURN_IF_ERROR(CheckManagedAccess(device));
-  return MakeCudaAllocator(std::move(context), MemoryKind::kManaged);
+  return MakeHostVisibleAllocator(std::move(context), MemoryKind::kManaged);
 }
 
 absl::StatusOr<Ref<Allocator>> CudaGpu::PinnedAllocator() {
   GW_ASSIGN_OR_RETURN(Ref<CudaContext> context, AnyContext());
-  return MakeCudaAllocator(std::move(context), MemoryKind::kPinned);
+  return MakeHostVisibleAllocator(std::move(context), MemoryKind::kPinned);
 }
 
 absl::StatusOr<MemoryInfo> CudaGpu::Locate(const void* data, size_t size) {
@@ -232,7 +297,7 @@ absl::Status CudaGpu::Elementwise(Stream& stream, ElementwiseOp op, const DenseT
 
 absl::Status CudaGpu::InContext(Device device, absl::FunctionRef<absl::Status()> function) {
   GW_ASSIGN_OR_RETURN(const Ref<CudaContext> context, Context(device));
-  return context->Run(function);
+  return context->RunForeign(function);
 }
 
 absl::Status CudaGpu::WaitForDevice(Device device) {
@@ -253,7 +318,7 @@ void CudaGpu::Trim() {
       if (context->pool() == nullptr) return absl::OkStatus();
       return GW_CUDA_INSIST(*driver_, MemPoolTrimTo, context->pool(), 0);
     };
-    context->Run(trim).IgnoreError();
+    context->RunRelaxed(trim).IgnoreError();
   }
 }
 

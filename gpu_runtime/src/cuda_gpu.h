@@ -2,12 +2,15 @@
 #ifndef GANGWAY_GPU_RUNTIME_SRC_CUDA_GPU_H_
 #define GANGWAY_GPU_RUNTIME_SRC_CUDA_GPU_H_
 
+#include <atomic>
 #include <map>
 #include <memory>
 #include <mutex>
 #include <utility>
 #include <vector>
 
+#include "cuda_allocator.h"
+#include "device_fence.h"
 #include "gpu_backend.h"
 #include "kernel_module.h"
 #include "staging.h"
@@ -36,6 +39,12 @@ class CudaGpu final : public GpuBackend {
   absl::Status Copy(Stream& stream, const DenseTensor& from, const DenseTensor& to) override;
   absl::Status Elementwise(Stream& stream, ElementwiseOp op, const DenseTensor& a,
                            const DenseTensor& b, const DenseTensor& out) override;
+  void Attach() override { ++num_runtimes_; }
+  void Detach() override;
+  void KeepStreams() override { driver_->keeps_streams = true; }
+  absl::StatusOr<Ref<DeviceFence>> Fence(Device device) override;
+  void TakeBack(Device device, Ref<Allocation> allocation, std::shared_ptr<void> outsider) override;
+  void SettleReturned(Device device) override;
   absl::Status InContext(Device device, absl::FunctionRef<absl::Status()> function) override;
   absl::Status WaitForDevice(Device device) override;
   void ReclaimReady() override;
@@ -59,15 +68,24 @@ class CudaGpu final : public GpuBackend {
   struct PerDevice {
     Ref<CudaContext> context;
     std::unique_ptr<KernelModule> kernels;
+    Ref<PoolAllocator> allocator;
+    Ref<DeviceFence> fence;
+    ReturnedMemory returned;
   };
 
   absl::Status Check(Device device) const;
+  // These return whether there was anything to settle.
+  bool SettleAll();
+  bool Settle(Device device);
+  void FlushAllocators();
   absl::Status CheckManagedAccess(Device device) const;
   // One that is in use if there is any, so that no device gets a context that it does not need.
   absl::StatusOr<Ref<CudaContext>> AnyContext();
 
   const std::shared_ptr<Driver> driver_;
   const GpuOptions options_;
+
+  std::atomic<int> num_runtimes_{0};
 
   std::mutex mutex_;
   std::vector<PerDevice> devices_;

@@ -9,8 +9,8 @@ namespace gangway::internal {
 namespace {
 
 constexpr int kApiVersion = 12000;
-// The kernels are built by this version's nvcc.
-constexpr int kOldestDriver = 13000;
+constexpr int kCtxRecordEventVersion = 12050;
+constexpr std::string_view kLoss = ". The device's context is lost: restart the process.";
 
 // The errors after which, says cuda.h, the context can do no more work.
 bool LosesContext(CUresult result) {
@@ -65,38 +65,69 @@ absl::StatusOr<std::shared_ptr<Driver>> Driver::Load(const GpuOptions& options) 
   driver->name_ = ChooseDriver(options);
   driver->on_background_error_ = options.on_background_error;
 
-  // Plain dlsym would find the oldest ABI of each function.
-  const absl::StatusOr<void*> entry = LoadSymbol(LibraryOf(driver->name_), "cuGetProcAddress_v2");
+  const std::string library = LibraryOf(driver->name_);
+  const auto unusable = [&](const auto&... cause) {
+    return FailedPrecondition("the CUDA driver \"", driver->name_, "\" ", cause...);
+  };
+  // Plain dlsym would find the oldest ABI of each function, but this one has only ever had one.
+  if (const absl::StatusOr<void*> get = LoadSymbol(library, "cuDriverGetVersion"); get.ok()) {
+    reinterpret_cast<PFN_cuDriverGetVersion_v2020>(*get)(&driver->version_);
+  }
+  if (const int version = driver->version_; version != 0 && version < kApiVersion) {
+    return unusable("is for CUDA ", version / 1000, ".", version % 1000 / 10,
+                    ". Install one for CUDA 12 or later.");
+  }
+  const absl::StatusOr<void*> entry = LoadSymbol(library, "cuGetProcAddress_v2");
   if (!entry.ok()) {
     return absl::UnavailableError(absl::StrCat(
         "cannot load the CUDA driver \"", driver->name_, "\": ", entry.status().message(),
         ". Install NVIDIA's driver, or ask for the simulator with GANGWAY_CUDA_DRIVER=simulated."));
   }
-  static const ForkStamp kLoaded;
-  first_driver_loaded.store(&kLoaded, std::memory_order_release);
   driver->get_proc_address_ = reinterpret_cast<PFN_cuGetProcAddress_v12000>(*entry);
-  const auto find = [&](const char* name, void* slot) -> absl::Status {
+  const auto find = [&](const char* name, void* slot, int version) {
     auto** function = static_cast<void**>(slot);
-    driver->get_proc_address_(name, function, kApiVersion, CU_GET_PROC_ADDRESS_LEGACY_STREAM,
-                              nullptr);
+    const CUresult found = driver->get_proc_address_(name, function, version,
+                                                     CU_GET_PROC_ADDRESS_LEGACY_STREAM, nullptr);
     if (*function != nullptr) return absl::OkStatus();
-    return absl::UnavailableError(absl::StrCat("the CUDA driver \"", driver->name_, "\" has no ",
-                                               name, ". Install one for CUDA 13 or later."));
+    if (found == CUDA_ERROR_STUB_LIBRARY) return absl::UnavailableError(kNoDevice);
+    return unusable("has no ", name, " (error ", int{found}, "). Install NVIDIA's driver again.");
   };
-#define GW_FIND(function, version) GW_RETURN_IF_ERROR(find("cu" #function, &driver->function));
+#define GW_FIND(function, version) \
+  GW_RETURN_IF_ERROR(find("cu" #function, &driver->function, kApiVersion));
   GW_DRIVER_FUNCTIONS(GW_FIND)
 #undef GW_FIND
-
-  int version = 0;
-  GW_RETURN_IF_ERROR(GW_CUDA(*driver, DriverGetVersion, &version));
-  if (version < kOldestDriver) {
-    return absl::UnavailableError(
-        absl::StrCat("the CUDA driver \"", driver->name_, "\" is for CUDA ", version / 1000, ".",
-                     version % 1000 / 10, ". Install one for CUDA 13 or later."));
+  GW_RETURN_IF_ERROR(GW_CUDA(*driver, DriverGetVersion, &driver->version_));
+  if (driver->version_ >= kCtxRecordEventVersion) {
+    GW_RETURN_IF_ERROR(find("cuCtxRecordEvent", &driver->CtxRecordEvent, kCtxRecordEventVersion));
   }
-  GW_RETURN_IF_ERROR(GW_CUDA(*driver, Init, 0));
+
+  static const ForkStamp kLoaded;
+  first_driver_loaded.store(&kLoaded, std::memory_order_release);
+  const CUresult started = driver->Init(0);
+  if (started == CUDA_ERROR_NO_DEVICE || started == CUDA_ERROR_STUB_LIBRARY) {
+    return absl::UnavailableError(kNoDevice);
+  }
+  if (started != CUDA_SUCCESS) {
+    return unusable("does not start: ", driver->Check(started, "cuInit").message(),
+                    ". See whether nvidia-smi works.");
+  }
   return driver;
 }
+
+void Driver::WhenDone(Events events, Poller::Callback callback) {
+  poller_.WhenDone(std::move(events), [this, callback = std::move(callback)](
+                                          absl::Status status) mutable {
+    // The poller's threads are this driver's alone, so the mode need never be put back.
+    thread_local bool relaxed = false;
+    if (!std::exchange(relaxed, true)) {
+      CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
+      GW_CUDA_INSIST(*this, ThreadExchangeStreamCaptureMode, &mode).IgnoreError();
+    }
+    std::move(callback)(std::move(status));
+  });
+}
+
+bool Driver::IsLoss(const absl::Status& error) { return error.message().ends_with(kLoss); }
 
 absl::Status Driver::Check(CUresult result, const char* function) const {
   if (result == CUDA_SUCCESS) return absl::OkStatus();
@@ -107,7 +138,7 @@ absl::Status Driver::Check(CUresult result, const char* function) const {
                                          : absl::StatusCode::kInternal,
       absl::StrCat(
           function, " failed with ", name != nullptr ? name : absl::StrCat("error ", int{result}),
-          LosesContext(result) ? ". The device's context is lost: restart the process." : "")};
+          LosesContext(result) ? kLoss : "")};
 }
 
 absl::Status Driver::Insist(absl::FunctionRef<CUresult()> call, const char* function) {

@@ -57,8 +57,10 @@
   X(StreamCreate, 2000)             \
   X(StreamDestroy, 4000)            \
   X(StreamGetCtx, 9020)             \
+  X(StreamIsCapturing, 10000) \
   X(StreamSynchronize, 2000)        \
-  X(StreamWaitEvent, 3020)
+  X(StreamWaitEvent, 3020) \
+  X(ThreadExchangeStreamCaptureMode, 10010)
 
 // Calls cu<function>, and gives an absl::Status.
 #define GW_CUDA(driver, function, ...) \
@@ -70,29 +72,44 @@
 
 namespace gangway::internal {
 
+inline constexpr char kNoDevice[] = "the CUDA driver has no device";
+
 class Driver {
  public:
+  // Fails as Gpu::Open does.
   static absl::StatusOr<std::shared_ptr<Driver>> Load(const GpuOptions& options);
 
   // Fails in a child that was forked after a driver had been loaded.
   static absl::Status CheckProcess();
 
   const std::string& name() const { return name_; }
+  int version() const { return version_; }
   PFN_cuGetProcAddress_v12000 get_proc_address() const { return get_proc_address_; }
+  // Runs `callback` once `events` are done, on a thread whose calls invalidate no stream capture.
+  // It must keep the driver alive.
+  void WhenDone(Events events, Poller::Callback callback);
   Poller& poller() { return poller_; }
   Poller& unused_memory() { return *unused_memory_; }
 
   absl::Status Check(CUresult result, const char* function) const;
   // Reports a failure as a background error and, unless the context is lost, tries once more.
   absl::Status Insist(absl::FunctionRef<CUresult()> call, const char* function);
+  // Whether an error from Check means that the context can do no more work.
+  static bool IsLoss(const absl::Status& error);
   void ReportBackgroundError(const absl::Status& error) const;
 
 #define GW_DECLARE(function, version) PFN_cu##function##_v##version function = nullptr;
   GW_DRIVER_FUNCTIONS(GW_DECLARE)
 #undef GW_DECLARE
+  // Null before CUDA 12.5.
+  CUresult (*CtxRecordEvent)(CUcontext context, CUevent event) = nullptr;
+
+  // Whether a framework may use a stream of Gangway's after Gangway has finished with it.
+  std::atomic<bool> keeps_streams{false};
 
  private:
   std::string name_;
+  int version_ = 0;
   PFN_cuGetProcAddress_v12000 get_proc_address_ = nullptr;
   std::function<void(const absl::Status&)> on_background_error_;
   std::atomic<bool> reported_lost_context_{false};

@@ -8,6 +8,14 @@
 
 namespace gangway::internal {
 
+// Marks all the work that a device has been given, on any stream. It does not keep its Gpu alive.
+class DeviceFence : public RefCounted {
+ public:
+  // Whether Record waits on the host, as it must before CUDA 12.5.
+  virtual bool blocks() const = 0;
+  virtual absl::StatusOr<Ref<Event>> Record() = 0;
+};
+
 // Every Gpu is one of these.
 class GpuBackend : public Gpu {
  public:
@@ -18,6 +26,23 @@ class GpuBackend : public Gpu {
   virtual absl::Status Copy(Stream& stream, const DenseTensor& from, const DenseTensor& to) = 0;
   virtual absl::Status Elementwise(Stream& stream, ElementwiseOp op, const DenseTensor& a,
                                    const DenseTensor& b, const DenseTensor& out) = 0;
+
+  // A runtime calls the first as it starts, and the second as it ends.
+  virtual void Attach() = 0;
+  virtual void Detach() = 0;
+  // From now on its streams are never destroyed, because a framework remembers them.
+  virtual void KeepStreams() = 0;
+
+  virtual absl::StatusOr<Ref<DeviceFence>> Fence(Device device) = 0;
+  // Takes memory back from a consumer that may have used it on any stream. `outsider`, unless null,
+  // is the key of that consumer's Allocation::Outsider. Calls no driver, and never blocks.
+  //
+  // The memory is held until the device is fenced: by SettleReturned, by Reclaim, or at once if
+  // more than GpuOptions::retained_bytes is held or no runtime is left to do it later.
+  virtual void TakeBack(Device device, Ref<Allocation> allocation,
+                        std::shared_ptr<void> outsider) = 0;
+  // For a caller that has just seen that its own stream is not being captured. Never blocks.
+  virtual void SettleReturned(Device device) = 0;
 
   // Calls foreign code that may change the thread's CUDA context, and restores it.
   virtual absl::Status InContext(Device device, absl::FunctionRef<absl::Status()> function) = 0;

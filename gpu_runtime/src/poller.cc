@@ -81,6 +81,7 @@ class Poller::Loop : public std::enable_shared_from_this<Loop> {
     uint64_t ticket;
     bool ready;  // from the start
     size_t num_finished = 0;
+    bool unanswered = false;  // a query could not tell, so the rest have to be waited for
     absl::Status status;
   };
   // For each stream, the earliest position that this round found unfinished.
@@ -99,6 +100,7 @@ class Poller::Loop : public std::enable_shared_from_this<Loop> {
       const auto known = unfinished.find(&event.stream());
       if (known != unfinished.end() && known->second <= event.position()) return false;
       const absl::StatusOr<bool> done = event.IsDone();
+      if (absl::IsAborted(done.status())) return entry.unanswered = true;
       entry.status.Update(done.status());
       if (done.ok() && !*done) {
         unfinished[&event.stream()] = event.position();
@@ -110,6 +112,10 @@ class Poller::Loop : public std::enable_shared_from_this<Loop> {
 
   void Call(Entry entry) {
     running_ = {this, entry.ticket};
+    for (size_t i = entry.num_finished; entry.unanswered && i < entry.events.size(); ++i) {
+      const absl::Status waited = entry.events[i]->Wait();
+      if (entry.status.ok() || absl::IsAborted(waited)) entry.status = waited;
+    }
     entry.events.clear();
     std::move(entry.callback)(entry.status);
     entry.callback = nullptr;

@@ -9,10 +9,19 @@ namespace {
 
 // Enough that the host can fill one slot while the device drains others, for a few transfers.
 constexpr size_t kNumSlots = 16;
+// One core copies more slowly than the bus does.
+constexpr int kMostCopiers = 4;
 constexpr size_t kWidestUnit = 16;
 static_assert(StagingPool::kMinBytes == kNumSlots * kWidestUnit);
 
 }  // namespace
+
+void WhenDoneOrNow(Stream& stream, Events events, bool awaited, LateRelease callback) {
+  if (!awaited) return GuardedWhenDone(stream, std::move(events), std::move(callback));
+  absl::Status status;
+  for (const Ref<Event>& event : events) status.Update(event->Wait());
+  std::move(callback)(std::move(status));
+}
 
 // Held by whatever has work left to do for the transfer. The last to let go sets its result.
 class StagingPool::Job : public std::enable_shared_from_this<Job> {
@@ -40,20 +49,20 @@ class StagingPool::Job : public std::enable_shared_from_this<Job> {
     const int64_t count =
         std::min(total - next_, static_cast<int64_t>(slot->size()) / transfer_.unit);
     const uintptr_t origin = reinterpret_cast<uintptr_t>(slot->data()) - next_ * transfer_.unit;
-    const StagedTransfer::Chunk chunk = {*slot, reinterpret_cast<void*>(origin), next_, count};
+    const StagedTransfer::Chunk chunk = {*slot, reinterpret_cast<void*>(origin), next_, count, pool_->cpu_};
     next_ += count;
     const bool started = Note(transfer_.start(chunk));
 
     // A failed start may still have queued work on the slot. Pinned memory is not stream-ordered,
     // so asking for its conflicts cannot fail.
     Events pending = *slot->allocation()->Conflicts(Access::kWrite, nullptr);
-    GuardedWhenDone(*transfer_.stream, std::move(pending),
+    WhenDoneOrNow(*transfer_.stream, std::move(pending), transfer_.awaited && transfer_.finish && count == total,
                     [pool = pool_, slot = std::move(slot), chunk,
                      job = started && transfer_.finish ? shared_from_this() : nullptr](
                         const absl::Status& status) mutable {
                       if (job && job->Note(status)) job->transfer_.finish(chunk);
                       // A dead device's events would fail the slot's next transfer.
-                      if (!status.ok()) slot->allocation()->ForgetUses();
+                      if (!status.ok()) slot = nullptr;
                       pool->Release(std::move(slot));
                     });
     if (started && next_ < total) pool_->Acquire(shared_from_this());
@@ -78,6 +87,8 @@ class StagingPool::Job : public std::enable_shared_from_this<Job> {
 StagingPool::StagingPool(Ref<Allocator> pinned, size_t bytes)
     : pinned_(std::move(pinned)),
       slot_bytes_(bytes / kMinBytes * kWidestUnit),
+      copiers_(MakeThreadPool(kMostCopiers - 1)),
+      cpu_{.team = {copiers_, std::min(AvailableCores(), kMostCopiers)}},
       free_slots_(kNumSlots) {}
 
 Async<DenseTensor> StagingPool::Run(StagedTransfer transfer) {

@@ -11,8 +11,15 @@
 
 #include "gangway/async.h"
 #include "gangway/dense_tensor.h"
+#include "gangway/work_queue.h"
+#include "host_runtime/src/cpu.h"
+#include "host_runtime/src/late_release.h"
 
 namespace gangway::internal {
+
+// Stream::WhenDone. If this thread is going to block for the outcome anyway, it waits here instead,
+// which is sooner than a poll would tell.
+void WhenDoneOrNow(Stream& stream, Events events, bool awaited, LateRelease callback);
 
 // One transfer, cut into chunks that each fit a slot.
 struct StagedTransfer {
@@ -22,6 +29,7 @@ struct StagedTransfer {
     void* origin;
     int64_t first;  // in units
     int64_t count;
+    const Cpu& cpu;  // for the host's half
   };
 
   DenseTensor result;
@@ -31,6 +39,7 @@ struct StagedTransfer {
   std::function<absl::Status(const Chunk&)> start;
   // If set, runs on the host once the chunk's device work has finished.
   std::function<void(const Chunk&)> finish;
+  bool awaited;  // by the thread that starts it
 };
 
 class StagingPool : public std::enable_shared_from_this<StagingPool> {
@@ -40,7 +49,7 @@ class StagingPool : public std::enable_shared_from_this<StagingPool> {
   StagingPool(Ref<Allocator> pinned, size_t bytes);
 
   // Gives the transfer's result when every chunk has been started, and finished if that is needed.
-  // Never blocks: chunks that find no free slot go on from the thread that frees one.
+  // Blocks only for a small, awaited download. Chunks that find no free slot go on from the thread that frees one.
   Async<DenseTensor> Run(StagedTransfer transfer);
 
  private:
@@ -51,6 +60,8 @@ class StagingPool : public std::enable_shared_from_this<StagingPool> {
 
   const Ref<Allocator> pinned_;
   const size_t slot_bytes_;
+  const std::shared_ptr<WorkQueue> copiers_;
+  const Cpu cpu_;
 
   std::mutex mutex_;
   std::vector<Ref<Buffer>> free_slots_;  // null for one that has not been allocated yet

@@ -4,6 +4,7 @@
 #include <iterator>
 #include <vector>
 
+#include "fork.h"
 #include "gangway/internal/status.h"
 #include "guarded_stream.h"
 #include "late_release.h"
@@ -61,11 +62,12 @@ Allocation::Allocation(Ref<Allocator> allocator, Source source, void* data, size
       size_(size),
       stream_(Ref<Stream>::Share(stream)),
       exposed_(source.foreign && !allocator_->info().read_only),
+      foreign_(source.foreign),
       stream_ordered_(source.stream_ordered),
       on_device_(stream != nullptr) {}
 
 // This may be a CUDA host function. So even memory that is free to go goes on another thread, and
-// so does all that may be a stream's last reference.
+// so does all that may be a stream's last reference, unless this thread is at work on that stream.
 Allocation::~Allocation() {
   if (!on_device_.load(std::memory_order_relaxed) &&
       (allocator_->info().kind == MemoryKind::kPageable || data_ == nullptr)) {
@@ -86,10 +88,14 @@ Allocation::~Allocation() {
   }
   LateRelease release = [allocator = std::move(allocator_), data = data_, size = size_,
                          stream = std::move(stream_), uses = std::move(uses),
-                         shared = std::move(shared_)](const absl::Status&) {
+                         shared = std::move(shared_)](const absl::Status& waited) mutable {
+    // The device may still be using it, for all that anyone can tell.
+    if (absl::IsAborted(waited)) return Abandon(std::move(allocator));
     GiveBack(*allocator, data, size, stream.get());
   };
-  if (any_stream != nullptr) {
+  if (stream_ordered_ && pending.empty() && any_stream->entered()) {
+    std::move(release)(absl::OkStatus());
+  } else if (any_stream != nullptr) {
     GuardedWhenDone(*any_stream, std::move(pending), std::move(release));
   } else if (const auto elsewhere = release_elsewhere.load(std::memory_order_acquire)) {
     elsewhere(std::move(release));
@@ -159,14 +165,6 @@ void Allocation::RecordForeignUse(Ref<Event> event) {
   KeepLatest(writes_, event);
   lock.unlock();
   if (to_share) Shared::Note(shared_, Access::kWrite, std::move(to_share));
-}
-
-void Allocation::ForgetUses() {
-  Events reads;
-  Events writes;
-  const std::lock_guard lock(mutex_);
-  reads.swap(reads_);
-  writes.swap(writes_);
 }
 
 const std::shared_ptr<Allocation::Shared>& Allocation::Share() {

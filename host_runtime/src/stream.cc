@@ -4,6 +4,7 @@
 #include <memory>
 #include <optional>
 
+#include "absl/cleanup/cleanup.h"
 #include "blocking.h"
 #include "gangway/buffer.h"
 #include "gangway/internal/status.h"
@@ -12,6 +13,8 @@
 
 namespace gangway {
 namespace {
+
+thread_local const Stream* entered_stream = nullptr;
 
 // An error from a wait says that the device will touch no memory again, and an exception says no
 // such thing. So the wait gets a second try.
@@ -60,6 +63,17 @@ void internal::GuardedWhenDone(Stream& stream, Events events, LateRelease callba
   elsewhere != nullptr ? elsewhere(stand_in) : stand_in(absl::OkStatus());
 }
 
+absl::Status Stream::Run(absl::FunctionRef<absl::Status()> function) {
+  return RunInContext([&] {
+    const absl::Cleanup leave = [outer = std::exchange(entered_stream, this)] {
+      entered_stream = outer;
+    };
+    return function();
+  });
+}
+
+bool Stream::entered() const { return entered_stream == this; }
+
 absl::StatusOr<Ref<Event>> Stream::Submit(absl::Span<const BufferUse> uses,
                                           absl::FunctionRef<absl::Status()> enqueue) {
   for (const BufferUse& use : uses) {
@@ -93,7 +107,7 @@ absl::StatusOr<Ref<Event>> Stream::Submit(absl::Span<const BufferUse> uses,
     for (const BufferUse& use : uses) use.buffer->RecordUse(use.access, event);
     return status;
   };
-  GW_RETURN_IF_ERROR(internal::Guarded<absl::Status>([&] { return RunInContext(submit); }));
+  GW_RETURN_IF_ERROR(internal::Guarded<absl::Status>([&] { return Run(submit); }));
   return event;
 }
 

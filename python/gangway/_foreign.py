@@ -26,6 +26,15 @@ def is_tensor(value: object) -> bool:
     return isinstance(value, Tensor) or is_foreign(value)
 
 
+def refuse_capture() -> None:
+    cuda = getattr(sys.modules.get("torch"), "cuda", None)
+    if cuda is not None and cuda.is_initialized() and cuda.is_current_stream_capturing():
+        raise RuntimeError(
+            "PyTorch's current stream is being captured into a CUDA graph, which Gangway's work "
+            "cannot join. Do this before or after the capture."
+        )
+
+
 def is_raw(value: object) -> bool:
     """Whether it is a tensor whose memory the caller has not handed to Gangway."""
     return isinstance(value, BorrowedTensor) or is_foreign(value)

@@ -5,6 +5,8 @@
 #include <memory>
 #include <optional>
 
+#include "gpu.h"
+#include "interception.h"
 #include "internals.h"
 #include "interpreter.h"
 #include "torch_objects.h"
@@ -23,6 +25,7 @@ struct Bridge {
   template <typename Function>
   auto Blocking(Function function) const {
     if (!gpu && !HasPendingOps()) return WithoutGil([&] { return function(*runtime); });
+    if (gpu) RefuseCapture();
     using Result = decltype(function(*runtime));
     const auto result = std::make_shared<Result>();
     RunAside([result, function, runtime = runtime] { *result = function(*runtime); });
@@ -41,6 +44,7 @@ struct Bridge {
 
   std::shared_ptr<Runtime> runtime;
   Ref<Gpu> gpu;
+  std::shared_ptr<Interception> interception;
   const TorchObjects* torch = nullptr;
 };
 

@@ -148,13 +148,23 @@ nb::object Produce(const Bridge& bridge, const TensorHandle& tensor, const CallO
 nb::object Export(const Bridge& bridge, const TensorHandle& tensor, Device device,
                   std::optional<bool> copy, std::optional<uintptr_t> stream, bool versioned,
                   std::optional<ElementType> as) {
-  CallOptions options = OptionsFor(device, copy);
-  if (stream && bridge.gpu) {
-    options.stream = Unwrap(bridge.gpu->AdoptStream(device, reinterpret_cast<void*>(*stream)),
-                            PyExc_BufferError);
-  }
-  return versioned ? Produce<Versioned>(bridge, tensor, options, as)
-                   : Produce<DLManagedTensor>(bridge, tensor, options, as);
+  const auto produce = [&] {
+    const CallOptions options = OptionsFor(device, copy);
+    return versioned ? Produce<Versioned>(bridge, tensor, options, as)
+                     : Produce<DLManagedTensor>(bridge, tensor, options, as);
+  };
+  if (!stream || !bridge.gpu) return produce();
+  const auto check = [](const absl::Status& status) {
+    if (!status.ok()) Raise(status, PyExc_BufferError);
+  };
+  // The consumer may destroy its stream at any time after this call, so the library never sees it.
+  const Ref<Stream> consumer = Unwrap(
+      bridge.gpu->AdoptStream(device, reinterpret_cast<void*>(*stream)), PyExc_BufferError);
+  check(consumer->Run(absl::OkStatus));  // before anything spoils a capture that it is in
+  nb::object capsule = produce();
+  const Ref<Stream> own = Unwrap(bridge.runtime->stream(device));
+  check(consumer->WaitFor(*Unwrap(own->Record(), PyExc_BufferError)));
+  return capsule;
 }
 
 // ---- The C exchange API. Its tensors are ordered on the default runtime's streams. ----

@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "absl/cleanup/cleanup.h"
+#include "gpu.h"
 #include "remedies.h"
 
 namespace gangway::python {
@@ -149,7 +150,7 @@ ReleasedGil::~ReleasedGil() {
 }
 
 void Raise(const absl::Status& error, PyObject* type) {
-  const std::string message = InPythonTerms(error.message());
+  const std::string message = InPythonTerms(ExplainLackOfGpu(std::string(error.message())));
   const nb::object text = nb::steal(PyUnicode_DecodeUTF8(
       message.data(), static_cast<Py_ssize_t>(message.size()), "backslashreplace"));
   if (text.is_valid())

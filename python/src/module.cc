@@ -4,7 +4,6 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
-#include <cstdlib>
 #include <string>
 #include <vector>
 
@@ -64,12 +63,10 @@ void MakeBridge(Bridge* self, const std::optional<std::vector<std::string>>& fal
                                        .allow_host_placement = allow_host_placement}};
   options.trace_path.assign(trace_path.c_str(), trace_path.size());
   if (fallback_ops) options.policy.fallback_ops.emplace(fallback_ops->begin(), fallback_ops->end());
-  // A machine without a driver has only the host, but a driver that was asked for must open.
-  absl::StatusOr<Ref<Gpu>> gpu = WithoutGil([] { return Gpu::Open(); });
-  const char* driver = std::getenv("GANGWAY_CUDA_DRIVER");
-  if (gpu.ok() || (driver != nullptr && *driver != '\0'))
-    options.gpu = Unwrap(std::move(gpu), PyExc_RuntimeError);
+  absl::StatusOr<Ref<Gpu>> gpu = OpenGpu();
+  options.gpu = gpu.value_or(nullptr);
   new (self) Bridge{.runtime = MakeRuntime(options), .gpu = options.gpu};
+  self->interception = std::make_shared<Interception>(*self->runtime, std::move(gpu));
   if (const absl::Status added = AddRecoding(self->runtime->registry()); !added.ok()) Raise(added);
   if (!self->gpu) return;
   const auto count = [](KernelCall& call) -> absl::StatusOr<Values> {
@@ -154,7 +151,7 @@ void BindBridge(nb::class_<Bridge>& bridge) {
       .def_prop_ro("is_inherited",
                    [](const Bridge& self) { return !self.runtime->FindDevice("cpu").ok(); })
       .def("capsule",
-           [](const Bridge& self) { return nb::capsule(self.runtime.get(), "gangway.Runtime"); })
+           [](const Bridge& self) { return nb::capsule(self.interception.get(), Interception::kCapsuleName); })
       .def_prop_ro("has_gpu", [](const Bridge& self) { return static_cast<bool>(self.gpu); })
       .def("load_plugin",
            [](const Bridge& self, const std::string& name, uintptr_t context) {

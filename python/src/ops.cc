@@ -64,6 +64,7 @@ nb::list ToObjects(absl::Span<const Value> values) {
 // known already. With `must_finish`, an op that has started ends before a signal's exception.
 Values Run(const Bridge& bridge, std::string_view op, absl::Span<const Value> args,
            absl::Span<const Attr> attrs, std::optional<size_t> num_pending, bool must_finish) {
+  if (bridge.gpu) RefuseCapture();
   AdoptAll();
   // Dropping results can wait for the worker that made them, so that needs the GIL released too.
   const auto drop = [](Results* results) { WithoutGil([&] { return delete results, true; }); };

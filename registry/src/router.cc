@@ -145,7 +145,7 @@ Async<Router::Converted> Router::Continue(Converted current, Request request,
     if (span.recording()) NoteHop(span, hop, request, current.tensor);
     Async<AnyTensor> result = RunHop(
         hop, current.tensor,
-        ConversionContext(environment_, options, hop.device, *hop.edge->counters, request.op));
+        ConversionContext(environment_, options, hop.device, *hop.edge->counters, request.op, request.awaited));
     if (!result.IsReady()) [[unlikely]] {
       return ContinueLater(result, hops, std::move(current), request, options, hops_run);
     }
@@ -163,6 +163,7 @@ Async<Router::Converted> Router::ContinueLater(const Async<AnyTensor>& result,
                                                int hops_run) {
   request.to =
       TensorType(hops.back().edge->to->name);  // the caller's name may not outlive the call
+  request.awaited = false;
   Promise<Converted> promise;
   Async<Converted> next = promise.async();
   result.OnReady([&hop = hops.front(), request, source = std::move(source),

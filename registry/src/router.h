@@ -25,6 +25,7 @@ class Router {
     std::optional<CopyReason> transfer_reason;
     // What to call the copy that CopyPolicy::kAlways causes.
     CopyReason always_reason = CopyReason::kRequested;
+    bool awaited = false;  // the thread that asks will block for the result
   };
   struct Converted {
     AnyTensor tensor;

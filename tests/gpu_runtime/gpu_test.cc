@@ -35,13 +35,36 @@ absl::StatusOr<Ref<Gpu>> OpenLesserDriver(std::string_view entry_point, void* re
   return Gpu::Open({.driver = path});
 }
 
-TEST_CASE_METHOD(SimulatorTest, "a driver for an older CUDA is refused") {
-  const auto version = [](int* out) {
-    *out = 12080;
-    return CUDA_SUCCESS;
+TEST_CASE_METHOD(SimulatorTest, "a driver for any CUDA 12 runs the kernels and the exports") {
+  const int version = GENERATE(12000, 12040, 12090);
+  gw_sim_set_driver_version(version);
+  gpu = Ok(Gpu::Open({.driver = "simulated"}));
+  const auto runtime = NewRuntime({"reference"});
+  const TensorHandle x = Upload(*runtime, Iota({3}));
+  DLManagedTensorVersioned* exported = Ok(runtime->ToDLPack(x));
+  const TensorHandle y = Queue(*runtime, "tf.Relu", {x});
+  exported->deleter(exported);
+  // Before 12.5, only a wait on the host covers all the streams that the consumer may have used.
+  CHECK(runtime->report().host_syncs == (version < 12050 ? 1 : 0));
+  const TensorHandle sum = Queue(*runtime, "ref.Add", {y, y});
+  CHECK(Read(*runtime, sum) == Floats{0, 2, 4});
+}
+
+TEST_CASE_METHOD(SimulatorTest, "a GPU that cannot be used is told apart from having none") {
+  const auto open_with = [](CUresult error) {
+    REQUIRE(gw_sim_fail_call("cuInit", 1, error));
+    return Gpu::Open({.driver = "simulated"}).status();
   };
-  Fails(OpenLesserDriver("cuDriverGetVersion", reinterpret_cast<void*>(+version)),
-        {"CUDA 12.8", "CUDA 13"});
+  CHECK(absl::IsUnavailable(open_with(CUDA_ERROR_NO_DEVICE)));
+  CHECK(absl::IsUnavailable(Gpu::Open({.driver = "/no/such/libcuda.so"}).status()));
+  const absl::Status mismatch = open_with(CUDA_ERROR_SYSTEM_DRIVER_MISMATCH);
+  CHECK(absl::IsFailedPrecondition(mismatch));
+  Fails(mismatch, {"CUDA_ERROR_SYSTEM_DRIVER_MISMATCH", "nvidia-smi"});
+
+  gw_sim_set_driver_version(11080);
+  const absl::Status old = Gpu::Open({.driver = "simulated"}).status();
+  CHECK(absl::IsFailedPrecondition(old));
+  Fails(old, {"CUDA 11.8", "CUDA 12"});
 }
 
 TEST_CASE_METHOD(SimulatorTest, "managed memory is refused without concurrent access") {
@@ -55,6 +78,24 @@ TEST_CASE_METHOD(SimulatorTest, "managed memory is refused without concurrent ac
   Fails(lesser->ManagedAllocator(kGpu0), {"gpu:0", "device or pinned memory"});
   const Ref<Buffer> managed = Ok(Buffer::Allocate(8, Ok(gpu->ManagedAllocator(kGpu0))));
   Fails(lesser->Locate(managed->data(), 8), {"gpu:0", "device or pinned memory"});
+}
+
+TEST_CASE_METHOD(SimulatorTest, "a query that fails does not pass for finished work") {
+  const auto query = [](CUevent) { return CUDA_ERROR_UNKNOWN; };
+  const Releases releases;
+  const Ref<Gpu> flaky = Ok(OpenLesserDriver("cuEventQuery", reinterpret_cast<void*>(+query)));
+  const Ref<Stream> stream = Ok(flaky->CreateStream(kGpu0));
+  const Ref<Buffer> memory = Ok(Buffer::Allocate(8, Ok(gpu->ManagedAllocator(kGpu0))));
+  Hold hold(stream);
+  Ok(stream->Submit(
+      {{Ok(flaky->Adopt(const_cast<void*>(memory->data()), 8, releases.Owner())).get(),
+        Access::kWrite}},
+      absl::OkStatus));
+  while (DriverWaits() == 0 && releases.count() == 0) std::this_thread::yield();
+  CHECK(releases.count() == 0);
+  hold.Release();
+  flaky->Reclaim();
+  CHECK(releases.count() == 1);
 }
 
 TEST_CASE_METHOD(SimulatorTest, "without memory pools, only the default allocator fails") {

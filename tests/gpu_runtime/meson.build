@@ -15,7 +15,7 @@ gpu_support = declare_dependency(
 
 subdir('simulator')
 
-gpu_test_sources = files('gpu_test.cc', 'kernels_test.cc', 'transfers_test.cc')
+gpu_test_sources = files('gpu_test.cc', 'kernels_test.cc', 'memory_test.cc', 'transfers_test.cc')
 gpu_test_modules = modules
 gpu_test_modules += shared_module(
   'gangway_forwarding_driver',

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "gangway/any_tensor.h"
+#include "gangway/context.h"
 
 namespace gangway {
 
@@ -28,8 +29,9 @@ class LegacyTensor {
   // The legacy runtime's own C handle, valid while this tensor or a copy of it lives. Takes no
   // reference. What the framework queues from this thread afterwards comes after the work that
   // Gangway has queued on the tensor. In a runtime that can write tensors, the memory is yours to
-  // write from now on, so Gangway stops caching copies of it.
-  absl::StatusOr<void*> Borrow() const;
+  // write from now on, so Gangway stops caching copies of it. Of `options`, only `stream` and
+  // `intercepted` count.
+  absl::StatusOr<void*> Borrow(const CallOptions& options = {}) const;
 
   LegacyTensor(const LegacyTensor& other);
   LegacyTensor(LegacyTensor&& other) noexcept;

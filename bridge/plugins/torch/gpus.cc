@@ -19,17 +19,6 @@ bool Find(void* library, const char* name, Function& function) {
   return function != nullptr;
 }
 
-c10::Stream CurrentStream(c10::Device device) {
-  return c10::impl::getDeviceGuardImpl(c10::kCUDA)->getStream(device);
-}
-
-void Order(c10::Stream first, c10::Stream then) {
-  if (first == then) return;
-  c10::Event event(c10::kCUDA);
-  event.record(first);
-  event.block(then);
-}
-
 }  // namespace
 
 Gpus::Gpus(void* get_proc_address) {
@@ -38,8 +27,7 @@ Gpus::Gpus(void* get_proc_address) {
   const std::unique_ptr<void, int (*)(void*)> driver(
       dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD), dlclose);
   if (driver == nullptr || dlsym(driver.get(), "cuGetProcAddress_v2") != get_proc_address) return;
-  if (!Find(driver.get(), "cuCtxGetCurrent", get_context_) ||
-      !Find(driver.get(), "cuCtxSetCurrent", set_context_) ||
+  if (!Find(driver.get(), "cuStreamIsCapturing", is_capturing_) ||
       !Find(RTLD_DEFAULT, "aoti_torch_create_cuda_stream_guard", create_stream_guard_) ||
       !Find(RTLD_DEFAULT, "aoti_torch_delete_cuda_stream_guard", delete_stream_guard_)) {
     return;
@@ -56,46 +44,65 @@ void Gpus::CheckGpu(c10::Device device) const {
        " GPUs with this runtime. It needs a CUDA build, and Gangway needs the system's driver.");
 }
 
+void Gpus::RefuseCapture(const CudaStream& stream) const {
+  constexpr int kCaptureImplicit = 906;  // a CUresult: the default stream would join a capture
+  int status = 0;
+  if (is_capturing_(stream.native, &status) != kCaptureImplicit && status == 0) return;
+  Fail(GW_FAILED_PRECONDITION, "PyTorch's ", stream.stream,
+       " is being captured into a CUDA graph, which Gangway's work cannot join. Do this before or"
+       " after the capture.");
+}
+
+CudaStream Gpus::UsersStream(c10::Device device) const {
+  CheckGpu(device);
+  const CudaStream current = CurrentStream(device);
+  // An external stream's id is its address, and its owner may destroy it. The others live for good.
+  if (current.stream.id() != 0 && current.stream.id() % 2 == 0) return current;
+  const std::lock_guard lock(followers_->mutex);
+  std::vector<CudaStream>& streams = followers_->streams;
+  if (std::ranges::count(streams, current) == 0) streams.push_back(current);
+  return current;
+}
+
 void Gpus::Fence(c10::Device device, void* stream) const {
   if (!device.is_cuda()) return;
-  CheckGpu(device);
-  const c10::Stream theirs = CurrentStream(device);
+  const CudaStream current = UsersStream(device);
   const Scope scope(*this, device, stream);
-  const c10::Stream ours = CurrentStream(device);
-  Order(theirs, ours);
+  const c10::Stream ours = CurrentStream(device).stream;
+  const auto follow = [&](const CudaStream& theirs) {
+    if (theirs.native == stream || theirs.stream.device() != device) return;
+    if (theirs.native == nullptr) RefuseCapture(theirs);
+    c10::Event event(c10::kCUDA);
+    event.record(theirs.stream);
+    // Another thread may begin a capture at any time. A captured event harms it only if waited for.
+    if (theirs.native != nullptr) RefuseCapture(theirs);
+    event.block(ours);
+  };
+  follow(current);
   const std::lock_guard lock(followers_->mutex);
-  for (const c10::Stream follower : followers_->streams) {
-    if (follower != theirs && follower.device() == theirs.device()) Order(follower, ours);
+  for (const CudaStream& other : followers_->streams) {
+    if (other != current) follow(other);
   }
 }
 
 void Gpus::Follow(c10::Device device, void* stream) const {
   if (!device.is_cuda()) return;
-  CheckGpu(device);
-  const c10::Stream theirs = CurrentStream(device);
+  const CudaStream theirs = UsersStream(device);
+  if (theirs.native == stream) return;
+  RefuseCapture(theirs);
   const Scope scope(*this, device, stream);
-  Order(CurrentStream(device), theirs);
-  // An external stream's id is its address, and its owner may destroy it. The others live for good.
-  if (theirs.id() != 0 && theirs.id() % 2 == 0) return;
-  const std::lock_guard lock(followers_->mutex);
-  std::vector<c10::Stream>& streams = followers_->streams;
-  if (std::find(streams.begin(), streams.end(), theirs) == streams.end()) streams.push_back(theirs);
+  c10::Event event(c10::kCUDA);
+  event.record(CurrentStream(device).stream);
+  event.block(theirs.stream);
 }
 
 void Gpus::Scope::Enter(c10::Device device, void* stream) {
   gpus_.CheckGpu(device);
-  if (gpus_.get_context_(&context_) != 0) {
-    Fail(GW_INTERNAL, "cannot read the thread's CUDA context");
-  }
+  // PyTorch would take its own stream for an external one, and so for a different one.
+  if (CurrentStream(device).native == stream) return;
   if (gpus_.create_stream_guard_(stream, device.index(), &guard_) != 0) {
-    gpus_.set_context_(context_);
     Fail(GW_INTERNAL, "PyTorch cannot switch to the given stream on ", device);
   }
-}
-
-void Gpus::Scope::Leave() {
-  gpus_.delete_stream_guard_(guard_);
-  gpus_.set_context_(context_);
 }
 
 }  // namespace gangway::pytorch

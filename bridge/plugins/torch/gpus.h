@@ -4,16 +4,18 @@
 #define GANGWAY_BRIDGE_PLUGINS_TORCH_GPUS_H_
 
 #include <c10/core/Device.h>
-#include <c10/core/Stream.h>
 
 #include <cstdint>
 #include <memory>
 #include <mutex>
 #include <vector>
 
+#include "current_stream.h"
+
 namespace gangway::pytorch {
 
-// `stream` is a CUstream throughout. No call waits on the host.
+// `stream` is a CUstream throughout. No call waits on the host. Gangway makes the device's context
+// current around each call that takes a stream.
 class Gpus {
  public:
   // Finds none unless PyTorch was built with CUDA and `get_proc_address` belongs to the system's
@@ -27,12 +29,13 @@ class Gpus {
   }
 
   // Makes `stream` wait for the thread's current stream on `device`, and the other way round.
-  // A fence may come from any thread, so it also covers PyTorch's own streams that have followed.
+  // A fence may come from any thread, so it also covers those that were current in earlier calls.
+  // Both fail rather than touch a stream that is being captured.
   void Fence(c10::Device device, void* stream) const;
   void Follow(c10::Device device, void* stream) const;
 
-  // Makes `device` and `stream` PyTorch's current ones for a scope, then restores them and the
-  // thread's CUDA context. Does nothing for the host.
+  // Makes `device` and `stream` PyTorch's current ones for a scope, then restores them. Does
+  // nothing for the host.
   class Scope {
    public:
     Scope(const Gpus& gpus, c10::Device device, void* stream) : gpus_(gpus) {
@@ -41,33 +44,33 @@ class Gpus {
     Scope(const Scope&) = delete;
     Scope& operator=(const Scope&) = delete;
     ~Scope() {
-      if (guard_ != nullptr) Leave();
+      if (guard_ != nullptr) gpus_.delete_stream_guard_(guard_);
     }
 
    private:
     void Enter(c10::Device device, void* stream);
-    void Leave();
 
     const Gpus& gpus_;
     void* guard_ = nullptr;
-    void* context_ = nullptr;
   };
 
  private:
   struct Followers {
     std::mutex mutex;
-    std::vector<c10::Stream> streams;
+    std::vector<CudaStream> streams;
   };
 
   void CheckGpu(c10::Device device) const;
+  void RefuseCapture(const CudaStream& stream) const;
+  // The thread's current stream, which later fences cover too.
+  CudaStream UsersStream(c10::Device device) const;
 
   int count_ = 0;
   std::unique_ptr<Followers> followers_ = std::make_unique<Followers>();
   // Each returns 0 on success.
   int32_t (*create_stream_guard_)(void* stream, int32_t device_index, void** guard) = nullptr;
   int32_t (*delete_stream_guard_)(void* guard) = nullptr;
-  int (*get_context_)(void** context) = nullptr;
-  int (*set_context_)(void* context) = nullptr;
+  int (*is_capturing_)(void* stream, int* status) = nullptr;
 };
 
 }  // namespace gangway::pytorch

@@ -55,6 +55,7 @@ modules += shared_module(
   'gangway_aten',
   'error.cc',
   'execute.cc',
+  'gpu_pins.cc',
   'gpus.cc',
   'guards.cc',
   'op.cc',

@@ -39,6 +39,32 @@ constexpr HiddenWrite kHiddenWrites[] = {
     {"_cudnn_rnn_flatten_weight", {"weight_arr"}},
 };
 
+// Tensors that a CUDA kernel reads on the host. So it does any called batch_sizes.
+struct HostArguments {
+  std::string_view op;
+  std::array<std::string_view, 3> parameters;
+};
+
+constexpr HostArguments kHostArguments[] = {
+    {"_pack_padded_sequence", {"lengths"}},
+    {"tensor_split", {"tensor_indices_or_sections"}},
+    {"_foreach_addcdiv", {"scalars"}},
+    {"_foreach_addcdiv_", {"scalars"}},
+    {"_foreach_addcmul", {"scalars"}},
+    {"_foreach_addcmul_", {"scalars"}},
+    {"_nested_from_padded", {"cpu_nested_shape_example"}},
+    {"_nested_view_from_buffer", {"nested_size", "nested_strides", "offsets"}},
+    {"_nested_view_from_buffer_copy", {"nested_size", "nested_strides", "offsets"}},
+    {"_reshape_from_tensor", {"shape"}},
+};
+
+// The same, but only if they are on the host already. Their kernels take them from either side.
+constexpr HostArguments kEitherSideArguments[] = {
+    {"_cudnn_ctc_loss", {"targets", "input_lengths", "target_lengths"}},
+    {"_efficient_attention_backward", {"philox_seed", "philox_offset"}},
+    {"_scaled_dot_product_efficient_attention_backward", {"philox_seed", "philox_offset"}},
+};
+
 // clang-format off
 
 // Their results alias an argument, though the schema does not say so. After `set_` and `set_data`,
@@ -136,6 +162,26 @@ bool IsView(const c10::FunctionSchema& schema, std::string_view name) {
          });
 }
 
+HostUse HostUseOf(std::string_view op, std::string_view parameter, size_t position) {
+  const auto names_it = [&](const HostArguments& entry) {
+    return entry.op == op && std::ranges::count(entry.parameters, parameter) != 0;
+  };
+  if (parameter == "batch_sizes" || std::ranges::any_of(kHostArguments, names_it))
+    return HostUse::kAlways;
+  if (std::ranges::any_of(kEitherSideArguments, names_it)) return HostUse::kIfThere;
+  // Only the second operand, so that the first keeps the op on the GPU.
+  return position == 1 && Contains(kTakeHostScalars, op) ? HostUse::kIfScalarThere : HostUse::kNever;
+}
+
+bool StaysOnHost(HostUse use, const gw_value& argument) {
+  if (use == HostUse::kNever || argument.kind != GW_VALUE_TENSOR) return false;
+  if (use == HostUse::kAlways) return true;
+  if (argument.as.tensor.handle == nullptr) return false;
+  const at::Tensor& tensor = *FromHandle(argument.as.tensor.handle);
+  return OpaqueKind(tensor) == nullptr && tensor.is_cpu() &&
+         (use == HostUse::kIfThere || tensor.dim() == 0);
+}
+
 c10::OperatorHandle LookUp(std::string_view full_name) {
   const size_t dot = std::min(full_name.find('.'), full_name.size());
   const std::string name(full_name.substr(0, dot));
@@ -222,15 +268,11 @@ void Place(const gw_call& call, uint8_t* arg_flags) {
   if (!op.handle.hasComputedKernelForDispatchKey(c10::DispatchKey::CUDA)) {
     Fail(GW_UNIMPLEMENTED, "PyTorch has no CUDA kernel for it");
   }
-  if (!op.takes_host_scalars) return;
-  // Only the second operand, so that the first keeps the op on the GPU.
-  const gw_value* other = Bind(call)[1];
-  if (other == nullptr || other->kind != GW_VALUE_TENSOR || other->as.tensor.handle == nullptr) {
-    return;
-  }
-  const at::Tensor& tensor = *FromHandle(other->as.tensor.handle);
-  if (OpaqueKind(tensor) == nullptr && tensor.is_cpu() && tensor.dim() == 0) {
-    arg_flags[other - call.args] = GW_ARG_ON_HOST;
+  if (!op.takes_host_tensors) return;
+  const Arguments arguments = Bind(call);
+  for (size_t i = 0; i < arguments.size(); ++i) {
+    if (arguments[i] != nullptr && StaysOnHost(op.parameters[i].host_use, *arguments[i]))
+      arg_flags[arguments[i] - call.args] = GW_ARG_ON_HOST;
   }
 }
 
@@ -243,6 +285,8 @@ gw_op::gw_op(c10::OperatorHandle op) : handle(std::move(op)) {
 
   for (const c10::Argument& argument : schema.arguments()) {
     parameters.push_back(pytorch::Digest(argument));
+    parameters.back().host_use = pytorch::HostUseOf(name, argument.name(), parameters.size() - 1);
+    takes_host_tensors |= parameters.back().host_use != pytorch::HostUse::kNever;
     if (!argument.kwarg_only()) ++num_positional;
   }
   for (const pytorch::HiddenWrite& write : pytorch::kHiddenWrites) {
@@ -267,7 +311,6 @@ gw_op::gw_op(c10::OperatorHandle op) : handle(std::move(op)) {
   if (std::ranges::count(parameters, pytorch::Kind::kTensor, &pytorch::Parameter::kind) == 0) {
     device_index = IndexOf("device");
   }
-  takes_host_scalars = parameters.size() > 1 && pytorch::Contains(pytorch::kTakeHostScalars, name);
   guard = pytorch::GuardFor(name);
   unboxed = pytorch::UnboxedCall::For(*this);
 }

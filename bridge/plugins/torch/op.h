@@ -32,6 +32,9 @@ enum class Kind : uint8_t {
   kUnsupported,  // custom classes
 };
 
+// When the op's CUDA kernel is given a tensor on the host.
+enum class HostUse : uint8_t { kNever, kAlways, kIfThere, kIfScalarThere };
+
 struct Parameter {
   const c10::Argument* schema = nullptr;
   Kind kind = Kind::kUnsupported;  // of the items, for a list
@@ -39,6 +42,7 @@ struct Parameter {
   bool optional_items = false;
   c10::TypePtr item_type;  // null unless it is a list
   bool written = false;
+  HostUse host_use = HostUse::kNever;
   // For a write that depends on a mode, the index of the bool parameter that turns it on.
   std::optional<size_t> written_if;
 };
@@ -63,7 +67,7 @@ struct gw_op {
   size_t num_positional = 0;
   uint32_t flags = 0;                  // GW_OP_*
   std::optional<size_t> device_index;  // of a factory's `device` parameter
-  bool takes_host_scalars = false;     // its GPU kernel reads rank-0 tensors from the host
+  bool takes_host_tensors = false;     // some parameter has a HostUse
   gangway::pytorch::Guard guard;
   std::unique_ptr<gangway::pytorch::UnboxedCall> unboxed;
 };

@@ -9,6 +9,7 @@
 #include <tuple>
 #include <vector>
 
+#include "storage.h"
 #include "tensors.h"
 
 namespace gangway::pytorch {
@@ -37,6 +38,16 @@ std::vector<at::Tensor> PartsOf(const at::Tensor& tensor) {
 }
 
 }  // namespace
+
+// Its block belongs to the stream that it was allocated on, which may be Gangway's.
+void NoteBorrow(const at::Tensor& tensor) {
+  for (const at::Tensor& part : PartsOf(tensor)) NoteBorrow(part);
+  if (!tensor.is_cuda() || !tensor.has_storage()) return;
+  const c10::impl::DeviceGuardImplInterface* cuda = c10::impl::getDeviceGuardImpl(c10::kCUDA);
+  if (const c10::DataPtr& data = DataOf(tensor.storage()); data.get() != nullptr && data.get_deleter() == c10::GetAllocator(c10::kCUDA)->raw_deleter()) {
+    cuda->recordDataPtrOnStream(data, cuda->getStream(tensor.device()));
+  }
+}
 
 void Parts(const at::Tensor& tensor, gw_result_sink* sink) {
   std::vector<std::unique_ptr<at::Tensor>> handles;

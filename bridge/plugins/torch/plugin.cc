@@ -45,7 +45,7 @@ gw_legacy* Create(const gw_create_args& args, gw_legacy_info* info) {
     legacy->device_name_pointers.push_back(name.c_str());
   }
 
-  info->flags = GW_LEGACY_TAKES_STREAM | GW_LEGACY_STRIDED | GW_LEGACY_READ_ONLY;
+  info->flags = GW_LEGACY_TAKES_STREAM | GW_LEGACY_ALLOCATES_ON_STREAM | GW_LEGACY_STRIDED | GW_LEGACY_READ_ONLY;
   info->alignment = 1;
   info->dtypes = SharedDtypes().data();
   info->num_dtypes = SharedDtypes().size();
@@ -130,6 +130,9 @@ constexpr gw_plugin kPlugin = {
         const ThreadStateScope with_state(state);
         FromHandle(handle)->unsafeGetTensorImpl()->bump_version();
       });
+    },
+    .note_borrow = [](gw_legacy*, gw_handle* handle, gw_error* error) {
+      return Guarded(error, [&] { NoteBorrow(*FromHandle(handle)); });
     },
 };
 // clang-format on

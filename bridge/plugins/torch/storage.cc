@@ -10,6 +10,7 @@
 #include <mutex>
 #include <utility>
 
+#include "gpu_pins.h"
 #include "tensors.h"
 
 namespace gangway::pytorch {
@@ -159,9 +160,10 @@ c10::DataPtr ShareReadOnly(const c10::Storage& storage) {
 
 // A reference to the bytes of any other storage.
 c10::DataPtr ShareWritable(const c10::Storage& storage) {
+  c10::DataPtr& data = DataOf(storage);
+  if (data.device().is_cuda() && data.get_deleter() != &Unreference) return PinOnGpu(storage);
   static std::mutex mutex;
   const std::scoped_lock lock(mutex);
-  c10::DataPtr& data = DataOf(storage);
   if (data.get_deleter() != &Unreference) {
     // Only the context changes. Threads that read the tensor see the same address throughout.
     auto* allocation = new Allocation;

@@ -78,6 +78,10 @@ void SetLayout(c10::TensorImpl& impl, const DLTensor& source, int64_t offset) {
       (tensor.requires_grad() || tensor._fw_grad(/*level=*/0).defined())) {
     info->flags |= GW_TENSOR_REQUIRES_GRAD;
   }
+  if (tensor.is_cuda() && info->opaque_kind == nullptr && tensor.use_count() == 1 &&
+      tensor.storage().unique() && !IsCopyOnWrite(tensor.storage())) {
+    info->flags |= GW_TENSOR_UNALIASED;
+  }
   info->storage_id = StorageId(tensor);
   if (!HasPlainShape(tensor)) return;
   const c10::IntArrayRef shape = tensor.sizes();

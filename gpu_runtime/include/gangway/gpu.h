@@ -22,7 +22,7 @@ struct GpuOptions {
   std::string driver;
   // The most pinned memory that transfers of pageable memory use.
   size_t staging_bytes = size_t{32} << 20;
-  // How much freed memory each device's allocator keeps for reuse when it is idle.
+  // How much freed memory each device's allocator keeps for reuse, besides what is live.
   size_t retained_bytes = size_t{1} << 30;
   // Hears of a failed driver call that has no caller to fail, such as a free. It may be called on
   // any thread, and must not call Gangway. By default the error goes to stderr.
@@ -32,6 +32,8 @@ struct GpuOptions {
 // Thread-safe. What it makes keeps the driver open, and may outlive it.
 class Gpu : public RefCounted {
  public:
+  // Gives kUnavailable if there is no driver or no device, and another error if there is a GPU that
+  // cannot be used.
   static absl::StatusOr<Ref<Gpu>> Open(const GpuOptions& options = {});
 
   // What was opened, as GpuOptions::driver would name it.
@@ -42,7 +44,8 @@ class Gpu : public RefCounted {
   // A stream that does not synchronise with the default one.
   virtual absl::StatusOr<Ref<Stream>> CreateStream(Device device) = 0;
   // Uses your CUstream, which must belong to the device's primary context. Buffers refer to the
-  // streams that used them, so it must stay valid until `owner` is dropped.
+  // streams that used them, and so do the last few that were freed until Reclaim. So it must stay
+  // valid until `owner` is dropped. Work on it is refused while it is being captured into a graph.
   virtual absl::StatusOr<Ref<Stream>> AdoptStream(Device device, void* stream,
                                                   std::shared_ptr<void> owner = nullptr) = 0;
 

@@ -42,6 +42,13 @@ class Stream : public RefCounted {
   absl::StatusOr<Ref<Event>> Submit(absl::Span<const BufferUse> uses,
                                     absl::FunctionRef<absl::Status()> enqueue);
 
+  // Calls `function` with the stream's context current, so that the calls on the stream that it
+  // makes need not each arrange that. It must leave that context current. Like every call that
+  // queues work, this fails while the stream is being captured into a graph.
+  absl::Status Run(absl::FunctionRef<absl::Status()> function);
+  // Whether this thread is inside Run or Submit of this stream, and of no other since.
+  bool entered() const;
+
   // An event that completes when all that is queued so far has.
   absl::StatusOr<Ref<Event>> Record();
   // Makes later work on this stream wait for `event`. Does nothing for the stream's own.
@@ -78,7 +85,8 @@ class Event : public RefCounted {
   // The CUevent.
   virtual void* native() const = 0;
 
-  // An error from either means that the device has failed, and will touch no memory again.
+  // An error from either means that the device has failed, and will touch no memory again. The
+  // exception is kAborted, which means that there is no telling.
   absl::StatusOr<bool> IsDone() const;
   absl::Status Wait() const;
 

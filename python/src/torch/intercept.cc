@@ -24,7 +24,7 @@ namespace {
 using c10::DispatchKey;
 
 // Null while an op is in the bridge, and on a thread that PyTorch copied the key to.
-thread_local Runtime* thread_runtime = nullptr;
+thread_local Interception* thread_interception = nullptr;
 
 // Whether the op is only a way to call others. Autograd expands such an op before it gets here,
 // except in inference mode.
@@ -63,13 +63,14 @@ void WaitForTurn(const TensorHandle& tensor, bool written) {
 }
 
 // Replaces the op's arguments on the stack with its results.
-void Cross(Runtime& runtime, const c10::FunctionSchema& schema, c10::Stack& stack) {
+void Cross(Interception& interception, const c10::FunctionSchema& schema, c10::Stack& stack,
+           const CallOptions& options) {
   const c10::ArrayRef<c10::IValue> arguments = torch::jit::last(stack, schema.arguments().size());
   // Detaching is the remedy for a tensor that requires grad.
   std::optional<c10::NoGradGuard> detaching;
   if (schema.name() == "aten::detach") detaching.emplace();
 
-  Crossing crossing(runtime, schema);
+  Crossing crossing(interception, schema, static_cast<TorchAllocator*>(options.allocator.get()));
   Values args;
   std::vector<Attr> attrs;
   for (size_t i = 0; i < arguments.size(); ++i) {
@@ -82,9 +83,9 @@ void Cross(Runtime& runtime, const c10::FunctionSchema& schema, c10::Stack& stac
   }
   for (const auto& [tensor, written] : crossing.tensors()) WaitForTurn(tensor, written);
   const c10::OperatorName& name = schema.operator_name();
-  absl::StatusOr<Values> outcome = runtime.ExecuteSync(
+  absl::StatusOr<Values> outcome = interception.runtime().ExecuteSync(
       name.overload_name.empty() ? name.name : absl::StrCat(name.name, ".", name.overload_name),
-      args, attrs, {}, Runtime::Location());
+      args, attrs, options, Runtime::Location());
   for (const auto& [tensor, written] : crossing.tensors()) {
     if (written && !outcome.ok()) ForgetFailedWrite(tensor);
   }
@@ -101,6 +102,19 @@ void Cross(Runtime& runtime, const c10::FunctionSchema& schema, c10::Stack& stac
   }
   torch::jit::drop(stack, arguments.size());
   for (c10::IValue& result : results) stack.push_back(std::move(result));
+}
+
+void Cross(Interception& interception, const c10::FunctionSchema& schema, c10::Stack& stack) {
+  const std::optional<c10::Device> gpu = ChooseGpu(schema, stack);
+  if (!gpu) return Cross(interception, schema, stack, {});
+  CallOptions options = InterceptedOn(interception, *gpu);
+  options.device = options.stream->device();
+  options.allocator = MakeRef<TorchAllocator>(interception, *gpu);
+  // All that the call holds is dropped in here too, which gives it back to PyTorch at once.
+  ThrowIfError(internal::Annotate(options.stream->Run([&] {
+    Cross(interception, schema, stack, options);
+    return absl::OkStatus();
+  }), schema.name()));
 }
 
 // Throws if Python's filters make the warning an error. TORCH_WARN would say so only after the op,
@@ -127,8 +141,8 @@ bool IsTraced(c10::DispatchKeySet keys, c10::ArrayRef<c10::IValue> arguments) {
 }
 
 void Intercept(const c10::OperatorHandle& op, c10::DispatchKeySet keys, c10::Stack* stack) {
-  Runtime* const runtime = thread_runtime;
-  if (runtime == nullptr) return RunBelow(kKey, op, keys, stack);
+  Interception* const interception = thread_interception;
+  if (interception == nullptr) return RunBelow(kKey, op, keys, stack);
   const c10::FunctionSchema& schema = op.schema();
   // The ATen ops that these call come back here.
   if (!schema.name().starts_with("aten::") || IsComposite(op, keys)) {
@@ -143,7 +157,7 @@ void Intercept(const c10::OperatorHandle& op, c10::DispatchKeySet keys, c10::Sta
 
   const size_t count = schema.arguments().size();
   if (IsTraced(keys, torch::jit::last(*stack, count))) {
-    ThrowIfError(runtime->Synchronize());
+    ThrowIfError(interception->runtime().Synchronize());
     return RunBelow(kKey, op, keys, stack);
   }
   for (size_t i = 0; i < count; ++i) {
@@ -152,15 +166,15 @@ void Intercept(const c10::OperatorHandle& op, c10::DispatchKeySet keys, c10::Sta
     Warn(c10::str(schema.operator_name(), " runs in PyTorch directly, outside Gangway's report: ",
                   "argument '", schema.arguments()[i].name(), "' is ", obstacle,
                   ", which cannot cross the bridge."));
-    ThrowIfError(runtime->Synchronize());
+    ThrowIfError(interception->runtime().Synchronize());
     return RunBelow(kKey, op, keys, stack);
   }
 
-  thread_runtime = nullptr;
-  const absl::Cleanup restore = [runtime] { thread_runtime = runtime; };
+  thread_interception = nullptr;
+  const absl::Cleanup restore = [interception] { thread_interception = interception; };
   const ExceptionWatch watch;
   try {
-    Cross(*runtime, schema, *stack);
+    Cross(*interception, schema, *stack);
   } catch (...) {
     watch.RethrowIfAny();
     throw;
@@ -174,9 +188,9 @@ c10::DispatchKey RegisterInterception() {
   return kThreadKey;
 }
 
-void InterceptThisThread(Runtime* runtime) {
-  thread_runtime = runtime;
-  c10::impl::tls_set_dispatch_key_included(RegisterInterception(), runtime != nullptr);
+void InterceptThisThread(Interception* interception) {
+  thread_interception = interception;
+  c10::impl::tls_set_dispatch_key_included(RegisterInterception(), interception != nullptr);
 }
 
 }  // namespace gangway::python

@@ -6,7 +6,7 @@
 // Python's header must come first.
 #include <c10/core/DispatchKey.h>
 
-#include "gangway/runtime.h"
+#include "../interception.h"
 
 namespace gangway::python {
 
@@ -15,7 +15,7 @@ namespace gangway::python {
 c10::DispatchKey RegisterInterception();
 
 // With null, the thread's ops run as they always do.
-void InterceptThisThread(Runtime* runtime);
+void InterceptThisThread(Interception* interception);
 
 }  // namespace gangway::python
 

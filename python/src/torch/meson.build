@@ -18,6 +18,7 @@ python_sources += configure_file(
 )
 python_modules += python.extension_module(
   '_aten',
+  'gpu_call.cc',
   'intercept.cc',
   'keys.cc',
   'module.cc',

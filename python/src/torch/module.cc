@@ -100,9 +100,10 @@ PyObject* EnableInterception(PyObject* /*module*/, PyObject* /*unused*/) {
 }
 
 PyObject* SetRuntime(PyObject* /*module*/, PyObject* capsule) {
-  void* runtime = capsule != Py_None ? PyCapsule_GetPointer(capsule, "gangway.Runtime") : nullptr;
-  if (capsule != Py_None && runtime == nullptr) return nullptr;
-  InterceptThisThread(static_cast<Runtime*>(runtime));
+  void* interception =
+      capsule != Py_None ? PyCapsule_GetPointer(capsule, Interception::kCapsuleName) : nullptr;
+  if (capsule != Py_None && interception == nullptr) return nullptr;
+  InterceptThisThread(static_cast<Interception*>(interception));
   Py_RETURN_NONE;
 }
 

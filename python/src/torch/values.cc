@@ -4,7 +4,6 @@
 #include <ATen/OpaqueTensorImpl.h>
 #include <c10/core/GradMode.h>
 
-#include <memory>
 #include <optional>
 #include <string>
 
@@ -15,8 +14,6 @@ namespace gangway::python {
 namespace {
 
 using c10::TypeKind;
-
-constexpr char kPlugin[] = "torch";
 
 // The type inside any optionals and lists.
 TypeKind ItemKind(const c10::Argument& parameter) {
@@ -57,10 +54,6 @@ at::Tensor StandIn(const at::Tensor& tensor) {
   stand_in.unsafeGetTensorImpl()->set_storage_keep_dtype(c10::Storage(
       c10::Storage::use_byte_size_t(), static_cast<int64_t>(storage.nbytes()), std::move(data)));
   return stand_in;
-}
-
-bool IsWritten(const c10::Argument& parameter) {
-  return parameter.alias_info() != nullptr && parameter.alias_info()->isWrite();
 }
 
 // A dtype that Gangway lacks, or packs where PyTorch does not, goes by PyTorch's name for it.
@@ -173,6 +166,10 @@ at::Tensor CarrierOf(c10::IValue object) {
       std::move(object), c10::IntArrayRef());
 }
 
+bool IsWritten(const c10::Argument& parameter) {
+  return parameter.alias_info() != nullptr && parameter.alias_info()->isWrite();
+}
+
 bool IsDefault(const c10::IValue& argument, const c10::Argument& parameter) {
   const std::optional<c10::IValue>& otherwise = parameter.default_value();
   if (!otherwise) return false;
@@ -223,9 +220,7 @@ Value Crossing::ToTensor(const at::Tensor& tensor, const c10::Argument& paramete
   } else if (IsCopyOnWrite(tensor) || IsMapped(tensor)) {
     bases_.push_back(tensor.storage());
   }
-  auto handle = std::make_unique<at::Tensor>(IsMapped(tensor) ? StandIn(tensor) : tensor);
-  TensorHandle adopted = OrThrow(runtime_.Adopt(kPlugin, handle.get()));
-  std::ignore = handle.release();
+  TensorHandle adopted = Adopt(interception_, IsMapped(tensor) ? StandIn(tensor) : tensor);
   tensors_.emplace_back(adopted, IsWritten(parameter));
   return adopted;
 }
@@ -253,8 +248,15 @@ c10::IValue Crossing::FromValue(const Value& result, const c10::TypePtr& type) c
 }
 
 at::Tensor Crossing::FromTensor(const TensorHandle& handle) const {
-  const AnyTensor result = OrThrow(runtime_.Get(handle, kPlugin));
-  at::Tensor tensor = *static_cast<at::Tensor*>(OrThrow(result.As<LegacyTensor>()->Borrow()));
+  const AnyTensor result = OrThrow(interception_.runtime().Get(handle, kPlugin));
+  const Device device = result.device();
+  const c10::Device gpu(c10::kCUDA, static_cast<c10::DeviceIndex>(device.ordinal()));
+  const CallOptions options = device.is_gpu() ? InterceptedOn(interception_, gpu) : CallOptions();
+  at::Tensor tensor = *static_cast<at::Tensor*>(OrThrow(result.As<LegacyTensor>()->Borrow(options)));
+  if (allocator_ != nullptr && tensor.has_storage() && !IsCopyOnWrite(tensor)) {
+    if (c10::Storage own = allocator_->StorageAt(tensor.storage().data()))
+      tensor.unsafeGetTensorImpl()->set_storage_keep_dtype(std::move(own));
+  }
   for (const c10::Storage& storage : bases_) {
     if (!tensor.has_storage() || tensor.storage().data() != storage.data()) continue;
     tensor.unsafeGetTensorImpl()->set_storage_keep_dtype(storage);

@@ -9,9 +9,11 @@
 #include <utility>
 #include <vector>
 
-#include "gangway/runtime.h"
+#include "gpu_call.h"
 
 namespace gangway::python {
+
+inline constexpr char kPlugin[] = "torch";
 
 // Throws an error as the c10::Error that PyTorch turns into the matching Python exception.
 void ThrowIfError(const absl::Status& status);
@@ -25,6 +27,8 @@ T OrThrow(absl::StatusOr<T> value) {
 // What the argument is, such as "a storage", if the bridge has no value for it. Else null.
 const char* Obstacle(const c10::IValue& argument, const c10::Argument& parameter);
 
+bool IsWritten(const c10::Argument& parameter);
+
 // Whether leaving the argument out would mean the same.
 bool IsDefault(const c10::IValue& argument, const c10::Argument& parameter);
 
@@ -34,8 +38,9 @@ at::Tensor CarrierOf(c10::IValue object);
 // Converts the values of one call. Tensors are shared both ways.
 class Crossing {
  public:
-  Crossing(Runtime& runtime, const c10::FunctionSchema& schema)
-      : runtime_(runtime), schema_(schema) {}
+  // `allocator` is that of a call on a GPU, or null.
+  Crossing(Interception& interception, const c10::FunctionSchema& schema, TorchAllocator* allocator)
+      : interception_(interception), schema_(schema), allocator_(allocator) {}
 
   // The argument must have no Obstacle.
   Value ToValue(const c10::IValue& argument, const c10::Argument& parameter);
@@ -48,8 +53,9 @@ class Crossing {
   Value ToTensor(const at::Tensor& tensor, const c10::Argument& parameter);
   at::Tensor FromTensor(const TensorHandle& handle) const;
 
-  Runtime& runtime_;
+  Interception& interception_;
   const c10::FunctionSchema& schema_;
+  TorchAllocator* const allocator_;
   absl::InlinedVector<std::pair<TensorHandle, bool>, 6> tensors_;
   // Arguments' storages that the plugin reaches through others. A view is put back on its base's.
   std::vector<c10::Storage> bases_;

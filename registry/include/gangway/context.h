@@ -33,6 +33,10 @@ struct CallOptions {
   // runtime's allocator.
   Ref<Stream> stream;
   Ref<Allocator> allocator;
+  // For a front end that intercepts a framework's ops: the call stands in for one that its user
+  // made, and `stream` is their current one. The framework's own rules then hold. A fallback gets each tensor
+  // where it is, and Gangway orders nothing and keeps nothing alive for that user's sake.
+  bool intercepted = false;
 };
 
 // Given to conversion functions and native kernels. An async one may copy it, and use the copy
@@ -60,20 +64,25 @@ class ConversionContext {
 
   // For the library's own use.
   ConversionContext(const internal::Environment& environment, const CallOptions& options,
-                    Device device, internal::ConversionCounters& counters, internal::OpCounters* op)
+                    Device device, internal::ConversionCounters& counters, internal::OpCounters* op,
+                    bool awaited = false)
       : environment_(&environment),
         stream_(options.stream),
         allocator_(options.allocator),
         device_(device),
+        awaited_(awaited),
         counters_(&counters),
         op_(op) {}
   absl::Status CheckHostSyncAllowed(internal::Trusted key) const;
+  // Whether this thread will block for the result anyway.
+  bool awaited(internal::Trusted /*key*/) const { return awaited_; }
 
  private:
   const internal::Environment* environment_;
   Ref<Stream> stream_;
   Ref<Allocator> allocator_;
   Device device_;
+  bool awaited_;
   internal::ConversionCounters* counters_;
   internal::OpCounters* op_;
 };

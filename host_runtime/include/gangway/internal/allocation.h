@@ -30,6 +30,11 @@ class Allocation final : public RefCounted {
   size_t size() const { return size_; }
   const Allocator& allocator() const { return *allocator_; }
 
+  // Whether it belongs to an outside allocator that reuses it only in the order of `stream`.
+  bool kept_in_order_of(const Stream& stream) const {
+    return foreign_ && stream_ordered_ && stream_.get() == &stream;
+  }
+
   // Whether it is pageable, and no device has ever been given work on it.
   bool plain() const { return pageable_ && !on_device(); }
   // False if no device has ever been given work on it, so that nothing conflicts.
@@ -39,8 +44,6 @@ class Allocation final : public RefCounted {
   void RecordUse(Access access, Ref<Event> event);
   // Notes work that may have written, and that was not ordered after the uses noted so far.
   void RecordForeignUse(Ref<Event> event);
-  // Forgets the uses noted so far, all of which have finished or failed.
-  void ForgetUses();
 
   // From now on, device work on either of two allocations of the same bytes conflicts with the
   // other's, and with that of all that the other overlaps.
@@ -50,7 +53,7 @@ class Allocation final : public RefCounted {
   struct Outsider {
     const void* key;  // a later one replaces an earlier one with the same key and access
     Access access;
-    // An event after the work that it has queued so far, or null if `consumer` needs none.
+    // An event after the work that it has queued so far, or null if `consumer` is after that now.
     std::function<absl::StatusOr<Ref<Event>>(const Stream* consumer)> mark;
   };
   void AddOutsider(Outsider outsider);
@@ -64,7 +67,7 @@ class Allocation final : public RefCounted {
   bool exposed() const { return exposed_.load(std::memory_order_acquire); }
   void set_exposed(bool exposed) { exposed_.store(exposed, std::memory_order_release); }
 
-  // Whether a legacy runtime's user may have queued device work on it that Gangway did not see.
+  // Whether a legacy runtime's user has been lent it, and may have used it on any stream.
   bool borrowed() const { return borrowed_.load(std::memory_order_acquire); }
   void MarkBorrowed() { borrowed_.store(true, std::memory_order_release); }
 
@@ -84,6 +87,7 @@ class Allocation final : public RefCounted {
   std::atomic<bool> exposed_;
   std::atomic<bool> borrowed_{false};
   const bool pageable_ = allocator_->info().kind == MemoryKind::kPageable;
+  const bool foreign_;
   const bool stream_ordered_;
 
   std::atomic<bool> on_device_;  // whether there is anything below to look at

@@ -1,0 +1,60 @@
+#include "gpu.h"
+
+#include <unistd.h>
+
+#include <cstdlib>
+#include <map>
+#include <utility>
+
+#include "absl/strings/str_replace.h"
+#include "interpreter.h"
+
+namespace gangway::python {
+namespace {
+
+// Guarded by the GIL, and never destroyed: threads may use a GPU while the process exits.
+struct Opened {
+  static Opened& Get() {
+    static auto* const opened = new Opened;
+    return *opened;
+  }
+
+  std::map<std::pair<pid_t, std::string>, Ref<Gpu>> by_process_and_driver;
+  std::string why_unusable;
+};
+
+}  // namespace
+
+absl::StatusOr<Ref<Gpu>> OpenGpu() {
+  const char* variable = std::getenv("GANGWAY_CUDA_DRIVER");
+  const std::string named = variable != nullptr ? variable : "";
+  Opened& opened = Opened::Get();
+  Ref<Gpu>& known = opened.by_process_and_driver[{getpid(), named}];
+  if (known) return known;
+  absl::StatusOr<Ref<Gpu>> gpu = WithoutGil([] { return Gpu::Open(); });
+  if (gpu.ok()) return known = known ? known : *gpu;
+  if (!named.empty()) Raise(gpu.status(), PyExc_RuntimeError);
+  if (absl::IsUnavailable(gpu.status()) || absl::IsUnimplemented(gpu.status())) return gpu;
+  opened.why_unusable = absl::StrCat("Gangway cannot use the GPU: ", gpu.status().message());
+  // A forked child, such as a data loader's worker, did not expect to have its parent's.
+  const bool forked = opened.by_process_and_driver.begin()->first.first != getpid() ||
+                      opened.by_process_and_driver.rbegin()->first.first != getpid();
+  if (!forked && PyErr_WarnEx(PyExc_RuntimeWarning, opened.why_unusable.c_str(), 2) != 0)
+    throw nb::python_error();
+  return absl::FailedPreconditionError(opened.why_unusable);
+}
+
+std::string ExplainLackOfGpu(std::string message) {
+  const std::string& why = Opened::Get().why_unusable;
+  if (!why.empty()) absl::StrReplaceAll({{"Give it one with RuntimeOptions::gpu.", why}}, &message);
+  return message;
+}
+
+void RefuseCapture() {
+  static nb::handle refuse;  // An initialiser's lock could deadlock with the GIL.
+  if (!refuse)
+    refuse = nb::object(nb::module_::import_("gangway._foreign").attr("refuse_capture")).release();
+  refuse();
+}
+
+}  // namespace gangway::python

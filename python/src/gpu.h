@@ -1,0 +1,24 @@
+// The process's GPUs, as Python's runtimes have them.
+#ifndef GANGWAY_PYTHON_SRC_GPU_H_
+#define GANGWAY_PYTHON_SRC_GPU_H_
+
+#include <string>
+
+#include "gangway/gpu.h"
+
+namespace gangway::python {
+
+// The GPUs of the driver that GANGWAY_CUDA_DRIVER names, or of the system's, or why there are none.
+// Raises if a driver that was named does not open, and warns of a GPU that cannot be used. Runtimes
+// share them for good: closing them waits for the device, which a garbage collector must not do.
+absl::StatusOr<Ref<Gpu>> OpenGpu();
+
+// Gives an error about a runtime's lack of a GPU the cause, if there is one that cannot be used.
+std::string ExplainLackOfGpu(std::string message);
+
+// Raises inside torch.cuda.graph, where an op would run now, and not when the graph is replayed.
+void RefuseCapture();
+
+}  // namespace gangway::python
+
+#endif  // GANGWAY_PYTHON_SRC_GPU_H_

@@ -1,0 +1,94 @@
+"""Inside torch.cuda.graph, Gangway's ops are refused, and the capture goes on unharmed."""
+
+from contextlib import contextmanager
+
+import pytest
+import torch
+from device import (
+    expected_reports,
+    in_gangway,
+    in_torch,
+    let_releases_run,
+    queue,
+    stalled,
+    stream_of,
+    value_of,
+)
+
+from gangway.torch import dispatch
+
+
+@contextmanager
+def capture_that_must_replay(stream=None):
+    """Unlike torch.cuda.graph, it does not wait for the device first."""
+    counter, graph = in_torch(0), torch.cuda.CUDAGraph()
+    with torch.cuda.stream(stream or torch.cuda.Stream()):
+        graph.capture_begin()
+        try:
+            counter.add_(1)
+            yield
+            counter.mul_(2)
+        finally:
+            graph.capture_end()
+    torch.cuda.synchronize()
+    graph.replay()
+    graph.replay()
+    assert value_of(counter) == 6
+
+
+@pytest.mark.parametrize("op", [torch.relu_, torch.neg_], ids=["native", "fallback"])
+def test_an_op_under_dispatch_is_refused(runtime, op):
+    x, y, graph = in_torch(-1), in_torch(0), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        with pytest.raises(RuntimeError, match="being captured"), dispatch(runtime):
+            op(x)
+        y.add_(1)
+    graph.replay()
+    assert (value_of(x), value_of(y)) == (-1, 1)
+    with dispatch(runtime):
+        assert value_of(op(x)) >= 0
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda runtime, theirs, ours: runtime.execute("aten::neg", theirs),
+        lambda runtime, theirs, ours: runtime.execute("aten::relu_", ours),
+        lambda runtime, theirs, ours: runtime.as_tensor(theirs),
+        lambda runtime, theirs, ours: runtime.convert(ours, "torch"),
+        lambda runtime, theirs, ours: torch.from_dlpack(ours),
+        lambda runtime, theirs, ours: runtime.synchronize(),
+    ],
+    ids=["raw", "own", "as_tensor", "convert", "from_dlpack", "synchronize"],
+)
+def test_a_call_is_refused(runtime, call):
+    theirs, ours = in_torch(1), in_gangway(runtime, 1)
+    runtime.convert(runtime.execute("aten::abs", ours), "torch")
+    with capture_that_must_replay(), pytest.raises(Exception, match="being captured"):
+        call(runtime, theirs, ours)
+
+
+def test_gangways_threads_carry_on_beside_a_capture(runtime):
+    x, theirs, stream = in_gangway(runtime, 1), in_torch(1), torch.cuda.Stream()
+    with torch.cuda.stream(stream):
+        lent = [runtime.convert(in_gangway(runtime, 1), "torch"), runtime.as_tensor(theirs)]
+        lent.append(torch.from_dlpack(in_gangway(runtime, 1)))
+        lent += [queue(runtime, op, x) for op in ("aten::relu", "aten::abs")]
+    with capture_that_must_replay(stream):
+        lent.clear()
+        let_releases_run()
+
+
+def test_memory_stays_held_while_a_capture_hides_whether_its_work_has_finished(runtime):
+    x, counter, graph = in_torch(1), in_torch(0), torch.cuda.CUDAGraph()
+    adopted, side = runtime.as_tensor(x), torch.cuda.Stream()
+    with stalled(stream_of(runtime)):
+        read = queue(runtime, "aten::neg", adopted)
+        with torch.cuda.stream(side):
+            graph.capture_begin()
+            counter.add_(1)
+            del x, adopted
+            let_releases_run()
+            graph.capture_end()
+        nines = [torch.full_like(counter, 9) for _ in range(4)]
+    assert (value_of(read), value_of(nines[0])) == (-1, 9)

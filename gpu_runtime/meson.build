@@ -4,14 +4,15 @@ install_subdir('include/gangway', install_dir: get_option('includedir'))
 sources += files('src/gpu_tensor.cc')
 if have_cuda
   private_deps += cuda_headers
-  kernels_fatbin = custom_target(
-    input: custom_target(input: 'src/kernels/kernels.cu', kwargs: fatbin),
-    kwargs: embed_fatbin,
-  )
-  generated_headers += kernels_fatbin
-  sources += kernels_fatbin
+  kernel_images = [
+    custom_target(input: custom_target(input: 'src/kernels/kernels.cu', kwargs: fatbin), kwargs: embed_fatbin),
+    custom_target(input: custom_target(input: 'src/kernels/kernels.cu', kwargs: ptx), kwargs: embed_ptx),
+  ]
+  generated_headers += kernel_images
+  sources += kernel_images
   sources += files(
     'src/conversions.cc',
+    'src/copy_launch.cc',
     'src/cuda_allocator.cc',
     'src/cuda_context.cc',
     'src/cuda_gpu.cc',

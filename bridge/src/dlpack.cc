@@ -24,7 +24,8 @@ struct DeviceUse {
       if (stream) return consumer == stream.get() ? Ref<Event>() : stream->Record();
       if (fence->blocks() && !may_wait) {
         return FailedPrecondition(
-            "before CUDA 12.5 the host has to wait for the consumer of an exported tensor, and this "
+            "before CUDA 12.5 the host has to wait for the consumer of an exported tensor, and "
+            "this "
             "runtime forbids that. Set Policy::allow_host_syncs, or update the driver.");
       }
       if (fence->blocks()) row->RecordHostSync(nullptr);

@@ -139,14 +139,18 @@ class Fallback {
   // has its values, and may be written.
   absl::Status AwaitPinnedMemory(const AbiResults& results) {
     const auto is_pinned = [&](LegacyValue& value) {
-      if (value.device().is_gpu() || !IsDense(value.dtype()) || value.size_bytes() == 0) return false;
+      if (value.device().is_gpu() || !IsDense(value.dtype()) || value.size_bytes() == 0)
+        return false;
       const absl::StatusOr<const DenseTensor*> home = value.FindHome();
       return home.ok() && core_.gpu()->Locate((*home)->data(), 1).ok();
     };
     // An operand that the op asked for on the host is one that the host reads.
     const bool reads = !on_stream() && std::ranges::any_of(operands_, is_pinned, FormOf);
-    const auto value_of = [](const AbiResults::Tensor& each) -> LegacyValue& { return *each.value; };
-    if (!reads && std::ranges::none_of(results.tensors, is_pinned, value_of)) return absl::OkStatus();
+    const auto value_of = [](const AbiResults::Tensor& each) -> LegacyValue& {
+      return *each.value;
+    };
+    if (!reads && std::ranges::none_of(results.tensors, is_pinned, value_of))
+      return absl::OkStatus();
     absl::Status allowed = invocation_.Context(device_).RecordHostSync();
     if (allowed.ok() || reads) allowed.Update(event_->Wait());
     return allowed;

@@ -16,7 +16,9 @@ DType LegacyTensor::dtype() const { return value_->dtype(); }
 Dims LegacyTensor::shape() const { return value_->shape(); }
 Device LegacyTensor::device() const { return value_->device(); }
 size_t LegacyTensor::size_bytes() const { return value_->size_bytes(); }
-absl::StatusOr<void*> LegacyTensor::Borrow(const CallOptions& options) const { return value_->Borrow(options); }
+absl::StatusOr<void*> LegacyTensor::Borrow(const CallOptions& options) const {
+  return value_->Borrow(options);
+}
 
 namespace internal {
 

@@ -52,7 +52,8 @@ absl::StatusOr<Ref<LegacyValue>> LegacyValue::Take(PluginRef plugin, gw_handle* 
   return value;
 }
 
-absl::StatusOr<Ref<LegacyValue>> LegacyValue::Adopt(Plugin& plugin, gw_handle* handle, const CallOptions& options) {
+absl::StatusOr<Ref<LegacyValue>> LegacyValue::Adopt(Plugin& plugin, gw_handle* handle,
+                                                    const CallOptions& options) {
   auto value = Ref<LegacyValue>::Adopt(new LegacyValue(plugin, handle));
   absl::Status status = [&]() -> absl::Status {
     GW_RETURN_IF_ERROR(value->Inspect());
@@ -246,7 +247,9 @@ absl::StatusOr<DenseTensor> LegacyValue::View(const Ref<Buffer>& alias) const {
     void* const data = memory.tensor.data;
     const size_t size = memory.allocation_size;
     GW_ASSIGN_OR_RETURN(
-        buffer, stream_ ? Buffer::Allocate(size, MakeRef<StreamOrderedView>(data, size, std::move(owner), info), stream_.get())
+        buffer, stream_ ? Buffer::Allocate(
+                              size, MakeRef<StreamOrderedView>(data, size, std::move(owner), info),
+                              stream_.get())
                         : Buffer::Adopt(data, size, std::move(owner), info));
     buffer->allocation()->set_exposed(false);  // only Gangway holds the handle
   }
@@ -429,7 +432,8 @@ absl::StatusOr<void*> LegacyValue::Borrow(const CallOptions& options) {
     }
   }
   if (!plugin_->immutable() && lent == handle_) MarkVolatile();
-  if (device().is_gpu() && plugin_->takes_stream()) GW_RETURN_IF_ERROR(OrderBorrower(lent, options));
+  if (device().is_gpu() && plugin_->takes_stream())
+    GW_RETURN_IF_ERROR(OrderBorrower(lent, options));
   return lent;
 }
 

@@ -25,7 +25,8 @@ class LegacyValue final : public TensorBox {
   // Takes `handle`, even if it fails.
   static absl::StatusOr<Ref<LegacyValue>> Take(PluginRef plugin, gw_handle* handle);
   // Takes a handle of the embedder's, unless it fails.
-  static absl::StatusOr<Ref<LegacyValue>> Adopt(Plugin& plugin, gw_handle* handle, const CallOptions& options);
+  static absl::StatusOr<Ref<LegacyValue>> Adopt(Plugin& plugin, gw_handle* handle,
+                                                const CallOptions& options);
   // Shares a tensor that meets the plugin's requirements, on the context's device.
   static absl::StatusOr<Ref<LegacyValue>> Wrap(Plugin& plugin, const DenseTensor& tensor,
                                                const ConversionContext& context);
@@ -79,8 +80,8 @@ class LegacyValue final : public TensorBox {
   absl::Status Rehouse(const DenseTensor& before);
 
   // Before it has a home: says that the framework reuses its memory only in the order of `stream`,
-  // on which it is ready. Ignores a stream of another device. If `intercepted`, the framework's user
-  // relies on that order themselves, and the driver is not asked where the memory is.
+  // on which it is ready. Ignores a stream of another device. If `intercepted`, the framework's
+  // user relies on that order themselves, and the driver is not asked where the memory is.
   void KeepInOrderOf(const Ref<Stream>& stream, bool intercepted);
   // Starts ordering a value that is on a GPU of a runtime that takes a stream. If its memory is
   // new to Gangway, `produced` is the work that fills it.

@@ -118,13 +118,14 @@ absl::Status Runtime::AddKernel(std::string_view op, Kernel kernel, const Kernel
   return core_->ops.AddKernel(op, std::move(kernel), options);
 }
 
-absl::StatusOr<TensorHandle> Runtime::Adopt(TensorType plugin, void* handle, const CallOptions& options) {
+absl::StatusOr<TensorHandle> Runtime::Adopt(TensorType plugin, void* handle,
+                                            const CallOptions& options) {
   const auto adopt = [&]() -> absl::StatusOr<TensorHandle> {
     GW_RETURN_IF_ERROR(core_->CheckProcess());
     if (handle == nullptr) return internal::InvalidArgument("it is null");
     GW_ASSIGN_OR_RETURN(const Ref<internal::Plugin> owner, core_->ops.FindPlugin(plugin));
-    GW_ASSIGN_OR_RETURN(auto value,
-                        internal::LegacyValue::Adopt(*owner, static_cast<gw_handle*>(handle), options));
+    GW_ASSIGN_OR_RETURN(
+        auto value, internal::LegacyValue::Adopt(*owner, static_cast<gw_handle*>(handle), options));
     return TensorHandle(LegacyTensor(std::move(value)));
   };
   absl::StatusOr<TensorHandle> tensor = adopt();

@@ -23,6 +23,7 @@ libsimulator = shared_library(
     'src/scheduler.cc',
   ),
   include_directories: [simulator_includes, include_directories('../src')],
+  cpp_args: '-fno-strict-aliasing',  # Kernels see shared memory as several types.
   dependencies: [cuda_headers, threads],
   link_args: [
     '-Wl,--version-script=' + simulator_exports,

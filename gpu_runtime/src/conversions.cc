@@ -134,7 +134,8 @@ class Conversions {
                            std::function<void(const Chunk&)> finish = nullptr) const {
     GW_ASSIGN_OR_RETURN(StagingPool * pool, gpu_->Staging());
     GW_ASSIGN_OR_RETURN(Ref<Stream> stream, context.stream(device));
-    return pool->Run({result, plan.unit, std::move(stream), std::move(start), std::move(finish), context.awaited(Trusted())});
+    return pool->Run({result, plan.unit, std::move(stream), std::move(start), std::move(finish),
+                      context.awaited(Trusted())});
   }
 
   absl::Status CopyFromPeer(const DenseTensor& from, const DenseTensor& to,
@@ -152,15 +153,16 @@ class Conversions {
         .status();
   }
 
-  static Async<DenseHostTensor> WhenWritten(const DenseTensor& tensor, Stream& stream, const ConversionContext& context) {
+  static Async<DenseHostTensor> WhenWritten(const DenseTensor& tensor, Stream& stream,
+                                            const ConversionContext& context) {
     GW_ASSIGN_OR_RETURN(Events writes,
                         tensor.buffer()->allocation()->Conflicts(Access::kRead, nullptr));
     Promise<DenseHostTensor> promise;
     Async<DenseHostTensor> written = promise.async();
     WhenDoneOrNow(stream, std::move(writes), context.awaited(Trusted()),
-                    [tensor, promise = std::move(promise)](const absl::Status& status) mutable {
-                      promise.Set(status.ok() ? DenseHostTensor::From(tensor) : status);
-                    });
+                  [tensor, promise = std::move(promise)](const absl::Status& status) mutable {
+                    promise.Set(status.ok() ? DenseHostTensor::From(tensor) : status);
+                  });
     return written;
   }
 

@@ -57,9 +57,11 @@ Ref<Allocator> MakeHostVisibleAllocator(Ref<CudaContext> context, MemoryKind kin
   return MakeRef<HostVisibleAllocator>(std::move(context), kind);
 }
 
-PoolAllocator::PoolAllocator(Ref<CudaContext> context, size_t retained_bytes)
+PoolAllocator::PoolAllocator(Ref<CudaContext> context, size_t retained_bytes,
+                             std::shared_ptr<const std::atomic<int>> num_runtimes)
     : Allocator({context->device(), MemoryKind::kDevice}),
       context_(std::move(context)),
+      num_runtimes_(std::move(num_runtimes)),
       most_waiting_bytes_(retained_bytes / 8),
       most_idle_in_pool_(retained_bytes - most_waiting_bytes_) {}
 
@@ -68,7 +70,8 @@ absl::StatusOr<void*> PoolAllocator::Allocate(size_t size, Stream* stream) {
   if (void* reused = Reuse(size, *stream)) return reused;
   CUdeviceptr data = 0;
   absl::Status status = TakeFromPool(size, *stream, data);
-  if (absl::IsResourceExhausted(status) && FreeBeyond(0)) status = TakeFromPool(size, *stream, data);
+  if (absl::IsResourceExhausted(status) && FreeBeyond(0))
+    status = TakeFromPool(size, *stream, data);
   if (!status.ok()) return CannotAllocate(status, size, info());
   return reinterpret_cast<void*>(data);
 }
@@ -81,7 +84,7 @@ void PoolAllocator::Deallocate(void* data, size_t size, Stream* stream) {
     waiting_.push_back(block);
     waiting_bytes_ += size;
   }
-  FreeBeyond(kMostWaitingBlocks);
+  FreeBeyond(*num_runtimes_ > 0 ? kMostWaitingBlocks : 0);
 }
 
 void* PoolAllocator::Reuse(size_t size, const Stream& stream) {

@@ -2,7 +2,9 @@
 #ifndef GANGWAY_GPU_RUNTIME_SRC_CUDA_ALLOCATOR_H_
 #define GANGWAY_GPU_RUNTIME_SRC_CUDA_ALLOCATOR_H_
 
+#include <atomic>
 #include <deque>
+#include <memory>
 #include <mutex>
 
 #include "cuda_context.h"
@@ -16,7 +18,9 @@ Ref<Allocator> MakeHostVisibleAllocator(Ref<CudaContext> context, MemoryKind kin
 // were freed wait here for their streams, so that a steady loop of ops makes no call for memory.
 class PoolAllocator final : public Allocator {
  public:
-  PoolAllocator(Ref<CudaContext> context, size_t retained_bytes);
+  // Blocks wait only while `num_runtimes` is above 0. The last runtime to go should call Flush.
+  PoolAllocator(Ref<CudaContext> context, size_t retained_bytes,
+                std::shared_ptr<const std::atomic<int>> num_runtimes);
   ~PoolAllocator() override { Flush(); }
 
   absl::StatusOr<void*> Allocate(size_t size, Stream* stream) override;
@@ -43,6 +47,7 @@ class PoolAllocator final : public Allocator {
   void NoteTaken(int64_t bytes);
 
   const Ref<CudaContext> context_;
+  const std::shared_ptr<const std::atomic<int>> num_runtimes_;
   // Between them they make GpuOptions::retained_bytes.
   const size_t most_waiting_bytes_;
   const size_t most_idle_in_pool_;

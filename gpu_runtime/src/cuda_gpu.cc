@@ -62,7 +62,7 @@ void CudaGpu::Defer(absl::AnyInvocable<void() &&> work) {
 
 // What is returned can keep the Gpu alive through its owner, so it must not be left to wait.
 void CudaGpu::Detach() {
-  if (--num_runtimes_ != 0) return;
+  if (--*num_runtimes_ != 0) return;
   SettleAll();
   FlushAllocators();
 }
@@ -83,7 +83,7 @@ void CudaGpu::TakeBack(Device device, Ref<Allocation> allocation, std::shared_pt
          outsider = std::move(outsider)]() mutable {
     const size_t held =
         self->devices_[device.ordinal()].returned.Add(std::move(allocation), std::move(outsider));
-    if (held > self->options_.retained_bytes || self->num_runtimes_ == 0) self->Settle(device);
+    if (held > self->options_.retained_bytes || *self->num_runtimes_ == 0) self->Settle(device);
   });
 }
 
@@ -132,8 +132,7 @@ absl::StatusOr<Ref<CudaContext>> CudaGpu::Context(Device device) {
   const std::lock_guard lock(mutex_);
   Ref<CudaContext>& context = devices_[device.ordinal()].context;
   if (!context) {
-    GW_ASSIGN_OR_RETURN(context,
-                        CudaContext::Retain(driver_, device.ordinal()));
+    GW_ASSIGN_OR_RETURN(context, CudaContext::Retain(driver_, device.ordinal()));
   }
   return context;
 }
@@ -221,7 +220,8 @@ absl::StatusOr<Ref<Allocator>> CudaGpu::DeviceAllocator(Device device) {
   GW_ASSIGN_OR_RETURN(Ref<CudaContext> context, Context(device));
   const std::lock_guard lock(mutex_);
   Ref<PoolAllocator>& allocator = devices_[device.ordinal()].allocator;
-  if (!allocator) allocator = MakeRef<PoolAllocator>(std::move(context), options_.retained_bytes);
+  if (!allocator)
+    allocator = MakeRef<PoolAllocator>(std::move(context), options_.retained_bytes, num_runtimes_);
   return Ref<Allocator>(allocator);
 }
 

@@ -39,7 +39,7 @@ class CudaGpu final : public GpuBackend {
   absl::Status Copy(Stream& stream, const DenseTensor& from, const DenseTensor& to) override;
   absl::Status Elementwise(Stream& stream, ElementwiseOp op, const DenseTensor& a,
                            const DenseTensor& b, const DenseTensor& out) override;
-  void Attach() override { ++num_runtimes_; }
+  void Attach() override { ++*num_runtimes_; }
   void Detach() override;
   void KeepStreams() override { driver_->keeps_streams = true; }
   absl::StatusOr<Ref<DeviceFence>> Fence(Device device) override;
@@ -85,7 +85,7 @@ class CudaGpu final : public GpuBackend {
   const std::shared_ptr<Driver> driver_;
   const GpuOptions options_;
 
-  std::atomic<int> num_runtimes_{0};
+  const std::shared_ptr<std::atomic<int>> num_runtimes_ = std::make_shared<std::atomic<int>>(0);
 
   std::mutex mutex_;
   std::vector<PerDevice> devices_;

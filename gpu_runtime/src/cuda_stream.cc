@@ -60,11 +60,9 @@ class CudaStream final : public Stream {
   }
 
   void WhenDone(Events events, Poller::Callback callback) override {
-    driver().WhenDone(
-        std::move(events),
-        [keep_poller = context_, callback = std::move(callback)](absl::Status status) mutable {
-          std::move(callback)(std::move(status));
-        });
+    driver().WhenDone(std::move(events),
+                      [keep_poller = context_, callback = std::move(callback)](
+                          absl::Status status) mutable { std::move(callback)(std::move(status)); });
   }
 
  private:
@@ -127,7 +125,8 @@ void Retire(const CudaContext& context, CUstream stream, bool was_kept) {
   if (!Driver::CheckProcess().ok()) return;
   if (was_kept || driver.keeps_streams) {
     CUcontext for_good = nullptr;
-    if (was_kept || GW_CUDA_INSIST(driver, DevicePrimaryCtxRetain, &for_good, context.cu_device()).ok())
+    if (was_kept ||
+        GW_CUDA_INSIST(driver, DevicePrimaryCtxRetain, &for_good, context.cu_device()).ok())
       KeptStreams::Get().Give(context.native(), stream);
     return;
   }
@@ -162,7 +161,8 @@ absl::StatusOr<Ref<Stream>> AdoptCudaStream(const Ref<CudaContext>& context, CUs
     return InvalidArgument("the stream does not belong to the primary context of ",
                            context->device());
   }
-  return Ref<Stream>(MakeRef<CudaStream>(context, stream, std::move(owner), CudaStream::Origin::kAdopted));
+  return Ref<Stream>(
+      MakeRef<CudaStream>(context, stream, std::move(owner), CudaStream::Origin::kAdopted));
 }
 
 }  // namespace gangway::internal

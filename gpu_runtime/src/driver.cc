@@ -47,6 +47,17 @@ std::string LibraryOf(const std::string& driver) {
   return driver == "simulated" ? ModuleFolder() + "/libgangway_simulator.so" : driver;
 }
 
+// For a driver that lacks something. This entry point has only ever had one ABI.
+absl::Status CheckNotTooOld(const std::string& library) {
+  int version = 0;
+  if (const absl::StatusOr<void*> get = LoadSymbol(library, "cuDriverGetVersion"); get.ok()) {
+    reinterpret_cast<PFN_cuDriverGetVersion_v2020>(*get)(&version);
+  }
+  if (version == 0 || version >= kApiVersion) return absl::OkStatus();
+  return FailedPrecondition("the driver ", library, " is for CUDA ", version / 1000, ".",
+                            version % 1000 / 10, ". Install one for CUDA 12 or later.");
+}
+
 std::atomic<const ForkStamp*> first_driver_loaded{nullptr};
 
 }  // namespace
@@ -69,16 +80,10 @@ absl::StatusOr<std::shared_ptr<Driver>> Driver::Load(const GpuOptions& options) 
   const auto unusable = [&](const auto&... cause) {
     return FailedPrecondition("the CUDA driver \"", driver->name_, "\" ", cause...);
   };
-  // Plain dlsym would find the oldest ABI of each function, but this one has only ever had one.
-  if (const absl::StatusOr<void*> get = LoadSymbol(library, "cuDriverGetVersion"); get.ok()) {
-    reinterpret_cast<PFN_cuDriverGetVersion_v2020>(*get)(&driver->version_);
-  }
-  if (const int version = driver->version_; version != 0 && version < kApiVersion) {
-    return unusable("is for CUDA ", version / 1000, ".", version % 1000 / 10,
-                    ". Install one for CUDA 12 or later.");
-  }
+  // Plain dlsym would find the oldest ABI of each function.
   const absl::StatusOr<void*> entry = LoadSymbol(library, "cuGetProcAddress_v2");
   if (!entry.ok()) {
+    GW_RETURN_IF_ERROR(CheckNotTooOld(library));
     return absl::UnavailableError(absl::StrCat(
         "cannot load the CUDA driver \"", driver->name_, "\": ", entry.status().message(),
         ". Install NVIDIA's driver, or ask for the simulator with GANGWAY_CUDA_DRIVER=simulated."));
@@ -89,6 +94,7 @@ absl::StatusOr<std::shared_ptr<Driver>> Driver::Load(const GpuOptions& options) 
     const CUresult found = driver->get_proc_address_(name, function, version,
                                                      CU_GET_PROC_ADDRESS_LEGACY_STREAM, nullptr);
     if (*function != nullptr) return absl::OkStatus();
+    GW_RETURN_IF_ERROR(CheckNotTooOld(library));
     if (found == CUDA_ERROR_STUB_LIBRARY) return absl::UnavailableError(kNoDevice);
     return unusable("has no ", name, " (error ", int{found}, "). Install NVIDIA's driver again.");
   };
@@ -115,16 +121,17 @@ absl::StatusOr<std::shared_ptr<Driver>> Driver::Load(const GpuOptions& options) 
 }
 
 void Driver::WhenDone(Events events, Poller::Callback callback) {
-  poller_.WhenDone(std::move(events), [this, callback = std::move(callback)](
-                                          absl::Status status) mutable {
-    // The poller's threads are this driver's alone, so the mode need never be put back.
-    thread_local bool relaxed = false;
-    if (!std::exchange(relaxed, true)) {
-      CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
-      GW_CUDA_INSIST(*this, ThreadExchangeStreamCaptureMode, &mode).IgnoreError();
-    }
-    std::move(callback)(std::move(status));
-  });
+  poller_.WhenDone(std::move(events),
+                   [this, callback = std::move(callback)](absl::Status status) mutable {
+                     // The poller's threads are this driver's alone, so the mode need never be put
+                     // back.
+                     thread_local bool relaxed = false;
+                     if (!std::exchange(relaxed, true)) {
+                       CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
+                       GW_CUDA_INSIST(*this, ThreadExchangeStreamCaptureMode, &mode).IgnoreError();
+                     }
+                     std::move(callback)(std::move(status));
+                   });
 }
 
 bool Driver::IsLoss(const absl::Status& error) { return error.message().ends_with(kLoss); }
@@ -133,12 +140,11 @@ absl::Status Driver::Check(CUresult result, const char* function) const {
   if (result == CUDA_SUCCESS) return absl::OkStatus();
   const char* name = nullptr;
   GetErrorName(result, &name);
-  return {
-      result == CUDA_ERROR_OUT_OF_MEMORY ? absl::StatusCode::kResourceExhausted
-                                         : absl::StatusCode::kInternal,
-      absl::StrCat(
-          function, " failed with ", name != nullptr ? name : absl::StrCat("error ", int{result}),
-          LosesContext(result) ? kLoss : "")};
+  return {result == CUDA_ERROR_OUT_OF_MEMORY ? absl::StatusCode::kResourceExhausted
+                                             : absl::StatusCode::kInternal,
+          absl::StrCat(function, " failed with ",
+                       name != nullptr ? name : absl::StrCat("error ", int{result}),
+                       LosesContext(result) ? kLoss : "")};
 }
 
 absl::Status Driver::Insist(absl::FunctionRef<CUresult()> call, const char* function) {

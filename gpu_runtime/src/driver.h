@@ -57,9 +57,9 @@
   X(StreamCreate, 2000)             \
   X(StreamDestroy, 4000)            \
   X(StreamGetCtx, 9020)             \
-  X(StreamIsCapturing, 10000) \
+  X(StreamIsCapturing, 10000)       \
   X(StreamSynchronize, 2000)        \
-  X(StreamWaitEvent, 3020) \
+  X(StreamWaitEvent, 3020)          \
   X(ThreadExchangeStreamCaptureMode, 10010)
 
 // Calls cu<function>, and gives an absl::Status.

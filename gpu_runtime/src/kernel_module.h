@@ -26,14 +26,14 @@ class KernelModule {
  private:
   explicit KernelModule(Ref<CudaContext> context) : context_(std::move(context)) {}
 
-  absl::Status Launch(const Stream& stream, CUfunction kernel, int64_t work_items,
-                      void* args) const;
+  absl::Status Launch(const Stream& stream, CUfunction kernel, int64_t blocks, void* args) const;
 
   const Ref<CudaContext> context_;
   CUmodule module_ = nullptr;
   std::array<CUfunction, 3> elementwise_{};  // by ElementwiseOp
-  CUfunction strided_copy_ = nullptr;
-  int num_multiprocessors_ = 0;
+  // For units of 1, 2, 4, 8 and 16 bytes.
+  std::array<CUfunction, 5> gather_{};
+  std::array<CUfunction, 5> transpose_{};
 };
 
 }  // namespace gangway::internal

@@ -49,22 +49,24 @@ class StagingPool::Job : public std::enable_shared_from_this<Job> {
     const int64_t count =
         std::min(total - next_, static_cast<int64_t>(slot->size()) / transfer_.unit);
     const uintptr_t origin = reinterpret_cast<uintptr_t>(slot->data()) - next_ * transfer_.unit;
-    const StagedTransfer::Chunk chunk = {*slot, reinterpret_cast<void*>(origin), next_, count, pool_->cpu_};
+    const StagedTransfer::Chunk chunk = {*slot, reinterpret_cast<void*>(origin), next_, count,
+                                         pool_->cpu_};
     next_ += count;
     const bool started = Note(transfer_.start(chunk));
 
     // A failed start may still have queued work on the slot. Pinned memory is not stream-ordered,
     // so asking for its conflicts cannot fail.
     Events pending = *slot->allocation()->Conflicts(Access::kWrite, nullptr);
-    WhenDoneOrNow(*transfer_.stream, std::move(pending), transfer_.awaited && transfer_.finish && count == total,
-                    [pool = pool_, slot = std::move(slot), chunk,
-                     job = started && transfer_.finish ? shared_from_this() : nullptr](
-                        const absl::Status& status) mutable {
-                      if (job && job->Note(status)) job->transfer_.finish(chunk);
-                      // A dead device's events would fail the slot's next transfer.
-                      if (!status.ok()) slot = nullptr;
-                      pool->Release(std::move(slot));
-                    });
+    WhenDoneOrNow(*transfer_.stream, std::move(pending),
+                  transfer_.awaited && transfer_.finish && count == total,
+                  [pool = pool_, slot = std::move(slot), chunk,
+                   job = started && transfer_.finish ? shared_from_this() : nullptr](
+                      const absl::Status& status) mutable {
+                    if (job && job->Note(status)) job->transfer_.finish(chunk);
+                    // A dead device's events would fail the slot's next transfer.
+                    if (!status.ok()) slot = nullptr;
+                    pool->Release(std::move(slot));
+                  });
     if (started && next_ < total) pool_->Acquire(shared_from_this());
   }
 

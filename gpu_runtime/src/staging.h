@@ -49,7 +49,8 @@ class StagingPool : public std::enable_shared_from_this<StagingPool> {
   StagingPool(Ref<Allocator> pinned, size_t bytes);
 
   // Gives the transfer's result when every chunk has been started, and finished if that is needed.
-  // Blocks only for a small, awaited download. Chunks that find no free slot go on from the thread that frees one.
+  // Blocks only for a small, awaited download. Chunks that find no free slot go on from the thread
+  // that frees one.
   Async<DenseTensor> Run(StagedTransfer transfer);
 
  private:

@@ -86,6 +86,8 @@ absl::StatusOr<Ref<Event>> Stream::Submit(absl::Span<const BufferUse> uses,
   const auto submit = [&]() -> absl::Status {
     Events awaited;
     for (const BufferUse& use : uses) {
+      // Asking twice, as for x + x, would fence an outsider twice.
+      if (&use != uses.begin() && use == *std::prev(&use)) continue;
       GW_ASSIGN_OR_RETURN(Events conflicts, use.buffer->allocation()->Conflicts(use.access, this));
       for (Ref<Event>& conflict : conflicts) {
         if (std::ranges::count(awaited, conflict) != 0) continue;

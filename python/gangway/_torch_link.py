@@ -13,4 +13,4 @@ if (_found := ".".join(torch.__version__.split(".")[:2])) != TORCH:
         f"Build Gangway against that one, or install PyTorch {TORCH}."
     )
 
-from gangway import _aten as aten  # noqa: E402
+from gangway import _aten as aten

@@ -158,8 +158,8 @@ nb::object Export(const Bridge& bridge, const TensorHandle& tensor, Device devic
     if (!status.ok()) Raise(status, PyExc_BufferError);
   };
   // The consumer may destroy its stream at any time after this call, so the library never sees it.
-  const Ref<Stream> consumer = Unwrap(
-      bridge.gpu->AdoptStream(device, reinterpret_cast<void*>(*stream)), PyExc_BufferError);
+  const Ref<Stream> consumer =
+      Unwrap(bridge.gpu->AdoptStream(device, reinterpret_cast<void*>(*stream)), PyExc_BufferError);
   check(consumer->Run(absl::OkStatus));  // before anything spoils a capture that it is in
   nb::object capsule = produce();
   const Ref<Stream> own = Unwrap(bridge.runtime->stream(device));

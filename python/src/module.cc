@@ -151,7 +151,9 @@ void BindBridge(nb::class_<Bridge>& bridge) {
       .def_prop_ro("is_inherited",
                    [](const Bridge& self) { return !self.runtime->FindDevice("cpu").ok(); })
       .def("capsule",
-           [](const Bridge& self) { return nb::capsule(self.interception.get(), Interception::kCapsuleName); })
+           [](const Bridge& self) {
+             return nb::capsule(self.interception.get(), Interception::kCapsuleName);
+           })
       .def_prop_ro("has_gpu", [](const Bridge& self) { return static_cast<bool>(self.gpu); })
       .def("load_plugin",
            [](const Bridge& self, const std::string& name, uintptr_t context) {

@@ -143,9 +143,10 @@ Async<Router::Converted> Router::Continue(Converted current, Request request,
     TraceSpan span(environment_.tracer,
                    hop.reason ? TraceCategory::kCopy : TraceCategory::kConversion, hop.edge->name);
     if (span.recording()) NoteHop(span, hop, request, current.tensor);
-    Async<AnyTensor> result = RunHop(
-        hop, current.tensor,
-        ConversionContext(environment_, options, hop.device, *hop.edge->counters, request.op, request.awaited));
+    Async<AnyTensor> result =
+        RunHop(hop, current.tensor,
+               ConversionContext(environment_, options, hop.device, *hop.edge->counters, request.op,
+                                 request.awaited));
     if (!result.IsReady()) [[unlikely]] {
       return ContinueLater(result, hops, std::move(current), request, options, hops_run);
     }

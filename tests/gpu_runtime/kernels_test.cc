@@ -4,8 +4,10 @@
 #include <catch2/generators/catch_generators.hpp>
 #include <cmath>
 #include <limits>
+#include <random>
 
 #include "gangway/views.h"
+#include "gpu_runtime/src/kernels/common.h"
 #include "tests/gpu_runtime/helpers.h"
 
 namespace gangway::test {
@@ -34,7 +36,6 @@ DenseHostTensor AwkwardFloats(int64_t count, unsigned seed) {
 }
 
 TEST_CASE_METHOD(GpuTest, "the GPU kernels give the host's bits at any length and alignment") {
-  // The longest has each of the simulator's threads go round its loop again.
   constexpr int64_t kLongest = 70'001;
   const auto runtime = NewRuntime();
   const DenseHostTensor a = AwkwardFloats(kLongest, 1);
@@ -59,7 +60,7 @@ TEST_CASE_METHOD(GpuTest, "the GPU kernels give the host's bits at any length an
   CHECK(runtime->report().fallback_ops == 0);
 }
 
-TEST_CASE_METHOD(GpuTest, "the strided copy handles more elements than threads, and a high rank") {
+TEST_CASE_METHOD(GpuTest, "the strided copy handles many blocks, and a high rank") {
   const auto runtime = NewRuntime();
   for (const std::vector<int64_t>& shape :
        {std::vector<int64_t>{131, 257}, std::vector<int64_t>(12, 2)}) {
@@ -69,6 +70,47 @@ TEST_CASE_METHOD(GpuTest, "the strided copy handles more elements than threads, 
     const DenseHostTensor values = Iota(shape);
     const DenseGpuTensor copy = Upload(*runtime, Ok(Permute(Upload(*runtime, values), reversed)));
     CHECK(Read(*runtime, copy) == Ok(Ok(Permute(values, reversed)).ToVector<float>()));
+  }
+}
+
+TEST_CASE("the kernels' divisor is exact") {
+  std::mt19937_64 random(0);
+  for (int i = 0; i < 10'000; ++i) {
+    const int64_t value = std::max<int64_t>(static_cast<int64_t>(random() >> (1 + i % 63)), 1);
+    const kernels::Divisor divisor = kernels::Divisor::Of(value);
+    const int64_t any = static_cast<int64_t>(random() >> 1);
+    for (const int64_t number : {any, any - any % value, value - 1, INT64_MAX}) {
+      if (divisor.Divide(number) != number / value) FAIL(number << " / " << value);
+    }
+  }
+}
+
+TEST_CASE_METHOD(GpuTest, "tiled copies are right for every element size, edge and alignment") {
+  const DType dtype = GENERATE(DType::kUInt8, DType::kFloat16, DType::kFloat32, DType::kFloat64,
+                               DType::kComplex128);
+  const auto runtime = NewRuntime();
+  // Whole tiles, ragged ones, pixels either way round, and a plane that fits no vector.
+  const std::vector<int64_t> shapes[] = {{1, 256, 128}, {2, 144, 272}, {2, 131, 261}, {2, 1008, 3},
+                                         {2, 3, 1008},  {1, 6001, 3},  {1, 3, 6001},  {3, 49, 80},
+                                         {3, 80, 49},   {1, 2, 8200},  {1, 200, 200}};
+  std::mt19937 random(BitWidth(dtype));
+  for (const std::vector<int64_t>& shape : shapes) {
+    if (random() % kThinning != 0) continue;
+    const DenseHostTensor values = Pattern(dtype, shape);
+    const DenseGpuTensor on_gpu = Upload(*runtime, values);
+    for (const bool whole : {true, false}) {
+      const int64_t dim = 1 + random() % 2;
+      const int64_t step = std::array{1, 2, -1}[random() % 3];
+      CAPTURE(dtype, shape, whole, dim, step);
+      const auto view = [&](const auto& tensor) {
+        const int64_t count = std::max<int64_t>((shape[dim] - 1) / std::abs(step), 1);
+        const auto part = Ok(Slice(tensor, dim, step > 0 ? 1 : count, count, step));
+        return Ok(Permute(whole ? tensor : part, {0, 2, 1}));
+      };
+      const bool same =
+          BytesOf(Fetch(*runtime, Upload(*runtime, view(on_gpu)))) == BytesOf(view(values));
+      CHECK(same);
+    }
   }
 }
 

@@ -21,7 +21,8 @@ constexpr std::string_view kEntryPoints =
     "cuMemAllocManaged cuMemFree cuMemFreeAsync cuMemFreeHost cuMemHostAlloc cuMemPoolCreate "
     "cuMemPoolDestroy cuMemPoolSetAccess cuMemPoolSetAttribute cuMemcpyAsync cuMemcpyPeerAsync "
     "cuModuleGetFunction cuModuleLoadData cuModuleUnload cuPointerGetAttributes cuStreamCreate "
-    "cuStreamDestroy cuStreamGetCtx cuStreamSynchronize cuStreamWaitEvent";
+    "cuStreamDestroy cuStreamGetCtx cuStreamIsCapturing cuStreamSynchronize cuStreamWaitEvent "
+    "cuThreadExchangeStreamCaptureMode";
 
 // The ABI's `release` and `destroy` return nothing, so the reference plugin repeats these quietly.
 bool PluginCleansUpWith(std::string_view entry_point) {
@@ -123,8 +124,9 @@ TEST_CASE("a failure of any one driver call is an error, with no leak, second re
   // By entry point, because polling makes the total differ from run to run.
   uint64_t failures = 0;
   for (const std::string& name : entry_points) {
-    // Most calls only push or pop a context.
-    const unsigned step = name.ends_with("Current") ? kThinning * kThinning : 1;
+    // Most calls only change the thread's context or mode.
+    const unsigned step =
+        name.ends_with("Current") || name.ends_with("Mode") ? kThinning * kThinning : 1;
     for (const CUresult error : {CUDA_ERROR_UNKNOWN, CUDA_ERROR_OUT_OF_MEMORY}) {
       if (error == CUDA_ERROR_OUT_OF_MEMORY && !TakesMemory(name)) continue;
       for (uint64_t nth = 1; FailOneCall(with_plugin, name, nth, error); nth += step) ++failures;

@@ -25,7 +25,8 @@ inline constexpr Device kGpu1 = Device::Gpu(1);
 // the first local.
 class GpuTest {
  public:
-  explicit GpuTest(GpuOptions options = {});
+  // By default it keeps no freed memory, so that the checker sees each free as it happens.
+  explicit GpuTest(GpuOptions options = {.retained_bytes = 0});
   GpuTest(const GpuTest&) = delete;
   GpuTest& operator=(const GpuTest&) = delete;
   ~GpuTest();
@@ -58,7 +59,7 @@ class GpuTest {
 // For tests that need the simulator's controls or its two devices, even where there is a GPU.
 class SimulatorTest : public GpuTest {
  public:
-  explicit SimulatorTest(GpuOptions options = {});
+  explicit SimulatorTest(GpuOptions options = {.retained_bytes = 0});
 };
 
 // Keeps a simulated stream's work pending until Release or destruction.

@@ -74,7 +74,8 @@ enum {
   GW_LEGACY_STRIDED = 1U << 2,           // any non-negative strides
   GW_LEGACY_NEGATIVE_STRIDES = 1U << 3,  // negative strides too
   GW_LEGACY_READ_ONLY = 1U << 4,         // read-only memory, which it will not write
-  // With GW_LEGACY_TAKES_STREAM: a GW_TENSOR_UNALIASED result's memory, once freed, is reused only by
+  // With GW_LEGACY_TAKES_STREAM: a GW_TENSOR_UNALIASED result's memory, once freed, is reused only
+  // by
   // later work on the stream that `execute` was given. So Gangway lets go of it without waiting for
   // that stream. The runtime may use the stream to free it, so Gangway never destroys its own.
   GW_LEGACY_ALLOCATES_ON_STREAM = 1U << 5,
@@ -292,8 +293,9 @@ typedef struct gw_plugin {
   // `arg_flags`. May be null if there are no GPUs.
   gw_code (*place)(gw_legacy* legacy, const gw_call* call, uint8_t* arg_flags, gw_error* error);
   // Runs the op, and makes no transfer between devices that the op itself does not ask for. Host
-  // results are complete on return, unless they are in pinned memory and wait for `stream`. An op may change the shape, strides or storage of a handle that
-  // it writes; Gangway inspects those again.
+  // results are complete on return, unless they are in pinned memory and wait for `stream`. An op
+  // may change the shape, strides or storage of a handle that it writes; Gangway inspects those
+  // again.
   gw_code (*execute)(gw_legacy* legacy, const gw_call* call, gw_result_sink* results,
                      gw_error* error);
 

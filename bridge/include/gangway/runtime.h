@@ -164,7 +164,8 @@ class Runtime {
   // Makes a tensor of a plugin's own C handle, such as a TFE_TensorHandle, and takes that handle
   // unless it fails. Gangway's work on it comes after what the framework has queued by then. Of
   // `options`, only `stream` and `intercepted` count.
-  absl::StatusOr<TensorHandle> Adopt(TensorType plugin, void* handle, const CallOptions& options = {});
+  absl::StatusOr<TensorHandle> Adopt(TensorType plugin, void* handle,
+                                     const CallOptions& options = {});
   // Shares a DLPack tensor, and takes it: its deleter runs once, even on failure. A GPU tensor must
   // be ready on the stream of `options`, or else on the runtime's. It is copied only if `options`
   // names another device, or CopyPolicy::kAlways.
@@ -172,7 +173,8 @@ class Runtime {
                                           const CallOptions& options = {});
   // Waits for the tensor and shares it. The caller must call the deleter. A GPU tensor is ready on
   // the stream of `options`, or else on the runtime's. Gangway's later work on it follows that of
-  // the stream of `options`, or without one of the whole device. Its reuse always follows the latter.
+  // the stream of `options`, or without one of the whole device. Its reuse always follows the
+  // latter.
   absl::StatusOr<DLManagedTensorVersioned*> ToDLPack(const TensorHandle& tensor,
                                                      const CallOptions& options = {});
   // The same for DLPack before 1.0, which cannot say that memory is read-only. So an import is

@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "driver.h"
-#include "elementwise.fatbin.h"
+#include "elementwise.ptx.h"
 
 namespace reference {
 namespace {
@@ -163,7 +163,7 @@ class CudaGpu final : public Gpu, public std::enable_shared_from_this<CudaGpu> {
       Ensure(event_, "create an event",
              [&](CUevent* out) { return driver_.cuEventCreate(out, CU_EVENT_DISABLE_TIMING); });
       Ensure(module_, "load the kernel",
-             [&](CUmodule* out) { return driver_.cuModuleLoadData(out, kFatbin); });
+             [&](CUmodule* out) { return driver_.cuModuleLoadData(out, kPtx); });
       Ensure(function_, "find the kernel", [&](CUfunction* out) {
         return driver_.cuModuleGetFunction(out, module_, kKernelName);
       });

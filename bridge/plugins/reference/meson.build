@@ -7,12 +7,12 @@ reference_sources = files('ops.cc', 'plugin.cc', 'tensor.cc')
 reference_deps = [plugin_abi, threads]
 if have_cuda
   reference_sources += files('driver.cc', 'gpu.cc')
-  elementwise_fatbin = custom_target(
-    input: custom_target(input: 'elementwise.cu', kwargs: fatbin),
-    kwargs: embed_fatbin,
+  elementwise_ptx = custom_target(
+    input: custom_target(input: 'elementwise.cu', kwargs: ptx),
+    kwargs: embed_ptx,
   )
-  generated_headers += elementwise_fatbin
-  reference_sources += elementwise_fatbin
+  generated_headers += elementwise_ptx
+  reference_sources += elementwise_ptx
   # Headers only: the driver, real or simulated, arrives at run time.
   reference_deps += cuda_headers
   reference_deps += declare_dependency(include_directories: '../../../gpu_runtime/simulator/include')

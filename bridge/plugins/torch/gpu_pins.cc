@@ -67,7 +67,8 @@ c10::DataPtr PinOnGpu(const c10::Storage& storage) {
   if (known == table.pinned.end()) {
     if (data.get_context() == nullptr) return {data.get(), data.device()};  // It owns nothing.
     const c10::DeleterFnPtr deleter = data.get_deleter();
-    auto* first = new Pinned{storage.getWeakStorageImpl(), data.get(), {data.release_context(), deleter}};
+    auto* first =
+        new Pinned{storage.getWeakStorageImpl(), data.get(), {data.release_context(), deleter}};
     known = table.pinned.insert({{storage.unsafeGetStorageImpl(), data.get()}, first}).first;
   }
   Pinned* pinned = known->second;

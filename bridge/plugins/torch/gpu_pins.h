@@ -9,8 +9,8 @@ namespace gangway::pytorch {
 // A reference to the storage's present allocation, whatever becomes of the storage.
 //
 // The caching allocator ignores record_stream for a storage whose deleter is not its own, so the
-// deleter stays. What the pins take is its context, without which it frees nothing. The last of them
-// puts that back, or frees the memory if the storage has let go of it meanwhile.
+// deleter stays. What the pins take is its context, without which it frees nothing. The last of
+// them puts that back, or frees the memory if the storage has let go of it meanwhile.
 c10::DataPtr PinOnGpu(const c10::Storage& storage);
 
 }  // namespace gangway::pytorch

@@ -170,7 +170,8 @@ HostUse HostUseOf(std::string_view op, std::string_view parameter, size_t positi
     return HostUse::kAlways;
   if (std::ranges::any_of(kEitherSideArguments, names_it)) return HostUse::kIfThere;
   // Only the second operand, so that the first keeps the op on the GPU.
-  return position == 1 && Contains(kTakeHostScalars, op) ? HostUse::kIfScalarThere : HostUse::kNever;
+  return position == 1 && Contains(kTakeHostScalars, op) ? HostUse::kIfScalarThere
+                                                         : HostUse::kNever;
 }
 
 bool StaysOnHost(HostUse use, const gw_value& argument) {

@@ -44,7 +44,8 @@ void NoteBorrow(const at::Tensor& tensor) {
   for (const at::Tensor& part : PartsOf(tensor)) NoteBorrow(part);
   if (!tensor.is_cuda() || !tensor.has_storage()) return;
   const c10::impl::DeviceGuardImplInterface* cuda = c10::impl::getDeviceGuardImpl(c10::kCUDA);
-  if (const c10::DataPtr& data = DataOf(tensor.storage()); data.get() != nullptr && data.get_deleter() == c10::GetAllocator(c10::kCUDA)->raw_deleter()) {
+  if (const c10::DataPtr& data = DataOf(tensor.storage());
+      data.get() != nullptr && data.get_deleter() == c10::GetAllocator(c10::kCUDA)->raw_deleter()) {
     cuda->recordDataPtrOnStream(data, cuda->getStream(tensor.device()));
   }
 }

@@ -45,7 +45,8 @@ gw_legacy* Create(const gw_create_args& args, gw_legacy_info* info) {
     legacy->device_name_pointers.push_back(name.c_str());
   }
 
-  info->flags = GW_LEGACY_TAKES_STREAM | GW_LEGACY_ALLOCATES_ON_STREAM | GW_LEGACY_STRIDED | GW_LEGACY_READ_ONLY;
+  info->flags = GW_LEGACY_TAKES_STREAM | GW_LEGACY_ALLOCATES_ON_STREAM | GW_LEGACY_STRIDED |
+                GW_LEGACY_READ_ONLY;
   info->alignment = 1;
   info->dtypes = SharedDtypes().data();
   info->num_dtypes = SharedDtypes().size();

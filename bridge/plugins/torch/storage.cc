@@ -83,7 +83,8 @@ class CopyAllocator final : public c10::Allocator {
     static auto* const all = [] {
       auto* made = new std::deque<CopyAllocator>;
       made->emplace_back(c10::kCPU);
-      for (c10::DeviceIndex i = 0; i < INT8_MAX; ++i) made->emplace_back(c10::Device(c10::kCUDA, i));
+      for (c10::DeviceIndex i = 0; i < INT8_MAX; ++i)
+        made->emplace_back(c10::Device(c10::kCUDA, i));
       return made;
     }();
     return &(*all)[device.is_cuda() ? device.index() + 1 : 0];

@@ -44,8 +44,9 @@ class Gpu : public RefCounted {
   // A stream that does not synchronise with the default one.
   virtual absl::StatusOr<Ref<Stream>> CreateStream(Device device) = 0;
   // Uses your CUstream, which must belong to the device's primary context. Buffers refer to the
-  // streams that used them, and so do the last few that were freed until Reclaim. So it must stay
-  // valid until `owner` is dropped. Work on it is refused while it is being captured into a graph.
+  // streams that used them, as do the last few freed ones until Reclaim or the end of the last
+  // runtime. So it must stay valid until `owner` is dropped. Work on it is refused while it is
+  // being captured into a graph.
   virtual absl::StatusOr<Ref<Stream>> AdoptStream(Device device, void* stream,
                                                   std::shared_ptr<void> owner = nullptr) = 0;
 

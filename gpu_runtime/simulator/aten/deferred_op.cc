@@ -161,8 +161,8 @@ void DeferredOp::Run(const gw_sim_thread* thread) const {
       if (!layout.is_meta()) return layout;
       const auto [first, access] = *use++;
       void* bytes = layout.numel() != 0 ? Touch(thread, layout, first, access) : nullptr;
-      const size_t size = at::detail::computeStorageNbytes(layout.sizes(), layout.strides(),
-                                                           layout.element_size());
+      const size_t size =
+          at::detail::computeStorageNbytes(layout.sizes(), layout.strides(), layout.element_size());
       return Like(layout, c10::Storage({}, size, c10::DataPtr(bytes, c10::kCPU)), 0);
     }));
   }

@@ -1,9 +1,10 @@
 // Stands in for PyTorch's CUDA kernels, which cannot run on the simulator. The rest of its CUDA
 // backend is the real one: allocators, streams, events, and copies to and from the host.
 //
-// An op's results need their shapes at once, so its CPU kernel is first rehearsed on zeros. They are
-// allocated as a CUDA kernel's would be, and the CPU kernel is queued to fill them. Nothing waits,
-// except for an op whose shapes depend on its values, for which PyTorch's own kernel waits too.
+// An op's results need their shapes at once, so its CPU kernel is first rehearsed on zeros. They
+// are allocated as a CUDA kernel's would be, and the CPU kernel is queued to fill them. Nothing
+// waits, except for an op whose shapes depend on its values, for which PyTorch's own kernel waits
+// too.
 #include <ATen/CPUGeneratorImpl.h>
 #include <ATen/Context.h>
 #include <ATen/core/LegacyTypeDispatch.h>
@@ -78,7 +79,8 @@ bool NeedsValues(const c10::OperatorHandle& op, const c10::Stack& arguments) {
     return op.hasTag(at::Tag::dynamic_output_shape) || op.hasTag(at::Tag::data_dependent_output);
   }
   bool has_mask = false;
-  ForEachTensor({arguments[1]}, [&](const at::Tensor& index) { has_mask |= index.itemsize() == 1; });
+  ForEachTensor({arguments[1]},
+                [&](const at::Tensor& index) { has_mask |= index.itemsize() == 1; });
   return has_mask;
 }
 
@@ -105,7 +107,8 @@ c10::Stack Rehearse(const c10::OperatorHandle& op, const c10::Stack& arguments, 
   const auto copy = [&](const at::Tensor& tensor) {
     if (tensor.is_cpu()) return tensor;
     c10::Storage& storage = storages[tensor.storage().unsafeGetStorageImpl()];
-    if (!storage) storage = at::zeros(static_cast<int64_t>(tensor.storage().nbytes()), at::kByte).storage();
+    if (!storage)
+      storage = at::zeros(static_cast<int64_t>(tensor.storage().nbytes()), at::kByte).storage();
     at::Tensor like = Like(tensor, storage, tensor.storage_offset());
     if (values == Values::kOnes) like.fill_(1);
     if (values == Values::kReal) {

@@ -145,7 +145,8 @@ cudaError_t cudaStreamGetCaptureInfo(cudaStream_t stream, cudaStreamCaptureStatu
                                      unsigned long long* id, cudaGraph_t* graph,
                                      const cudaGraphNode_t** dependencies,
                                      const cudaGraphEdgeData** edgeData, size_t* numDependencies) {
-  return Run(cuStreamGetCaptureInfo, stream, reinterpret_cast<CUstreamCaptureStatus*>(captureStatus),
+  return Run(cuStreamGetCaptureInfo, stream,
+             reinterpret_cast<CUstreamCaptureStatus*>(captureStatus),
              reinterpret_cast<cuuint64_t*>(id), graph, dependencies,
              reinterpret_cast<const CUgraphEdgeData**>(edgeData), numDependencies);
 }

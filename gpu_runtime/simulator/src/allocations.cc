@@ -208,7 +208,8 @@ void Memory::CheckAllocatedBefore(const Allocation& allocation, const Operation&
                    "after the allocation.");
 }
 
-void Memory::ReportEarlyFree(const Allocation& allocation, const Operation& free, const Operation& user) {
+void Memory::ReportEarlyFree(const Allocation& allocation, const Operation& free,
+                             const Operation& user) {
   if (allocation.unchecked) return;
   reports_.Add(GW_SIM_EARLY_FREE, free.name + " frees " + allocation.Describe() +
                                       ", but is not ordered after its use by " + user.name +

@@ -32,8 +32,8 @@ CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode mode) {
     const Stream& origin = call.HealthyStream(stream);
     Require(origin.kind != Stream::Kind::kLegacy, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
     Require(!call.driver.captures.Of(origin), CUDA_ERROR_ILLEGAL_STATE);
-    const auto capture =
-        std::make_shared<Capture>(Capture{call.number(), &origin, mode, std::this_thread::get_id()});
+    const auto capture = std::make_shared<Capture>(
+        Capture{call.number(), &origin, mode, std::this_thread::get_id()});
     capture->streams[&origin];
     capture->handle = call.driver.graphs.Add(capture->graph, origin.device, call.number());
     call.driver.captures.Add(capture);

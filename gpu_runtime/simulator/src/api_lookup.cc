@@ -53,11 +53,13 @@ EntryPoint Uncounted(std::string_view name, int since) {
 
 // PyTorch does not start unless it finds these, though it calls them only to share memory between
 // processes.
-constexpr const char* kLacking[] = {
-    "cuMemExportToShareableHandle",   "cuMemGetAddressRange",
-    "cuMemImportFromShareableHandle", "cuMemGetAllocationPropertiesFromHandle",
-    "cuMemRetainAllocationHandle",    "cuMemsetD32Async",
-    "cuStreamWriteValue32"};
+constexpr const char* kLacking[] = {"cuMemExportToShareableHandle",
+                                    "cuMemGetAddressRange",
+                                    "cuMemImportFromShareableHandle",
+                                    "cuMemGetAllocationPropertiesFromHandle",
+                                    "cuMemRetainAllocationHandle",
+                                    "cuMemsetD32Async",
+                                    "cuStreamWriteValue32"};
 
 template <size_t kIndex>
 CUresult Lack() {

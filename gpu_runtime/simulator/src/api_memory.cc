@@ -108,7 +108,8 @@ void GetPointerAttribute(Call& call, const Allocation* allocation, CUdeviceptr a
     case CU_POINTER_ATTRIBUTE_RANGE_SIZE:
       return put(known ? allocation->size : 0);
     case CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE:
-      return put(reinterpret_cast<uintptr_t>(known && allocation->pool ? allocation->pool->handle : nullptr));
+      return put(reinterpret_cast<uintptr_t>(known && allocation->pool ? allocation->pool->handle
+                                                                       : nullptr));
     default:
       call.Unsupported("asks for pointer attribute " + std::to_string(attribute) +
                        ", which the simulator lacks");
@@ -226,7 +227,8 @@ CUresult cuMemPoolCreate(CUmemoryPool* pool, const CUmemPoolProps* props) {
     const int device = call.DeviceAt(props->location);
     if (props->maxSize != 0) call.Unsupported("sets maxSize. Use gw_sim_cap_memory instead");
     auto& pools = call.driver.pools;
-    result = pools.Add(std::make_shared<Pool>(Pool{device, {}, pools.next()}), device, call.number());
+    result =
+        pools.Add(std::make_shared<Pool>(Pool{device, {}, pools.next()}), device, call.number());
   });
 }
 

@@ -49,7 +49,8 @@ CUresult cuStreamCreate(CUstream* stream, unsigned flags) {
 
 CUresult cuStreamDestroy(CUstream stream) {
   return Enter("cuStreamDestroy", [&](Call& call) {
-    if (const auto* live = call.driver.streams.Find(stream)) call.RequireNotCapturing(*live->object);
+    if (const auto* live = call.driver.streams.Find(stream))
+      call.RequireNotCapturing(*live->object);
     const auto entry = call.driver.streams.Remove(stream, call.name());
     call.driver.scheduler.Retire(*entry.object);
     return call.Health(entry.device);
@@ -150,7 +151,8 @@ CUresult cuCtxRecordEvent(CUcontext ctx, CUevent event) {
     const auto entry = call.driver.events.Get(event, call.name());
     const int device = call.GetContext(ctx).device;
     call.RequireHealthy(device);
-    call.RequireSameContext(call.driver.events.Describe(event), entry.device, "its context", device);
+    call.RequireSameContext(call.driver.events.Describe(event), entry.device, "its context",
+                            device);
     call.driver.captures.RequireNoneOn(call.name(), device);
     *entry.object = {entry.object->timed, call.driver.scheduler.Frontier(device)};
   });

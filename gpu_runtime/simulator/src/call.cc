@@ -118,7 +118,8 @@ Stream& Call::HealthyStream(CUstream handle) {
 }
 
 int Call::DeviceAt(const CUmemLocation& location) {
-  if (location.type != CU_MEM_LOCATION_TYPE_DEVICE) Unsupported("names a location that is not a device");
+  if (location.type != CU_MEM_LOCATION_TYPE_DEVICE)
+    Unsupported("names a location that is not a device");
   Require(IsDevice(location.id));
   return location.id;
 }
@@ -158,7 +159,8 @@ void Call::Wait(const Clock& clock, int device) {
   });
   Require(*error == CUDA_SUCCESS, *error);
   scheduler.Observe(clock);
-  for (const auto& [number, pool] : driver.pools.entries()) pool.object->Trim(pool.object->threshold);
+  for (const auto& [number, pool] : driver.pools.entries())
+    pool.object->Trim(pool.object->threshold);
 }
 
 CUresult Call::Query(const Clock& clock, int device) {

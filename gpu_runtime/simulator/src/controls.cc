@@ -23,13 +23,15 @@ bool SetHeld(void* handle, bool held) {
 
 bool Finish(Locked& locked) {
   if (Scheduler::OnWorkerThread()) {
-    locked->reports.Add(GW_SIM_CALL_FROM_CALLBACK,
-                        "gw_sim_finish or gw_sim_reset was called by queued work, and would wait for itself.");
+    locked->reports.Add(
+        GW_SIM_CALL_FROM_CALLBACK,
+        "gw_sim_finish or gw_sim_reset was called by queued work, and would wait for itself.");
     return false;
   }
   // One device's work may be waiting for a held stream of the other.
   locked->scheduler.ReleaseAll();
-  for (int device = 0; device < kDeviceCount; ++device) locked->scheduler.Drain(locked.lock, device);
+  for (int device = 0; device < kDeviceCount; ++device)
+    locked->scheduler.Drain(locked.lock, device);
   return true;
 }
 

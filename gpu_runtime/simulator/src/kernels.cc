@@ -99,13 +99,23 @@ class Execution : public gw_sim_thread {
   std::byte nothing_{};  // where an empty access points
 };
 
-// The `Thread` of bodies.h. After a fault, loads give zero and stores do nothing.
-class CheckedThread {
+// The `Block` of bodies.h, all of whose work its first thread does. After a fault, loads give zero
+// and stores do nothing.
+class CheckedBlock {
  public:
-  explicit CheckedThread(const gw_sim_thread* thread) : thread_(thread) {}
+  explicit CheckedBlock(const gw_sim_thread* thread) : thread_(thread) {}
 
-  int64_t index() const { return thread_->index; }
-  int64_t count() const { return thread_->count; }
+  int64_t index() const { return thread_->index / kernels::kBlockThreads; }
+  template <typename Function>
+  void Threads(const Function& function) const {
+    for (int thread = 0; thread < kernels::kBlockThreads; ++thread) function(thread);
+  }
+  void Barrier() const {}
+  // Kernels run one at a time.
+  kernels::Bytes16* shared() const {
+    static kernels::Bytes16 memory[kernels::kSharedBytes / sizeof(kernels::Bytes16)];
+    return memory;
+  }
 
   template <typename T>
   T Load(const T* address) const {
@@ -129,7 +139,8 @@ template <typename Body>
 void AddBuiltIn(KernelMap& kernels, const char* name) {
   using Args = typename Body::Args;
   const gw_sim_kernel_body body = [](const gw_sim_thread* thread, const void* const* params) {
-    Body::Run(CheckedThread(thread), *static_cast<const Args*>(params[0]));
+    if (thread->index % kernels::kBlockThreads != 0) return;
+    Body::Run(CheckedBlock(thread), *static_cast<const Args*>(params[0]));
   };
   kernels[name] = std::make_shared<Kernel>(Kernel{name, body, {sizeof(Args)}});
 }

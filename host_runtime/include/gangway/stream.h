@@ -24,6 +24,8 @@ using Events = absl::InlinedVector<Ref<Event>, 2>;
 enum class Access : uint8_t { kRead, kWrite };
 
 struct BufferUse {
+  bool operator==(const BufferUse&) const = default;
+
   const Buffer* buffer;
   Access access;
 };

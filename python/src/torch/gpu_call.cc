@@ -76,10 +76,10 @@ absl::StatusOr<void*> TorchAllocator::Allocate(size_t size, Stream* stream) {
   }
   void* data = storage.mutable_data();
   // It has no elements, and so stands for its storage.
-  TensorHandle pin = Adopt(interception_, at::detail::make_tensor<c10::TensorImpl>(
-                                              c10::Storage(storage),
-                                              c10::DispatchKeySet(c10::DispatchKey::CUDA),
-                                              caffe2::TypeMeta::Make<uint8_t>()));
+  TensorHandle pin =
+      Adopt(interception_, at::detail::make_tensor<c10::TensorImpl>(
+                               c10::Storage(storage), c10::DispatchKeySet(c10::DispatchKey::CUDA),
+                               caffe2::TypeMeta::Make<uint8_t>()));
   const std::lock_guard lock(mutex_);
   blocks_.push_back({std::move(storage), data, std::move(pin)});
   return data;

@@ -15,8 +15,8 @@
 
 namespace gangway::python {
 
-// The GPU of the first written tensor, else of the first tensor, else the first that is named. Gives
-// each plain "cuda" its index, which is the current device's only until the op starts.
+// The GPU of the first written tensor, else of the first tensor, else the first that is named.
+// Gives each plain "cuda" its index, which is the current device's only until the op starts.
 std::optional<c10::Device> ChooseGpu(const c10::FunctionSchema& schema, torch::jit::Stack& stack);
 
 // For a call, or a tensor, on `device`.

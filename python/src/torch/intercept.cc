@@ -114,7 +114,8 @@ void Cross(Interception& interception, const c10::FunctionSchema& schema, c10::S
   ThrowIfError(internal::Annotate(options.stream->Run([&] {
     Cross(interception, schema, stack, options);
     return absl::OkStatus();
-  }), schema.name()));
+  }),
+                                  schema.name()));
 }
 
 // Throws if Python's filters make the warning an error. TORCH_WARN would say so only after the op,

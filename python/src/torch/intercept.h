@@ -10,8 +10,8 @@
 
 namespace gangway::python {
 
-// Call it first. Gives the key that a thread switches on. Throws c10::Error if another extension has
-// that.
+// Call it first. Gives the key that a thread switches on. Throws c10::Error if another extension
+// has that.
 c10::DispatchKey RegisterInterception();
 
 // With null, the thread's ops run as they always do.

@@ -252,7 +252,8 @@ at::Tensor Crossing::FromTensor(const TensorHandle& handle) const {
   const Device device = result.device();
   const c10::Device gpu(c10::kCUDA, static_cast<c10::DeviceIndex>(device.ordinal()));
   const CallOptions options = device.is_gpu() ? InterceptedOn(interception_, gpu) : CallOptions();
-  at::Tensor tensor = *static_cast<at::Tensor*>(OrThrow(result.As<LegacyTensor>()->Borrow(options)));
+  at::Tensor tensor =
+      *static_cast<at::Tensor*>(OrThrow(result.As<LegacyTensor>()->Borrow(options)));
   if (allocator_ != nullptr && tensor.has_storage() && !IsCopyOnWrite(tensor)) {
     if (c10::Storage own = allocator_->StorageAt(tensor.storage().data()))
       tensor.unsafeGetTensorImpl()->set_storage_keep_dtype(std::move(own));

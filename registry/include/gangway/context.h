@@ -34,8 +34,9 @@ struct CallOptions {
   Ref<Stream> stream;
   Ref<Allocator> allocator;
   // For a front end that intercepts a framework's ops: the call stands in for one that its user
-  // made, and `stream` is their current one. The framework's own rules then hold. A fallback gets each tensor
-  // where it is, and Gangway orders nothing and keeps nothing alive for that user's sake.
+  // made, and `stream` is their current one. The framework's own rules then hold. A fallback gets
+  // each tensor where it is, and Gangway orders nothing and keeps nothing alive for that user's
+  // sake.
   bool intercepted = false;
 };
 

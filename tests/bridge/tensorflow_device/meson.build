@@ -16,7 +16,7 @@ tensorflow_device = shared_library(
   'gpu.cc',
   'ops.cc',
   'platform.cc',
-  kernels_fatbin,
+  kernel_images,
   include_directories: include_directories('../../../gpu_runtime/src/kernels'),
   cpp_args: '-idirafter' + tensorflow_package / 'include',
   dependencies: [tensorflow, cuda_headers, dl, threads],

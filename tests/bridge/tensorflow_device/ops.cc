@@ -1,6 +1,5 @@
 // The test device's float32 AddV2 and Mul. They queue Gangway's own kernels on TensorFlow's compute
 // stream and return at once. They do not broadcast.
-#include <algorithm>
 #include <cstdint>
 #include <cstdio>
 #include <memory>
@@ -15,9 +14,6 @@ namespace {
 
 using StatusPtr = std::unique_ptr<TF_Status, decltype(&TF_DeleteStatus)>;
 using TensorPtr = std::unique_ptr<TF_Tensor, decltype(&TF_DeleteTensor)>;
-
-constexpr int64_t kBlockSize = 128;
-constexpr int64_t kMaxBlocks = 256;
 
 TensorPtr Input(TF_OpKernelContext* context, int index, TF_Status* status) {
   TF_Tensor* tensor = nullptr;
@@ -56,12 +52,12 @@ void Launch(CUfunction Gpu::* kernel, TF_OpKernelContext* context, TF_Status* st
   kernels::ElementwiseArgs args = {.a = static_cast<const float*>(TF_TensorData(a.get())),
                                    .b = static_cast<const float*>(TF_TensorData(b.get())),
                                    .out = static_cast<float*>(TF_TensorData(out.get())),
-                                   .count = count,
-                                   .vectors = count / 4};
+                                   .vectors = count / 4,
+                                   .scalars = count % 4};
   void* params[] = {&args};
-  const auto blocks = static_cast<unsigned>(std::min(args.vectors / kBlockSize + 1, kMaxBlocks));
+  const auto blocks = static_cast<unsigned>(args.vectors / args.kBlockItems + 1);
   const CurrentContext current(*stream->gpu);
-  Check(Cuda().cuLaunchKernel(stream->gpu->*kernel, blocks, 1, 1, kBlockSize, 1, 1, 0,
+  Check(Cuda().cuLaunchKernel(stream->gpu->*kernel, blocks, 1, 1, kernels::kBlockThreads, 1, 1, 0,
                               stream->stream, params, nullptr),
         status);
 }

@@ -44,6 +44,14 @@ TEST_CASE_METHOD(TorchAndGpus, "a write that runs on the host is copied back to 
   CHECK(Copies(CopyReason::kWriteBack) != 0);
 }
 
+TEST_CASE_METHOD(TorchAndGpus, "a large write is copied back through a transposed view") {
+  const TensorHandle x = On(kGpu0, Iota({70, 90}));
+  const TensorHandle on_host = Iota({70, 90});
+  for (const TensorHandle& base : {x, on_host})
+    Do("aten::cumsum_", {Op("ref.Transpose", {base}), 0});
+  CHECK(Get(x) == Get(on_host));
+}
+
 TEST_CASE_METHOD(TorchAndGpus, "a host tensor that a GPU op writes stays on the host") {
   const DenseHostTensor memory = Iota({2});
   const TensorHandle x = memory;

@@ -21,7 +21,8 @@ T* As(CUdeviceptr address) {
 template <typename Args>
 CUresult Launch(const char* name, CUstream stream, Args args) {
   void* params[] = {&args};
-  return cuLaunchKernel(Simulator::Function(name), 3, 1, 1, 32, 2, 1, 0, stream, params, nullptr);
+  return cuLaunchKernel(Simulator::Function(name), 5, 1, 1, kernels::kBlockThreads, 1, 1, 0, stream,
+                        params, nullptr);
 }
 
 template <typename Function>
@@ -167,17 +168,14 @@ TEST_CASE_METHOD(Simulator, "the built-in kernels run on device, pinned and mana
   std::iota(input, input + kCount, 0.0F);
 
   REQUIRE(gw_sim_hold_stream(a));  // so the parameters are gone before the kernels run
-  REQUIRE_CU(
-      Launch("gw_add_f32", a, kernels::ElementwiseArgs{input, input, sum, kCount, kCount / 4}));
-  const kernels::StridedCopy::Args reverse{.from = reinterpret_cast<char*>(sum + kCount - 1),
-                                           .to = reinterpret_cast<char*>(output),
-                                           .count = kCount,
-                                           .unit = 4,
-                                           .rank = 1,
-                                           .shape = {kCount},
-                                           .from_strides = {-4},
-                                           .to_strides = {4}};
-  REQUIRE_CU(Launch("gw_strided_copy", a, reverse));
+  REQUIRE_CU(Launch("gw_add_f32", a, kernels::ElementwiseArgs{input, input, sum, kCount / 4, 3}));
+  const kernels::GatherArgs reverse{
+      .from = reinterpret_cast<char*>(sum + kCount - 1),
+      .to = reinterpret_cast<char*>(output),
+      .count = kCount,
+      .wide = true,
+      .walk = {2, {{kernels::Divisor::Of(kCount), -4, 4}, {kernels::Divisor::Of(1)}}}};
+  REQUIRE_CU(Launch("gw_gather_4", a, reverse));
   CHECK(Finish().empty());
   int wrong = 0;
   for (int64_t i = 0; i < kCount; ++i) wrong += output[i] != 2 * input[kCount - 1 - i] ? 1 : 0;

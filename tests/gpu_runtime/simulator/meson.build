@@ -1,5 +1,6 @@
 simulator_test = executable(
   'simulator_test',
+  'capture_test.cc',
   'checker_test.cc',
   'driver_test.cc',
   'manual_test.cc',

@@ -8,7 +8,8 @@ Ref<Gpu> Reopen(const Ref<Gpu>& gpu) {
   const auto fail = [](const absl::Status& error) {
     Fail(absl::StrCat("in the background: ", error.message()));
   };
-  return Ok(Gpu::Open({.driver = gpu->driver(), .on_background_error = fail}));
+  // With no memory kept for reuse, the simulator sees each free as it happens.
+  return Ok(Gpu::Open({.driver = gpu->driver(), .retained_bytes = 0, .on_background_error = fail}));
 }
 
 }  // namespace

@@ -78,6 +78,8 @@ absl::StatusOr<Device> Runtime::FindDevice(std::string_view name) const {
       return named.device;
     absl::StrAppend(&known, ", ", named.name, " (", named.device, ")");
   }
+  if (devices.size() == 1 && (name.starts_with("gpu:") || name.starts_with("cuda:")))
+    known += ". This runtime has no GPU. Give it one with RuntimeOptions::gpu.";
   return absl::NotFoundError(absl::StrCat("there is no device \"", absl::CHexEscape(name),
                                           "\" in this process. The devices are: ", known));
 }

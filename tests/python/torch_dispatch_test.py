@@ -14,6 +14,8 @@ from torch_models import Encoder, ResNet18, check_inference
 import gangway
 from gangway.torch import dispatch
 
+HAS_NAMES = hasattr(torch.Tensor, "has_names")  # Later versions have no named tensors.
+
 
 @pytest.fixture(autouse=True)
 def fresh_start() -> Iterator[None]:
@@ -202,7 +204,7 @@ def test_a_tensor_that_requires_grad_is_refused_with_remedies_that_work(op: Any)
     [
         (lambda: copy.deepcopy(torch.ones(2)), "a storage"),
         (lambda: torch.full((1,), 2**63, dtype=torch.uint64), "an integer above"),
-        (lambda: torch.ones(2, names=["a"]).relu(), "a named tensor"),
+        *[(lambda: torch.ones(2, names=["a"]).relu(), "a named tensor")] * HAS_NAMES,
         (lambda: torch.ones(2).share_memory_().sub_(3), "a written tensor in shared memory"),
     ],
 )

@@ -59,6 +59,9 @@ UNINITIALISED = {
 # on buffers uses such a mode, so only dispatch() checks that variant.
 NO_OUT_UNDER_A_MODE = {"linalg.matrix_rank", "linalg.matrix_rank.hermitian"}
 
+# Each is one op outside aten, written in Python, which the run on buffers leaves to PyTorch.
+OUTSIDE_ATEN = {name for name in ENTRIES if "linear_cross_entropy.chunked" in name}
+
 
 def tensors(tree: Any) -> list[torch.Tensor]:
     return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, torch.Tensor)]
@@ -253,7 +256,7 @@ def test_entry_matches_pytorch(entry: tuple[str, list[Case]], on_buffers: bool) 
             error.add_note(f"in {case.name} of {name}")
             raise
 
-    if name not in CANNOT_RUN:
+    if name not in CANNOT_RUN and not (on_buffers and name in OUTSIDE_ATEN):
         report = gangway.report().to_dict()
         assert report["native_ops"] + report["fallback_ops"] > 0 or name in CALL_NO_OP
         assert not any(op["bytes_copied"] for op in report["ops"])

@@ -176,5 +176,17 @@ cudaError_t cudaGraphExecDestroy(cudaGraphExec_t graphExec) {
   return Run(cuGraphExecDestroy, graphExec);
 }
 
+// Each attribute is a number of bytes in graphs' own pool, and the simulator has no such pool.
+cudaError_t cudaDeviceGetGraphMemAttribute(int /*device*/, cudaGraphMemAttributeType /*attr*/,
+                                           void* value) {
+  if (value == nullptr) return Finish(CUDA_ERROR_INVALID_VALUE);
+  *static_cast<uint64_t*>(value) = 0;
+  return cudaSuccess;
+}
+cudaError_t cudaDeviceSetGraphMemAttribute(int /*device*/, cudaGraphMemAttributeType /*attr*/,
+                                           void* /*value*/) {
+  return cudaSuccess;
+}
+
 }  // extern "C"
 }  // namespace gangway::cudart

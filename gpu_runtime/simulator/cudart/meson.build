@@ -22,6 +22,7 @@ modules += shared_module(
   'forwarded.cc',
   'front.cc',
   'lacking.c',
+  'nvml.cc',
   runtime_calls,
   name_prefix: '',  # It is no plugin.
   dependencies: [simulator, cuda_headers, dl],

@@ -29,13 +29,19 @@ using Grants = std::array<uint64_t, kDeviceCount>;
 
 // It only keeps the books: freed addresses are never used again.
 struct Pool {
-  void Take(size_t size) { reserved = std::max(reserved, used += size); }
+  void Take(size_t size) {
+    reserved = std::max(reserved, used += size);
+    most_used = std::max(most_used, used);
+    most_reserved = std::max(most_reserved, reserved);
+  }
   void Trim(uint64_t keep) { reserved = std::max(used, std::min(reserved, keep)); }
 
   int device = 0;
   Grants grants = {};
   CUmemoryPool handle = nullptr;
   uint64_t used = 0;
+  uint64_t most_used = 0;
+  uint64_t most_reserved = 0;
   uint64_t reserved = 0;   // that, and the freed memory that it keeps
   uint64_t threshold = 0;  // what `reserved` is trimmed to at a synchronisation
 };

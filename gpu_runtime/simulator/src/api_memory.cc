@@ -249,10 +249,11 @@ CUresult cuMemPoolSetAttribute(CUmemoryPool pool, CUmemPool_attribute attribute,
     if (attribute == CU_MEMPOOL_ATTR_RELEASE_THRESHOLD) {
       target.threshold = *static_cast<const cuuint64_t*>(value);
     }
+    if (attribute == CU_MEMPOOL_ATTR_USED_MEM_HIGH) target.most_used = target.used;
+    if (attribute == CU_MEMPOOL_ATTR_RESERVED_MEM_HIGH) target.most_reserved = target.reserved;
   });
 }
 
-// It keeps no high-water marks, and gives the present figures for them.
 CUresult cuMemPoolGetAttribute(CUmemoryPool pool, CUmemPool_attribute attribute, void* value) {
   return Enter("cuMemPoolGetAttribute", [&](Call& call) {
     const Pool& target = *call.driver.pools.Get(pool, call.name()).object;
@@ -261,11 +262,13 @@ CUresult cuMemPoolGetAttribute(CUmemoryPool pool, CUmemPool_attribute attribute,
       case CU_MEMPOOL_ATTR_RELEASE_THRESHOLD:
         return void(result = target.threshold);
       case CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT:
-      case CU_MEMPOOL_ATTR_RESERVED_MEM_HIGH:
         return void(result = target.reserved);
+      case CU_MEMPOOL_ATTR_RESERVED_MEM_HIGH:
+        return void(result = target.most_reserved);
       case CU_MEMPOOL_ATTR_USED_MEM_CURRENT:
-      case CU_MEMPOOL_ATTR_USED_MEM_HIGH:
         return void(result = target.used);
+      case CU_MEMPOOL_ATTR_USED_MEM_HIGH:
+        return void(result = target.most_used);
       default:
         call.Unsupported("asks for pool attribute " + std::to_string(attribute));
     }

@@ -92,16 +92,19 @@ if have_cuda
 
   # Arguments of custom_target. `fatbin` compiles x.cu to machine code for Ampere and Hopper, and to
   # PTX for every other GPU from Turing on. `embed_fatbin` makes that x.fatbin.h, which defines
-  # kFatbin.
+  # kFatbin. `ptx` and `embed_ptx` do the same for kPtx, which any driver from CUDA 12.0 can compile.
+  compile_cuda = [
+    nvcc, '-std=c++20', '-O3', '-ccbin', cxx.cmd_array()[-1],
+    '-MD', '-MF', '@DEPFILE@', '-o', '@OUTPUT@', '@INPUT@',
+  ]
   fatbin = {
     'output': '@BASENAME@.fatbin',
-    'depfile': '@BASENAME@.d',
-    'command': [
-      nvcc, '-fatbin', '-std=c++20', '-O3', '-ccbin', cxx.cmd_array()[-1],
+    'depfile': '@BASENAME@.fatbin.d',
+    'command': compile_cuda + [
+      '-fatbin',
       '-gencode=arch=compute_75,code=compute_75',
       '-gencode=arch=compute_80,code=sm_80',
       '-gencode=arch=compute_90,code=sm_90',
-      '-MD', '-MF', '@DEPFILE@', '-o', '@OUTPUT@', '@INPUT@',
     ],
   }
   embed_fatbin = {
@@ -110,6 +113,24 @@ if have_cuda
     'command': [
       find_program('bin2c', dirs: toolkit / 'bin'),
       '--const', '--static', '--type', 'longlong', '--name', 'kFatbin', '@INPUT@',
+    ],
+  }
+  ptx = {
+    'output': '@BASENAME@.ptx',
+    'depfile': '@BASENAME@.ptx.d',
+    'command': compile_cuda + ['-ptx', '-arch=compute_75'],
+  }
+  # nvcc claims the newest version of the language, whatever it uses. tests/cuda/kernels_test.py has
+  # CUDA 12.0's assembler check this claim.
+  embed_ptx = {
+    'output': '@PLAINNAME@.h',
+    'capture': true,
+    'command': [
+      'sed',
+      '-e', 's/^[.]version .*/.version 8.0/',
+      '-e', '1i static const char kPtx[] = R"ptx(',
+      '-e', '$a )ptx";',
+      '@INPUT@',
     ],
   }
 endif
@@ -181,11 +202,6 @@ run_command('mkdir', '-p', module_links, check: true)
 foreach module : modules
   run_command('ln', '-s', fs.relative_to(module.full_path(), module_links), module_links, check: true)
 endforeach
-if have_cuda
-  # With this folder on LD_LIBRARY_PATH, the simulator is the system's driver.
-  run_command('mkdir', module_links / 'driver', check: true)
-  run_command('ln', '-s', '../libgangway_simulator.so', module_links / 'driver/libcuda.so.1', check: true)
-endif
 
 subdir('tools')
 

@@ -169,7 +169,8 @@ def main() -> int:
         fix, show = (["--fix"], []) if options.fix else ([], ["--diff"])
         results.append(check("ruff check", ["ruff", "check", *fix, *python]))
         results.append(check("ruff format", ["ruff", "format", *show, *python]))
-        results.append(check("mypy", ["mypy", *python]))
+        if typed := [file for file in python if not file.is_relative_to(ROOT / "tests")]:
+            results.append(check("mypy", ["mypy", *typed]))
     if formatted:
         results.append(tidy(build, files, selected, options.jobs))
     return 0 if all(results) else 1

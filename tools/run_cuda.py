@@ -6,10 +6,13 @@ GANGWAY_CUDA_DRIVER=simulated or real makes the choice. The command finds it in 
 import argparse
 import ctypes
 import os
+import re
 import signal
 import subprocess
 import sys
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 SHOWN_REPORTS = 10
@@ -28,28 +31,39 @@ def choose_driver() -> str:
     return os.environ.get("GANGWAY_CUDA_DRIVER") or ("real" if has_gpu() else "simulated")
 
 
-def prepended(variable: str, path: Path) -> dict[str, str]:
-    return {variable: os.pathsep.join(filter(None, [str(path), os.environ.get(variable)]))}
+def prepend(environment: dict[str, str], variable: str, *paths: Path) -> None:
+    parts = [*map(str, paths), environment.get(variable)]
+    environment[variable] = os.pathsep.join(filter(None, parts))
 
 
-def simulated_environment(modules: Path, log: Path) -> dict[str, str]:
-    """What puts a program on the simulator. `modules` is the folder gangway/ beside the library."""
-    # LD_PRELOAD would split a path at its spaces, so the loader is left to find the library.
-    search_path = Path(f"{modules / 'driver'}{os.pathsep}{modules}")
-    return {
-        "GANGWAY_SIMULATOR_LOG": str(log),
-        **prepended("LD_LIBRARY_PATH", search_path),
-        **prepended("LD_PRELOAD", Path("gangway_cudart.so")),
-    }
+@contextmanager
+def on_simulator(modules: Path, environment: dict[str, str]) -> Iterator[Path]:
+    """Changes `environment` to put a program on it, and gives the file that gets its reports.
+
+    `modules` is the folder gangway/ beside the library.
+    """
+    with tempfile.TemporaryDirectory(prefix="gangway-simulator-") as name:
+        folder = Path(name)
+        simulator = modules / "libgangway_simulator.so"
+        (folder / "libcuda.so.1").symlink_to(simulator)
+        (folder / "libnvidia-ml.so.1").symlink_to(modules / "gangway_cudart.so")
+        # A program of the system's, such as a debugger, would load an older C++ library first.
+        listing = subprocess.check_output(["ldd", simulator], text=True)
+        for soname, path in re.findall(r"(libstdc\+\+\.so\.6) => (.+) \(", listing):
+            (folder / soname).symlink_to(path)
+        (log := folder / "reports").touch()
+        environment["GANGWAY_SIMULATOR_LOG"] = str(log)
+        prepend(environment, "LD_LIBRARY_PATH", folder, modules)
+        # LD_PRELOAD would split a path at its spaces, so the loader is left to find the library.
+        prepend(environment, "LD_PRELOAD", Path("gangway_cudart.so"))
+        yield log
 
 
 def run(modules: Path, command: list[str]) -> int:
     driver = choose_driver()
     print(f"CUDA driver: {driver}", file=sys.stderr, flush=True)
-    with tempfile.NamedTemporaryFile("r", prefix="gangway-reports-") as log:
-        environment = os.environ | {"GANGWAY_CUDA_DRIVER": driver}
-        if driver == "simulated":
-            environment |= simulated_environment(modules, Path(log.name))
+    environment = os.environ | {"GANGWAY_CUDA_DRIVER": driver}
+    with on_simulator(modules, environment) if driver == "simulated" else nullcontext() as log:
         try:
             child = subprocess.Popen(command, env=environment)
         except OSError as error:
@@ -58,7 +72,7 @@ def run(modules: Path, command: list[str]) -> int:
         signal.signal(signal.SIGINT, signal.SIG_IGN)  # A terminal sends it to the command as well.
         signal.signal(signal.SIGTERM, lambda *_: child.terminate())
         status = child.wait()
-        reports = log.read().splitlines()
+        reports = log.read_text().splitlines() if log else []
     if reports:
         heading = f"The simulator made {len(reports)} report{'s' * (len(reports) > 1)}:"
         print(heading, *reports[:SHOWN_REPORTS], sep="\n  ", file=sys.stderr)

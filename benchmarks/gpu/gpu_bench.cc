@@ -1,5 +1,5 @@
 // Transfers and kernels, each against the driver's own copy of the same bytes. Every benchmark also
-// checks its result, and a wrong one fails the run.
+// checks its result, and a wrong one fails the run. GANGWAY_BENCH_SMALL=1 is for only that check.
 #include <benchmark/benchmark.h>
 #include <cuda.h>
 #include <dlfcn.h>
@@ -21,7 +21,7 @@ namespace gangway {
 namespace {
 
 constexpr Device kDevice = Device::Gpu(0);
-constexpr char kMeaningless[] = "simulated: the timings mean nothing";
+constexpr char kMeaningless[] = "simulated or small: the timings mean nothing";
 
 void Must(const absl::Status& status) {
   if (status.ok()) return;
@@ -56,8 +56,8 @@ decltype(&cuMemcpyAsync) FindMemcpy(const Gpu& gpu) {
 struct Comparison {
   std::string name;
   std::function<TensorHandle()> gangway;
-  std::function<float(int64_t)> expected;  // each element of its result
-  DenseTensor from, to;                    // of the driver's copy
+  std::function<TensorHandle()> on_host;  // gives the same values
+  DenseTensor from, to;                   // of the driver's copy
   // The bytes that Gangway moves for each byte that the driver's copy does.
   double traffic = 1;
   std::optional<double> target;  // the least share of the driver's bandwidth
@@ -66,60 +66,99 @@ struct Comparison {
 class Bench {
  public:
   void Register() {
-    const int64_t side = side_;
-    const auto same = [](int64_t i) { return ValueAt(i); };
-    const DenseGpuTensor x = Upload(Filled(HostAllocator()));
-    const DenseGpuTensor y = Upload(Filled(HostAllocator()));
-    const DenseGpuTensor scratch = Upload(x);
-
-    for (const auto& [kind, allocator, target] :
-         {std::tuple{"pinned", Must(gpu_->PinnedAllocator()), 0.95},
-          {"pageable", HostAllocator(), 1.0}}) {
-      const DenseHostTensor source = Filled(allocator);
-      Add({absl::StrCat("upload/", kind), [=, this] { return Upload(source); }, same, source,
-           scratch, 1, target});
-      // Like the driver's copy, a download goes into memory that exists already.
-      const DenseHostTensor sink =
-          Must(DenseHostTensor::Allocate(DType::kFloat32, {side, side}, allocator));
-      const auto download = [=, this]() -> TensorHandle {
-        const auto into = MakeRef<OneShotAllocator<DenseHostTensor>>(
-            Must(sink.MutableData()), sink.size_bytes(), sink, allocator->info());
-        return runtime_->Get<DenseHostTensor>(x, {.allocator = into});
-      };
-      Add({absl::StrCat("download/", kind), download, same, scratch, Filled(allocator), 1, target});
+    RegisterTransfers();
+    RegisterOps();
+    for (const DType dtype :
+         {DType::kUInt8, DType::kFloat16, DType::kFloat32, DType::kFloat64, DType::kComplex128}) {
+      RegisterCopies(dtype);
     }
-
-    const auto op = [this](const char* name, const std::vector<Value>& args) {
-      return [=, this] { return *Must(runtime_->ExecuteSync(name, args))[0].As<TensorHandle>(); };
-    };
-    const DenseGpuTensor transposed = Must(Permute(x, {1, 0}));
-    Add({"kernel/copy", [=, this] { return Upload(x); }, same, x, scratch});
-    Add({"kernel/transpose", [=, this] { return Upload(transposed); },
-         [side](int64_t i) { return ValueAt(i % side * side + i / side); }, x, scratch});
-    Add({"kernel/relu", op("tf.Relu", {x}), [](int64_t i) { return std::max(ValueAt(i), 0.0F); }, x,
-         scratch});
-    Add({"kernel/add", op("tf.AddV2", {x, y}), [](int64_t i) { return 2 * ValueAt(i); }, x, scratch,
-         1.5});
-    Add({"kernel/mul", op("tf.Mul", {x, y}), [](int64_t i) { return ValueAt(i) * ValueAt(i); }, x,
-         scratch, 1.5});
   }
+
+  bool wrong() const { return wrong_; }
 
   void Announce() const {
     benchmark::AddCustomContext("cuda_driver", gpu_->driver());
     benchmark::AddCustomContext("device", Must(gpu_->DeviceName(kDevice)));
     benchmark::AddCustomContext("tensor", absl::StrCat("float32", ToString({side_, side_})));
-    if (simulated_) benchmark::AddCustomContext("warning", kMeaningless);
+    if (untimed_) benchmark::AddCustomContext("warning", kMeaningless);
   }
 
  private:
-  static float ValueAt(int64_t index) { return static_cast<float>(index % 4093 - 2000); }
-
-  DenseHostTensor Filled(const Ref<Allocator>& allocator) const {
-    DenseHostTensor tensor =
-        Must(DenseHostTensor::Allocate(DType::kFloat32, {side_, side_}, allocator));
+  // With small numbers, whose bytes are also a fair pattern for any other dtype.
+  static DenseHostTensor Filled(Dims shape, const Ref<Allocator>& allocator = HostAllocator()) {
+    DenseHostTensor tensor = Must(DenseHostTensor::Allocate(DType::kFloat32, shape, allocator));
     auto* values = static_cast<float*>(Must(tensor.MutableData()));
-    for (int64_t i = 0; i < tensor.num_elements(); ++i) values[i] = ValueAt(i);
+    for (int64_t i = 0; i < tensor.num_elements(); ++i) {
+      values[i] = static_cast<float>(i % 4093 - 2000) / 7;
+    }
     return tensor;
+  }
+
+  void RegisterTransfers() {
+    for (const auto& [kind, allocator, target] :
+         {std::tuple{"pinned", Must(gpu_->PinnedAllocator()), 0.95},
+          {"pageable", HostAllocator(), 1.0}}) {
+      const DenseHostTensor source = Filled({side_, side_}, allocator);
+      const auto same = [source] { return source; };
+      Add({absl::StrCat("upload/", kind), [=, this] { return Upload(source); }, same, source,
+           scratch_, 1, target});
+      // Like the driver's copy, a download goes into memory that exists already.
+      const DenseHostTensor sink =
+          Must(DenseHostTensor::Allocate(DType::kFloat32, {side_, side_}, allocator));
+      const auto download = [=, this]() -> TensorHandle {
+        const auto into = MakeRef<OneShotAllocator<DenseHostTensor>>(
+            Must(sink.MutableData()), sink.size_bytes(), sink, allocator->info());
+        return runtime_->Get<DenseHostTensor>(x_, {.allocator = into});
+      };
+      Add({absl::StrCat("download/", kind), download, same, scratch_, sink, 1, target});
+    }
+    const DenseHostTensor few = Filled({16});
+    const DenseGpuTensor on_gpu = Upload(few);
+    Add({"download/small", [=, this] { return runtime_->Get<DenseHostTensor>(on_gpu); },
+         [few] { return few; }, on_gpu, Filled({16}), 1, 1 / 1.5});
+  }
+
+  void RegisterOps() {
+    const auto op = [this](const char* name, const std::vector<Value>& args) {
+      return [=, this] { return *Must(runtime_->ExecuteSync(name, args))[0].As<TensorHandle>(); };
+    };
+    const DenseGpuTensor y = Upload(x_);
+    Add({"kernel/copy", [this] { return Upload(x_); }, [this] { return host_; }, x_, scratch_});
+    Add({"kernel/relu", op("tf.Relu", {x_}), op("tf.Relu", {host_}), x_, scratch_, 1, 0.95});
+    Add({"kernel/add", op("tf.AddV2", {x_, y}), op("tf.AddV2", {host_, host_}), x_, scratch_, 1.5,
+         0.95});
+    Add({"kernel/mul", op("tf.Mul", {x_, y}), op("tf.Mul", {host_, host_}), x_, scratch_, 1.5,
+         0.95});
+  }
+
+  void RegisterCopies(DType dtype) {
+    const int64_t bytes = BitWidth(dtype) / 8;
+    const int64_t count = static_cast<int64_t>(x_.size_bytes()) / bytes;
+    const auto add = [&](const char* name, const std::vector<int64_t>& shape, const auto& view) {
+      const auto of = [&]<typename Tensor>(const Tensor& all) {
+        return Must(view(Must(Tensor::Create(all.buffer(), dtype, Must(Layout::Compact(shape))))));
+      };
+      const DenseGpuTensor source = of(x_);
+      Add({absl::StrCat("kernel/", name, "/", bytes), [=, this] { return Upload(source); },
+           [same = of(host_)] { return same; }, x_, scratch_,
+           static_cast<double>(source.size_bytes()) / static_cast<double>(x_.size_bytes()), 0.85});
+    };
+    const auto swapped = [](const auto& tensor) { return Permute(tensor, {0, 2, 1}); };
+    const int64_t pixels = side_ * side_ / 256;
+    add("transpose", {1, side_, count / side_}, swapped);
+    add("nhwc_to_nchw_3", {count / pixels / 3, pixels, 3}, swapped);
+    add("nhwc_to_nchw_64", {count / pixels / 64, pixels, 64}, swapped);
+    add("nchw_to_nhwc_3", {count / pixels / 3, 3, pixels}, swapped);
+    // No row starts on a boundary wider than an element.
+    add("crop", {count / side_, side_},
+        [this](const auto& tensor) { return Slice(tensor, 1, 1, side_ - 3); });
+  }
+
+  std::string BytesOf(const TensorHandle& tensor) {
+    const auto on_host = Must(runtime_->Get<DenseHostTensor>(tensor));
+    std::string bytes(on_host.size_bytes(), 0);
+    on_host.CopyTo(bytes.data());
+    return bytes;
   }
 
   DenseGpuTensor Upload(const TensorHandle& tensor) {
@@ -134,7 +173,7 @@ class Bench {
           Run(comparison, state);
         });
     registered->UseManualTime()->Unit(benchmark::kMillisecond);
-    if (simulated_) registered->Iterations(1);
+    if (untimed_) registered->Iterations(1);
   }
 
   // From an idle device to the end of the work.
@@ -165,11 +204,9 @@ class Bench {
 
   void Run(const Comparison& comparison, benchmark::State& state) {
     // This first call also warms the pools.
-    const auto values =
-        Must(Must(runtime_->Get<DenseHostTensor>(comparison.gangway())).ToVector<float>());
-    for (int64_t i = 0; i < side_ * side_; ++i) {
-      if (values.at(i) == comparison.expected(i)) continue;
-      Must(absl::DataLossError(absl::StrCat(comparison.name, " is wrong at element ", i)));
+    if (BytesOf(comparison.gangway()) != BytesOf(comparison.on_host())) {
+      wrong_ = true;
+      return state.SkipWithError("its result is wrong");
     }
 
     // The two take turns, so that a change of clock speed affects both.
@@ -182,7 +219,7 @@ class Bench {
       state.SetIterationTime(seconds);
       ours += seconds;
     }
-    if (simulated_) return state.SetLabel(kMeaningless);
+    if (untimed_) return state.SetLabel(kMeaningless);
 
     const double gigabytes =
         1e-9 * static_cast<double>(state.iterations() * comparison.from.size_bytes());
@@ -191,17 +228,23 @@ class Bench {
     state.counters["driver_GB/s"] = gigabytes / theirs;
     state.counters["ratio"] = ratio;
     if (comparison.target) {
+      state.counters["target"] = *comparison.target;
       state.SetLabel(absl::StrFormat("target %.2f %s", *comparison.target,
                                      ratio >= *comparison.target ? "met" : "MISSED"));
     }
   }
 
   const Ref<Gpu> gpu_ = OpenGpu();
-  const bool simulated_ = absl::StrContains(Must(gpu_->DeviceName(kDevice)), "simulated");
-  const int64_t side_ = simulated_ ? 256 : 8192;
+  const bool untimed_ = absl::StrContains(Must(gpu_->DeviceName(kDevice)), "simulated") ||
+                        std::getenv("GANGWAY_BENCH_SMALL") != nullptr;
+  const int64_t side_ = untimed_ ? 256 : 8192;
   const decltype(&cuMemcpyAsync) memcpy_ = FindMemcpy(*gpu_);
   const std::unique_ptr<Runtime> runtime_ = Must(Runtime::Create({.gpu = gpu_}));
   const Ref<Stream> stream_ = Must(runtime_->stream(kDevice));
+  const DenseHostTensor host_ = Filled({side_, side_});
+  const DenseGpuTensor x_ = Upload(host_);
+  const DenseGpuTensor scratch_ = Upload(host_);
+  bool wrong_ = false;
 };
 
 }  // namespace
@@ -217,4 +260,5 @@ int main(int argc, char** argv) {
   // The benchmarks hold tensors, which should go before the driver does.
   benchmark::ClearRegisteredBenchmarks();
   benchmark::Shutdown();
+  return bench.wrong() ? EXIT_FAILURE : EXIT_SUCCESS;
 }

@@ -5,7 +5,6 @@ from contextlib import contextmanager
 import pytest
 import torch
 from device import (
-    expected_reports,
     in_gangway,
     in_torch,
     let_releases_run,

@@ -138,6 +138,7 @@ def test_pytorch_gets_its_memory_back(runtime, make):
 
 def test_a_chain_of_ops_holds_no_more_than_in_pytorch(runtime, stream):
     def peak():
+        torch.cuda.synchronize()
         torch.cuda.reset_peak_memory_stats()
         y = x
         with stalled(stream):

@@ -1,5 +1,7 @@
 """Tests tools/gpu_bundle.py on the build tree that is its one argument."""
 
+import json
+import os
 import re
 import subprocess
 import sys
@@ -38,6 +40,22 @@ class BundleTest(unittest.TestCase):
             for path in loaded:
                 if not path.is_relative_to(bundle):
                     self.assertRegex(path.name, r"^(ld-linux.*|lib(c|m|dl|rt|pthread))\.so")
+
+    def test_a_run_goes_on_past_a_failure_and_writes_one_results_file(self):
+        bundle, file = self.scratch / "bundle", self.scratch / "results.json"
+        run(sys.executable, TOOL, BUILD, bundle)
+        (bundle / "lib/gpu_test").write_text("#!/bin/sh\necho broken; exit 7\n")
+        # Without site-packages it has no PyTorch, so only the steps that need none run.
+        suite = [sys.executable, "-S", bundle / "gpu_suite.py", "--results", file]
+        ran = run(*suite, GANGWAY_CUDA_DRIVER="simulated", PATH=os.defpath)
+        self.assertEqual(ran.returncode, 1, ran.stderr)
+        steps = {step["name"]: step for step in json.loads(file.read_text())["steps"]}
+        self.assertEqual(steps["C++ tests"]["why"], "it exited with 7")
+        self.assertEqual(steps["C++ tests"]["output"], "broken\n")
+        self.assertEqual(steps["check reference"]["status"], "passed")
+        self.assertEqual(steps["exchange with jax"]["status"], "not run")
+        rows = {row["name"]: row for row in steps["benchmarks beside the driver"]["rows"]}
+        self.assertIsNone(rows["kernel/transpose/4"]["ratio"])
 
     def test_a_folder_with_other_files_is_left_alone(self) -> None:
         (self.scratch / "notes").touch()

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <catch2/matchers/catch_matchers_string.hpp>
 #include <deque>
+#include <latch>
 
 #include "absl/strings/match.h"
 #include "tests/faults/embedder.h"
@@ -75,6 +76,7 @@ class Sweeper {
       if (!error.ok()) CHECK(Ok(program.run(stage)) == program.expected);
       Ok(runtime->Synchronize());
     }
+    LetWorkersFinish();
     if (gpu_) gpu_->Reclaim();
     CHECK_THAT(faults.Imbalance(), Catch::Matchers::Equals(""));
 
@@ -92,6 +94,15 @@ class Sweeper {
   }
 
  private:
+  static constexpr int kWorkers = 2;
+
+  // A continuation may destroy its runtime, so it can outlast one, and holds its values meanwhile.
+  void LetWorkersFinish() const {
+    const auto all_here = std::make_shared<std::latch>(kWorkers + 1);
+    for (int i = 0; i < kWorkers; ++i) pool_->Submit([all_here] { all_here->arrive_and_wait(); });
+    all_here->arrive_and_wait();
+  }
+
   RuntimeOptions Options(Faults& faults) const {
     RuntimeOptions options = {.gpu = gpu_,
                               .allocators = {MakeRef<FaultyAllocator>(HostAllocator(), faults)},
@@ -120,7 +131,7 @@ class Sweeper {
   const gw_plugin& table_;
   VariantOptions variant_;
   PluginOptions plugin_options_;
-  const std::shared_ptr<WorkQueue> pool_ = MakeThreadPool(2);
+  const std::shared_ptr<WorkQueue> pool_ = MakeThreadPool(kWorkers);
   Ref<Gpu> gpu_;
   Ref<Stream> streams_[3];  // the runtime's, the program's other one, and the plugin's
 };

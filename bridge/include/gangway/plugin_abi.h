@@ -75,9 +75,9 @@ enum {
   GW_LEGACY_NEGATIVE_STRIDES = 1U << 3,  // negative strides too
   GW_LEGACY_READ_ONLY = 1U << 4,         // read-only memory, which it will not write
   // With GW_LEGACY_TAKES_STREAM: a GW_TENSOR_UNALIASED result's memory, once freed, is reused only
-  // by
-  // later work on the stream that `execute` was given. So Gangway lets go of it without waiting for
-  // that stream. The runtime may use the stream to free it, so Gangway never destroys its own.
+  // by later work on the stream that `execute` was given. So Gangway lets go of such a result
+  // without waiting for that stream. The runtime may remember the stream, and use it to free the
+  // memory much later, so Gangway never destroys its own streams once such a plugin is loaded.
   GW_LEGACY_ALLOCATES_ON_STREAM = 1U << 5,
 };
 

@@ -173,8 +173,8 @@ class Runtime {
                                           const CallOptions& options = {});
   // Waits for the tensor and shares it. The caller must call the deleter. A GPU tensor is ready on
   // the stream of `options`, or else on the runtime's. Gangway's later work on it follows that of
-  // the stream of `options`, or without one of the whole device. Its reuse always follows the
-  // latter.
+  // the stream of `options`, or without one that of the whole device. After the deleter, the memory
+  // is reused only once the whole device has finished with it.
   absl::StatusOr<DLManagedTensorVersioned*> ToDLPack(const TensorHandle& tensor,
                                                      const CallOptions& options = {});
   // The same for DLPack before 1.0, which cannot say that memory is read-only. So an import is

@@ -57,9 +57,9 @@ GW_SIM_API size_t gw_sim_check_leaks(void);
 // Releases held streams and waits for all queued work.
 GW_SIM_API void gw_sim_finish(void);
 
-// gw_sim_finish. Then clears reports, counters, the pending
-// failure, skipping, caps and poison, and restores the default delays, peer access and version.
-// Live objects stay valid, but no longer count as leaks.
+// Calls gw_sim_finish. Then clears reports, counters, the pending failure, skipping, caps and
+// poison, and restores the default delays, peer access and version. Live objects stay valid, but no
+// longer count as leaks.
 GW_SIM_API void gw_sim_reset(void);
 
 // ---- Timing -------------------------------------------------------------------------------------

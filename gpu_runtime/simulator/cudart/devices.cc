@@ -1,5 +1,6 @@
 // The runtime API's calls that pick and describe devices, pointers and the driver.
 #include <algorithm>
+#include <cstddef>
 #include <cstring>
 #include <iterator>
 
@@ -67,7 +68,7 @@ CUresult EnablePeer(int device, unsigned flags) {
 
 CUresult DescribePointer(cudaPointerAttributes* out, const void* pointer) {
   if (out == nullptr) return CUDA_ERROR_INVALID_VALUE;
-  *out = {};
+  std::memset(out, 0, offsetof(cudaPointerAttributes, reserved));  // CUDA 12's ends there.
   unsigned managed = 0;
   CUpointer_attribute keys[] = {CU_POINTER_ATTRIBUTE_MEMORY_TYPE, CU_POINTER_ATTRIBUTE_IS_MANAGED,
                                 CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,

@@ -10,6 +10,7 @@ import unittest
 from pathlib import Path
 
 TOOL = Path(__file__).resolve().parents[2] / "tools/gpu_bundle.py"
+SAMPLE = Path(__file__).with_name("gpu_results_v1.json")
 BUILD = Path(sys.argv[1]).resolve()
 
 
@@ -49,7 +50,11 @@ class BundleTest(unittest.TestCase):
         suite = [sys.executable, "-S", bundle / "gpu_suite.py", "--results", file]
         ran = run(*suite, GANGWAY_CUDA_DRIVER="simulated", PATH=os.defpath)
         self.assertEqual(ran.returncode, 1, ran.stderr)
-        steps = {step["name"]: step for step in json.loads(file.read_text())["steps"]}
+        results, sample = json.loads(file.read_text()), json.loads(SAMPLE.read_text())
+        steps = {step["name"]: step for step in results["steps"]}
+        self.assertEqual((results.keys(), results["version"]), (sample.keys(), sample["version"]))
+        for step in sample["steps"]:
+            self.assertEqual(steps[step["name"]].keys(), step.keys())
         self.assertEqual(steps["C++ tests"]["why"], "it exited with 7")
         self.assertEqual(steps["C++ tests"]["output"], "broken\n")
         self.assertEqual(steps["check reference"]["status"], "passed")

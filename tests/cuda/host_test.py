@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from device import COUNT, in_gangway, in_torch, stalled, stream_of, value_of
+from device import COUNT, in_gangway, in_torch, let_releases_run, stalled, stream_of, value_of
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
 import gangway
@@ -41,6 +41,23 @@ def test_non_blocking_copies_under_dispatch_do_not_block(runtime, stream):
     assert value_of(copy) == value_of(target) == 3
     report = runtime.report().to_dict()
     assert (report["bytes_copied"], report["host_syncs"]) == (0, 0)
+
+
+@pytest.mark.parametrize("upload", [True, False], ids=["upload", "download"])
+def test_pinned_memory_that_has_crossed_outlives_a_non_blocking_copy_of_a_part(runtime, upload):
+    x, batch = in_torch(1), torch.ones(2, COUNT).pin_memory()
+    address = batch.data_ptr()
+    with stalled(torch.cuda.current_stream()):
+        with dispatch(runtime):
+            target, source = (x, batch[1]) if upload else (batch[1], x)
+            target.copy_(source, non_blocking=True)
+        del batch, target, source
+        let_releases_run()
+        later = [torch.full((2, COUNT), 9.0, pin_memory=True) for _ in range(8)]
+    assert address not in [each.data_ptr() for each in later]
+    assert (value_of(x), value_of(torch.stack(later))) == (1, 9)
+    later += [torch.empty(2, COUNT, pin_memory=True) for _ in range(64)]
+    assert address in [each.data_ptr() for each in later], "the block never came back"
 
 
 def grid():

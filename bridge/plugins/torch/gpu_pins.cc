@@ -1,5 +1,7 @@
 #include "gpu_pins.h"
 
+#include <ATen/core/CachingHostAllocator.h>
+
 #include <map>
 #include <memory>
 #include <mutex>
@@ -19,6 +21,11 @@ struct Pinned {
   int64_t pins = 0;
 };
 
+struct CountedBlock {
+  c10::DeleterFnPtr deleter;
+  int64_t references;  // the storage's, and the pins'
+};
+
 // Never destroyed: pins may outlive static objects.
 struct PinTable {
   static PinTable& Get() {
@@ -29,6 +36,7 @@ struct PinTable {
   std::mutex mutex;
   // Several storages may wrap one address, and one may have had several.
   std::map<std::pair<const c10::StorageImpl*, void*>, Pinned*> pinned;
+  std::map<void*, CountedBlock> page_locked;  // by context
 };
 
 void GiveBack(c10::DataPtr& data, Context context) {
@@ -57,7 +65,35 @@ void Unpin(void* pin) {
   if (data.get() == pinned->data) GiveBack(data, std::move(pinned->context));
 }
 
+void UnreferencePageLocked(void* context) {
+  PinTable& table = PinTable::Get();
+  std::unique_lock lock(table.mutex);
+  const auto block = table.page_locked.find(context);
+  if (--block->second.references != 0) return;
+  const c10::DeleterFnPtr deleter = table.page_locked.extract(block).mapped().deleter;
+  lock.unlock();
+  deleter(context);
+}
+
 }  // namespace
+
+bool IsPageLocked(const c10::Storage& storage) {
+  return storage.allocator() != nullptr &&
+         storage.allocator() == at::getHostAllocator(c10::kCUDA) &&
+         DataOf(storage).get_context() != nullptr;
+}
+
+c10::DataPtr PinPageLocked(const c10::Storage& storage) {
+  PinTable& table = PinTable::Get();
+  const std::scoped_lock lock(table.mutex);
+  c10::DataPtr& data = DataOf(storage);
+  if (const c10::DeleterFnPtr own = data.get_deleter(); own != &UnreferencePageLocked) {
+    table.page_locked.insert({data.get_context(), {own, 1}});
+    std::ignore = data.compare_exchange_deleter(own, &UnreferencePageLocked);
+  }
+  ++table.page_locked.at(data.get_context()).references;
+  return {data.get(), data.get_context(), &UnreferencePageLocked, data.device()};
+}
 
 c10::DataPtr PinOnGpu(const c10::Storage& storage) {
   PinTable& table = PinTable::Get();

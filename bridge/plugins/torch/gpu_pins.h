@@ -1,4 +1,4 @@
-// Pins on the memory of PyTorch's CUDA storages.
+// Pins on memory from PyTorch's caching allocators, which must still know it for their own.
 #ifndef GANGWAY_BRIDGE_PLUGINS_TORCH_GPU_PINS_H_
 #define GANGWAY_BRIDGE_PLUGINS_TORCH_GPU_PINS_H_
 
@@ -12,6 +12,11 @@ namespace gangway::pytorch {
 // deleter stays. What the pins take is its context, without which it frees nothing. The last of
 // them puts that back, or frees the memory if the storage has let go of it meanwhile.
 c10::DataPtr PinOnGpu(const c10::Storage& storage);
+
+// The same for page-locked host memory. Its allocator finds the block of a non-blocking copy by the
+// storage's context and ignores the deleter, so here the context stays and the deleter counts.
+bool IsPageLocked(const c10::Storage& storage);
+c10::DataPtr PinPageLocked(const c10::Storage& storage);
 
 }  // namespace gangway::pytorch
 

@@ -163,6 +163,7 @@ c10::DataPtr ShareReadOnly(const c10::Storage& storage) {
 c10::DataPtr ShareWritable(const c10::Storage& storage) {
   c10::DataPtr& data = DataOf(storage);
   if (data.device().is_cuda() && data.get_deleter() != &Unreference) return PinOnGpu(storage);
+  if (IsPageLocked(storage)) return PinPageLocked(storage);
   static std::mutex mutex;
   const std::scoped_lock lock(mutex);
   if (data.get_deleter() != &Unreference) {

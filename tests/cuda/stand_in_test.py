@@ -16,6 +16,12 @@ def test_a_call_that_the_front_lacks_fails_by_name():
     assert reports == ["not simulated: Gangway's CUDA simulator has no cudaHostRegister."]
 
 
+def test_an_op_with_no_cpu_kernel_fails_by_name():
+    x = torch.ones(1, 1, 2, 2, device="cuda")
+    with pytest.raises(NotImplementedError, match="cannot run aten::batch_norm_stats"):
+        torch.batch_norm_stats(x, 1e-5)
+
+
 def test_a_kernel_with_no_stand_in_fails_by_name():
     with expected_reports() as reports, pytest.raises(RuntimeError, match="simulator has no"):
         torch.cuda._sleep(1)

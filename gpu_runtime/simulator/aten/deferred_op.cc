@@ -3,6 +3,7 @@
 #include <ATen/EmptyTensor.h>
 #include <c10/core/InferenceMode.h>
 #include <cuda.h>
+#include <cuda_runtime_api.h>
 #include <dlfcn.h>
 
 #include <algorithm>
@@ -124,13 +125,14 @@ DeferredOp::DeferredOp(const c10::OperatorHandle& op, const c10::Stack& argument
 
 void DeferredOp::Launch(std::unique_ptr<DeferredOp> op, c10::DeviceIndex device) {
   CUstream stream = CurrentStream(device);
+  // Through the runtime API, which gives a new thread its context as a real launch would.
+  cudaStreamCaptureStatus status{};
+  Check(static_cast<CUresult>(cudaStreamIsCapturing(stream, &status)));
+  op->in_graph_ = status != cudaStreamCaptureStatusNone;
   CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
   Check(cuThreadExchangeStreamCaptureMode(&mode));
   CUfunction function = FunctionFor(toString(op->op_.operator_name()), device, Body);
   Check(cuThreadExchangeStreamCaptureMode(&mode));
-  CUstreamCaptureStatus status{};
-  Check(cuStreamIsCapturing(stream, &status));
-  op->in_graph_ = status != CU_STREAM_CAPTURE_STATUS_NONE;
   DeferredOp* pointer = op.get();
   void* params[] = {&pointer};
   Check(cuLaunchKernel(function, 1, 1, 1, 1, 1, 1, 0, stream, params, nullptr));

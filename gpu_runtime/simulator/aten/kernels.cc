@@ -21,6 +21,7 @@
 #include <string_view>
 
 #include "deferred_op.h"
+#include "rnn_cells.h"
 
 extern "C" uint64_t aoti_torch_abi_version();
 
@@ -149,6 +150,9 @@ bool IsTransfer(const c10::OperatorHandle& op, const c10::Stack& arguments) {
 
 void StandIn(const c10::OperatorHandle& op, c10::Stack* stack) {
   const c10::FunctionSchema& schema = op.schema();
+  TORCH_CHECK_NOT_IMPLEMENTED(op.hasComputedKernelForDispatchKey(c10::DispatchKey::CPU),
+                              "Gangway's CUDA simulator cannot run ", op.operator_name(),
+                              ", which has no CPU kernel. Run this part on a GPU.");
   const at::AutoDispatchBelowADInplaceOrView below_autograd;
   const c10::impl::ExcludeDispatchKeyGuard no_casts(c10::autocast_dispatch_keyset);
   c10::Stack arguments = torch::jit::pop(*stack, schema.arguments().size());
@@ -196,8 +200,7 @@ bool LaunchesKernels(const c10::OperatorHandle& op) {
   const auto is_viewed = [](const c10::Argument& parameter) {
     return parameter.alias_info() != nullptr && !IsWritten(parameter);
   };
-  return op.hasKernelForDispatchKey(c10::DispatchKey::CUDA) &&
-         op.hasComputedKernelForDispatchKey(c10::DispatchKey::CPU) && !IsAmong(op, kLeftAlone) &&
+  return op.hasKernelForDispatchKey(c10::DispatchKey::CUDA) && !IsAmong(op, kLeftAlone) &&
          !op.hasTag(at::Tag::inplace_view) &&
          std::ranges::none_of(op.schema().arguments(), is_viewed);
 }
@@ -223,6 +226,9 @@ bool LaunchesKernels(const c10::OperatorHandle& op) {
   // Never destroyed: the kernels are there to the end.
   static auto* const library =
       new torch::Library(torch::Library::IMPL, "aten", c10::DispatchKey::CUDA, __FILE__, __LINE__);
+  static auto* const on_host =
+      new torch::Library(torch::Library::IMPL, "aten", c10::DispatchKey::CPU, __FILE__, __LINE__);
+  AddRnnCells(*on_host);
   c10::Dispatcher& dispatcher = c10::Dispatcher::singleton();
   for (const c10::OperatorName& name : dispatcher.getAllOpNames()) {
     const std::optional<c10::OperatorHandle> op = dispatcher.findSchema(name);

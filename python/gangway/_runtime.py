@@ -128,7 +128,7 @@ class Runtime:
         kind, place = self._destination(handle, to, device)
         if to == "gangway":
             if copy or str(place) != str(handle.device()):
-                handle = self._bridge.convert(handle, kind, place, copy)
+                handle = self._convert(x, handle, kind, place, copy)
             return make_tensor(self._bridge, handle, label)
         route = label and _narrow.route(handle, label, to)
         if route:
@@ -137,7 +137,7 @@ class Runtime:
         if to == "torch" and not handle.is_idle():
             self._bridge.synchronize()  # The caller may write it next.
         framework = self._framework(to)
-        result = framework.wrap(self._bridge.convert(handle, kind, place, copy))
+        result = framework.wrap(self._convert(x, handle, kind, place, copy))
         return framework.relabel(result, route.dtype) if route and route.dtype else result
 
     def explain(self, x: object, to: Destination, *, device: str | None = None) -> Plan:
@@ -251,6 +251,29 @@ class Runtime:
         if device is None and not copy and to in ("gangway", tensor._handle.type()):
             return tensor._handle, tensor._label
         return tensor._carried()
+
+    def _convert(
+        self, x: object, handle: Handle, kind: str, place: Device | None, copy: bool | None
+    ) -> Handle:
+        """Converts the `handle` of `x`, which its owner may write as soon as this returns."""
+        queues_a_read = (
+            self._uses_gpu([handle])
+            and (place is None or place.is_gpu)
+            and is_raw(x)
+            and "tensorflow" not in (handle.type(), kind)
+            and copy is not False
+            and (copy or self._bridge.explain(handle, kind, place)[1])
+        )
+        # PyTorch's stream can be made to wait for the copy. For any other producer the host must.
+        waits = queues_a_read and handle.type() != "torch"
+        if waits:
+            self._bridge.record_host_sync()
+        result = self._bridge.convert(handle, kind, place, copy)
+        if waits:
+            self._bridge.synchronize()
+        elif queues_a_read:
+            handle.borrow()
+        return result
 
     def _request_capsule(self, producer: Any) -> object:
         options = {}

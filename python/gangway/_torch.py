@@ -68,12 +68,20 @@ class _Parameter:
     def of(self, args: tuple[Any, ...], attrs: dict[str, Any]) -> Any:
         return args[self.position] if self.position < len(args) else attrs.get(self.name)
 
+    def set(
+        self, args: tuple[Any, ...], attrs: dict[str, Any], value: Any
+    ) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        if self.position < len(args):
+            return (*args[: self.position], value, *args[self.position + 1 :]), attrs
+        return args, attrs | {self.name: value}
+
 
 @dataclass(frozen=True)
 class _Schema:
     results: list[int | None] | None  # as in Call
     written: list[_Parameter]
     numeric: list[_Parameter]  # numbers, and lists of them
+    devices: list[_Parameter]
 
 
 def plan(op: str, args: tuple[Any, ...], attrs: dict[str, Any], convert: Convert, /) -> Call:
@@ -81,11 +89,11 @@ def plan(op: str, args: tuple[Any, ...], attrs: dict[str, Any], convert: Convert
         op = _choose_overload(op, args, attrs, convert)
     schema = _describe(op)
     for each in _given_tensors(schema, args, attrs):
-        numbers = _as_numbers(each.of(args, attrs), each.type, convert)
-        if each.position < len(args):
-            args = (*args[: each.position], numbers, *args[each.position + 1 :])
-        else:
-            attrs = attrs | {each.name: numbers}
+        args, attrs = each.set(args, attrs, _as_numbers(each.of(args, attrs), each.type, convert))
+    for each in schema.devices:
+        # The current device is this thread's, and the op may run on another.
+        if str(each.of(args, attrs)) == "cuda" and torch.cuda.is_available():
+            args, attrs = each.set(args, attrs, f"cuda:{torch.cuda.current_device()}")
     return Call(
         op.removesuffix(".default"),
         _value(args),
@@ -102,8 +110,8 @@ def _describe(op: str) -> _Schema:
     try:
         schema = _C._get_schema(name, overload)
     except RuntimeError:
-        return _Schema(None, [], [])  # The library says what is wrong with the name.
-    written, numeric = [], []
+        return _Schema(None, [], [], [])  # The library says what is wrong with the name.
+    written, numeric, devices = [], [], []
     for position, each in enumerate(schema.arguments):
         kind = str(each.type)
         kind = kind[len("Optional[") : -1] if kind.startswith("Optional[") else kind
@@ -111,11 +119,13 @@ def _describe(op: str) -> _Schema:
             written.append(_Parameter(position, each.name, kind))
         elif kind.removeprefix("List[").removesuffix("]") in ("number", "int", "float", "bool"):
             numeric.append(_Parameter(position, each.name, kind))
+        elif kind == "Device":
+            devices.append(_Parameter(position, each.name, kind))
     kinds = [str(each.type) for each in schema.returns]
     # Some results of these may be undefined tensors, which are None.
     may_omit = len(kinds) > 1 and ("backward" in name or "::_" in name)
     known = kinds and set(kinds) == {"Tensor"} and not may_omit
-    return _Schema([None] * len(kinds) if known else None, written, numeric)
+    return _Schema([None] * len(kinds) if known else None, written, numeric, devices)
 
 
 def _given_tensors(

@@ -1,5 +1,6 @@
 """Gangway's work and PyTorch's are in order, and each wait that makes them so is needed."""
 
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext
 
 import pytest
@@ -175,6 +176,43 @@ def test_a_crossing_is_reported_when_its_wait_is_removed(runtime, stream, progra
         kept = program(runtime, stream, without_waits())
     assert kept is not None
     assert any(report.startswith("race") for report in reports)
+
+
+class Producer:
+    """A framework that Gangway knows only through DLPack."""
+
+    def __init__(self, tensor):
+        self.__dlpack__, self.__dlpack_device__ = tensor.__dlpack__, tensor.__dlpack_device__
+
+
+@pytest.mark.parametrize("kind", [lambda x: x, Producer], ids=["torch", "dlpack"])
+@pytest.mark.parametrize("to", ["gangway", "torch"])
+@pytest.mark.parametrize("device", ["gpu:0", pytest.param("gpu:1", marks=pytest.mark.simulator)])
+def test_a_source_may_be_refilled_after_convert_has_copied_it(runtime, stream, kind, to, device):
+    x = in_torch(1)
+    with stalled(stream_of(runtime), host_may_wait=kind is Producer):
+        copy = runtime.convert(kind(x), to, device=device, copy=True)
+        x.fill_(7)
+    assert value_of(copy) == 1
+
+
+@pytest.mark.simulator
+@pytest.mark.parametrize("device", ["cuda", torch.device("cuda")])
+def test_execute_takes_cuda_for_the_callers_current_device(runtime, device):
+    with torch.cuda.device(1):
+        assert runtime.execute("aten::ones", [2], device=device).device == "gpu:1"
+    assert value_of(runtime.execute("aten::ones", [2], device=device)) == 1
+
+
+def test_a_new_thread_can_run_ops(runtime):
+    def dispatching():
+        with dispatch(runtime):
+            return x.neg().relu()
+
+    x = in_torch(-1)
+    for program in (x.neg, dispatching, lambda: runtime.execute("aten::neg", x)):
+        with ThreadPoolExecutor(1) as thread:
+            assert value_of(thread.submit(program).result()) == 1
 
 
 def test_a_write_to_read_only_memory_copies_it_in_stream_order(runtime, stream):

@@ -26,18 +26,35 @@ namespace internal {
 // The staging slots are freed on the poller's thread, which must not outlast a process's last Gpu.
 CudaGpu::~CudaGpu() {
   staging_ = nullptr;
-  CudaGpu::Reclaim();
+  ReclaimWith(&CudaGpu::SettleAll);
 }
 
-void CudaGpu::Reclaim() {
+void CudaGpu::Reclaim() { ReclaimWith(&CudaGpu::SettleIfAllowed); }
+
+void CudaGpu::ReclaimWith(bool (CudaGpu::*settle)()) {
   if (!Driver::CheckProcess().ok()) return;
   // In this order, because the owner of unused memory may hold a buffer that has been used.
   driver_->unused_memory().Flush();
   driver_->poller().Flush();
   // The owner of what a consumer has returned may be another export, so this can take a few rounds.
   constexpr int kMostRounds = 8;  // Other threads may go on returning memory for ever.
-  for (int round = 0; round < kMostRounds && SettleAll(); ++round) driver_->poller().Flush();
+  for (int round = 0; round < kMostRounds && (this->*settle)(); ++round) driver_->poller().Flush();
   FlushAllocators();
+}
+
+void CudaGpu::ReleaseReturned() {
+  if (Driver::CheckProcess().ok()) SettleAll();
+}
+
+bool CudaGpu::SettleIfAllowed() {
+  if (std::ranges::all_of(devices_, [](PerDevice& device) { return device.returned.empty(); }))
+    return false;
+  bool allowed = !options_.may_release_returned;
+  if (!allowed) {
+    GuardedInBackground("GpuOptions::may_release_returned",
+                        [&] { allowed = options_.may_release_returned(); });
+  }
+  return allowed && SettleAll();
 }
 
 void CudaGpu::ReclaimReady() {
@@ -63,7 +80,7 @@ void CudaGpu::Defer(absl::AnyInvocable<void() &&> work) {
 // What is returned can keep the Gpu alive through its owner, so it must not be left to wait.
 void CudaGpu::Detach() {
   if (--*num_runtimes_ != 0) return;
-  SettleAll();
+  SettleIfAllowed();
   FlushAllocators();
 }
 
@@ -83,7 +100,7 @@ void CudaGpu::TakeBack(Device device, Ref<Allocation> allocation, std::shared_pt
          outsider = std::move(outsider)]() mutable {
     const size_t held =
         self->devices_[device.ordinal()].returned.Add(std::move(allocation), std::move(outsider));
-    if (held > self->options_.retained_bytes || *self->num_runtimes_ == 0) self->Settle(device);
+    if (held > self->options_.retained_bytes || *self->num_runtimes_ == 0) self->SettleIfAllowed();
   });
 }
 
@@ -306,7 +323,7 @@ absl::Status CudaGpu::WaitForDevice(Device device) {
 }
 
 void CudaGpu::Trim() {
-  Reclaim();
+  ReclaimWith(&CudaGpu::SettleAll);
   const BlockingScope blocking;
   for (const PerDevice& device : devices_) {
     std::unique_lock lock(mutex_);

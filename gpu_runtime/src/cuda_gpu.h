@@ -34,6 +34,7 @@ class CudaGpu final : public GpuBackend {
   absl::StatusOr<Ref<Allocator>> PinnedAllocator() override;
   absl::StatusOr<MemoryInfo> Locate(const void* data, size_t size) override;
   void Reclaim() override;
+  void ReleaseReturned() override;
 
   absl::Status AddConversions(Registry& registry) override;
   absl::Status Copy(Stream& stream, const DenseTensor& from, const DenseTensor& to) override;
@@ -76,6 +77,8 @@ class CudaGpu final : public GpuBackend {
   absl::Status Check(Device device) const;
   // These return whether there was anything to settle.
   bool SettleAll();
+  bool SettleIfAllowed();
+  void ReclaimWith(bool (CudaGpu::*settle)());
   bool Settle(Device device);
   void FlushAllocators();
   absl::Status CheckManagedAccess(Device device) const;

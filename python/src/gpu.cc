@@ -6,6 +6,7 @@
 #include <map>
 #include <utility>
 
+#include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_replace.h"
 #include "interpreter.h"
 
@@ -23,7 +24,39 @@ struct Opened {
   std::string why_unusable;
 };
 
+// On a thread of Python's, which can tell whether PyTorch is capturing. If it is, the memory waits
+// for the next occasion.
+void ReleaseReturnedUnlessCapturing() {
+  try {
+    RefuseCapture();
+  } catch (const nb::python_error& error) {
+    if (error.matches(PyExc_KeyboardInterrupt)) PyErr_SetInterrupt();
+    return;
+  }
+  const auto all = Opened::Get().by_process_and_driver;
+  WithoutGil([&] {
+    for (const auto& [key, gpu] : all) {
+      if (gpu) gpu->ReleaseReturned();
+    }
+    return true;
+  });
+}
+
+thread_local bool outside_capture = false;
+
+bool MayReleaseReturned() {
+  if (!outside_capture) ReleaseWithGil(ReleaseReturnedUnlessCapturing);
+  return outside_capture;
+}
+
 }  // namespace
+
+absl::Status SynchronizeOutsideCapture(Runtime& runtime) {
+  const absl::Cleanup restore = [was = std::exchange(outside_capture, true)] {
+    outside_capture = was;
+  };
+  return runtime.Synchronize();
+}
 
 absl::StatusOr<Ref<Gpu>> OpenGpu() {
   const char* variable = std::getenv("GANGWAY_CUDA_DRIVER");
@@ -31,7 +64,8 @@ absl::StatusOr<Ref<Gpu>> OpenGpu() {
   Opened& opened = Opened::Get();
   Ref<Gpu>& known = opened.by_process_and_driver[{getpid(), named}];
   if (known) return known;
-  absl::StatusOr<Ref<Gpu>> gpu = WithoutGil([] { return Gpu::Open(); });
+  absl::StatusOr<Ref<Gpu>> gpu =
+      WithoutGil([] { return Gpu::Open({.may_release_returned = MayReleaseReturned}); });
   if (gpu.ok()) return known = known ? known : *gpu;
   if (!named.empty()) Raise(gpu.status(), PyExc_RuntimeError);
   if (absl::IsUnavailable(gpu.status()) || absl::IsUnimplemented(gpu.status())) return gpu;

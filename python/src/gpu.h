@@ -5,6 +5,7 @@
 #include <string>
 
 #include "gangway/gpu.h"
+#include "gangway/runtime.h"
 
 namespace gangway::python {
 
@@ -18,6 +19,10 @@ std::string ExplainLackOfGpu(std::string message);
 
 // Raises inside torch.cuda.graph, where an op would run now, and not when the graph is replayed.
 void RefuseCapture();
+
+// For a caller that has passed RefuseCapture. Any other Synchronize, such as that of a runtime that
+// was dropped, leaves the release of returned memory to a thread that can look for a capture.
+absl::Status SynchronizeOutsideCapture(Runtime& runtime);
 
 }  // namespace gangway::python
 

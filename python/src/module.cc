@@ -33,8 +33,7 @@ void RecordHostSync(const Bridge& bridge) {
 }
 
 void Synchronize(const Bridge& bridge) {
-  const absl::Status status =
-      bridge.Blocking([](Runtime& runtime) { return runtime.Synchronize(); });
+  const absl::Status status = bridge.Blocking(SynchronizeOutsideCapture);
   if (!status.ok()) Raise(status);
 }
 

@@ -1,5 +1,6 @@
 """Inside torch.cuda.graph, Gangway's ops are refused, and the capture goes on unharmed."""
 
+import gc
 from contextlib import contextmanager
 
 import pytest
@@ -14,6 +15,7 @@ from device import (
     value_of,
 )
 
+import gangway
 from gangway.torch import dispatch
 
 
@@ -75,6 +77,20 @@ def test_gangways_threads_carry_on_beside_a_capture(runtime):
         lent += [queue(runtime, op, x) for op in ("aten::relu", "aten::abs")]
     with capture_that_must_replay(stream):
         lent.clear()
+        let_releases_run()
+
+
+@pytest.mark.parametrize("when", ["before", "inside"])
+def test_an_export_may_be_dropped_in_a_capture_when_its_runtime_ends(when):
+    gc.collect()
+    runtimes = [gangway.Runtime()]
+    lent = [torch.from_dlpack(in_gangway(runtimes[0], 1))]
+    if when == "before":
+        runtimes.clear()
+    with capture_that_must_replay():
+        lent.clear()
+        let_releases_run()
+        runtimes.clear()
         let_releases_run()
 
 

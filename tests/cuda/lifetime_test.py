@@ -2,6 +2,7 @@
 
 import ctypes
 import gc
+import time
 
 import pytest
 import torch
@@ -160,6 +161,19 @@ def test_exported_memory_outlives_a_resize_of_its_storage(runtime, size):
     x.untyped_storage().resize_(size)
     reuse_memory(runtime, nine)
     assert value_of(view) == 1
+
+
+def test_an_export_that_outlives_every_runtime_is_released():
+    gc.collect()
+    before, runtime = torch.cuda.memory_allocated(), gangway.Runtime()
+    view = torch.from_dlpack(runtime.as_tensor(in_torch(1)))
+    del runtime
+    let_releases_run()
+    del view
+    deadline = time.monotonic() + 20
+    while torch.cuda.memory_allocated() > before:
+        assert time.monotonic() < deadline
+        let_releases_run()
 
 
 def test_a_result_outlives_its_runtime():

@@ -113,6 +113,23 @@ TEST_CASE_METHOD(KeepingMemory, "a returned export waits for the device until a 
   CHECK(gw_sim_call_count("cuCtxRecordEvent") == 1);
 }
 
+TEST_CASE("an embedder that may be capturing chooses when a returned export is released") {
+  std::atomic<int> asked = 0;
+  const GpuTest test({.may_release_returned = [&] { return ++asked, false; }});
+  const auto runtime = test.NewRuntime();
+  const Releases releases;
+  DLManagedTensorVersioned* exported =
+      Ok(runtime->ToDLPack(AsForeign(*runtime, *test.gpu, releases, Iota({2}))));
+  exported->deleter(exported);
+  Ok(runtime->Synchronize());
+  CHECK(asked > 0);
+  CHECK(gw_sim_call_count("cuCtxRecordEvent") == 0);
+  CHECK(releases.count() == 0);
+  test.gpu->ReleaseReturned();
+  Ok(runtime->Synchronize());
+  CHECK(releases.count() == 1);
+}
+
 TEST_CASE_METHOD(KeepingMemory, "a stream that is being captured is refused, and left unharmed") {
   const bool blocking = GENERATE(false, true);
   const Ref<Stream> own = Ok(gpu->CreateStream(kGpu0));

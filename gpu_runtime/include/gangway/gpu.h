@@ -27,6 +27,10 @@ struct GpuOptions {
   // Hears of a failed driver call that has no caller to fail, such as a free. It may be called on
   // any thread, and must not call Gangway. By default the error goes to stderr.
   std::function<void(const absl::Status&)> on_background_error;
+  // Releasing memory that a consumer has returned invalidates any capture of a graph on its device.
+  // If set, this is asked first by Reclaim, by a runtime's end and by Gangway's own thread. After
+  // answering false, call Gpu::ReleaseReturned when that is safe.
+  std::function<bool()> may_release_returned;
 };
 
 // Thread-safe. What it makes keeps the driver open, and may outlive it.
@@ -71,6 +75,9 @@ class Gpu : public RefCounted {
 
   // Blocks until every buffer that has already lost its last reference has been given back.
   virtual void Reclaim() = 0;
+  // Releases what consumers have returned, once the work now on its device has finished. It blocks
+  // only on a driver older than CUDA 12.5.
+  virtual void ReleaseReturned() = 0;
 };
 
 }  // namespace gangway

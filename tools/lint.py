@@ -50,10 +50,10 @@ def built_units(build: Path, sources: set[Path]) -> list[Unit]:
     units = []
     for target in json.loads((build / "meson-info" / "intro-targets.json").read_text()):
         for group in target["target_sources"]:
-            if group.get("language") not in ("c", "cpp"):
+            if (suffix := {"c": ".c", "cpp": ".cc"}.get(group.get("language"))) is None:
                 continue
             listed = [Path(name).resolve() for name in group["sources"] + group["unity_sources"]]
-            own = tuple(source for source in listed if source in remaining)
+            own = tuple(source for source in having({suffix}, listed) if source in remaining)
             remaining -= set(own)
             # The compiler's path tells clang which standard library to use.
             compiler = shutil.which(group["compiler"][-1]) or group["compiler"][-1]

@@ -99,7 +99,7 @@ class Bench {
          {std::tuple{"pinned", Must(gpu_->PinnedAllocator()), 0.95},
           {"pageable", HostAllocator(), 1.0}}) {
       const DenseHostTensor source = Filled({side_, side_}, allocator);
-      const auto same = [source] { return source; };
+      const auto same = [source] { return TensorHandle(source); };
       Add({absl::StrCat("upload/", kind), [=, this] { return Upload(source); }, same, source,
            scratch_, 1, target});
       // Like the driver's copy, a download goes into memory that exists already.
@@ -115,7 +115,7 @@ class Bench {
     const DenseHostTensor few = Filled({16});
     const DenseGpuTensor on_gpu = Upload(few);
     Add({"download/small", [=, this] { return runtime_->Get<DenseHostTensor>(on_gpu); },
-         [few] { return few; }, on_gpu, Filled({16}), 1, 1 / 1.5});
+         [few] { return TensorHandle(few); }, on_gpu, Filled({16}), 1, 1 / 1.5});
   }
 
   void RegisterOps() {

@@ -95,7 +95,9 @@ Allocation::~Allocation() {
   };
   if (stream_ordered_ && pending.empty() && any_stream->entered()) {
     std::move(release)(absl::OkStatus());
-  } else if (any_stream != nullptr) {
+    return;
+  }
+  if (any_stream != nullptr) {
     GuardedWhenDone(*any_stream, std::move(pending), std::move(release));
   } else if (const auto elsewhere = release_elsewhere.load(std::memory_order_acquire)) {
     elsewhere(std::move(release));

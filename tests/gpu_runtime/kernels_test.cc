@@ -99,7 +99,7 @@ TEST_CASE_METHOD(GpuTest, "tiled copies are right for every element size, edge a
     const DenseHostTensor values = Pattern(dtype, shape);
     const DenseGpuTensor on_gpu = Upload(*runtime, values);
     for (const bool whole : {true, false}) {
-      const int64_t dim = 1 + random() % 2;
+      const int64_t dim = random() % 2 == 0 ? 1 : 2;
       const int64_t step = std::array{1, 2, -1}[random() % 3];
       CAPTURE(dtype, shape, whole, dim, step);
       const auto view = [&](const auto& tensor) {

@@ -24,7 +24,7 @@ struct alignas(16) Bytes16 {
 };
 
 template <typename Unit>
-inline constexpr int kLanes = sizeof(Bytes16) / sizeof(Unit);
+inline constexpr int kLanes = 16 / sizeof(Unit);
 
 // `vector` must be zero there.
 template <typename Unit>

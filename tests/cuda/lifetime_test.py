@@ -48,6 +48,11 @@ def test_a_borrowed_result_outlives_the_borrowers_work(runtime, stream, op):
     assert value_of(read_a_borrowed_result_late(runtime, stream, op)) == -1
 
 
+def allocated():
+    torch.cuda.synchronize()  # With cudaMallocAsync, a free counts once its stream has reached it.
+    return torch.cuda.memory_allocated()
+
+
 def adopted_and_dropped(runtime):
     x = in_torch(1)
     runtime.execute("aten::abs", runtime.as_tensor(x))
@@ -129,12 +134,12 @@ def test_a_missing_record_stream_is_reported(runtime):
 @pytest.mark.parametrize("make", IN_PYTORCHS_MEMORY)
 def test_pytorch_gets_its_memory_back(runtime, make):
     gc.collect()
-    before = torch.cuda.memory_allocated()
+    before = allocated()
     held = make(runtime)
-    assert torch.cuda.memory_allocated() > before
+    assert allocated() > before
     held.clear()
     runtime.synchronize()
-    assert torch.cuda.memory_allocated() == before
+    assert allocated() == before
 
 
 def test_a_chain_of_ops_holds_no_more_than_in_pytorch(runtime, stream):
@@ -165,13 +170,13 @@ def test_exported_memory_outlives_a_resize_of_its_storage(runtime, size):
 
 def test_an_export_that_outlives_every_runtime_is_released():
     gc.collect()
-    before, runtime = torch.cuda.memory_allocated(), gangway.Runtime()
+    before, runtime = allocated(), gangway.Runtime()
     view = torch.from_dlpack(runtime.as_tensor(in_torch(1)))
     del runtime
     let_releases_run()
     del view
     deadline = time.monotonic() + 20
-    while torch.cuda.memory_allocated() > before:
+    while allocated() > before:
         assert time.monotonic() < deadline
         let_releases_run()
 

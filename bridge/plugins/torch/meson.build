@@ -49,6 +49,7 @@ modules += shared_module(
   gnu_symbol_visibility: 'inlineshidden',
   install: true,
   install_dir: module_dir,
+  install_rpath: ':'.join(torch_library_dirs),
 )
 
 modules += shared_module(
@@ -77,4 +78,5 @@ modules += shared_module(
   override_options: ['unity=on', 'unity_size=100'],
   install: true,
   install_dir: module_dir,
+  install_rpath: ':'.join(torch_library_dirs),
 )

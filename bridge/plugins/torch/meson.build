@@ -4,6 +4,13 @@ torch_dir = get_option('torch_dir')
 torch_headers = []
 torch_library_dirs = []
 if torch_dir != ''
+  if not fs.exists(torch_dir / 'include/torch/headeronly/version.h')
+    error(
+      torch_dir,
+      'lacks the headers of PyTorch 2.10 or later. Set torch_dir to the folder of the torch',
+      'package, or for conda\'s PyTorch to that of its environment.',
+    )
+  endif
   # As system headers they would come after another PyTorch's. As ordinary ones they warn.
   torch_headers = ['-I' + torch_dir / 'include', '-w']
   torch_library_dirs = [torch_dir / 'lib']

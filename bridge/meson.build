@@ -10,6 +10,8 @@ sources += files(
   'src/c_api_ops.cc',
   'src/c_options.cc',
   'src/conversion_check.cc',
+  'src/conversion_properties.cc',
+  'src/conversion_rig.cc',
   'src/convert.cc',
   'src/core.cc',
   'src/device_names.cc',

@@ -1,15 +1,12 @@
+// Chooses CheckConversion's samples, checks their values and layouts, and sums up every property.
 #include "gangway/conversion_check.h"
 
 #include <algorithm>
-#include <array>
-#include <chrono>
-#include <latch>
-#include <thread>
+#include <set>
 
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
-#include "registry/src/router.h"
-#include "specimen.h"
+#include "conversion_properties.h"
 
 namespace gangway {
 namespace internal {
@@ -18,193 +15,86 @@ namespace {
 // One property's findings. It keeps the first failure.
 class Tally {
  public:
+  explicit Tally(const char* name) : name_(name) {}
+
   bool failed() const { return !failure_.ok(); }
-  bool empty() const { return passes_ == 0 && !failed(); }
+  bool Counted(Arrangement arrangement) const { return counted_.contains(arrangement); }
 
   // False means that the sample could not show the property either way.
   void Add(const Sample& sample, const absl::StatusOr<bool>& passed) {
     failure_.Update(Annotate(passed.status(), sample.Describe()));
-    passes_ += static_cast<int>(passed.value_or(false));
+    if (!passed.value_or(false)) return;
+    ++passes_;
+    counted_.insert(sample.arrangement);
   }
 
-  ConversionCheck::Property Sum(const char* name, std::string_view why_not,
-                                std::string_view note = "") const {
+  // Names those of the arrangements that no sample has passed with.
+  std::string NoteMissing(absl::Span<const Arrangement> wanted) const {
+    std::vector<std::string_view> names;
+    for (const Arrangement arrangement : wanted) {
+      if (!Counted(arrangement)) names.push_back(Describe(arrangement));
+    }
+    return names.empty() ? "" : absl::StrCat("; not checked: ", absl::StrJoin(names, ", "));
+  }
+
+  ConversionCheck::Property Sum(std::string_view why_not, std::string_view note = "") const {
+    if (failed() || passes_ == 0) return Unproven(why_not);
+    return {name_, ConversionCheck::Outcome::kPassed,
+            absl::StrCat(passes_, passes_ == 1 ? " sample" : " samples", note)};
+  }
+
+  // The sum, if the samples that passed do not add up to the property.
+  ConversionCheck::Property Unproven(std::string_view why_not) const {
     using enum ConversionCheck::Outcome;
-    if (failed()) return {name, kFailed, std::string(failure_.message())};
-    if (passes_ == 0) return {name, kNotRun, std::string(why_not)};
-    return {name, kPassed, absl::StrCat(passes_, passes_ == 1 ? " sample" : " samples", note)};
+    return {name_, failed() ? kFailed : kNotRun,
+            std::string(failed() ? failure_.message() : why_not)};
   }
 
  private:
+  const char* name_;
   int passes_ = 0;
+  std::set<Arrangement> counted_;
   absl::Status failure_;
 };
 
 class ConversionChecker {
  public:
   ConversionChecker(Runtime& runtime, const Edge& edge, const ConversionCheckOptions& options)
-      : runtime_(runtime),
-        environment_(runtime.registry().router().environment()),
-        edge_(edge),
-        options_(options),
-        shares_(edge.cost == Cost::kShare) {}
+      : rig_(runtime, edge, options) {}
 
   [[gnu::cold]] absl::StatusOr<ConversionCheck> Run() {
     GW_RETURN_IF_ERROR(Survey());
-    if (values_.empty() && refusal_.ok()) {
+    const bool took_none = trials_.empty() && !values_.failed();
+    if (took_none && refusal_.ok()) {
       return FailedPrecondition("no sample reached it: ", unmade_.message(),
                                 ". Set make_source, dtypes, shapes or allocator in the options.");
     }
-    if (values_.empty()) {
+    if (took_none) {
       return FailedPrecondition("it refused every sample, such as ", refusal_.message(),
                                 ". Set dtypes or shapes in the options.");
     }
     for (const Trial& trial : focus_) {
       const Sample& sample = trial.sample;
-      if (!sharing_.failed()) sharing_.Add(sample, CheckSharing(trial));
-      if (!lifetimes_.failed()) lifetimes_.Add(sample, CheckLifetimes(trial));
+      if (!sharing_.failed()) sharing_.Add(sample, CheckSharing(rig_, trial));
+      if (!lifetimes_.failed()) lifetimes_.Add(sample, CheckLifetimes(rig_, trial));
       // These two would only repeat what has gone wrong already.
       if (lifetimes_.failed()) continue;
-      if (!failures_.failed()) failures_.Add(sample, CheckFailures(trial));
-      if (sample.arrangement == Arrangement::kPlain) threads_.Add(sample, CheckThreads(trial));
+      if (!failures_.failed()) failures_.Add(sample, CheckFailures(rig_, trial));
+      if (sample.arrangement == Arrangement::kPlain) {
+        threads_.Add(sample, CheckThreads(rig_, trial));
+      }
     }
-    const auto unless_blocked = [&](std::string_view why_not) -> std::string_view {
-      if (focus_.empty() && values_.failed()) return "its values are wrong";
-      if (focus_.empty()) return "it took no sample with several elements";
-      return lifetimes_.failed() ? "its lifetimes are wrong" : why_not;
-    };
-    const std::string refused =
-        refusal_.ok() ? "" : absl::StrCat("; it refused others, such as ", refusal_.message());
-    return ConversionCheck{{
-        values_.Sum("values", "", refused),
-        layouts_.Sum("layouts", values_.failed() ? "its values are wrong"
-                                                 : "no source kept a sample's odd layout"),
-        sharing_.Sum("sharing", unless_blocked("the memory of neither type could be seen")),
-        lifetimes_.Sum("lifetimes", unless_blocked("no source used a sample's memory")),
-        failures_.Sum("failures", unless_blocked("it allocates nothing through its context")),
-        threads_.Sum("threads", unless_blocked("no sample has several elements")),
-    }};
+    return Sum();
   }
 
  private:
-  struct Trial {
-    Sample sample;
-    Device to;
-  };
-  // A source and what it was made from.
-  struct Subject {
-    Specimen specimen;
-    std::optional<AnyTensor> source;
-    bool uses_specimen;
-  };
+  using Subject = ConversionRig::Subject;
 
-  // ---- Making, converting and reading ----
-
-  absl::StatusOr<AnyTensor> SourceOf(const DenseTensor& lent, Device device) const {
-    if (options_.make_source) {
-      GW_ASSIGN_OR_RETURN(const DenseHostTensor dense, DenseHostTensor::From(lent));
-      return Guarded<absl::StatusOr<AnyTensor>>([&] { return options_.make_source(dense); });
-    }
-    const TensorHandle dense = device.is_gpu() ? TensorHandle(DenseGpuTensor::From(lent))
-                                               : TensorHandle(DenseHostTensor::From(lent));
-    CallOptions options = {.copy = CopyPolicy::kIfNeeded};
-    if (edge_.from->LivesOn(device)) options.device = device;
-    return runtime_.Get(dense, TensorType(edge_.from->name), options);
-  }
-
-  absl::StatusOr<Subject> Make(const Sample& sample) const {
-    GW_ASSIGN_OR_RETURN(Specimen specimen, Specimen::Create(runtime_, sample,
-                                                            options_.allocator ? options_.allocator
-                                                                               : HostAllocator()));
-    std::optional<AnyTensor> source;
-    {
-      GW_ASSIGN_OR_RETURN(const DenseTensor lent, specimen.Lend());
-      GW_ASSIGN_OR_RETURN(source, SourceOf(lent, sample.device));
-    }
-    if (source->type().name() != edge_.from->name || source->dtype() != sample.dtype ||
-        source->shape() != sample.shape) {
-      return InvalidArgument("make_source gave a ", source->type().name(), " tensor, ",
-                             source->Describe());
-    }
-    GW_RETURN_IF_ERROR(runtime_.Synchronize());
-    const DenseTensor* memory = source->box().memory();
-    const bool uses_specimen =
-        !specimen.given_back() &&
-        (memory != nullptr ? specimen.Contains(memory->data()) : source->device() == sample.device);
-    return Subject{std::move(specimen), std::move(source), uses_specimen};
-  }
-
-  absl::StatusOr<Ref<WatchedAllocator>> Watch(
-      Device device, int first_failure = WatchedAllocator::kNeverFail) const {
-    Ref<Allocator> usual = environment_.host_allocator;
-    if (device.is_gpu()) {
-      GW_ASSIGN_OR_RETURN(const auto resources, environment_.gpu_resources(device));
-      usual = resources.allocator;
-    }
-    return MakeRef<WatchedAllocator>(std::move(usual), first_failure);
-  }
-
-  absl::StatusOr<AnyTensor> Call(const AnyTensor& source, Device to,
-                                 const Ref<WatchedAllocator>& allocator) const {
-    const ConversionContext context(environment_, {.allocator = allocator}, to, *edge_.counters,
-                                    nullptr);
-    GW_ASSIGN_OR_RETURN(AnyTensor result, Guarded<Async<AnyTensor>>([&] {
-                                            return edge_.function(source, context);
-                                          }).Await());
-    if (result.type().name() == edge_.to->name && result.device() == to &&
-        result.dtype() == source.dtype() && result.shape() == source.shape()) {
-      return result;
-    }
-    return absl::InternalError(absl::StrCat("it returned ", result.Describe(),
-                                            ", but must keep the dtype and the shape, and be a ",
-                                            edge_.to->name, " tensor on ", to));
-  }
-
-  absl::StatusOr<DenseHostTensor> Read(const AnyTensor& result) const {
-    if (!options_.read_result) {
-      return runtime_.Get<DenseHostTensor>(result, {.copy = CopyPolicy::kIfNeeded});
-    }
-    return Guarded<absl::StatusOr<DenseHostTensor>>([&] { return options_.read_result(result); });
-  }
-
-  absl::Status Compare(const AnyTensor& result, const Specimen& expected) const {
-    const absl::StatusOr<DenseHostTensor> values = Read(result);
-    if (!values.ok()) return Annotate(values.status(), "cannot read the result");
-    return CompareElements(*values, expected.values(), options_.tolerance);
-  }
-
-  // The result's own memory, if a route shares it.
-  absl::StatusOr<DenseTensor> ViewOf(const AnyTensor& result) const {
-    const CallOptions share = {.device = result.device(), .copy = CopyPolicy::kNever};
-    if (result.device().is_gpu()) return runtime_.Get<DenseGpuTensor>(result, share);
-    return runtime_.Get<DenseHostTensor>(result, share);
-  }
-
-  // Where the result's first element is, or null if that cannot be seen.
-  const void* AddressOf(const AnyTensor& result) const {
-    if (const absl::StatusOr<DenseTensor> view = ViewOf(result); view.ok()) return view->data();
-    const absl::StatusOr<DenseHostTensor> once = Read(result);
-    const absl::StatusOr<DenseHostTensor> twice = Read(result);
-    return once.ok() && twice.ok() && once->data() == twice->data() ? once->data() : nullptr;
-  }
-
-  // Drops the source. Another thread may be the last to let go of it, so this waits a little.
-  absl::Status ExpectNoLeak(Subject& subject, const WatchedAllocator& allocator) const {
-    subject.source.reset();
-    for (int i = 0; i < 1000; ++i) {
-      GW_RETURN_IF_ERROR(runtime_.Synchronize());
-      if (subject.specimen.given_back() && allocator.live() == 0) return absl::OkStatus();
-      std::this_thread::sleep_for(std::chrono::milliseconds(1));
-    }
-    return InvalidArgument("it leaks ", allocator.live() != 0 ? "memory from its context"
-                                                              : "a reference to its source");
-  }
-
-  // ---- Values and layouts ----
+  // ---- Choosing samples ----
 
   std::vector<DType> DTypes() const {
-    std::vector<DType> dtypes = options_.dtypes.empty() ? DenseDTypes() : options_.dtypes;
-    for (const TypeNode* type : {edge_.from, edge_.to}) {
+    std::vector<DType> dtypes = rig_.options.dtypes.empty() ? DenseDTypes() : rig_.options.dtypes;
+    for (const TypeNode* type : {rig_.edge.from, rig_.edge.to}) {
       const std::optional<std::vector<DType>>& held = type->requirements.dtypes;
       std::erase_if(dtypes, [&](DType dtype) {
         return !IsDense(dtype) || (held && std::ranges::count(*held, dtype) == 0);
@@ -219,16 +109,17 @@ class ConversionChecker {
 
   // Tries every shape with the first dtype that the function takes, and one with each other dtype.
   absl::Status Survey() {
-    std::vector<std::vector<int64_t>> shapes = options_.shapes;
+    std::vector<std::vector<int64_t>> shapes = rig_.options.shapes;
     if (shapes.empty()) {
       shapes = {{3, 5}, {13},   {2, 3, 4},          {},      {1}, {0},
                 {4, 0}, {1, 6}, {2, 1, 3, 1, 2, 2}, {33, 70}};
     }
     for (const Dims shape : shapes) GW_RETURN_IF_ERROR(Layout::Compact(shape).status());
     std::vector<Device> devices;
-    const bool from_gpu = environment_.num_gpus != 0 && edge_.from->LivesOn(Device::Gpu(0)) &&
-                          !options_.make_source && !options_.allocator;
-    if (!from_gpu || edge_.from->LivesOn(Device::Cpu())) devices.push_back(Device::Cpu());
+    const bool from_gpu = rig_.environment.num_gpus != 0 &&
+                          rig_.edge.from->LivesOn(Device::Gpu(0)) && !rig_.options.make_source &&
+                          !rig_.options.allocator;
+    if (!from_gpu || rig_.edge.from->LivesOn(Device::Cpu())) devices.push_back(Device::Cpu());
     if (from_gpu) devices.push_back(Device::Gpu(0));
 
     for (const Device device : devices) {
@@ -262,179 +153,171 @@ class ConversionChecker {
     return absl::OkStatus();
   }
 
+  // ---- Values and layouts ----
+
   // Converts the sample to each device that the planner might, and notes the trials that pass.
   absl::Status Try(const Sample& sample) {
     bool reached = false;
-    for (int ordinal = -1; ordinal < environment_.num_gpus; ++ordinal) {
+    for (int ordinal = -1; ordinal < rig_.environment.num_gpus; ++ordinal) {
       const Device to = ordinal < 0 ? Device::Cpu() : Device::Gpu(ordinal);
-      if (!edge_.to->LivesOn(to)) continue;
-      absl::StatusOr<Subject> subject = Make(sample);
+      if (!rig_.edge.to->LivesOn(to)) continue;
+      absl::StatusOr<Subject> subject = rig_.Make(sample);
       if (!subject.ok()) {
         if (absl::IsNotFound(unmade_)) unmade_ = InvalidArgument(subject.status().message());
+        NoteLost(sample, absl::StrCat("no source could be made of one (",
+                                      subject.status().message(), "). ", IntactRemedy()));
         return absl::OkStatus();
       }
       const AnyTensor& source = *subject->source;
-      if (!CanTake(edge_, source.dtype(), source.device(), source.box().traits(), to)) continue;
+      if (!CanTake(rig_.edge, source.dtype(), source.device(), source.box().traits(), to)) continue;
       reached = true;
       GW_RETURN_IF_ERROR(TryOn({sample, to}, *subject));
     }
-    if (!reached && absl::IsNotFound(unmade_)) {
+    if (reached) return absl::OkStatus();
+    if (absl::IsNotFound(unmade_)) {
       unmade_ = InvalidArgument("the planner would not give it ", sample.Describe());
     }
+    NoteLost(sample, absl::StrCat("the requirements of ", rig_.edge.to->name,
+                                  " rule them out, so it needs none"));
     return absl::OkStatus();
   }
 
-  absl::Status TryOn(const Trial& trial, Subject& subject) {
+  absl::Status TryOn(Trial trial, Subject& subject) {
     const Sample& sample = trial.sample;
     const bool plain = sample.arrangement == Arrangement::kPlain;
-    GW_ASSIGN_OR_RETURN(const Ref<WatchedAllocator> allocator, Watch(trial.to));
-    const absl::StatusOr<AnyTensor> result = Call(*subject.source, trial.to, allocator);
+    GW_ASSIGN_OR_RETURN(const auto allocator, rig_.Watch(trial.to));
+    const absl::StatusOr<AnyTensor> result = rig_.Call(*subject.source, trial.to, allocator);
     absl::Status status = result.status();
     if (plain && (absl::IsInvalidArgument(status) || absl::IsUnimplemented(status))) {
       refusal_.Update(Annotate(status, sample.Describe()));
-      if (!failures_.failed()) status = ExpectNoLeak(subject, *allocator);
-      if (!failures_.failed() && !status.ok())
-        failures_.Add(sample, Annotate(status, "on refusing"));
+      if (failures_.failed()) return absl::OkStatus();
+      status = rig_.ExpectNoLeak(subject, *allocator);
+      if (!status.ok()) failures_.Add(sample, Annotate(status, "on refusing"));
       return absl::OkStatus();
     }
     if (result.ok()) {
-      status = Compare(*result, subject.specimen);
-      if (absl::IsNotFound(status) && !options_.read_result) {
+      status = rig_.Compare(*result, subject.specimen);
+      if (absl::IsNotFound(status) && !rig_.options.read_result) {
         return FailedPrecondition(status.message(), ". Or set read_result in the options.");
       }
-      if (subject.uses_specimen && subject.specimen.on_host() && !subject.specimen.Intact()) {
+      if (subject.holds_specimen && subject.specimen.on_host() && !subject.specimen.Intact()) {
         status = InvalidArgument("it wrote its source");
       }
     }
+    if (status.ok()) status = Examine(trial, subject, allocator);
     if (status.ok()) trials_.push_back(trial);
-    (plain ? values_ : layouts_)
-        .Add(sample, status.ok() ? absl::StatusOr<bool>(plain || subject.uses_specimen) : status);
+    if (!trial.intact) NoteLost(sample, WhyCopied());
+    const bool counts = trial.telling && (plain || trial.intact);
+    (plain ? values_ : layouts_).Add(sample, status.ok() ? absl::StatusOr<bool>(counts) : status);
     return absl::OkStatus();
   }
 
-  // ---- The other properties ----
-
-  // Whether a write to the source shows in the result, if that can be told.
-  absl::StatusOr<std::optional<bool>> SeesWrites(Sample sample, const Subject& subject,
-                                                 const AnyTensor& result) const {
-    if (!subject.uses_specimen || !subject.specimen.on_host()) return std::nullopt;
-    ++sample.seed;
-    GW_ASSIGN_OR_RETURN(const Specimen other, Specimen::Create(runtime_, sample, HostAllocator()));
-    GW_RETURN_IF_ERROR(runtime_.Synchronize());
-    subject.specimen.Overwrite(other);
-    const bool as_before = Compare(result, subject.specimen).ok();
-    if (as_before && Compare(result, other).ok()) return std::nullopt;
-    return !as_before;
-  }
-
-  absl::StatusOr<bool> CheckSharing(const Trial& trial) const {
-    GW_ASSIGN_OR_RETURN(const Subject subject, Make(trial.sample));
-    if (subject.specimen.values().num_elements() == 0) return false;
-    GW_ASSIGN_OR_RETURN(const Ref<WatchedAllocator> allocator, Watch(trial.to));
-    GW_ASSIGN_OR_RETURN(const AnyTensor first, Call(*subject.source, trial.to, allocator));
-    GW_ASSIGN_OR_RETURN(const AnyTensor second, Call(*subject.source, trial.to, allocator));
-    GW_ASSIGN_OR_RETURN(std::optional<bool> shared, SeesWrites(trial.sample, subject, first));
-    if (const void* address = AddressOf(first)) {
-      const bool same = address == AddressOf(second);
-      if (same && shared == false && !shares_) {
-        return InvalidArgument("two of its results have the same memory");
-      }
-      shared = shared.value_or(same);
-    }
-    if (!shared) return false;
-    if (*shared != shares_) {
-      return InvalidArgument(shares_
-                                 ? "it is registered as kShare, but its result is a copy"
-                                 : "it is registered as a copy, but shares its source's memory");
-    }
-    if (shares_ && subject.uses_specimen && trial.sample.arrangement == Arrangement::kReadOnly) {
-      const absl::StatusOr<DenseTensor> view = ViewOf(first);
-      if (view.ok() && !view->read_only()) return InvalidArgument("its result is writable");
-    }
-    return true;
-  }
-
-  absl::StatusOr<bool> CheckLifetimes(const Trial& trial) const {
-    GW_ASSIGN_OR_RETURN(Subject subject, Make(trial.sample));
-    GW_ASSIGN_OR_RETURN(const Ref<WatchedAllocator> allocator, Watch(trial.to));
-    {
-      GW_ASSIGN_OR_RETURN(const AnyTensor result, Call(*subject.source, trial.to, allocator));
-      subject.source.reset();
-      GW_RETURN_IF_ERROR(runtime_.Synchronize());
-      GW_RETURN_IF_ERROR(
-          Annotate(Compare(result, subject.specimen),
-                   "its result does not keep its memory alive. With the source gone"));
-    }
-    GW_RETURN_IF_ERROR(ExpectNoLeak(subject, *allocator));
-    return subject.uses_specimen || !shares_;
-  }
-
-  absl::StatusOr<bool> CheckFailures(const Trial& trial) const {
-    for (int nth = 0;; ++nth) {
-      GW_ASSIGN_OR_RETURN(Subject subject, Make(trial.sample));
-      GW_ASSIGN_OR_RETURN(const Ref<WatchedAllocator> allocator, Watch(trial.to, nth));
-      absl::Status status;
-      if (const auto result = Call(*subject.source, trial.to, allocator); result.ok()) {
-        status = Compare(*result, subject.specimen);
-      }
-      if (allocator->calls() <= nth) return nth != 0;
-      if (status.ok()) status = ExpectNoLeak(subject, *allocator);
-      GW_RETURN_IF_ERROR(Annotate(status, "when allocation ", nth + 1, " fails"));
-    }
-  }
-
-  // The results are read afterwards, so that make_source and read_result stay on one thread.
-  absl::StatusOr<bool> CheckThreads(Trial trial) const {
-    constexpr size_t kThreads = 4;
-    constexpr size_t kRounds = 8;
-    if (Layout::Compact(trial.sample.shape)->num_elements() == 0) return false;
-    GW_ASSIGN_OR_RETURN(const Ref<WatchedAllocator> allocator, Watch(trial.to));
-    std::vector<Subject> subjects;
-    for (size_t i = 0; i < kThreads; ++i, ++trial.sample.seed) {
-      GW_ASSIGN_OR_RETURN(Subject subject, Make(trial.sample));
-      subjects.push_back(std::move(subject));
-    }
-    // Each thread goes round all the sources, from its own start.
-    const auto subject_of = [&](size_t call) -> const Subject& {
-      return subjects[(call / kRounds + call) % kThreads];
+  // Finds out what a trial with right values was worth. Where the source's bytes cannot be seen, it
+  // also looks for a write to them.
+  absl::Status Examine(Trial& trial, const Subject& subject,
+                       const Ref<WatchedAllocator>& allocator) const {
+    const Specimen& specimen = subject.specimen;
+    const auto convert_again = [&](const Specimen& expected) -> absl::Status {
+      GW_ASSIGN_OR_RETURN(const AnyTensor again, rig_.Call(*subject.source, trial.to, allocator));
+      return rig_.Compare(again, expected);
     };
-    std::array<absl::StatusOr<AnyTensor>, kThreads * kRounds> results;
-    {
-      std::latch start(1);
-      std::array<std::jthread, kThreads> threads;
-      const std::shared_ptr<void> go(nullptr, [&](void*) { start.count_down(); });
-      for (size_t i = 0; i < kThreads; ++i) {
-        threads[i] = std::jthread([&, i] {
-          start.wait();
-          for (size_t call = i * kRounds; call < (i + 1) * kRounds; ++call) {
-            results[call] = Call(*subject_of(call).source, trial.to, allocator);
-          }
-        });
-      }
+    GW_ASSIGN_OR_RETURN(const Specimen other, rig_.MakeOther(trial.sample));
+    trial.telling =
+        !CompareElements(other.values(), specimen.values(), rig_.options.tolerance).ok();
+    trial.intact = subject.holds_specimen;
+    if (trial.intact && specimen.on_host() && subject.source->box().memory() == nullptr) {
+      // The function reads the sample's own memory only if its result follows a change there.
+      GW_RETURN_IF_ERROR(rig_.runtime.Synchronize());
+      specimen.Overwrite(other);
+      trial.intact = convert_again(other).ok();
+      GW_RETURN_IF_ERROR(rig_.runtime.Synchronize());
+      specimen.Overwrite(specimen);
     }
-    for (size_t call = 0; call < results.size(); ++call) {
-      GW_RETURN_IF_ERROR(results[call].status());
-      GW_RETURN_IF_ERROR(Compare(*results[call], subject_of(call).specimen));
-    }
-    return true;
+    if (trial.intact && specimen.on_host()) return absl::OkStatus();
+    return Annotate(convert_again(specimen), "it may have written its source. On a second call");
   }
 
-  Runtime& runtime_;
-  const Environment& environment_;
-  const Edge& edge_;
-  const ConversionCheckOptions& options_;
-  const bool shares_;
+  // ---- Summing up ----
+
+  // Keeps the first reason why a strided sample did not reach the function as it was.
+  void NoteLost(const Sample& sample, std::string why) {
+    if (lost_strides_.empty() &&
+        std::ranges::count(kStridedArrangements, sample.arrangement) != 0) {
+      lost_strides_ = std::move(why);
+    }
+  }
+
+  std::string IntactRemedy() const {
+    return absl::StrCat(rig_.options.make_source ? "Have make_source" : "Set make_source to",
+                        " use a sample's own memory, if ", rig_.edge.from->name, " can hold it");
+  }
+
+  std::string WhyCopied() const {
+    return absl::StrCat(rig_.options.make_source ? "make_source" : "the route to its source",
+                        " copies them. ", IntactRemedy());
+  }
+
+  ConversionCheck::Property SumLayouts() const {
+    const auto counted = [&](Arrangement arrangement) { return layouts_.Counted(arrangement); };
+    if (std::ranges::any_of(kStridedArrangements, counted)) {
+      return layouts_.Sum("", layouts_.NoteMissing(kOddArrangements));
+    }
+    if (values_.failed()) return layouts_.Unproven("its values are wrong");
+    if (!values_.Counted(Arrangement::kPlain)) return layouts_.Unproven(kNoneTelling);
+    return layouts_.Unproven(absl::StrCat(
+        "no strided sample reached it: ",
+        lost_strides_.empty() ? "those that it took have no strides. Set shapes with several "
+                                "elements, and dtypes of whole bytes"
+                              : lost_strides_));
+  }
+
+  [[gnu::cold]] ConversionCheck Sum() const {
+    std::string blocked;  // what kept all of the last four properties from being tried
+    if (std::ranges::none_of(focus_, &Trial::telling)) {
+      blocked = "it took no sample with several elements. Set shapes in the options";
+      if (!values_.Counted(Arrangement::kPlain)) blocked = kNoneTelling;
+      if (values_.failed()) blocked = "its values are wrong";
+    }
+    const auto unless_blocked = [&](const std::string& why_not) {
+      return blocked.empty() ? why_not : blocked;
+    };
+    const auto unless_unsafe = [&](const char* why_not) {
+      return unless_blocked(lifetimes_.failed() ? "its lifetimes are wrong" : why_not);
+    };
+    const std::string copied = "no sample's own memory reached it: " + WhyCopied();
+    const std::string unseen = std::ranges::none_of(focus_, &Trial::intact)
+                                   ? copied
+                                   : "its result's memory cannot be seen. Register a kShare "
+                                     "conversion from that type to a dense one";
+    const std::string refused =
+        refusal_.ok() ? "" : absl::StrCat("; it refused others, such as ", refusal_.message());
+    return ConversionCheck{{
+        values_.Sum(kNoneTelling, refused),
+        SumLayouts(),
+        sharing_.Sum(unless_blocked(unseen),
+                     rig_.shares() ? sharing_.NoteMissing({Arrangement::kReadOnly}) : ""),
+        lifetimes_.Sum(unless_blocked(copied)),
+        failures_.Sum(unless_unsafe("it allocates nothing through its context")),
+        threads_.Sum(unless_unsafe("no two calls overlapped. Run the check with a core to spare")),
+    }};
+  }
+
+  static constexpr std::string_view kNoneTelling =
+      "no sample could show a wrong element. Set shapes that are not empty, or a lower tolerance";
+
+  const ConversionRig rig_;
 
   std::vector<Trial> trials_;  // those that gave the right values
   std::vector<Trial> focus_;   // the few of them that the other properties are tried on
   absl::Status unmade_ = absl::NotFoundError("the two types have no dense dtype in common");
   absl::Status refusal_;
-  Tally values_;
-  Tally layouts_;
-  Tally sharing_;
-  Tally lifetimes_;
-  Tally failures_;
-  Tally threads_;
+  std::string lost_strides_;
+  Tally values_{"values"};
+  Tally layouts_{"layouts"};
+  Tally sharing_{"sharing"};
+  Tally lifetimes_{"lifetimes"};
+  Tally failures_{"failures"};
+  Tally threads_{"threads"};
 };
 
 }  // namespace

@@ -73,27 +73,29 @@ std::string ElementText(const Element& element) {
   return odd;
 }
 
+std::string_view Describe(Arrangement arrangement) {
+  constexpr std::string_view kNames[] = {"compact",   "transposed",   "with gaps",  "reversed",
+                                         "broadcast", "at an offset", "misaligned", "read-only"};
+  return kNames[static_cast<size_t>(arrangement)];
+}
+
 [[gnu::cold]] std::string Sample::Describe() const {
-  constexpr std::string_view kNames[] = {"",
-                                         ", transposed",
-                                         ", with gaps",
-                                         ", reversed",
-                                         ", broadcast",
-                                         ", at an offset",
-                                         ", misaligned",
-                                         ", read-only"};
-  return absl::StrCat(dtype, ToString(shape), " on ", device,
-                      kNames[static_cast<size_t>(arrangement)]);
+  std::string text = absl::StrCat(dtype, ToString(shape), " on ", device);
+  if (arrangement != Arrangement::kPlain)
+    absl::StrAppend(&text, ", ", internal::Describe(arrangement));
+  return text;
 }
 
 [[gnu::cold]] absl::StatusOr<Specimen> Specimen::Create(Runtime& runtime, const Sample& sample,
                                                         const Ref<Allocator>& allocator) {
   GW_ASSIGN_OR_RETURN(const Layout layout, Arrange(sample.shape, sample.arrangement));
   const int64_t bits = BitWidth(sample.dtype);
-  const int64_t span = layout.end_offset() - layout.begin_offset();
+  const int64_t span = std::max(layout.end_offset(), layout.num_elements()) - layout.begin_offset();
   if (span > INT32_MAX)
     return InvalidArgument("the shape ", ToString(sample.shape), " is too large");
-  int64_t lead = 0;
+  // A reversed sample's first element is aligned too, or a type that needs that would get a copy.
+  const int64_t before_first = -layout.begin_offset() * bits / 8;
+  int64_t lead = -before_first & static_cast<int64_t>(Allocator::kAlignment - 1);
   if (sample.arrangement == Arrangement::kOffset) lead = Allocator::kAlignment;
   if (sample.arrangement == Arrangement::kMisaligned) lead = 1;
   const int64_t size = lead + std::max<int64_t>((span * bits + 7) / 8, 1);
@@ -102,9 +104,8 @@ std::string ElementText(const Element& element) {
   const auto all = absl::MakeSpan(static_cast<uint8_t*>(BytesToWrite(bytes)), size);
   std::ranges::fill(all, kSpoiltByte);
   FillElements(sample.dtype, sample.seed, all.subspan(lead));
-  GW_ASSIGN_OR_RETURN(DenseHostTensor values,
-                      DenseHostTensor::Create(bytes.buffer(), sample.dtype, layout,
-                                              lead - layout.begin_offset() * bits / 8));
+  GW_ASSIGN_OR_RETURN(DenseHostTensor values, DenseHostTensor::Create(bytes.buffer(), sample.dtype,
+                                                                      layout, lead + before_first));
   if (sample.device.is_gpu()) {
     GW_ASSIGN_OR_RETURN(
         DenseGpuTensor block,

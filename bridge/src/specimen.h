@@ -24,6 +24,15 @@ enum class Arrangement : uint8_t {
   kMisaligned,
   kReadOnly,
 };
+inline constexpr Arrangement kOddArrangements[] = {
+    Arrangement::kTransposed, Arrangement::kWithGaps, Arrangement::kReversed,
+    Arrangement::kBroadcast,  Arrangement::kOffset,   Arrangement::kMisaligned,
+    Arrangement::kReadOnly};
+// Those that a conversion gets wrong if it ignores strides.
+inline constexpr absl::Span<const Arrangement> kStridedArrangements(kOddArrangements, 4);
+
+// "with gaps".
+std::string_view Describe(Arrangement arrangement);
 
 struct Sample {
   // Those besides kPlain that the dtype and the shape allow.
@@ -39,7 +48,8 @@ struct Sample {
 };
 
 // A sample's memory. When its borrower lets go of it, it stays valid and, on the host, is spoilt.
-// So a result that still points there has wrong values, and does not crash.
+// So a result that still points there has wrong values, and does not crash. Nor does one that
+// ignores strides, since there is room for a compact tensor after the first element.
 class Specimen {
  public:
   // `allocator` gives the memory on the host.

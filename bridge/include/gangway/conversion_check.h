@@ -14,8 +14,9 @@
 namespace gangway {
 
 struct ConversionCheckOptions {
-  // Makes a source with the values of a sample. It may keep the sample and use its memory, or copy
-  // it and let go. An error skips the sample. By default the registry's own routes do this.
+  // Makes a source with the values of a sample. It may copy the sample, but layouts and lifetimes
+  // count only sources that use its memory. An error skips the sample. By default the registry's
+  // own routes do this.
   std::function<absl::StatusOr<AnyTensor>(const DenseHostTensor&)> make_source;
   // Gives a result's values. By default the registry's own routes do this.
   std::function<absl::StatusOr<DenseHostTensor>(const AnyTensor&)> read_result;

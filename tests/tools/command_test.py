@@ -191,32 +191,83 @@ def test_check_can_be_told_that_there_is_no_such_op() -> None:
     assert "0 passed, 0 failed, 1 not run" in output
 
 
-@pytest.mark.parametrize(
-    ("flaw", "name", "finding"),
-    [
-        ("copying-wrap", "wrap shares", "Neither may copy"),
-        ("ignored-strides", "wrap shares", "compact: the view is"),
-        ("ignored-read-only", "read-only memory", "the read-only memory is"),
-        ("ignored-option", "unknown option", "should have failed"),
-        ("leaked-owner", "dropped once", "a leak"),
-        ("early-drop", "dropped once", "was dropped while"),
-        ("double-drop", "dropped once", "more than once"),
-        ("view-pins-nothing", "dropped once", "while a view was alive"),
-        ("failure-drops", "wrap that fails", "by a wrap that failed"),
-        ("silent-error", "op that fails", "did not say why"),
-        ("undeclared-effects", "write is declared", "GW_OP_WRITES"),
-        ("undeclared-effects", "view op", "GW_OP_VIEW"),
-        ("undeclared-effects", "stateful op", "GW_OP_STATEFUL"),
-        ("no-wait-for-inputs", "makes its input", "stream checker: "),
-        ("no-wait-for-results", "reads a result", "stream checker: "),
-        ("no-wait-in-view", "reads a result", "stream checker: "),
-        ("no-fence", "input is not given back", "stream checker: "),
-        ("view-pins-nothing", "result is not freed", "stream checker: "),
-        ("swapped-devices", "makes its input", "runs on device 1"),
-        ("mislabelled-result", "legacy runtime, on GPUs", "gpu:1"),
-        ("leaked-stream", "leaks no memory", "stream checker: "),
-    ],
-)
+def test_check_does_not_pass_a_plugin_that_it_could_give_no_tensor() -> None:
+    for name in ("wrap shares", "declared reason"):
+        output = check("no-dtypes", "--only", name, status=3)
+        assert lines_of("ok", output) == []
+        assert "it declares no dtype" in output
+
+
+def on_each_device(flaw: str, name: str, finding: str) -> list[tuple[str, str, str]]:
+    return [(flaw, f"{name}, on {where}", finding) for where in ("the host", "GPUs")]
+
+
+# A flaw, a part of the name of one check that it fails, and a part of what that check says.
+FLAWS = [
+    ("repeated-dtype", "are consistent", "a dtype twice"),
+    ("ignored-option", "unknown option", "should have failed"),
+    ("global-state", "outlives another", "it has shut down"),
+    ("copying-wrap", "wrap shares", "Neither may copy"),
+    ("ignored-strides", "wrap shares", "transposed: the view is"),
+    ("refused-null", "null data", "the data is null"),
+    ("leaked-owner", "dropped once", "a leak"),
+    ("early-drop", "dropped once", "was dropped while"),
+    ("double-drop", "dropped once", "more than once"),
+    ("view-pins-nothing", "dropped once", "while a view was alive"),
+    ("failure-drops", "wrap that fails", "by a wrap that failed"),
+    ("failing-wrap", "wrap that fails", "with nothing wrong: wrap failed"),
+    ("overrun-shape", "keeps to the room", "wrote past shape_capacity"),
+    ("exact-struct-size", "larger structs", "wrong size"),
+    ("one-storage-id", "storage ids", "have one storage_id"),
+    ("cut-strings", "strings keep", "other bytes"),
+    ("one-wrap-at-a-time", "threads wrap", "it is busy"),
+    ("listed-missing-op", "ops are listed", "var.Gone, and does not find it"),
+    ("refused-ops", "ops are listed", "refuses every op"),
+    ("early-drop", "aliases its input", "was dropped while"),
+    ("view-pins-nothing", "outlives its handle", " sum "),
+    ("silent-error", "op that fails", "did not say why"),
+    ("failing-ops", "op that fails", "with nothing wrong: execute failed"),
+    ("undeclared-effects", "stateful op", "GW_OP_STATEFUL"),
+    ("undeclared-effects", "view op", "GW_OP_VIEW"),
+    ("undeclared-effects", "write is declared", "GW_OP_WRITES"),
+    ("swapped-arguments", "write is declared", "not declared written"),
+    ("ignored-read-only", "read-only memory", "the read-only memory is"),
+    ("reused-input", "read-only memory", "the read-only memory is"),
+    ("failing-ops", "read-only memory", "which the op should write"),
+    ("one-op-at-a-time", "threads share an op", "it is busy"),
+    *on_each_device("ignored-strides", "declared reason", "transposed: what the plugin has is"),
+    ("overstated-rank", "highest rank", "the rank is above 8"),
+    ("cut-strings", "strings cross", "other bytes"),
+    ("leaked-owner", "legacy tensor outlives", "a leak"),
+    *on_each_device("failing-view", "can be borrowed", "it shows nothing"),
+    *on_each_device("float-ops-only", "takes every dtype", "it takes only floats"),
+    *on_each_device("ignored-strides", "takes every layout", "transposed: the sum is"),
+    *on_each_device("first-argument-twice", "takes every layout", "beside a compact tensor"),
+    *on_each_device("leaked-owner", "on both sides", "a leak"),
+    ("first-argument-twice", "legacy runtime, on the host", "the sum is"),
+    ("mislabelled-result", "legacy runtime, on GPUs", "gpu:1"),
+    ("view-pins-nothing", "result outlives the Runtime", "sum is"),
+    *on_each_device("sticky-error", "only its dependants", "an earlier op failed"),
+    *on_each_device("write-to-copy", "in every alias", "the base of the written view is"),
+    *on_each_device("first-thread-only", "that is pending", "this thread has no context"),
+    ("no-wait-for-inputs", "makes its input", "stream checker: "),
+    ("swapped-devices", "makes its input", "runs on device 1"),
+    ("bad-free-and-no-gpu-kernel", "makes its input", "stream checker: "),
+    ("no-wait-for-results", "reads a result", "stream checker: "),
+    ("no-wait-in-view", "reads a result", "stream checker: "),
+    ("view-pins-nothing", "result is not freed", "stream checker: "),
+    ("no-fence", "input is not given back", "stream checker: "),
+    ("leaked-stream", "leaks no memory", "stream checker: "),
+]
+
+
+def test_every_check_has_a_flaw_that_fails_it() -> None:
+    checks = lines_of("ok", check("plain", *OPS, status=0))
+    assert checks
+    assert [line for line in checks if not any(name in line for _, name, _ in FLAWS)] == []
+
+
+@pytest.mark.parametrize(("flaw", "name", "finding"), FLAWS)
 def test_check_catches_a_flaw(flaw: str, name: str, finding: str) -> None:
     output = check(flaw, *OPS, "--only", name, status=1)
     assert "0 passed, 1 failed, 0 not run" in output

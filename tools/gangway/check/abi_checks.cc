@@ -1,6 +1,8 @@
 // What plugin_abi.h requires of a plugin, checked with no Runtime in between.
 #include <algorithm>
 #include <array>
+#include <atomic>
+#include <chrono>
 #include <set>
 #include <thread>
 
@@ -89,6 +91,7 @@ void ExpectShares(const Subject& subject, const Direct& plugin, const DenseHostT
 }
 
 void WrapShares(const Subject& subject, Device /*host*/) {
+  subject.NeedDTypes();
   const Direct plugin(subject);
   for (const DType dtype : subject.dtypes) {
     const DenseHostTensor memory = Noise(dtype);
@@ -164,6 +167,8 @@ void FailedWrapTakesNothing(const Subject& subject, Device /*host*/) {
     Expect(handle == nullptr, "wrap failed, and gave a handle too");
     plugin.ExpectNone("by a wrap that failed");
   }
+  const Subtask subtask("nothing wrong");
+  ExpectFloats(plugin.View(plugin.Lend()), plugin.values, "the view");
 }
 
 void InspectKeepsToItsRoom(const Subject& subject, Device /*host*/) {
@@ -221,17 +226,30 @@ void StringsKeepTheirBytes(const Subject& subject, Device /*host*/) {
 }
 
 // Runs `round` on several threads at once, each with a wrapped tensor of its own and a shared one.
+// One could finish before the next starts, so they go on until enough rounds have overlapped.
 void RunOnThreads(WithMatrix& plugin, absl::FunctionRef<void(const Handle&, const Handle&)> round) {
+  constexpr int kRounds = 100;
+  const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(1);
+  std::atomic<int> begun = 0;
+  std::atomic<int> overlaps = 0;
+  const auto too_few = [&] {
+    return overlaps < kRounds && std::chrono::steady_clock::now() < deadline;
+  };
   {
     const Handle shared = plugin.Lend();
     std::vector<std::jthread> threads(4);
     for (std::jthread& thread : threads) {
       thread = std::jthread([&] {
-        for (int i = 0; i < 100; ++i) round(plugin.Lend(), plugin.Retain(shared));
+        for (int i = 0; i < kRounds || too_few(); ++i) {
+          const int number = ++begun;
+          round(plugin.Lend(), plugin.Retain(shared));
+          if (begun != number) ++overlaps;
+        }
       });
     }
   }
   plugin.ExpectAll();
+  if (overlaps == 0) throw Skip{Verdict::kNotRun, "no two calls overlapped. Free a core"};
 }
 
 void ThreadsShareHandles(const Subject& subject, Device /*host*/) {
@@ -251,16 +269,20 @@ void ListsAndFindsOps(const Subject& subject, Device /*host*/) {
     return plugin.Call("find_op", &gw_plugin::find_op, name.c_str(), &found.op, &found.flags);
   };
   std::set<std::string> seen;
+  bool found_one = false;
   for (const std::string& name : plugin.instance->ListOps()) {
     Expect(name.starts_with(prefix), "it lists ", name, ", which lacks the prefix ", prefix);
     Expect(seen.insert(name).second, "it lists ", name, " twice");
     // It may refuse an op that it lists, with another code.
     Direct::FoundOp found;
-    Expect(!absl::IsNotFound(find(name, found)), "it lists ", name, ", and does not find it");
+    const absl::Status status = find(name, found);
+    Expect(!absl::IsNotFound(status), "it lists ", name, ", and does not find it");
+    found_one |= status.ok();
     Expect((found.flags & GW_OP_WRITES) == 0 || subject.library.table.effects != nullptr, name,
            " writes, and there is no effects function to say what");
   }
   Expect(!seen.empty(), "it lists no op");
+  Expect(found_one, "find_op refuses every op that it lists");
   for (const std::string& name : {prefix + "NoSuchOp", prefix, std::string(), std::string("x")}) {
     Direct::FoundOp found;
     Expect(absl::IsNotFound(find(name, found)), "find_op(\"", name, "\") is not GW_NOT_FOUND");
@@ -284,11 +306,15 @@ void ViewPinsAResult(const Subject& subject, Device /*host*/) {
   const Handle input = plugin.Lend();
   const std::array args = {Argument(input), Argument(input)};
   const DenseHostTensor sum = plugin.View(Ok(plugin.Execute(add, args)));
-  const Handle again = Ok(plugin.Execute(add, args));
   const uintptr_t id = plugin.Inspect(input).storage_id;
-  Expect(id == 0 || plugin.Inspect(again).storage_id != id, "a sum has its input's storage_id");
-  Expect(plugin.View(again).data() != sum.data(),
-         "a second result has the memory that a view of the first still shows");
+  // Freed memory may keep its values, and a pool need not hand it out next.
+  std::vector<Handle> later(64);
+  for (Handle& again : later) {
+    again = Ok(plugin.Execute(add, args));
+    Expect(id == 0 || plugin.Inspect(again).storage_id != id, "a sum has its input's storage_id");
+    Expect(plugin.View(again).data() != sum.data(),
+           "a later sum has the memory that a view of the first still shows");
+  }
   ExpectFloats(sum, plugin.doubled, "the sum");
   ExpectFloats(plugin.x, plugin.values, "the op's input");
 }
@@ -315,6 +341,8 @@ void FailedOpKeepsNothing(const Subject& subject, Device /*host*/) {
       ExpectError(plugin.Execute(add, args).status(), add);
       plugin.ExpectNone("by an op that failed");
     }
+    const Subtask subtask("nothing wrong");
+    ExpectFloats(plugin.View(Ok(plugin.Execute(add, {a, a}))), plugin.doubled, "the sum");
   }
   plugin.ExpectAll();
 }
@@ -368,7 +396,10 @@ void DeclaresWrites(const Subject& subject, Device /*host*/) {
   Expect(flags == std::array<uint8_t, 2>{GW_ARG_WRITTEN, 0},
          "effects should mark the first argument as written, and only that");
   const Handle base = plugin.Lend();
-  const Handle result = Ok(plugin.Execute(add_in_place, {Argument(base), Argument(base)}));
+  const DenseHostTensor addend = Counting({2, 3});
+  const Handle other = plugin.Wrap(MemoryOf(addend, plugin));
+  const Handle result = Ok(plugin.Execute(add_in_place, {Argument(base), Argument(other)}));
+  ExpectFloats(addend, plugin.values, "the argument that is not declared written");
   Expect(plugin.Inspect(result).storage_id == plugin.Inspect(base).storage_id,
          "the result and the written argument have different storage_ids");
   ExpectFloats(plugin.x, plugin.doubled, "the written memory");
@@ -378,15 +409,24 @@ void SparesReadOnlyMemory(const Subject& subject, Device /*host*/) {
   if (!subject.Has(GW_LEGACY_READ_ONLY)) {
     throw Skip{Verdict::kNotApplicable, "it does not take read-only memory"};
   }
-  const char* op = subject.Op(subject.Has(GW_LEGACY_IMMUTABLE) ? Role::kAdd : Role::kAddInPlace);
+  const bool immutable = subject.Has(GW_LEGACY_IMMUTABLE);
+  const char* op = subject.Op(immutable ? Role::kAdd : Role::kAddInPlace);
   WithMatrix plugin(subject);
   gw_memory memory = MemoryOf(plugin.x, plugin);
   memory.flags = DLPACK_FLAG_BITMASK_READ_ONLY;
-  const Handle handle = plugin.Wrap(memory);
-  // It may refuse, or write a private copy.
-  const absl::StatusOr<Handle> result = plugin.Execute(op, {Argument(handle), Argument(handle)});
+  Handle handle = plugin.Wrap(memory);
+  // An immutable runtime has cause to write only an input that nobody else holds.
+  const absl::StatusOr<Handle> result = plugin.Execute(op, {Argument(handle), Argument(handle)},
+                                                       nullptr, immutable ? &handle : nullptr);
   ExpectFloats(plugin.x, plugin.values, "the read-only memory");
-  if (result.ok()) ExpectFloats(plugin.View(*result), plugin.doubled, "the result");
+  // A mutable one may refuse, or write a private copy.
+  if (immutable || result.ok()) ExpectFloats(plugin.View(Ok(result)), plugin.doubled, "the result");
+  if (immutable) return;
+
+  const Subtask subtask("writable memory, which the op should write");
+  const Handle writable = plugin.Lend();
+  Ok(plugin.Execute(op, {Argument(writable), Argument(writable)}));
+  ExpectFloats(plugin.x, plugin.doubled, "that memory");
 }
 
 void ThreadsShareOps(const Subject& subject, Device /*host*/) {
@@ -394,13 +434,14 @@ void ThreadsShareOps(const Subject& subject, Device /*host*/) {
   WithMatrix plugin(subject);
   const gw_plugin& table = plugin.instance->table;
   gw_legacy* legacy = plugin.instance->legacy;
-  gw_thread_state* state =
-      table.capture_thread_state != nullptr ? table.capture_thread_state(legacy) : nullptr;
+  const auto release = [&](gw_thread_state* state) { table.release_thread_state(legacy, state); };
+  const std::unique_ptr<gw_thread_state, decltype(release)> state(
+      table.capture_thread_state != nullptr ? table.capture_thread_state(legacy) : nullptr,
+      release);
   RunOnThreads(plugin, [&](const Handle& own, const Handle& shared) {
-    const Handle sum = Ok(plugin.Execute(add, {Argument(own), Argument(shared)}, state));
+    const Handle sum = Ok(plugin.Execute(add, {Argument(own), Argument(shared)}, state.get()));
     ExpectFloats(plugin.View(sum), plugin.doubled, "a thread's sum");
   });
-  if (state != nullptr) table.release_thread_state(legacy, state);
 }
 
 }  // namespace

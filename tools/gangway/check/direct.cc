@@ -101,9 +101,13 @@ Direct::FoundOp Direct::Find(const char* name) const {
 }
 
 absl::StatusOr<Handle> Direct::Execute(const char* name, absl::Span<const gw_value> args,
-                                       const gw_thread_state* state) const {
+                                       const gw_thread_state* state, Handle* releasable) const {
   gw_call call = CallOf(Find(name).op, args);
   call.thread_state = state;
+  if (releasable != nullptr) {
+    call.release_args = [](void* handle) { static_cast<Handle*>(handle)->reset(); };
+    call.release_args_context = releasable;
+  }
   ResultSink sink;
   if (absl::Status status = Call("execute", &gw_plugin::execute, &call, &sink); !status.ok()) {
     Expect(sink.calls == 0, name, " failed, and gave results too");

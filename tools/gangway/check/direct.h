@@ -43,9 +43,11 @@ class Direct {
   // The view's owner is dropped with the result.
   DenseHostTensor View(const Handle& handle) const;
   FoundOp Find(const char* name) const;
-  // For an op that has one result, a tensor.
+  // For an op that has one result, a tensor. If the plugin calls `release_args`, that empties
+  // `releasable`.
   absl::StatusOr<Handle> Execute(const char* name, absl::Span<const gw_value> args,
-                                 const gw_thread_state* state = nullptr) const;
+                                 const gw_thread_state* state = nullptr,
+                                 Handle* releasable = nullptr) const;
 
   const std::unique_ptr<Instance> instance;
 

@@ -38,6 +38,7 @@ std::vector<Case> CasesWith(std::string_view text) {
 }
 
 void RunCase(const Subject& subject, const Case& each) {
+  std::optional<Skip> skipped;
   try {
     if (!each.on_gpus) each.run(subject, Device::Cpu());
     for (const Device gpu : each.on_gpus ? subject.Gpus() : std::vector<Device>()) {
@@ -45,12 +46,14 @@ void RunCase(const Subject& subject, const Case& each) {
       each.run(subject, gpu);
     }
   } catch (const Skip& skip) {
-    return Announce(skip.verdict, skip.reason);
+    skipped = skip;
   } catch (...) {
     Fail("an exception crossed the plugin ABI");
   }
+  // A check that stopped early has still run the plugin, and the next must not get the blame.
   const std::string reports = subject.TakeStreamReports();
   Expect(reports.empty(), "its GPU work is wrong", reports);
+  if (skipped) return Announce(skipped->verdict, skipped->reason);
   Announce(Verdict::kPassed);
 }
 

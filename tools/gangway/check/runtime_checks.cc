@@ -1,6 +1,7 @@
 // What a Runtime can promise with any plugin, on every device that the plugin declares.
 #include <algorithm>
 #include <array>
+#include <latch>
 #include <thread>
 
 #include "check/bridged.h"
@@ -46,9 +47,18 @@ void ExpectRoundTrip(const Subject& subject, const Bridged& with, const DenseTen
     Expect(!source.read_only() || back.read_only(), "it came back writable");
   }
   ExpectSame(with.Fetch(HandleOf(back)), expected, "what came back");
+
+  // So far Gangway may have answered from what it lent. Once a mutable runtime's handle has been
+  // borrowed, it has to ask the plugin.
+  Ok(theirs.As<LegacyTensor>()->Borrow());
+  const DenseTensor shown = with.Dense(theirs);
+  Expect(source.num_elements() == 0 || shown.data() == back.data(),
+         "the plugin has it in other memory");
+  ExpectSame(with.Fetch(HandleOf(shown)), expected, "what the plugin has");
 }
 
 void SharesOrCopiesOnce(const Subject& subject, Device device) {
+  subject.NeedDTypes();
   Drops drops;
   const Bridged with(subject, device);
   for (const DType dtype : subject.dtypes) {
@@ -152,12 +162,24 @@ void OpsTakeEveryLayout(const Subject& subject, Device device) {
     // These bytes would be denormal numbers, which a kernel may flush to zero.
     if (placement.extra_bytes != 0) continue;
     const Subtask subtask(placement.name);
-    Floats expected = Ok(PlaceOnHost(placement, values).ToVector<float>());
-    for (float& value : expected) value *= 2;
+    const auto expect_sum = [&](const TensorHandle& a, const TensorHandle& b, const Floats& sums) {
+      const DenseHostTensor sum = with.Fetch(with.runtime->Execute(add, {a, b})[0]);
+      ExpectFloats(sum, sums, "the sum");
+      Expect(sum.shape() == placement.shape, "the sum has the shape ", ToString(sum.shape()));
+    };
+    Floats doubled = Ok(PlaceOnHost(placement, values).ToVector<float>());
+    Floats mixed = doubled;
+    for (size_t i = 0; i < mixed.size(); ++i) {
+      doubled[i] *= 2;
+      mixed[i] += static_cast<float>(i);
+    }
     const TensorHandle x = HandleOf(Place(placement, memory));
-    const DenseHostTensor sum = with.Fetch(with.runtime->Execute(add, {x, x})[0]);
-    ExpectFloats(sum, expected, "the sum");
-    Expect(sum.shape() == placement.shape, "the sum has the shape ", ToString(sum.shape()));
+    expect_sum(x, x, doubled);
+    // That sum is right even if the op takes one argument's strides for both.
+    const Subtask beside("beside a compact tensor");
+    const TensorHandle compact = HandleOf(with.Put(Counting(placement.shape)));
+    expect_sum(x, compact, mixed);
+    expect_sum(compact, x, mixed);
   }
 }
 
@@ -206,6 +228,8 @@ void ResultOutlivesTheRuntime(const Subject& subject, Device host) {
   Bridged with(subject, host);
   const DenseHostTensor sum =
       with.Fetch(with.runtime->Execute(add, {Counting({3}), Counting({3})})[0]);
+  // If the sum's memory has been freed, this is likely to write it.
+  ExpectFloats(with.Fetch(with.runtime->Execute(add, {sum, sum})[0]), {0, 4, 8}, "a later sum");
   with.runtime = nullptr;
   ExpectFloats(sum, {0, 2, 4}, "the sum");
 }
@@ -269,14 +293,17 @@ void ThreadsShareAPendingInput(const Subject& subject, Device device) {
     Promise<AnyTensor> promise;
     const TensorHandle x = promise.async();
     const AnyTensor value = Ok(with.Lend(2, drops).Await());
+    std::latch issued(std::ssize(sums));
     std::vector<std::jthread> threads;
     threads.reserve(sums.size());
     for (TensorHandle& sum : sums) {
       threads.emplace_back([&] {
-        sum = x;
-        for (int i = 0; i < 49; ++i) sum = with.runtime->Execute(add, {sum, x})[0];
+        sum = with.runtime->Execute(add, {x, x})[0];
+        issued.count_down();
+        for (int i = 0; i < 48; ++i) sum = with.runtime->Execute(add, {sum, x})[0];
       });
     }
+    issued.wait();  // or the input might never be pending
     promise.Set(value);
   }
   for (const TensorHandle& sum : sums) ExpectFloats(with.Fetch(sum), {0, 50}, "a thread's sum");

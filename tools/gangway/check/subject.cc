@@ -110,6 +110,10 @@ std::vector<Device> Subject::Gpus() const {
   return gpus_;
 }
 
+void Subject::NeedDTypes() const {
+  if (dtypes.empty()) throw Skip{Verdict::kNotRun, "it declares no dtype that Gangway knows"};
+}
+
 void Subject::NeedFloats() const {
   if (std::ranges::count(dtypes, DType::kFloat32) != 0 && max_rank >= 2) return;
   throw Skip{Verdict::kNotRun, "the check uses float32 matrices, which the plugin does not take"};

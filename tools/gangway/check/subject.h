@@ -43,6 +43,7 @@ class Subject {
   // These throw Skip.
   const char* Op(Role role) const;
   std::vector<Device> Gpus() const;
+  void NeedDTypes() const;
   void NeedFloats() const;
   void NeedStrings() const;
   void NeedSimulator() const;

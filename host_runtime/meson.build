@@ -13,6 +13,7 @@ sources += files(
   'src/dtype.cc',
   'src/elements.cc',
   'src/elementwise.cc',
+  'src/failure.cc',
   'src/fork.cc',
   'src/handle_state.cc',
   'src/layout.cc',
@@ -29,6 +30,7 @@ sources += files(
   'src/trace.cc',
   'src/views.cc',
   'src/work_queue.cc',
+  'src/write_counters.cc',
 )
 
 # Highway compiles this file once for each instruction set, so it stays out of the library's one

@@ -49,6 +49,7 @@ python_rpath = '$ORIGIN' / fs.relative_to(
 python_sources = files(
   'gangway/__init__.py',
   'gangway/__main__.py',
+  'gangway/_arguments.py',
   'gangway/_foreign.py',
   'gangway/_framework.py',
   'gangway/_graph.py',

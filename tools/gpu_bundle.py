@@ -41,7 +41,7 @@ TESTS_LEFT_OUT = ("pretrained_test.py", "toolchain_test.py", "__pycache__")
 PACKAGES = ["_pytest", "iniconfig", "packaging", "pluggy", "py", "pygments", "pytest"]
 
 # glibc must match the machine's own loader, and PyTorch is the machine's.
-LEFT_BEHIND = re.compile(r"lib(c|m|dl|rt|pthread)\.so\.\d+|ld-linux.*|lib(c10|torch).*")
+LEFT_BEHIND = re.compile(r"lib(c|m|dl|rt|pthread)\.so\.\d+|ld-linux.*|lib(c10|torch|shm).*")
 
 RUN_SCRIPT = """\
 #!/bin/sh

@@ -86,6 +86,12 @@ AddressRange RangeOf(const DenseTensor& tensor) {
           static_cast<size_t>(((layout.end_offset() - layout.begin_offset()) * bits + 7) / 8)};
 }
 
+std::pair<size_t, size_t> OffsetsOf(const DenseTensor& tensor) {
+  const AddressRange range = RangeOf(tensor);
+  const uintptr_t start = RangeOf(*tensor.buffer()->allocation()).begin;
+  return {range.begin - start, range.end - start};
+}
+
 bool MayOverlap(const DenseTensor& a, const DenseTensor& b) {
   return RangeOf(a).Overlaps(RangeOf(b));
 }

@@ -88,6 +88,8 @@ absl::StatusOr<Layout> LayoutOf(const DLTensor& tensor);
 absl::StatusOr<AddressRange> SpanOf(const DLTensor& tensor, DType dtype, const Layout& layout);
 AddressRange RangeOf(const Allocation& allocation);
 AddressRange RangeOf(const DenseTensor& tensor);
+// The same, from the start of its buffer.
+std::pair<size_t, size_t> OffsetsOf(const DenseTensor& tensor);
 // Whether any byte lies between the first and last elements of both.
 bool MayOverlap(const DenseTensor& a, const DenseTensor& b);
 // Whether they are the same elements of the same memory.

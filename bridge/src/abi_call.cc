@@ -52,7 +52,8 @@ AbiCall::AbiCall(const gw_op* op, absl::Span<const Value> args, absl::Span<const
            .args = values_.data(),
            .names = names_.data(),
            .num_args = names_.size(),
-           .thread_state = thread_state};
+           .thread_state = thread_state,
+           .wrote_nothing = &wrote_nothing_};
 }
 
 void AbiCall::Write(const Value& value, gw_value& to) {

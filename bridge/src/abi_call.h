@@ -25,7 +25,10 @@ class AbiCall {
 
   // Fills in the `index`th tensor, counting through lists. `handle` may be null.
   void SetTensor(size_t index, const AnyTensor& tensor, gw_handle* handle);
+  void SetWarnings(gw_error* warnings) { call_.warnings = warnings; }
   const gw_call* On(Device device, void* stream = nullptr);
+  // See gw_call.
+  bool wrote_nothing() const { return wrote_nothing_ != 0; }
 
  private:
   void Write(const Value& value, gw_value& to);
@@ -33,6 +36,7 @@ class AbiCall {
   gw_call call_;
   absl::InlinedVector<gw_value, 8> values_;  // the arguments, then the items of their lists
   size_t num_used_;
+  uint8_t wrote_nothing_ = 0;
   absl::InlinedVector<const char*, 8> names_;
   absl::InlinedVector<gw_value*, 4> tensors_;
 };

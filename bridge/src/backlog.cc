@@ -32,9 +32,48 @@ void Backlog::Remove(Ticket ticket) {
   if (!had_room && HasRoom()) room_.notify_all();
 }
 
+void Backlog::Hold(absl::Span<const Input> inputs) {
+  if (inputs.empty()) return;
+  const std::lock_guard lock(mutex_);
+  for (const Input& input : inputs) {
+    Held& held = held_[input.key];
+    if (held.jobs++ != 0) continue;
+    held.is_result = input.bytes == 0;
+    Resize(held, input.bytes);
+  }
+}
+
+void Backlog::Release(absl::Span<const Input> inputs) {
+  if (inputs.empty()) return;
+  const std::lock_guard lock(mutex_);
+  const bool had_room = HasRoom();
+  for (const Input& input : inputs) {
+    const auto held = held_.find(input.key);
+    if (--held->second.jobs != 0) continue;
+    Resize(held->second, 0);
+    held_.erase(held);
+  }
+  if (!had_room && HasRoom()) room_.notify_all();
+}
+
+void Backlog::NoteResult(Input result) {
+  const std::lock_guard lock(mutex_);
+  if (const auto held = held_.find(result.key); held != held_.end())
+    Resize(held->second, result.bytes);
+}
+
+// Inputs alone never flood it: running fewer ops at once would not free them any sooner.
+void Backlog::Resize(Held& held, size_t bytes) {
+  bytes_ += bytes - held.bytes;
+  if (held.is_result) result_bytes_ += bytes - held.bytes;
+  held.bytes = bytes;
+  const size_t share = bytes_ > byte_limit_ ? byte_limit_ / 8 : byte_limit_ / 2;
+  flooded_.store(result_bytes_ > share, std::memory_order_relaxed);
+}
+
 void Backlog::WaitForRoom(Tracer* tracer) {
   std::unique_lock lock(mutex_);
-  if (count_ <= limit_ || IsLibraryThread()) return;
+  if (Within(limit_, byte_limit_) || IsLibraryThread()) return;
   if (stuck_ && num_active_ == 0) return WriteOff();
   lock.unlock();
   const TraceSpan span(tracer, TraceCategory::kWait, "back-pressure");
@@ -50,20 +89,21 @@ void Backlog::WaitForRoom(Tracer* tracer) {
   }
 }
 
-void Backlog::Drain() {
-  if (IsLibraryThread()) return;
+bool Backlog::Drain() {
+  if (IsLibraryThread()) return false;
   for (int idle_ticks = 0, stalled_ticks = 0;
        idle_ticks < kIdleTicksBeforeWriteOff && stalled_ticks < kStalledTicksBeforeGivingUp;) {
     {
       std::unique_lock lock(mutex_);
       const uint64_t finished = num_finished_;
       if (room_.wait_for(lock, kBacklogTick, [&] { return count_ == 0 && num_active_ == 0; }))
-        return;
+        return true;
       stalled_ticks = num_finished_ == finished ? stalled_ticks + 1 : 0;
       idle_ticks = stalled_ticks != 0 && num_active_ == 0 ? idle_ticks + 1 : 0;
     }
-    if (Interrupted()) return;
+    if (Interrupted()) return false;
   }
+  return true;
 }
 
 bool Backlog::Interrupted() const {

@@ -10,6 +10,8 @@ struct Builtin {
   std::string_view name;
   ElementwiseOp op;
   bool in_place = false;
+
+  Arithmetic arithmetic() const { return {op, name.starts_with("tf.")}; }
 };
 
 constexpr Builtin kBuiltins[] = {
@@ -53,8 +55,7 @@ bool Covers(std::string_view op, const KernelCall& call, size_t count) {
 
 absl::StatusOr<Values> RunBuiltin(const Builtin& builtin, const Cpu& cpu, GpuBackend* gpu,
                                   KernelCall& call) {
-  const bool unary = builtin.op == ElementwiseOp::kRelu;
-  if (!Covers(builtin.name, call, unary ? 1 : 2)) return Decline();
+  if (!Covers(builtin.name, call, IsUnary(builtin.op) ? 1 : 2)) return Decline();
   GW_ASSIGN_OR_RETURN(const DenseTensor b, call.Dense(call.args().back()));
   GW_ASSIGN_OR_RETURN(const DenseTensor a, call.Dense(call.args().front()));
   // Another type's conversion may have given any layout.
@@ -65,12 +66,12 @@ absl::StatusOr<Values> RunBuiltin(const Builtin& builtin, const Cpu& cpu, GpuBac
   GW_ASSIGN_OR_RETURN(DenseTensor out,
                       builtin.in_place ? a : context.Allocate(a.dtype(), a.shape()));
   if (!context.device().is_gpu()) {
-    RunElementwise(cpu, builtin.op, static_cast<const float*>(a.data()),
-                   static_cast<const float*>(b.data()),
-                   static_cast<float*>(const_cast<void*>(out.data())), out.num_elements());
+    builtin.arithmetic().Run(
+        cpu, static_cast<const float*>(a.data()), static_cast<const float*>(b.data()),
+        static_cast<float*>(const_cast<void*>(out.data())), out.num_elements());
   } else if (out.num_elements() != 0) {
     GW_ASSIGN_OR_RETURN(const Ref<Stream> stream, context.stream());
-    GW_RETURN_IF_ERROR(gpu->Elementwise(*stream, builtin.op, a, b, out));
+    GW_RETURN_IF_ERROR(gpu->Elementwise(*stream, builtin.arithmetic(), a, b, out));
   }
   Values results;
   GW_ASSIGN_OR_RETURN(results.emplace_back(), OnDevice(std::move(out), context.device()));
@@ -86,9 +87,9 @@ absl::Status AddBuiltinKernels(Core& core) {
     for (const bool on_gpu : {false, true}) {
       const KernelOptions options = {
           on_gpu, builtin.in_place ? std::vector<size_t>{0} : std::vector<size_t>{}};
-      GW_RETURN_IF_ERROR(
-          core.ops.AddKernel(builtin.name, kernel, options,
-                             builtin.in_place ? std::nullopt : std::optional(builtin.op)));
+      GW_RETURN_IF_ERROR(core.ops.AddKernel(
+          builtin.name, kernel, options,
+          builtin.in_place ? std::nullopt : std::optional(builtin.arithmetic())));
       (*core.ops.Find(builtin.name))->kernels[on_gpu].load()->pace.Note(0);  // known to be quick
     }
   }

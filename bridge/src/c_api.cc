@@ -34,6 +34,7 @@ bool IsCurrent(const gw_tensor::Borrowed& borrowed, const AnyTensor& source) {
 absl::StatusOr<AnyTensor> BorrowLegacy(Runtime& runtime, gw_tensor& tensor, TensorType plugin) {
   std::optional<gw_tensor::Borrowed> replaced;  // dropped after the lock
   const std::lock_guard lock(tensor.mutex);
+  GW_RETURN_IF_ERROR(tensor.handle.When(Trusted(), Access::kWrite).Await().status());
   GW_ASSIGN_OR_RETURN(AnyTensor source, tensor.handle.Await());
   const LegacyValue* own = AsLegacy(source);
   const bool as_it_is = own != nullptr && source.type() == plugin && !own->left_behind();

@@ -5,6 +5,7 @@
 #include <type_traits>
 
 #include "abi.h"
+#include "c_objects.h"
 
 namespace gangway::internal {
 namespace {
@@ -55,6 +56,18 @@ absl::StatusOr<RuntimeOptions> FromC(const gw_runtime_options* options) {
   RuntimeOptions result;
   GW_ASSIGN_OR_RETURN(result.policy, PolicyOf(given));
   if (given.max_pending_ops != 0) result.max_pending_ops = given.max_pending_ops;
+  if (given.max_pending_bytes != 0) result.max_pending_bytes = given.max_pending_bytes;
+  if (given.on_error != nullptr) {
+    result.on_error = [given](const absl::Status& error) {
+      const gw_status status = {static_cast<gw_code>(error.code()), std::string(error.message())};
+      given.on_error(given.handler_context, &status);
+    };
+  }
+  if (given.on_warning != nullptr) {
+    result.on_warning = [given](std::string_view message) {
+      given.on_warning(given.handler_context, std::string(message).c_str());
+    };
+  }
   if (given.trace_path != nullptr) result.trace_path = given.trace_path;
   if (given.cuda_driver != nullptr) {
     GW_ASSIGN_OR_RETURN(result.gpu, Gpu::Open({.driver = given.cuda_driver}));

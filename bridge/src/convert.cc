@@ -1,5 +1,6 @@
 #include "convert.h"
 
+#include "eager.h"
 #include "legacy_value.h"
 #include "shortcuts/shortcuts.h"
 
@@ -41,9 +42,8 @@ Async<AnyTensor> ConvertAt(Core& core, AnyTensor tensor, const Router::Request& 
                                                       TensorType to, const CallOptions& options) {
   std::optional<AnyTensor> result;
   GW_RETURN_IF_ERROR(WithTensor(core, tensor, Access::kRead, [&](AnyTensor value) -> absl::Status {
-    Router::Request request = core.router().RequestFor(to, options);
-    request.awaited = true;
-    GW_ASSIGN_OR_RETURN(auto converted, Convert(core, std::move(value), request, options).Await());
+    GW_ASSIGN_OR_RETURN(const Router::Request request, RequestFor(core, value, to, options));
+    GW_ASSIGN_OR_RETURN(auto converted, ConvertNow(core, std::move(value), request, options));
     result = std::move(converted.tensor);
     const DenseTensor* memory = result->box().memory();
     if (memory == nullptr || result->device().is_gpu()) return absl::OkStatus();
@@ -71,13 +71,29 @@ Async<Router::Converted> Convert(Core& core, AnyTensor tensor, const Router::Req
   return core.router().Convert(std::move(tensor), request, options);
 }
 
+absl::StatusOr<Router::Converted> ConvertNow(Core& core, AnyTensor tensor, Router::Request request,
+                                             const CallOptions& options) {
+  request.awaited = true;
+  if (!options.eager || core.gpu() == nullptr)
+    return Convert(core, std::move(tensor), request, options).Await();
+  GW_ASSIGN_OR_RETURN(auto converted, Convert(core, tensor, request, options).Await());
+  if (!converted.copied) return converted;
+  HandBack hand_back(core.Context(options, tensor.device()));
+  GW_RETURN_IF_ERROR(hand_back.Add(tensor));
+  GW_RETURN_IF_ERROR(hand_back.Finish());
+  return converted;
+}
+
 absl::Status WithTensor(Core& core, const TensorHandle& handle, Access access,
                         absl::FunctionRef<absl::Status(AnyTensor)> use) {
   GW_RETURN_IF_ERROR(core.CheckProcess());
   const auto run = [&](uint64_t number) -> absl::Status {
-    GW_ASSIGN_OR_RETURN(AnyTensor tensor, ValueOf(handle, number));
-    return use(std::move(tensor));
+    absl::StatusOr<AnyTensor> tensor = ValueOf(handle, number);
+    if (tensor.ok()) return use(*std::move(tensor));
+    NoteHeard(tensor.status());
+    return tensor.status();
   };
+  core.user_memory.BeforeUse(handle);
   if (handle.state().Allows(access)) return run(HandleState::kNow);
   Job::Spec spec = {
       .uses = {{handle.state().storage(), access, /*is_tensor=*/false}},
@@ -96,26 +112,29 @@ TensorHandle Runtime::Convert(const TensorHandle& tensor, TensorType to, const C
                               Location location) {
   internal::Core& core = *core_;
   if (absl::Status own = core.CheckProcess(); !own.ok()) return absl::StatusOr<AnyTensor>(own);
+  core.user_memory.BeforeUse(tensor);
   if (tensor.IsReady()) {
     absl::StatusOr<AnyTensor> value = internal::ValueOf(tensor, internal::HandleState::kNow);
     if (!value.ok()) return value;
-    const internal::Router::Request request = core.router().RequestFor(to, options);
-    if (internal::IsInstant(core, *value, request)) {
-      return internal::ConvertAt(core, *std::move(value), request, options, location);
+    const auto request = internal::RequestFor(core, *value, to, options);
+    if (request.ok() && internal::IsInstant(core, *value, *request)) {
+      return internal::ConvertAt(core, *std::move(value), *request, options, location);
     }
   }
+  if (const auto value = tensor.state().Latest(); value && internal::UserMemory::IsUsers(*value))
+    core.user_memory.Expect();
   internal::Job::Spec spec = {
-      .uses = {{tensor.state().storage(&core.scheduler->sequencer()), Access::kRead}},
       .body = [&core, tensor, to = std::string(to.name()), options,
                location](internal::Job& job) -> Async<Values> {
         GW_ASSIGN_OR_RETURN(AnyTensor value, internal::ValueOf(tensor, job.number()));
-        return internal::ConvertAt(core, std::move(value),
-                                   core.router().RequestFor(TensorType(to), options), options,
-                                   location)
+        GW_ASSIGN_OR_RETURN(const auto request,
+                            internal::RequestFor(core, value, TensorType(to), options));
+        return internal::ConvertAt(core, std::move(value), request, options, location)
             .Then([](const AnyTensor& converted) { return Values{converted}; });
       },
       .describe = [location] { return internal::IssuedAt("Convert", location); },
   };
+  spec.Add(core, tensor, Access::kRead);
   return internal::Job::Enqueue(core.scheduler, std::move(spec))[0];
 }
 

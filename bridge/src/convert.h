@@ -10,6 +10,10 @@ namespace gangway::internal {
 Async<Router::Converted> Convert(Core& core, AnyTensor tensor, const Router::Request& request,
                                  const CallOptions& options);
 
+// The same, for a caller who waits for it on this thread.
+absl::StatusOr<Router::Converted> ConvertNow(Core& core, AnyTensor tensor, Router::Request request,
+                                             const CallOptions& options);
+
 // Waits until `access` to the handle is in order, and calls `use` with its value on this thread.
 absl::Status WithTensor(Core& core, const TensorHandle& handle, Access access,
                         absl::FunctionRef<absl::Status(AnyTensor)> use);

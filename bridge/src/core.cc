@@ -1,5 +1,6 @@
 #include "core.h"
 
+#include "copy_on_write.h"
 #include "lender.h"
 
 namespace gangway::internal {
@@ -29,6 +30,8 @@ Environment EnvironmentOf(Core& core, Ref<Allocator> host_allocator, Team team) 
             core.gpu()->Trim();
           },
       .reclaim_ready = [&core] { core.gpu()->ReclaimReady(); },
+      .on_share = [&core](const AnyTensor& source,
+                          const AnyTensor& result) { core.user_memory.Tie(source, result); },
   };
 }
 
@@ -44,22 +47,31 @@ Core::Rows::Rows(Ledger& ledger)
     : wait(ledger.Conversion("wait_for_device", "gpu", "host")),
       private_copy(ledger.Conversion("private_copy", "tensor", "tensor")),
       write_back(ledger.Conversion("write_back", "argument", "tensor")),
+      copy_on_write(CopyOnWriteRow(ledger)),
+      front_end_copy(ledger.Conversion("front_end_copy", "object", "tensor")),
       assign_adopt(ledger.Conversion("assign_adopt", "tensor", "variable")),
       assign_reuse(ledger.Conversion("assign_reuse", "tensor", "variable")),
       assign_allocate(ledger.Conversion("assign_allocate", "tensor", "variable")) {}
+
+Core::WarningSink::WarningSink(std::function<void(std::string_view)> handler)
+    : gw_error{[](gw_error* self, const char* message) {
+        GuardedInBackground("RuntimeOptions::on_warning",
+                            [&] { static_cast<WarningSink*>(self)->handler(message); });
+      }},
+      handler(std::move(handler)) {}
 
 Core::Core(RuntimeOptions options, std::shared_ptr<Devices> devices, Ref<Allocator> host_allocator,
            std::shared_ptr<Tracer> tracer)
     : allows_shortcuts(tracer == nullptr),
       tracer(std::move(tracer)),
       policy(std::move(options.policy)),
-      host{std::move(devices), std::make_shared<ExposedBuffers>(), std::make_shared<Ledger>()},
+      host{std::move(devices), std::make_shared<ExposedBuffers>(), std::make_shared<Ledger>(),
+           policy.allow_copies},
       rows(*host.ledger),
+      warnings(std::move(options.on_warning)),
       ops(policy, *host.ledger),
       registry(EnvironmentOf(*this, std::move(host_allocator), TeamOn(options.work_queue))),
-      scheduler(std::make_shared<Scheduler>(std::move(options.work_queue), this->tracer,
-                                            options.max_pending_ops,
-                                            std::move(options.interrupted))) {
+      scheduler(std::make_shared<Scheduler>(options, this->tracer)) {
   if (gpu() != nullptr) gpu()->Attach();
 }
 

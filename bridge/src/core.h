@@ -11,6 +11,7 @@
 #include "job.h"
 #include "op_table.h"
 #include "registry/src/router.h"
+#include "user_memory.h"
 
 namespace gangway::internal {
 
@@ -24,9 +25,16 @@ struct Core {
     ConversionCounters& wait;
     ConversionCounters& private_copy;
     ConversionCounters& write_back;
+    ConversionCounters& copy_on_write;
+    ConversionCounters& front_end_copy;
     ConversionCounters& assign_adopt;
     ConversionCounters& assign_reuse;
     ConversionCounters& assign_allocate;
+  };
+  struct WarningSink : gw_error {
+    explicit WarningSink(std::function<void(std::string_view)> handler);
+
+    const std::function<void(std::string_view)> handler;
   };
 
   Core(RuntimeOptions options, std::shared_ptr<Devices> devices, Ref<Allocator> host_allocator,
@@ -52,6 +60,10 @@ struct Core {
   bool AllowsCopies(const CallOptions& options) const {
     return options.copy ? *options.copy != CopyPolicy::kNever : policy.allow_copies;
   }
+  // For gw_call. Those of an intercepted op go where the framework's own would.
+  gw_error* WarningsOf(const CallOptions& options) {
+    return warnings.handler && !options.intercepted ? &warnings : nullptr;
+  }
   // Blocks until no hidden stream keeps memory that its runtime has let go of.
   void FlushLoans();
 
@@ -61,6 +73,8 @@ struct Core {
   const Policy policy;
   const PluginHost host;
   const Rows rows;
+  WarningSink warnings;
+  UserMemory user_memory{*this};
   OpTable ops;
   Registry registry;
   const std::shared_ptr<Scheduler> scheduler;

@@ -1,4 +1,5 @@
 // Issues ops: finds out what each reads and writes, and runs it at once or gives it a job.
+#include "host_runtime/src/float_mode.h"
 #include "invocation.h"
 #include "shortcuts/shortcuts.h"
 
@@ -28,6 +29,14 @@ namespace {
   return absl::OkStatus();
 }
 
+bool MayWrite(const Call& call) {
+  const auto writes = [](const NativeKernel* kernel) {
+    return kernel != nullptr && !kernel->writes.empty();
+  };
+  return (call.legacy != nullptr && (call.legacy->flags & GW_OP_WRITES) != 0) ||
+         std::ranges::any_of(call.kernels, writes);
+}
+
 absl::Status Resolve(Core& core, std::string_view name, Call& call, bool shortcuts) {
   if (!shortcuts) [[unlikely]] {
     GW_RETURN_IF_ERROR(core.CheckProcess());
@@ -41,40 +50,41 @@ absl::Status Resolve(Core& core, std::string_view name, Call& call, bool shortcu
       return InvalidArgument("an attribute's name is empty, or has a NUL byte in it");
     }
   }
-  const auto writes = [](const NativeKernel* kernel) {
-    return kernel != nullptr && !kernel->writes.empty();
-  };
-  const bool legacy_writes = call.legacy != nullptr && (call.legacy->flags & GW_OP_WRITES) != 0;
-  return legacy_writes || std::ranges::any_of(call.kernels, writes) ? FindEffects(call)
-                                                                    : absl::OkStatus();
+  return MayWrite(call) ? FindEffects(call) : absl::OkStatus();
 }
 
-bool IsStateful(const Call& call) {
-  return call.legacy != nullptr && (call.legacy->flags & GW_OP_STATEFUL) != 0;
+// For a call that Resolve has refused. An op that is not known may well have been a write.
+[[gnu::cold, gnu::noinline]] absl::Status Refuse(Core& core, std::string_view op, const Call& call,
+                                                 const absl::Status& cause) {
+  absl::Status error = Annotate(cause, IssuedAt(op, call.location));
+  const bool pure = call.op != nullptr && !MayWrite(call) && !call.stateful();
+  if (pure || !core.CheckProcess().ok()) return error;
+  return core.scheduler->NoteRefusal(error, IssuedAt(op, call.location));
 }
 
 // Whether the op could run now without taking a place in the order.
-bool NeedsNoTurn(const Call& call) {
-  bool free = call.effects.empty() && !IsStateful(call);
-  call.ForEachTensor(
-      [&](const TensorHandle& tensor, size_t /*argument*/) { free = free && tensor.IsReady(); });
+bool NeedsNoTurn(Core& core, const Call& call) {
+  bool free = !call.has_effects();
+  call.ForEachTensor([&](const TensorHandle& tensor, size_t /*argument*/) {
+    core.user_memory.BeforeUse(tensor);
+    free = free && tensor.IsReady();
+  });
   return free;
 }
 
-// A job for the call, less its body.
-Job::Spec SpecFor(Core& core, const Call& call) {
-  Job::Spec spec;
+// A job for the call, less its body. `state` is how it claims its plugin's state.
+Job::Spec SpecFor(Core& core, const Call& call, Access state) {
+  Job::Spec spec = {.has_effects = call.has_effects()};
   std::vector<Ref<Storage>> written;
   call.ForEachTensor([&](const TensorHandle& tensor, size_t argument) {
-    Storage* storage = tensor.state().storage(&core.scheduler->sequencer());
-    spec.uses.push_back({storage, call.Writes(argument) ? Access::kWrite : Access::kRead});
+    Storage* storage =
+        spec.Add(core, tensor, call.Writes(argument) ? Access::kWrite : Access::kRead);
     if (call.Writes(argument)) written.push_back(Ref<Storage>::Share(storage));
   });
-  if (IsStateful(call))
-    spec.uses.push_back({call.legacy->state, Access::kWrite, /*is_tensor=*/false});
+  if (call.stateful()) spec.uses.push_back({call.legacy->state, state, /*is_tensor=*/false});
   if (!written.empty()) {
-    spec.on_failure = [written = std::move(written)](const absl::Status& error, uint64_t number) {
-      for (const Ref<Storage>& storage : written) storage->Poison(error, number);
+    spec.on_failure = [written = std::move(written)](const Ref<Failure>& failure) {
+      for (const Ref<Storage>& storage : written) storage->Poison(failure);
     };
   }
   spec.describe = [op = call.op, location = call.location] { return IssuedAt(op->key, location); };
@@ -103,7 +113,10 @@ class QueuedCall {
       plugin().table().release_thread_state(plugin().legacy(), thread_state_);
   }
 
-  const Call& call() const { return call_; }
+  absl::StatusOr<Values> Run(Core& core, Job& job) const {
+    const FloatMode::Scope as_issued(float_mode_);
+    return Invocation(core, call_, &job).Run();
+  }
 
  private:
   Plugin& plugin() const { return *call_.legacy->plugin; }
@@ -112,24 +125,31 @@ class QueuedCall {
   const std::vector<Attr> attrs_;
   const CallOptions options_;
   Call call_;
+  const FloatMode float_mode_ = FloatMode::OfThisThread();
   gw_thread_state* thread_state_ = nullptr;
 };
 
 [[gnu::noinline]] Results Issue(Core& core, Call& call) {
-  if (NeedsNoTurn(call)) {
+  if (NeedsNoTurn(core, call)) {
     if (auto values = Invocation(core, call, nullptr).RunIfQuick())
       return {Trusted(), *std::move(values)};
   }
-  Job::Spec spec = SpecFor(core, call);
+  Job::Spec spec = SpecFor(core, call, Access::kWrite);
   spec.body = [&core, queued = std::make_unique<QueuedCall>(std::move(call))](Job& job) {
-    return Async<Values>(Invocation(core, queued->call(), &job).Run());
+    return Async<Values>(queued->Run(core, job));
   };
   return Job::Enqueue(core.scheduler, std::move(spec));
 }
 
 [[gnu::noinline]] absl::StatusOr<Values> RunInTurn(Core& core, const Call& call) {
-  if (NeedsNoTurn(call)) return Invocation(core, call, nullptr).Run();
-  Job::Spec spec = SpecFor(core, call);
+  if (NeedsNoTurn(core, call)) {
+    absl::StatusOr<Values> values = Invocation(core, call, nullptr).Run();
+    if (!values.ok()) NoteHeard(values.status());
+    return values;
+  }
+  // Two calls that have not returned are in no order, unless one is inside the other.
+  const bool concurrent = call.stateful() && call.legacy->plugin->concurrent_state();
+  Job::Spec spec = SpecFor(core, call, concurrent ? Access::kRead : Access::kWrite);
   spec.body = [&](Job& job) { return Async<Values>(Invocation(core, call, &job).Run()); };
   return Job::RunHere(core.scheduler, std::move(spec));
 }
@@ -137,7 +157,7 @@ class QueuedCall {
 [[gnu::always_inline]] inline Results Execute(Core& core, std::string_view op, Call& call) {
   const bool shortcuts = core.AllowsShortcuts();
   if (const absl::Status status = Resolve(core, op, call, shortcuts); !status.ok())
-    return {Trusted(), Annotate(status, IssuedAt(op, call.location))};
+    return {Trusted(), Refuse(core, op, call, status)};
   absl::StatusOr<Values> values(absl::in_place);
   if (shortcuts && TryShortcut(core, call, Patience::kOnlyIfQuick, values))
     return {Trusted(), std::move(values)};
@@ -157,6 +177,11 @@ class QueuedCall {
 }
 
 }  // namespace
+
+absl::Status Resolve(Core& core, std::string_view name, Call& call) {
+  return Resolve(core, name, call, /*shortcuts=*/false);
+}
+
 }  // namespace internal
 
 Results Runtime::Execute(std::string_view op, absl::Span<const Value> args,

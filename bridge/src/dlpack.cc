@@ -10,30 +10,52 @@ struct CallDeleter {
 };
 using Imported = std::unique_ptr<DLManagedTensorVersioned, CallDeleter>;
 
+// Someone who works on `stream`, or if that is null on any stream of the device.
+absl::StatusOr<Allocation::Outsider> OutsiderOn(Core& core, Device device, Ref<Stream> stream,
+                                                Access access) {
+  if (stream) {
+    const auto mark = [stream](const Stream* consumer) -> absl::StatusOr<Ref<Event>> {
+      return consumer == stream.get() ? Ref<Event>() : stream->Record();
+    };
+    const auto follow = [stream](Stream& ours) -> absl::Status {
+      GW_ASSIGN_OR_RETURN(const Ref<Event> queued, ours.Record());
+      return stream->WaitFor(*queued);
+    };
+    return Allocation::Outsider{stream.get(), access, mark, follow};
+  }
+  GW_ASSIGN_OR_RETURN(const Ref<DeviceFence> fence, core.gpu()->Fence(device));
+  const auto count_wait = [blocks = fence->blocks(), keep_row = core.host.ledger,
+                           row = &core.rows.wait, may_wait = core.policy.allow_host_syncs] {
+    if (blocks && !may_wait) {
+      return FailedPrecondition(
+          "before CUDA 12.5 the host has to wait for whoever shares a tensor by DLPack, and this "
+          "runtime forbids that. Set Policy::allow_host_syncs, or update the driver.");
+    }
+    if (blocks) row->RecordHostSync(nullptr);
+    return absl::OkStatus();
+  };
+  const auto mark = [fence, count_wait](const Stream* /*consumer*/) -> absl::StatusOr<Ref<Event>> {
+    GW_RETURN_IF_ERROR(count_wait());
+    return fence->Record();
+  };
+  const auto follow = [fence, count_wait](Stream& ours) {
+    GW_RETURN_IF_ERROR(count_wait());
+    return fence->Follow(ours);
+  };
+  return Allocation::Outsider{fence.get(), access, mark, follow};
+}
+
 // A consumer's use of GPU memory, from an export until its deleter.
 struct DeviceUse {
   // `stream` is the one that the consumer works on, or null if that is not known.
   static absl::StatusOr<std::unique_ptr<DeviceUse>> Begin(Core& core, Ref<Allocation> allocation,
                                                           Device device, Ref<Stream> stream,
                                                           Access access) {
-    GW_ASSIGN_OR_RETURN(Ref<DeviceFence> fence, core.gpu()->Fence(device));
-    const auto mark = [stream = std::move(stream), fence = std::move(fence),
-                       keep_row = core.host.ledger, row = &core.rows.wait,
-                       may_wait = core.policy.allow_host_syncs](
-                          const Stream* consumer) -> absl::StatusOr<Ref<Event>> {
-      if (stream) return consumer == stream.get() ? Ref<Event>() : stream->Record();
-      if (fence->blocks() && !may_wait) {
-        return FailedPrecondition(
-            "before CUDA 12.5 the host has to wait for the consumer of an exported tensor, and "
-            "this "
-            "runtime forbids that. Set Policy::allow_host_syncs, or update the driver.");
-      }
-      if (fence->blocks()) row->RecordHostSync(nullptr);
-      return fence->Record();
-    };
+    GW_ASSIGN_OR_RETURN(auto consumer, OutsiderOn(core, device, std::move(stream), access));
     std::unique_ptr<DeviceUse> use(
         new DeviceUse{Ref<GpuBackend>::Share(core.gpu()), std::move(allocation), device});
-    use->allocation->AddOutsider({use->key.get(), access, mark});
+    consumer.key = use->key.get();
+    use->allocation->AddOutsider(std::move(consumer));
     return use;
   }
 
@@ -55,6 +77,7 @@ struct Exported {
   static void Delete(DLManagedTensorVersioned* managed) {
     const std::unique_ptr<Exported> self(static_cast<Exported*>(managed->manager_ctx));
     if (self->use) self->use->End();
+    if (!self->tensor.read_only()) self->allocation->EndExport();
   }
 
   DenseTensor tensor;
@@ -84,6 +107,8 @@ DLManagedTensorVersioned* AddVersion(DLManagedTensor* tensor) {
   if (tensor->deleter != &DeleteReheaded<DLManagedTensor, DLManagedTensorVersioned>) {
     auto* versioned = Rehead<DLManagedTensorVersioned>(tensor);
     versioned->version = {DLPACK_MAJOR_VERSION, DLPACK_MINOR_VERSION};
+    // It may be an immutable value, such as a constant that TensorFlow gives out again.
+    versioned->flags = DLPACK_FLAG_BITMASK_READ_ONLY;
     return versioned;
   }
   const std::unique_ptr<DLManagedTensor> own(tensor);
@@ -124,6 +149,7 @@ absl::StatusOr<AnyTensor> Import(Core& core, Imported managed, const CallOptions
   GW_ASSIGN_OR_RETURN(Layout layout, LayoutOf(tensor));
   GW_ASSIGN_OR_RETURN(const AddressRange span, SpanOf(tensor, dtype, layout));
   const bool empty = span.begin == span.end;
+  const bool ours_alone = (managed->flags & DLPACK_FLAG_BITMASK_IS_COPIED) != 0;
   const bool read_only = (managed->flags & DLPACK_FLAG_BITMASK_READ_ONLY) != 0;
 
   // One of Gangway's own that has come home is unwrapped.
@@ -139,7 +165,12 @@ absl::StatusOr<AnyTensor> Import(Core& core, Imported managed, const CallOptions
     info.read_only = read_only;
     GW_ASSIGN_OR_RETURN(buffer, Buffer::Adopt(reinterpret_cast<void*>(span.begin),
                                               span.end - span.begin, std::move(managed), info));
-    core.host.exposed->AddImport(buffer);
+    ours_alone ? buffer->allocation()->set_exposed(false) : core.host.exposed->AddImport(buffer);
+    if (options.eager && !ours_alone && !empty && device.is_gpu()) {
+      GW_ASSIGN_OR_RETURN(auto producer,
+                          OutsiderOn(core, buffer->device(), nullptr, Access::kWrite));
+      buffer->allocation()->AddOutsider(std::move(producer));
+    }
   }
   const Device home = device.is_gpu() ? buffer->device() : device;
   // Pinned memory belongs to no GPU, so only the caller can say which stream fills it.
@@ -167,16 +198,38 @@ bool IsProtected(Core& core, const Buffer& buffer) {
 
 enum class Consumer : uint8_t { kVersioned, kUnversioned };
 
-// Why a consumer of unversioned DLPack needs a copy, if it does. It cannot be told not to write,
-// and PyTorch and TensorFlow, which take that form, abort on a negative stride.
-std::optional<CopyReason> UnfitForUnversioned(const DenseTensor& tensor, bool read_only) {
-  if (read_only) return CopyReason::kReadOnly;
+struct Unfit {
+  CopyReason reason;
+  std::string_view cause;
+};
+
+// Why the consumer needs a copy, if it does. Unless it is known to follow the whole standard, it
+// may be PyTorch, which ignores the read-only flag and aborts on a negative stride. TensorFlow
+// takes only unversioned and compact tensors, and aborts on one that is off a 64-byte boundary.
+std::optional<Unfit> FindUnfit(const DenseTensor& tensor, bool read_only, Consumer consumer,
+                               const CallOptions& options) {
+  const bool versioned = consumer == Consumer::kVersioned;
+  if (versioned && !options.eager) return std::nullopt;
+  if (read_only && !versioned) {
+    return Unfit{CopyReason::kReadOnly,
+                 "is read-only, which unversioned DLPack cannot say. Use versioned DLPack"};
+  }
+  if (read_only && options.copy != CopyPolicy::kNever) {
+    return Unfit{CopyReason::kReadOnly,
+                 "is read-only, which some consumers ignore. If this one will not write it, ask "
+                 "for CopyPolicy::kNever"};
+  }
   if (tensor.num_elements() == 0) return std::nullopt;
   const MemoryTraits traits = MemoryTraits::Of(tensor);
-  if (traits.negative_strides) return CopyReason::kNegativeStrides;
-  if (traits.address % std::max(BitWidth(tensor.dtype()) / 8, 1) != 0)
-    return CopyReason::kMisaligned;
-  return std::nullopt;
+  if (traits.negative_strides) {
+    return Unfit{CopyReason::kNegativeStrides,
+                 "has a negative stride, which some consumers crash on. Make it compact"};
+  }
+  const size_t alignment = !versioned && traits.compact ? Allocator::kAlignment
+                                                        : std::max(BitWidth(tensor.dtype()) / 8, 1);
+  if (traits.address % alignment == 0) return std::nullopt;
+  return Unfit{CopyReason::kMisaligned,
+               "is misaligned, which some consumers crash on. Align it to 64 bytes"};
 }
 
 absl::StatusOr<DLManagedTensorVersioned*> Export(Core& core, AnyTensor value, Consumer consumer,
@@ -184,24 +237,16 @@ absl::StatusOr<DLManagedTensorVersioned*> Export(Core& core, AnyTensor value, Co
   const Device device = options.device.value_or(value.device());
   Router::Request request = core.router().RequestFor(DenseTypeOn(device), options);
   request.device = device;
-  request.awaited = true;
-  GW_ASSIGN_OR_RETURN(auto converted, Convert(core, std::move(value), request, options).Await());
+  GW_ASSIGN_OR_RETURN(auto converted, ConvertNow(core, std::move(value), request, options));
   bool read_only = IsProtected(core, *converted.tensor.box().memory()->buffer());
-  const std::optional<CopyReason> unfit =
-      consumer == Consumer::kUnversioned
-          ? UnfitForUnversioned(*converted.tensor.box().memory(), read_only)
-          : std::nullopt;
-  if (unfit) {
-    if (request.copy == CopyPolicy::kNever) {
-      return FailedPrecondition(converted.tensor.Describe(),
-                                read_only ? " is read-only, which unversioned DLPack cannot say"
-                                          : " has a negative stride or misaligned elements, which "
-                                            "consumers of unversioned DLPack crash on",
-                                ". Use versioned DLPack, or allow a copy.");
-    }
+  if (const auto unfit =
+          FindUnfit(*converted.tensor.box().memory(), read_only, consumer, options)) {
+    if (request.copy == CopyPolicy::kNever)
+      return FailedPrecondition(converted.tensor.Describe(), " ", unfit->cause,
+                                ", or allow a copy.");
     request.copy = CopyPolicy::kAlways;
-    request.always_reason = *unfit;
-    GW_ASSIGN_OR_RETURN(converted, Convert(core, converted.tensor, request, options).Await());
+    request.always_reason = unfit->reason;
+    GW_ASSIGN_OR_RETURN(converted, ConvertNow(core, converted.tensor, request, options));
     read_only = false;
   }
   auto exported = std::make_unique<Exported>(*converted.tensor.box().memory());
@@ -219,7 +264,12 @@ absl::StatusOr<DLManagedTensorVersioned*> Export(Core& core, AnyTensor value, Co
                         DeviceUse::Begin(core, buffer.allocation(), device,
                                          stream == options.stream ? stream : nullptr, access));
   }
-  core.host.exposed->Add(tensor.buffer());
+  if (!buffer.read_only()) {
+    buffer.allocation()->BeginExport();
+    // A consumer's device work can outlast its export.
+    device.is_gpu() ? core.host.exposed->Add(tensor.buffer())
+                    : core.host.exposed->Index(tensor.buffer());
+  }
 
   DLTensor described = Describe(tensor, device);
   // Many consumers ignore or refuse a byte offset.
@@ -253,11 +303,16 @@ absl::StatusOr<DLManagedTensorVersioned*> ExportInOrder(Core& core, const Tensor
 
 absl::StatusOr<TensorHandle> Runtime::FromDLPack(DLManagedTensorVersioned* tensor,
                                                  const CallOptions& options) {
+  const bool is_copy = tensor != nullptr && tensor->version.major == DLPACK_MAJOR_VERSION &&
+                       (tensor->flags & DLPACK_FLAG_BITMASK_IS_COPIED) != 0 &&
+                       (tensor->flags & DLPACK_FLAG_BITMASK_READ_ONLY) == 0;
   absl::StatusOr<AnyTensor> imported =
       internal::Import(*core_, internal::Imported(tensor), options);
   if (imported.ok() && (options.device || options.copy == CopyPolicy::kAlways)) [[unlikely]] {
+    CallOptions rest = options;
+    if (is_copy && rest.copy == CopyPolicy::kAlways) rest.copy = CopyPolicy::kIfNeeded;
     const TensorType type = internal::DenseTypeOn(options.device.value_or(imported->device()));
-    imported = Get(TensorHandle(*std::move(imported)), type, options);
+    imported = Get(TensorHandle(*std::move(imported)), type, rest);
   }
   if (!imported.ok()) return internal::Annotate(imported.status(), "cannot import a DLPack tensor");
   return TensorHandle(*std::move(imported));

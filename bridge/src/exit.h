@@ -1,16 +1,18 @@
-// Keeps ops from running in a framework whose globals `exit` is destroying.
+// Keeps `exit` from dropping ops, or destroying their frameworks' globals under them.
 #ifndef GANGWAY_BRIDGE_SRC_EXIT_H_
 #define GANGWAY_BRIDGE_SRC_EXIT_H_
 
 #include <memory>
+#include <string_view>
 
-#include "job.h"
+#include "scheduler.h"
 
 namespace gangway::internal {
 
-// On the main thread, arranges for its `exit` to begin by draining the scheduler, if that still
-// exists. On another thread it does nothing.
+// Has `exit` begin by draining the scheduler, if that still exists.
 void DrainAtExit(std::weak_ptr<Scheduler> scheduler);
+// Call it when a plugin has loaded, whose globals the draining must come before.
+void DrainBeforeGlobalsOf(std::string_view plugin);
 
 }  // namespace gangway::internal
 

@@ -9,13 +9,13 @@ namespace {
 class MergeTask final : public Task {
  public:
   static void Merge(Storage& first, Storage& second) {
-    const auto task = Ref<MergeTask>::Adopt(new MergeTask);
+    const auto task = Ref<MergeTask>::Adopt(new MergeTask(first.sequencer()));
     task->Issue({{&first, Access::kRead}});
     task->Finish({{&first, &second}});
   }
 
  private:
-  MergeTask() : Task(MakeRef<Sequencer>()) {}
+  explicit MergeTask(Sequencer& sequencer) : Task(Ref<Sequencer>::Share(&sequencer)) {}
   void Ready() override {}
 };
 
@@ -32,24 +32,34 @@ void ExposedBuffers::Add(const Ref<Buffer>& buffer) {
 void ExposedBuffers::AddImport(const Ref<Buffer>& buffer) {
   buffer->allocation()->set_exposed(true);
   buffer->form_holders().DropAll();
+  Index(buffer);
+}
+
+void ExposedBuffers::AddPart(const Ref<Buffer>& part, StorageSlot& whole) {
+  Add(part);
+  MergeOrders(*whole.Get(sequencer_.get()), *part->storage().Get(sequencer_.get()));
+}
+
+void ExposedBuffers::Index(const Ref<Buffer>& buffer) {
   if (buffer->size() == 0) return;
   const AddressRange range(buffer->data(), buffer->size());
-  std::vector<Ref<Buffer>> overlapping;
+  absl::InlinedVector<std::pair<Ref<Allocation>, Ref<Storage>>, 1> overlapping;
   {
     const std::lock_guard lock(mutex_);
     if (positions_.contains(buffer.get())) return;
-    index_.ForEachOverlap(range, [&](AddressRange /*covered*/, Buffer* other) {
-      if (auto alive = ShareIfAlive(other)) overlapping.push_back(std::move(alive));
-      return true;
+    // Those that overlap each other have one order already. One that is being destroyed is whole
+    // until it has had this lock.
+    index_.ForEachInCover(range, [&](const Buffer* other) {
+      overlapping.emplace_back(other->allocation(),
+                               Ref<Storage>::Share(other->storage().Get(sequencer_.get())));
     });
     positions_.emplace(buffer.get(), index_.Add(range, buffer.get()));
     buffer->OnDestroy(Trusted(),
                       [self = shared_from_this(), dying = buffer.get()] { self->Forget(dying); });
   }
-  for (const Ref<Buffer>& other : overlapping) {
-    buffer->allocation()->Overlap(*other->allocation());
-    const auto sequencer = MakeRef<Sequencer>();
-    MergeOrders(*buffer->storage().Get(sequencer.get()), *other->storage().Get(sequencer.get()));
+  for (const auto& [allocation, storage] : overlapping) {
+    buffer->allocation()->Overlap(*allocation);
+    MergeOrders(*buffer->storage().Offer(storage.get()), *storage);
   }
 }
 
@@ -59,7 +69,7 @@ void ExposedBuffers::Forget(const Buffer* buffer) {
 }
 
 void ExposedBuffers::Move(Buffer& buffer, Ref<Allocation> allocation) {
-  if (buffer.allocation()->exposed()) Forget(&buffer);
+  Forget(&buffer);
   buffer.MoveTo(std::move(allocation));
 }
 
@@ -76,8 +86,8 @@ std::vector<Ref<Buffer>> ExposedBuffers::Overlapping(AddressRange range) {
 [[gnu::noinline]] Ref<Buffer> ExposedBuffers::Find(AddressRange range) {
   Ref<Buffer> found;
   const std::lock_guard lock(mutex_);
-  index_.ForEachOverlap(range, [&](AddressRange covered, Buffer* buffer) {
-    if (!buffer->read_only() && covered.Contains(range)) found = ShareIfAlive(buffer);
+  index_.ForEachContaining(range, [&](AddressRange /*covered*/, Buffer* buffer) {
+    if (!buffer->read_only()) found = ShareIfAlive(buffer);
     return !found;
   });
   return found;

@@ -25,6 +25,12 @@ class ExposedBuffers : public std::enable_shared_from_this<ExposedBuffers> {
   // The same for memory that is read-only to Gangway, but that its owner may write.
   void AddImport(const Ref<Buffer>& buffer);
 
+  // The same, less the marking.
+  void Index(const Ref<Buffer>& buffer);
+
+  // Add, for memory that an opaque value is made of. The two get one order.
+  void AddPart(const Ref<Buffer>& part, StorageSlot& whole);
+
   // Buffer::MoveTo, for a buffer that may be exposed. Outsiders keep the old allocation.
   void Move(Buffer& buffer, Ref<Allocation> allocation);
 
@@ -35,6 +41,7 @@ class ExposedBuffers : public std::enable_shared_from_this<ExposedBuffers> {
  private:
   void Forget(const Buffer* buffer);
 
+  const Ref<Sequencer> sequencer_ = MakeRef<Sequencer>();
   std::mutex mutex_;
   AddressIndex<Buffer*> index_;
   std::map<const Buffer*, AddressIndex<Buffer*>::Position> positions_;

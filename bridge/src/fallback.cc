@@ -2,7 +2,10 @@
 // it wrote and what its results are made of.
 #include <algorithm>
 
+#include "aliases.h"
 #include "convert.h"
+#include "copy_on_write.h"
+#include "eager.h"
 #include "invocation.h"
 #include "writes.h"
 
@@ -18,21 +21,6 @@ bool RepeatsElements(const DenseTensor& tensor) {
   return false;
 }
 
-// Those of the value and of its parts.
-absl::StatusOr<std::vector<uintptr_t>> StorageIds(const LegacyValue& value) {
-  GW_ASSIGN_OR_RETURN(const auto parts, value.Parts());
-  std::vector<uintptr_t> ids = {value.storage_id()};
-  for (const Ref<LegacyValue>& part : parts) ids.push_back(part->storage_id());
-  std::erase(ids, 0U);
-  return ids;
-}
-
-absl::StatusOr<bool> ShareStorage(const LegacyValue& a, const LegacyValue& b) {
-  GW_ASSIGN_OR_RETURN(const auto first, StorageIds(a));
-  GW_ASSIGN_OR_RETURN(const auto second, StorageIds(b));
-  return std::ranges::find_first_of(first, second) != first.end();
-}
-
 class Fallback {
  public:
   Fallback(Invocation& invocation, const LegacyOp& op)
@@ -44,7 +32,9 @@ class Fallback {
         is_view_((op.flags & GW_OP_VIEW) != 0),
         is_stateful_((op.flags & GW_OP_STATEFUL) != 0),
         abi_(op.op, call_.args, call_.attrs, call_.thread_state),
-        device_(invocation.device) {}
+        device_(invocation.device) {
+    abi_.SetWarnings(core_.WarningsOf(*call_.options));
+  }
 
   // Moves the op to the host if the plugin has no kernel for the device.
   absl::Status Place() {
@@ -93,6 +83,10 @@ class Fallback {
       GW_RETURN_IF_ERROR(CheckCopy(operands_[i]));
       abi_.SetTensor(i, *operands_[i].form, FormOf(operands_[i]).handle());
     }
+    for (const Operand& operand : operands_) {
+      if (operand.written && &operand.form->box() != &operand.tensor.box())
+        GW_RETURN_IF_ERROR(invocation_.NoteWrite(operand));
+    }
 
     if (!on_stream() || intercepted()) return ExecuteAndSettle();
     absl::StatusOr<Values> values;
@@ -104,9 +98,11 @@ class Fallback {
   }
 
   absl::Status Settle(AbiResults& results) {
-    for (size_t i = 0; i < results.tensors.size(); ++i) {
-      GW_ASSIGN_OR_RETURN(*results.tensors[i].slot,
-                          Settle(results.tensors[i].value, {results.tensors.data(), i}));
+    Aliases aliases;
+    GW_RETURN_IF_ERROR(AddOperands(aliases));
+    for (const AbiResults::Tensor& result : results.tensors) {
+      GW_ASSIGN_OR_RETURN(*result.slot, Settle(result.value, aliases));
+      if (results.tensors.size() > 1) GW_RETURN_IF_ERROR(aliases.Add({result.value.get()}));
     }
     return absl::OkStatus();
   }
@@ -114,6 +110,21 @@ class Fallback {
  private:
   bool on_stream() const { return device_.is_gpu() && plugin_.takes_stream(); }
   bool intercepted() const { return call_.options->intercepted && on_stream(); }
+
+  // Whether the plugin must not be left with the operand's own memory. See CallOptions::eager.
+  bool MustNotKeep(const Operand& operand) const {
+    return call_.options->eager && plugin_.immutable() && IsWritableOutside(operand.tensor);
+  }
+  bool IsReadInPlace(const Operand& operand) const {
+    return MustNotKeep(operand) && !operand.copied;
+  }
+
+  absl::Status AddOperands(Aliases& aliases) const {
+    if (plugin_.immutable()) return absl::OkStatus();
+    for (Operand& operand : operands_)
+      GW_RETURN_IF_ERROR(aliases.Add({&FormOf(operand), &operand}));
+    return absl::OkStatus();
+  }
 
   absl::StatusOr<Values> ExecuteAndSettle() {
     Values values;
@@ -124,15 +135,47 @@ class Fallback {
       status = Execute(results.sink());
     status.Update(results.Take(plugin_));
     GW_RETURN_IF_ERROR(status);
+    if (std::ranges::any_of(operands_, [&](const Operand& each) { return IsReadInPlace(each); })) {
+      GW_ASSIGN_OR_RETURN(const bool detached, Detach(results));
+      if (!detached) {
+        results.tensors.clear();
+        copies_writable_ = true;
+        return Run();
+      }
+    }
     if (!device_.is_gpu() && results.size_bytes() > invocation_.OperandBytes())
       call_.legacy->pace.NoteGrowth();
-    for (Operand& operand : operands_) {
-      if (operand.written) GW_RETURN_IF_ERROR(FinishWrite(operand));
-    }
+    GW_RETURN_IF_ERROR(FinishWrites());
     GW_RETURN_IF_ERROR(Settle(results));
     if (event_ && !call_.options->intercepted) GW_RETURN_IF_ERROR(AwaitPinnedMemory(results));
     invocation_.UpdateCaches();
     return values;
+  }
+
+  // Copies each result of a pure op that is made of memory which the caller can write. False if an
+  // opaque one may be. That cannot be copied, so the op has to run again, on copies.
+  absl::StatusOr<bool> Detach(AbiResults& results) {
+    bool has_opaque = false;
+    for (AbiResults::Tensor& result : results.tensors) {
+      has_opaque |= result.value->dtype() == DType::kOpaque;
+      if (result.value->NeedsWait() && !waited_) continue;  // Only its copies were on the GPU.
+      GW_ASSIGN_OR_RETURN(const bool kept, KeepsWritableMemory(*result.value));
+      if (!kept) continue;
+      const AnyTensor alias = LegacyTensor(result.value);
+      Router::Request request = invocation_.Request(plugin_.type(), alias.device());
+      GW_RETURN_IF_ERROR(RequireCopy(alias, request));
+      GW_ASSIGN_OR_RETURN(const auto copy, Convert(core_, alias, request, *call_.options).Await());
+      result.value = Ref<LegacyValue>::Share(AsLegacy(copy.tensor));
+    }
+    if (!has_opaque) return true;
+    std::vector<const Buffer*> lent;
+    for (Operand& operand : operands_) {
+      if (!IsReadInPlace(operand)) continue;
+      lent.push_back(operand.tensor.box().memory()->buffer().get());
+      operand.form.reset();
+      operand.origin = Operand::Origin::kOwn;
+    }
+    return std::ranges::none_of(lent, [&](const Buffer* each) { return StillHeld(core_, *each); });
   }
 
   // A framework need not wait for a copy to or from pinned memory, but a host tensor that is ready
@@ -162,7 +205,7 @@ class Fallback {
     return legacy != nullptr && &legacy->plugin() == &plugin_ ? legacy : nullptr;
   }
 
-  Router::Request RequestFor(const Operand& operand) const {
+  absl::StatusOr<Router::Request> RequestFor(const Operand& operand) const {
     const bool on_host = operand.tensor.dtype() == DType::kString || !device_.is_gpu() ||
                          (!intercepted() && (placement_[operand.argument] & GW_ARG_ON_HOST) != 0);
     Router::Request request =
@@ -171,19 +214,22 @@ class Fallback {
     if (intercepted() || (!IsDense(operand.tensor.dtype()) && Own(operand) != nullptr))
       request.device = operand.tensor.device();
     if (host_placed()) request.transfer_reason = CopyReason::kNoDeviceKernel;
+    if (copies_writable_ && MustNotKeep(operand))
+      GW_RETURN_IF_ERROR(RequireCopy(operand.tensor, request));
     return request;
   }
 
-  absl::Status Lend(Operand& operand) { return invocation_.Load(operand, RequestFor(operand)); }
+  absl::Status Lend(Operand& operand) {
+    GW_ASSIGN_OR_RETURN(const Router::Request request, RequestFor(operand));
+    return invocation_.Load(operand, request);
+  }
 
   // An op may change the shape or the storage of a handle that it writes, and other tensors may be
   // using the same handle. So it gets a new one, except where only the old one will do: one that
   // the framework's user holds, or that is more than its memory.
   absl::Status LendForWriting(Operand& operand) {
-    const Router::Request request = RequestFor(operand);
-    const auto twin = std::ranges::find(
-        operands_.begin(), &operand, operand.handle,
-        [](const Operand& other) { return other.written ? other.handle : nullptr; });
+    GW_ASSIGN_OR_RETURN(const Router::Request request, RequestFor(operand));
+    const Operand* twin = invocation_.Find(operand.handle);
     LegacyValue* own = operand.tensor.device() == request.device ? Own(operand) : nullptr;
     if (twin != &operand) {
       operand.form = twin->form;
@@ -207,16 +253,23 @@ class Fallback {
   }
 
   // Refuses what a copy of the operand would get wrong.
-  absl::Status CheckCopy(const Operand& operand) const {
+  absl::Status CheckCopy(const Operand& operand) {
     if (!operand.copied || call_.effects.empty()) return absl::OkStatus();
     if (is_view_) return DetachedView(operand);
     if (!operand.written) return absl::OkStatus();
-    const auto overlaps = [&](const Operand& other) {
-      return other.handle != operand.handle && other.target &&
-             MayOverlap(*other.target, *operand.target);
-    };
-    if (operand.tensor.box().traits().lazy || RepeatsElements(*operand.target) ||
-        std::ranges::any_of(operands_, overlaps)) {
+    if (!targets_) {
+      targets_.emplace();
+      for (const Operand& each : operands_) {
+        if (each.written && each.target && each.target->size_bytes() != 0)
+          targets_->Add(RangeOf(*each.target), each.handle);
+      }
+    }
+    bool overlaps = false;
+    targets_->ForEachOverlap(RangeOf(*operand.target), [&](AddressRange, HandleState* other) {
+      overlaps = other != operand.handle;
+      return !overlaps;
+    });
+    if (operand.tensor.box().traits().lazy || RepeatsElements(*operand.target) || overlaps) {
       return FailedPrecondition(
           "cannot write ", operand.tensor.Describe(), ": it has to be copied for ",
           plugin_.type().name(),
@@ -244,9 +297,12 @@ class Fallback {
     }
     const auto execute = [&](void* stream) {
       executed_ = true;
+      const WriterScope writer(core_.rows.copy_on_write, core_.AllowsCopies(*call_.options),
+                               &call_.op->counters);
+      absl::Status status = plugin_.Call(&gw_plugin::execute, abi_.On(device_, stream), sink);
       // An op that only rearranges a handle leaves the bytes as they were, even if it fails.
-      if (!is_view_) invocation_.BeginWriting();
-      return plugin_.Call(&gw_plugin::execute, abi_.On(device_, stream), sink);
+      invocation_.SetWriting(!is_view_ && !abi_.wrote_nothing());
+      return status;
     };
     if (!device_.is_gpu()) return execute(nullptr);
     if (on_stream()) {
@@ -255,11 +311,12 @@ class Fallback {
       return absl::OkStatus();
     }
     // No event can stand for work on a hidden stream. What that work reads is safe if it is frozen.
-    const bool must_wait =
-        !plugin_.immutable() || std::ranges::any_of(operands_, &Operand::written);
-    if (must_wait) GW_RETURN_IF_ERROR(context.RecordHostSync());
+    waited_ = !plugin_.immutable() || std::ranges::any_of(operands_, [&](const Operand& each) {
+      return each.written || (IsReadInPlace(each) && each.form->device().is_gpu());
+    });
+    if (waited_) GW_RETURN_IF_ERROR(context.RecordHostSync());
     absl::Status status = core_.host.devices->Run(device_, [&] { return execute(nullptr); });
-    if (must_wait) status.Update(plugin_.WaitFor(device_));
+    if (waited_) status.Update(plugin_.WaitFor(device_));
     return status;
   }
 
@@ -283,18 +340,21 @@ class Fallback {
     return value.Track(fence, alias);
   }
 
-  // The operand that `value` is an alias of, or null. A written one is preferred.
-  Operand* BaseOf(const LegacyValue& value) const {
-    Operand* base = nullptr;
+  absl::Status FinishWrites() {
+    if (call_.effects.empty()) return absl::OkStatus();
+    std::vector<AnyTensor> lent;  // which the aliases refer to
+    Aliases aliases;
+    GW_RETURN_IF_ERROR(AddOperands(aliases));
     for (Operand& operand : operands_) {
-      if (value.storage_id() == 0 || FormOf(operand).storage_id() != value.storage_id()) continue;
-      if (base == nullptr || operand.written) base = &operand;
+      if (!operand.written) continue;
+      lent.push_back(*operand.form);
+      GW_RETURN_IF_ERROR(FinishWrite(operand, aliases));
     }
-    return base;
+    return absl::OkStatus();
   }
 
   // Brings the caller's handle and memory up to date with what the op did to their form.
-  absl::Status FinishWrite(Operand& operand) {
+  absl::Status FinishWrite(Operand& operand, const Aliases& aliases) {
     const AnyTensor before = *operand.form;
     if (plugin_.immutable()) return operand.copied ? WriteBack(operand, before) : absl::OkStatus();
     GW_ASSIGN_OR_RETURN(const Ref<LegacyValue> fresh, FormOf(operand).Reinspect());
@@ -303,37 +363,40 @@ class Fallback {
                                 fresh->device(),
                                 ", and a tensor never changes device. Convert it instead.");
     }
-    GW_RETURN_IF_ERROR(Relocate(*fresh, FormOf(operand)));
+    GW_RETURN_IF_ERROR(Relocate(*fresh, FormOf(operand), aliases.BaseOf(*fresh)));
     const DenseTensor* was = before.box().memory();
     const DenseTensor* now = fresh->home();
     operand.form = LegacyTensor(fresh);
-    if (!IsDense(fresh->dtype())) GW_RETURN_IF_ERROR(TieToOpaque(*fresh, {}));
+    if (!IsDense(fresh->dtype())) GW_RETURN_IF_ERROR(TieToOpaque(*fresh, aliases));
     if (operand.copied) return WriteBack(operand, before);
     if (was != nullptr && now != nullptr && was->buffer() == now->buffer() &&
         SameElements(*was, *now)) {
       return absl::OkStatus();
     }
-    if (now != nullptr && fresh->is_volatile()) core_.host.exposed->Add(now->buffer());
+    if (now != nullptr && fresh->is_volatile()) {
+      fresh->Expose(call_.options->intercepted);
+      if (on_stream() && !intercepted()) GW_RETURN_IF_ERROR(fresh->NoteBorrow(fresh->handle()));
+    }
     if (Own(operand) != nullptr || now == nullptr || fresh->lazy())
       return Rebind(operand, *operand.form);
     return Rebind(operand, OnDevice(*now, operand.tensor.device()));
   }
 
   // Finds the memory of a written handle: what it had, another operand's, or a new allocation.
-  absl::Status Relocate(LegacyValue& fresh, const LegacyValue& before) {
+  absl::Status Relocate(LegacyValue& fresh, const LegacyValue& before, Aliases::Member base) {
     if (!IsDense(fresh.dtype())) return absl::OkStatus();
     const Ref<Buffer> buffer = before.home() != nullptr ? before.home()->buffer() : nullptr;
     if (buffer && (fresh.storage_id() == before.storage_id() ||
-                   (buffer->size() == 0 && BaseOf(fresh) == nullptr))) {
+                   (buffer->size() == 0 && base.value == nullptr))) {
       const Ref<Allocation> old = buffer->allocation();
-      GW_RETURN_IF_ERROR(fresh.Rehouse(*before.home()));
+      GW_RETURN_IF_ERROR(fresh.Rehouse(*before.home(), is_view_ ? Access::kRead : Access::kWrite));
       return fresh.home()->buffer()->allocation() != old ? Track(fresh, nullptr) : absl::OkStatus();
     }
     Ref<Buffer> alias = buffer;
-    if (Operand* base = BaseOf(fresh)) {
-      GW_ASSIGN_OR_RETURN(const DenseTensor* home, FormOf(*base).FindHome());
+    if (base.value != nullptr) {
+      GW_ASSIGN_OR_RETURN(const DenseTensor* home, base.value->FindHome());
       alias = home->buffer();
-      base->origin = Operand::Origin::kOwn;  // its form is no longer Gangway's alone
+      base.operand->origin = Operand::Origin::kOwn;  // its form is no longer Gangway's alone
     }
     GW_RETURN_IF_ERROR(fresh.FindHome(alias).status());
     return Track(fresh, alias);
@@ -364,8 +427,10 @@ class Fallback {
   absl::Status Resize(Operand& operand, const DenseTensor& written) {
     const Ref<Buffer> buffer = operand.target->buffer();
     const size_t offset = operand.target->byte_offset();
-    if (const size_t size = offset + written.size_bytes(); size > buffer->size())
+    if (const size_t size = offset + written.size_bytes(); size > buffer->size()) {
+      if (buffer->allocation()->exposed()) return Outgrown(*operand.target, written.shape());
       GW_RETURN_IF_ERROR(MoveToPrivateCopy(invocation_, buffer, size, CopyReason::kWriteBack));
+    }
     GW_ASSIGN_OR_RETURN(
         operand.target,
         DenseTensor::Create(buffer, written.dtype(), *Layout::Compact(written.shape()), offset));
@@ -381,47 +446,34 @@ class Fallback {
   // Ties `value` to each operand and earlier result that it shares memory with, where one of the
   // two is opaque, such as a sparse tensor and its indices. They cannot share a buffer, so they get
   // one order, and the opaque one counts as an outside holder of the dense one.
-  absl::Status TieToOpaque(LegacyValue& value, absl::Span<const AbiResults::Tensor> earlier) {
+  absl::Status TieToOpaque(LegacyValue& value, const Aliases& aliases) {
     if (plugin_.immutable()) return absl::OkStatus();
     Sequencer* sequencer = &core_.scheduler->sequencer();
-    const auto tie = [&](LegacyValue& other) -> absl::StatusOr<bool> {
-      if (IsDense(value.dtype()) && IsDense(other.dtype())) return false;
-      GW_ASSIGN_OR_RETURN(const bool shared, ShareStorage(value, other));
-      if (!shared) return false;
-      for (LegacyValue* each : {&other, &value}) {
+    GW_ASSIGN_OR_RETURN(const Aliases::Members kin, aliases.OpaqueKinOf(value));
+    for (const auto& [other, operand] : kin) {
+      for (LegacyValue* each : {other, &value}) {
         if (!IsDense(each->dtype())) continue;
         GW_ASSIGN_OR_RETURN(const DenseTensor* home, each->FindHome());
         core_.host.exposed->Add(home->buffer());
       }
-      MergeOrders(*value.storage(sequencer), *other.storage(sequencer));
-      return true;
-    };
-    for (Operand& operand : operands_) {
-      GW_ASSIGN_OR_RETURN(const bool tied, tie(FormOf(operand)));
-      if (!tied) continue;
+      MergeOrders(*value.storage(sequencer), *other->storage(sequencer));
+      if (operand == nullptr) continue;
       // The form may be a copy, or a volatile value read afresh, and so have another order.
-      MergeOrders(*value.storage(sequencer), *operand.handle->storage(sequencer));
-      if (!operand.copied) continue;
-      operand.origin = Operand::Origin::kOwn;
-      operand.handle->DropForms();
+      MergeOrders(*value.storage(sequencer), *operand->handle->storage(sequencer));
+      if (!operand->copied) continue;
+      operand->origin = Operand::Origin::kOwn;
+      operand->handle->DropForms();
     }
-    for (const AbiResults::Tensor& other : earlier) GW_RETURN_IF_ERROR(tie(*other.value).status());
     return absl::OkStatus();
   }
 
   // Gives a result the buffer, and so the order, of whatever it is an alias of.
-  absl::StatusOr<AnyTensor> Settle(const Ref<LegacyValue>& result,
-                                   absl::Span<const AbiResults::Tensor> earlier) {
+  absl::StatusOr<AnyTensor> Settle(const Ref<LegacyValue>& result, const Aliases& aliases) {
     // Nothing writes strings, so whether they alias cannot show.
     if (result->dtype() == DType::kString) return LegacyTensor(result);
     if (intercepted() || (on_stream() && plugin_.allocates_on_stream() && result->unaliased()))
       result->KeepInOrderOf(Ref<Stream>::Share(&event_->stream()), intercepted());
-    Operand* base = BaseOf(*result);
-    LegacyValue* source = base != nullptr ? &FormOf(*base) : nullptr;
-    for (const AbiResults::Tensor& other : earlier) {
-      if (source != nullptr || result->storage_id() == 0) break;
-      if (other.value->storage_id() == result->storage_id()) source = other.value.get();
-    }
+    const auto [source, base] = aliases.BaseOf(*result);
     Ref<Buffer> alias;
     if (source != nullptr && IsDense(source->dtype()) && IsDense(result->dtype())) {
       GW_ASSIGN_OR_RETURN(const DenseTensor* home, source->FindHome());
@@ -429,7 +481,7 @@ class Fallback {
       if (source->is_volatile()) result->MarkVolatile();
       GW_RETURN_IF_ERROR(result->FindHome(alias).status());
     }
-    GW_RETURN_IF_ERROR(TieToOpaque(*result, earlier));
+    GW_RETURN_IF_ERROR(TieToOpaque(*result, aliases));
     GW_RETURN_IF_ERROR(Track(*result, alias));
     if (base == nullptr || !base->copied) return LegacyTensor(result);
     if (base->written && result->home() != nullptr &&
@@ -449,7 +501,11 @@ class Fallback {
   Plugin& plugin_;
   const bool is_view_;
   const bool is_stateful_;
+  // An op with effects may keep an operand where no result shows it, and cannot be run again.
+  bool copies_writable_ = call_.has_effects();
   bool executed_ = false;
+  bool waited_ = false;                                // for a hidden stream
+  std::optional<AddressIndex<HandleState*>> targets_;  // made for CheckCopy
   AbiCall abi_;
   Device device_;
   AbiCall::Flags placement_;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "convert.h"
+#include "eager.h"
 
 namespace gangway::internal {
 namespace {
@@ -20,11 +21,17 @@ bool MayCache(const AnyTensor& tensor, bool copied) {
 }  // namespace
 
 absl::StatusOr<Values> Invocation::Run() {
+  if (job != nullptr) job->Spare(true);
   // An input's error already names the op that it came from.
   GW_RETURN_IF_ERROR(ReadOperands());
   absl::StatusOr<Values> values = core.tracer ? DispatchTraced() : Dispatch();
-  if (values.ok() || deferred_) return values;
-  if (job != nullptr) job->Spare(!writing_ && IsRefusal(values.status()));
+  if (deferred_) return values;
+  if (values.ok() && !call.effects.empty() && !call.options->intercepted) CountWrites();
+  if (call.options->eager && core.gpu() != nullptr) {
+    if (absl::Status handed = HandBackOperands(); values.ok() && !handed.ok()) values = handed;
+  }
+  if (values.ok()) return values;
+  if (job != nullptr) job->Spare(!writing_);
   return Blame(values.status());
 }
 
@@ -48,9 +55,44 @@ absl::Status Invocation::ReadOperands() {
         call.Writes(argument) && !IsDense(value->dtype()) ? AsLegacy(*value) : nullptr;
     const bool written = call.Writes(argument) && value->dtype() != DType::kString &&
                          (legacy == nullptr || !legacy->plugin().immutable());
+    size_t& first = positions_.try_emplace(&handle.state(), operands.size()).first->second;
+    if (written && first != operands.size() && !operands[first].written) first = operands.size();
     operands.emplace_back(handle.state(), argument, *std::move(value), written);
   });
   return status;
+}
+
+Operand* Invocation::Find(const HandleState* handle) {
+  const auto found = positions_.find(handle);
+  return found != positions_.end() ? &operands[found->second] : nullptr;
+}
+
+absl::Status Invocation::NoteWrite(const Operand& operand) const {
+  const LegacyValue* legacy = AsLegacy(operand.tensor);
+  if (legacy == nullptr) return absl::OkStatus();
+  const bool own_op = call.legacy != nullptr && call.legacy->plugin == &legacy->plugin();
+  return legacy->NoteWrite(own_op ? call.thread_state : nullptr);
+}
+
+// In the other tensors of that memory which a framework's users hold. An operand's own framework
+// has made the write, or been told of it.
+void Invocation::CountWrites() const {
+  for (const Operand& operand : operands) {
+    if (!operand.target || !writing_) continue;
+    WriteCounters& counters = operand.target->buffer()->write_counters();
+    if (counters.empty()) continue;
+    const LegacyValue* legacy = AsLegacy(operand.tensor);
+    const auto [begin, end] = OffsetsOf(*operand.target);
+    counters.NoteWrite(
+        begin, end,
+        legacy != nullptr && legacy->is_volatile() ? legacy->write_counter().get() : nullptr);
+  }
+}
+
+absl::Status Invocation::HandBackOperands() const {
+  HandBack hand_back(Context(device));
+  for (const Operand& operand : operands) GW_RETURN_IF_ERROR(hand_back.Add(operand.tensor));
+  return hand_back.Finish();
 }
 
 Device Invocation::ChooseDevice() const {
@@ -163,10 +205,8 @@ absl::Status Invocation::Load(Operand& operand, const Router::Request& request) 
     return absl::OkStatus();
   };
   if (operand.form && fits(*operand.form)) return absl::OkStatus();
-  for (const Operand& twin : operands) {
-    if (twin.handle != operand.handle || !twin.form || !fits(*twin.form)) continue;
+  if (const Operand& twin = *Find(operand.handle); twin.form && fits(*twin.form))
     return give(*twin.form, twin.copied, twin.origin);
-  }
   // Another runtime's instance of a plugin has the same type, but its handles are not ours.
   const auto ours = [&](const AnyTensor& form) {
     const LegacyValue* legacy = AsLegacy(form);
@@ -176,7 +216,7 @@ absl::Status Invocation::Load(Operand& operand, const Router::Request& request) 
   if (fits(source) && ours(source)) return give(std::move(source), false, Operand::Origin::kOwn);
   std::optional<HandleState::Form> cached = operand.handle->FindForm(request.to, *request.device);
   if (cached && ours(cached->tensor) && MayCache(source, cached->copied) &&
-      !(cached->copied && request.copy == CopyPolicy::kNever)) {
+      request.copy != (cached->copied ? CopyPolicy::kNever : CopyPolicy::kAlways)) {
     return give(std::move(cached->tensor), cached->copied, Operand::Origin::kCache);
   }
   GW_ASSIGN_OR_RETURN(Router::Converted converted,
@@ -212,12 +252,8 @@ absl::Status DetachedView(const Operand& operand) {
 
 void Invocation::UpdateCaches() {
   for (Operand& operand : operands) {
-    if (operand.origin != Operand::Origin::kConverted || operand.written ||
+    if (operand.origin != Operand::Origin::kConverted || Find(operand.handle)->written ||
         !MayCache(operand.tensor, operand.copied))
-      continue;
-    if (std::ranges::any_of(operands, [&](const Operand& twin) {
-          return twin.written && twin.handle == operand.handle;
-        }))
       continue;
     const DenseTensor* memory = operand.tensor.box().memory();
     operand.handle->AddForm({*operand.form, operand.copied},

@@ -6,6 +6,7 @@
 
 #include "abi_call.h"
 #include "core.h"
+#include "llvm/ADT/DenseMap.h"
 
 namespace gangway::internal {
 
@@ -30,6 +31,8 @@ struct Call {
   bool Writes(size_t argument) const {
     return !effects.empty() && (effects[argument] & GW_ARG_WRITTEN) != 0;
   }
+  bool stateful() const { return legacy != nullptr && (legacy->flags & GW_OP_STATEFUL) != 0; }
+  bool has_effects() const { return !effects.empty() || stateful(); }
 
   const Op* op = nullptr;
   // What the op was then, which is what its place in the order was worked out from.
@@ -44,6 +47,9 @@ struct Call {
   const gw_thread_state* thread_state = nullptr;
   bool args_given_up = false;  // the caller will not use them again
 };
+
+// Finds the op, and what the call writes.
+absl::Status Resolve(Core& core, std::string_view name, Call& call);
 
 // A tensor among the arguments.
 struct Operand {
@@ -76,6 +82,9 @@ class Invocation {
   }
   Router::Request Request(TensorType type, Device on) const;
 
+  // Of the operands with that handle, the first that is written, or else the first. May be null.
+  Operand* Find(const HandleState* handle);
+
   // Gives the operand a form of that type and device: its own value, a cached one, or a new one.
   absl::Status Load(Operand& operand, const Router::Request& request);
   // For a result that is made of a copied operand's memory. Returns one that nothing else can see.
@@ -86,8 +95,10 @@ class Invocation {
   // Adds the op, its tensors and its place in the source to an error.
   absl::Status Blame(const absl::Status& status) const;
 
-  // From here on a failure may have left the written operands half written.
-  void BeginWriting() { writing_ = true; }
+  // Whether a failure from here on may have left the written operands half written.
+  void SetWriting(bool writing) { writing_ = writing; }
+  // Tells a written operand's framework of a write that it will not make itself. It may object.
+  absl::Status NoteWrite(const Operand& operand) const;
   // Whether the op must not go on, because the caller wanted it quick and it may not be.
   bool Defer(bool quick) { return deferred_ = only_if_quick_ && !quick; }
   // Whether getting the operands to `device` takes no time to speak of, and no wait.
@@ -105,7 +116,10 @@ class Invocation {
   Device ChooseDevice() const;
   absl::StatusOr<Values> Dispatch();
   absl::StatusOr<Values> DispatchTraced();
+  void CountWrites() const;
+  absl::Status HandBackOperands() const;
 
+  llvm::SmallDenseMap<const HandleState*, size_t, 8> positions_;  // for Find
   bool only_if_quick_ = false;
   bool deferred_ = false;
   bool writing_ = false;

@@ -2,112 +2,53 @@
 
 #include <algorithm>
 
-#include "absl/cleanup/cleanup.h"
+#include "core.h"
 
-namespace gangway {
+namespace gangway::internal {
 namespace {
 
-constexpr std::string_view kRuntimeDestroyed = "was cancelled: its runtime was destroyed";
+bool UsesLostStorage(const Job::Spec& spec) {
+  return std::ranges::any_of(spec.uses, [](const auto& use) { return use.storage->lost(); });
+}
+
+// Less than this is not worth counting. The limit on ops bounds it.
+constexpr size_t kCountedBytes = size_t{32} << 10;
+
+Backlog::Input MemoryOf(const AnyTensor& tensor) {
+  const DenseTensor* memory = tensor.box().memory();
+  if (memory != nullptr) return {memory->buffer().get(), memory->buffer()->size()};
+  return {&tensor.box(),
+          IsDense(tensor.dtype()) || tensor.dtype() == DType::kString ? tensor.size_bytes() : 0};
+}
+
+}  // namespace
 
 absl::Status NoSuchResult(size_t index, size_t count) {
   return absl::OutOfRangeError(
       absl::StrCat("there is no result ", index, ": the op returned ", count, " tensors"));
 }
 
-[[gnu::noinline]] TensorHandle TensorAt(const absl::StatusOr<Values>& values, size_t index) {
-  if (!values.ok()) return absl::StatusOr<AnyTensor>(values.status());
-  const TensorHandle* found = nullptr;
-  size_t count = 0;
-  for (const Value& value : *values) {
-    internal::ForEachTensor(value, [&](const TensorHandle& tensor) {
-      if (count++ == index) found = &tensor;
-    });
-    if (found != nullptr) return *found;
-  }
-  return absl::StatusOr<AnyTensor>(NoSuchResult(index, count));
-}
-
-bool UsesLostStorage(const internal::Job::Spec& spec) {
-  return std::ranges::any_of(spec.uses, [](const auto& use) { return use.storage->lost(); });
-}
-
-}  // namespace
-
-Results::Results(internal::Trusted /*key*/, absl::StatusOr<Values>&& values)
-    : values_(std::move(values)) {}
-Results::Results(Ref<internal::Job> job, Async<Values> values)
-    : job_(std::move(job)), values_(std::move(values)) {}
-Results::Results(const Results& other) = default;
-Results::Results(Results&& other) noexcept = default;
-Results& Results::operator=(const Results& other) { return *this = Results(other); }
-Results& Results::operator=(Results&& other) noexcept {
-  Results taken(std::move(other));
-  std::swap(job_, taken.job_);
-  std::swap(values_, taken.values_);
-  return *this;
-}
-Results::~Results() {
-  if (job_) job_->AwaitHandOver();
-}
-
-TensorHandle Results::operator[](size_t index) const {
-  if (!job_ && index == 0) [[likely]] {
-    const absl::StatusOr<Values>& ready = values_.Await();
-    const auto* first = ready.ok() && !ready->empty() ? ready->front().As<TensorHandle>() : nullptr;
-    if (first != nullptr) return *first;
-  }
-  return values_.IsReady() ? TensorAt(values_.Await(), index) : job_->Result(index, values_);
-}
-
-bool Results::Cancel() const { return job_ && job_->Cancel("was cancelled"); }
-
-namespace internal {
-
-std::vector<Ref<Job>> Scheduler::Unfinished() {
-  const std::lock_guard lock(mutex_);
-  return {jobs_.begin(), jobs_.end()};
-}
-
-absl::Status Scheduler::Wait() {
-  const std::vector<Ref<Job>> jobs = Unfinished();
-  if (std::ranges::any_of(jobs, [](const Ref<Job>& job) { return RunningTask::Has(*job); }))
-    return WaitsForItself();
-  // Once the newest has finished, most have, and this thread need not wake for each.
-  for (auto job = jobs.rbegin(); job != jobs.rend(); ++job)
-    GW_RETURN_IF_ERROR((*job)->finished_.async().Await().status());
-  return absl::OkStatus();
-}
-
-void Scheduler::Shutdown(absl::AnyInvocable<void() &&> then) {
-  closed_ = true;
-  // Newest first, so that cancelling one job does not clear the way for the next.
-  for (std::vector<Ref<Job>> jobs = Unfinished(); !jobs.empty(); jobs.pop_back()) {
-    if (jobs.back()->issued_) jobs.back()->Cancel(kRuntimeDestroyed);
-  }
-  const std::shared_ptr<void> ending(
-      nullptr, [self = shared_from_this(), then = std::move(then)](void* /*null*/) mutable {
-        std::unique_lock lock(self->mutex_);
-        std::shared_ptr<WorkQueue> queue = std::move(self->queue_);
-        lock.unlock();
-        queue = nullptr;
-        std::move(then)();
-      });
-  for (const Ref<Job>& job : Unfinished()) {
-    const Async<Job::Unit> finished = job->finished_.async();
-    if (!finished.Await().ok()) finished.OnReady([ending](const absl::StatusOr<Job::Unit>&) {});
-  }
-}
-
-bool Scheduler::WasIdle() {
-  const std::unique_lock lock(mutex_, std::try_to_lock);
-  return lock.owns_lock() && jobs_.empty();
+Storage* Job::Spec::Add(Core& core, const TensorHandle& tensor, Access access, bool is_tensor) {
+  HandleState& state = tensor.state();
+  Storage* storage = state.storage(&core.scheduler->sequencer());
+  uses.push_back({storage, access, is_tensor});
+  if (storage->lost()) return storage;  // A thread of the parent may have held the handle's lock.
+  const std::optional<AnyTensor> value = state.Latest();
+  const Backlog::Input input = value ? MemoryOf(*value) : Backlog::Input{&state, 0};
+  if (!value || input.bytes >= kCountedBytes) inputs.push_back(input);
+  if (auto token = core.user_memory.Track(value, is_tensor ? access : Access::kRead))
+    tokens.push_back(std::move(token));
+  return storage;
 }
 
 Job::Job(std::shared_ptr<Scheduler> scheduler, Spec spec)
     : Task(scheduler->sequencer_), scheduler_(std::move(scheduler)), spec_(std::move(spec)) {}
 
 Results Job::Enqueue(std::shared_ptr<Scheduler> scheduler, Spec spec) {
-  if (UsesLostStorage(spec)) return {Trusted(), Annotate(LostInFork(), spec.describe())};
+  if (UsesLostStorage(spec)) {
+    absl::Status lost = Annotate(LostInFork(), spec.describe());
+    return {Trusted(), spec.has_effects ? scheduler->NoteRefusal(lost, spec.describe()) : lost};
+  }
   RunningTask::NoteIssued();
   auto job = Ref<Job>::Adopt(new Job(std::move(scheduler), std::move(spec)));
   Async<Values> values = job->values_.async();
@@ -127,10 +68,7 @@ absl::StatusOr<Values> Job::RunHere(std::shared_ptr<Scheduler> scheduler, Spec s
   if (const absl::Status waited = turn.Await().status(); waited.ok()) {
     job->Run();
   } else {
-    job->Fail([&] {
-      job->Spare(true);
-      return Annotate(waited, job->spec_.describe());
-    });
+    job->Fail([&] { return Annotate(waited, job->spec_.describe()); });
   }
   return values.Await();
 }
@@ -141,31 +79,27 @@ void Job::Start() {
     const std::lock_guard lock(scheduler_->mutex_);
     position_ = scheduler_->jobs_.insert(scheduler_->jobs_.end(), Ref<Job>::Share(this));
   }
+  scheduler_->backlog_.Hold(spec_.inputs);
+  late_ = scheduler_->closed_;
   Issue(uses);
   // Either Shutdown sees the first of these, or this sees the second.
   issued_ = true;
-  if (scheduler_->closed_) Cancel(kRuntimeDestroyed);
+  if (MissedShutdown()) Cancel(kRuntimeDestroyed);
+}
+
+bool Job::MissedShutdown() const {
+  return scheduler_->closed_ && !(turn_ && runnable_ && RunningTask::Any());
 }
 
 void Job::Runnable() {
   if (!turn_) ticket_ = scheduler_->backlog_.Add();
+  runnable_ = true;
 }
 
 void Job::Ready() {
-  if (scheduler_->closed_) return void(Cancel(kRuntimeDestroyed));
   if (turn_) return void(turn_->Set(Unit{}));
-  if (instant_) return void(Run());
-  std::unique_lock lock(scheduler_->mutex_);
-  const std::shared_ptr<WorkQueue> queue = scheduler_->queue_;
-  lock.unlock();
-  if (!queue) return;
-  queued_ = true;
-  const auto self = Ref<Job>::Share(this);
-  // Cancelling does nothing once the job has run.
-  absl::Cleanup unless_run = [self] { self->Cancel("was dropped by the work queue"); };
-  GuardedInBackground("WorkQueue::Submit", [&] {
-    queue->Submit([self, unless_run = std::move(unless_run)] { self->Run(); });
-  });
+  if (late_) return void(Cancel(kRuntimeDestroyed));
+  instant_ ? void(Run()) : scheduler_->Submit(*this);
 }
 
 bool Job::RunIfQueued() { return queued_ && Run(); }
@@ -182,9 +116,10 @@ bool Job::Run() {
     return spec_.body(*this);
   });
   if (values.IsReady()) {
-    Complete(std::move(values).Await());
+    const absl::StatusOr<Values>& ready = values.Await(Trusted());
+    Complete(ready.ok() ? std::move(values).Await() : ready);
   } else {
-    values.OnReady([self = Ref<Job>::Share(this)](const absl::StatusOr<Values>& ready) {
+    values.OnReady(Trusted(), [self = Ref<Job>::Share(this)](const absl::StatusOr<Values>& ready) {
       self->Complete(ready);
     });
   }
@@ -192,7 +127,17 @@ bool Job::Run() {
 }
 
 bool Job::Cancel(std::string_view why) {
-  return Fail([&] { return absl::CancelledError(absl::StrCat(spec_.describe(), " ", why)); });
+  return Fail([&] {
+    Spare(true);
+    return absl::CancelledError(absl::StrCat(spec_.describe(), " ", why));
+  });
+}
+
+bool Job::CancelForCaller() {
+  return Fail([&] {
+    caller_knows_ = true;
+    return absl::CancelledError(absl::StrCat(spec_.describe(), " was cancelled"));
+  });
 }
 
 bool Job::Fail(absl::FunctionRef<absl::Status()> error) {
@@ -211,18 +156,14 @@ void Job::Keep(Alias alias) {
   aliased_.push_back(Ref<Storage>::Share(alias.actual));
 }
 
-TensorHandle Job::Result(size_t index, const Async<Values>& values) {
-  if (made_.inherited()) return absl::StatusOr<AnyTensor>(LostInFork());
-  {
-    const std::lock_guard lock(mutex_);
-    if (const auto asked = pending_results_.find(index); asked != pending_results_.end())
-      return asked->second;
-    if (!completing_) {
-      return pending_results_.emplace(index, TensorHandle(MakeRef<HandleState>(AddResult())))
-          .first->second;
-    }
-  }
-  return TensorAt(values.Await(), index);  // a matter of moments
+std::optional<TensorHandle> Job::Result(size_t index) {
+  if (made_.inherited()) return TensorHandle(absl::StatusOr<AnyTensor>(LostInFork()));
+  const std::lock_guard lock(mutex_);
+  if (const auto asked = pending_results_.find(index); asked != pending_results_.end())
+    return asked->second;
+  if (completing_) return std::nullopt;
+  return pending_results_.emplace(index, TensorHandle(MakeRef<HandleState>(AddResult())))
+      .first->second;
 }
 
 void Job::Complete(absl::StatusOr<Values> values) {
@@ -236,18 +177,23 @@ void Job::Complete(absl::StatusOr<Values> values) {
     self->handing_over_ = false;
     self->handing_over_.notify_all();
     scheduler.backlog_.Remove(self->ticket_);
-    {
-      const std::lock_guard lock(scheduler.mutex_);
-      scheduler.jobs_.erase(self->position_);
-    }
+    scheduler.Remove(*self);
     self->finished_.Set(Unit{});
   });
+}
+
+absl::Status Job::NoteFailure(const absl::Status& error) {
+  const auto failure = MakeRef<Failure>(error, sequencer(), number());
+  if (!spared_ && spec_.on_failure) spec_.on_failure(failure);
+  caller_knows_ ? failure->MarkHeard() : scheduler_->unheard_.Add(failure, spec_.describe());
+  return failure->error();
 }
 
 absl::StatusOr<Values> Job::Settle(absl::StatusOr<Values> values) {
   // Dropping a tensor can run its owner's code, which may come back to the runtime.
   const RunningTask running = MarkRunning();
-  if (!values.ok() && !spared_ && spec_.on_failure) spec_.on_failure(values.status(), number());
+  if (!values.ok() && has_effects_ && !turn_) values = NoteFailure(values.status());
+  scheduler_->backlog_.Release(spec_.inputs);
   spec_ = {};
 
   std::map<size_t, TensorHandle> pending;
@@ -262,7 +208,11 @@ absl::StatusOr<Values> Job::Settle(absl::StatusOr<Values> values) {
     ForEachTensor(value, [&](TensorHandle& tensor) {
       const auto early = pending.extract(count++);
       if (!early) return;
-      if (const auto alias = early.mapped().state().Set(tensor.state().Get(number()))) Keep(*alias);
+      HandleState& state = early.mapped().state();
+      absl::StatusOr<AnyTensor> value = tensor.state().Get(number());
+      const size_t bytes = value.ok() ? std::min(MemoryOf(*value).bytes, value->size_bytes()) : 0;
+      if (bytes >= kCountedBytes) scheduler_->backlog_.NoteResult({&state, bytes});
+      if (const auto alias = state.Set(std::move(value))) Keep(*alias);
       tensor = early.mapped();
     });
   }
@@ -275,5 +225,4 @@ absl::StatusOr<Values> Job::Settle(absl::StatusOr<Values> values) {
   return values;
 }
 
-}  // namespace internal
-}  // namespace gangway
+}  // namespace gangway::internal

@@ -8,57 +8,29 @@
 #include <mutex>
 #include <vector>
 
-#include "backlog.h"
 #include "gangway/results.h"
-#include "gangway/work_queue.h"
 #include "host_runtime/src/running_task.h"
+#include "scheduler.h"
 
 namespace gangway::internal {
 
-class Job;
-
-// A runtime's unfinished jobs, and where they run.
-class Scheduler : public std::enable_shared_from_this<Scheduler> {
- public:
-  // The last two are as in RuntimeOptions.
-  Scheduler(std::shared_ptr<WorkQueue> queue, std::shared_ptr<Tracer> tracer,
-            size_t max_pending_ops, std::function<bool()> interrupted)
-      : sequencer_(MakeRef<Sequencer>(std::move(tracer))),
-        backlog_(max_pending_ops, std::move(interrupted)),
-        queue_(std::move(queue)) {}
-
-  Sequencer& sequencer() const { return *sequencer_; }
-  // Blocks until the jobs issued so far have finished. Fails if one of them needs this thread.
-  absl::Status Wait();
-  // Blocks until no job is runnable, but unlike Wait never for ever: see Backlog::Drain.
-  void Drain() { backlog_.Drain(); }
-  // Cancels the jobs that have not started, and all later ones. Waits for the rest, lets go of the
-  // queue and calls `then`. If a job needs this thread, those last two follow that job's end.
-  void Shutdown(absl::AnyInvocable<void() &&> then);
-  // For a forked child: whether the parent had no job, and no thread in the middle of ending one.
-  bool WasIdle();
-
- private:
-  friend class Job;
-
-  std::vector<Ref<Job>> Unfinished();
-
-  const Ref<Sequencer> sequencer_;
-  Backlog backlog_;
-  std::atomic<bool> closed_{false};
-  std::mutex mutex_;
-  std::shared_ptr<WorkQueue> queue_;
-  std::list<Ref<Job>> jobs_;
-};
-
 class Job final : public Task {
  public:
+  static constexpr std::string_view kRuntimeDestroyed = "was cancelled: its runtime was destroyed";
+
   struct Spec {
+    // Claims a tensor, and counts its memory as held. Gives its storage.
+    Storage* Add(Core& core, const TensorHandle& tensor, Access access, bool is_tensor = true);
+
     absl::InlinedVector<Use, 3> uses;
+    absl::InlinedVector<Backlog::Input, 2> inputs;
+    absl::InlinedVector<std::shared_ptr<void>, 1> tokens;  // see UserMemory
     // Does the work. It is destroyed before anything that waits for the job is let go.
     absl::AnyInvocable<Async<Values>(Job&)> body;
-    // Marks what the job should have written, if it is cancelled or fails without Spare.
-    absl::AnyInvocable<void(const absl::Status&, uint64_t number)> on_failure;
+    // It writes or is stateful. So it outlasts its runtime's end, and its failure must be heard.
+    bool has_effects = false;
+    // Marks what such a job should have written, if it fails on the queue without Spare.
+    absl::AnyInvocable<void(const Ref<Failure>&)> on_failure;
     // Names the job in the error for a cancellation.
     absl::AnyInvocable<std::string() const> describe;
     // Too brief for the work queue: it runs on whichever thread clears its way.
@@ -70,8 +42,11 @@ class Job final : public Task {
   // Waits for its turn, and runs it on this thread.
   static absl::StatusOr<Values> RunHere(std::shared_ptr<Scheduler> scheduler, Spec spec);
 
-  TensorHandle Result(size_t index, const Async<Values>& values);
+  // A handle that it will set, or nothing if it is too late for that.
+  std::optional<TensorHandle> Result(size_t index);
   bool Cancel(std::string_view why);
+  // For a caller, who needs no telling afterwards.
+  bool CancelForCaller();
   // A consumer can wake before the job has dropped its own reference to the results. Waiting out
   // that moment lets the consumer's reference be the last, which the next write may depend on.
   void AwaitHandOver() const {
@@ -89,6 +64,9 @@ class Job final : public Task {
 
   Job(std::shared_ptr<Scheduler> scheduler, Spec spec);
 
+  // Whether it was issued too late. A running op may still make synchronous calls.
+  bool MissedShutdown() const;
+
   void Start();
   void Runnable() override;
   void Ready() override;
@@ -99,6 +77,7 @@ class Job final : public Task {
   RunningTask MarkRunning();
   void Keep(Alias alias);
   void Complete(absl::StatusOr<Values> values);
+  absl::Status NoteFailure(const absl::Status& error);
   // Drops what the body held, and sets the handles that were given out early.
   absl::StatusOr<Values> Settle(absl::StatusOr<Values> values);
 
@@ -106,12 +85,16 @@ class Job final : public Task {
   std::list<Ref<Job>>::iterator position_;
   Spec spec_;
   const bool instant_ = spec_.instant;
+  const bool has_effects_ = spec_.has_effects;
   const ForkStamp made_;
   std::atomic<Backlog::Ticket> ticket_{0};
   std::atomic<bool> issued_{false};
+  std::atomic<bool> runnable_{false};
   std::atomic<bool> queued_{false};
   std::atomic<bool> started_{false};  // or cancelled
+  bool late_ = false;                 // issued after the shutdown began
   bool spared_ = false;
+  bool caller_knows_ = false;  // that it has failed
   absl::InlinedVector<Alias, 1> aliases_;
   absl::InlinedVector<Ref<Storage>, 1> aliased_;  // keeps those alive
   std::optional<Promise<Unit>> turn_;             // for RunHere
@@ -124,12 +107,7 @@ class Job final : public Task {
   std::map<size_t, TensorHandle> pending_results_;
 };
 
-// Whether an error that came before any write is one that trying again would give again. Such an op
-// leaves what it would have written as it was.
-inline bool IsRefusal(const absl::Status& status) {
-  return absl::IsFailedPrecondition(status) || absl::IsInvalidArgument(status) ||
-         absl::IsNotFound(status) || absl::IsUnimplemented(status);
-}
+absl::Status NoSuchResult(size_t index, size_t count);
 
 // Calls `visit(TensorHandle&)` for each tensor in a value, through any lists.
 template <typename MaybeConstValue, typename Visitor>

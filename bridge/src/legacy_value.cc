@@ -61,8 +61,10 @@ absl::StatusOr<Ref<LegacyValue>> LegacyValue::Adopt(Plugin& plugin, gw_handle* h
     if (!plugin.immutable()) {
       value->MarkVolatile();
       if (IsDense(value->dtype())) {
-        GW_ASSIGN_OR_RETURN(const DenseTensor* home, value->FindHome());
-        plugin.host().exposed->Add(home->buffer());
+        GW_RETURN_IF_ERROR(value->FindHome().status());
+        value->Expose(options.intercepted);
+      } else if (value->has_parts() && !options.intercepted) {
+        GW_RETURN_IF_ERROR(value->ExposeParts());
       }
     }
     if (!value->device().is_gpu() || !plugin.takes_stream()) return absl::OkStatus();
@@ -226,13 +228,16 @@ absl::StatusOr<DenseTensor> LegacyValue::View(const Ref<Buffer>& alias) const {
   }
 
   // Memory that Gangway knows already keeps its buffer, so that wrappers do not pile up.
+  // But one that has become copy-on-write leaves it, or a write would reach its clones.
+  const bool read_only = (memory.flags & DLPACK_FLAG_BITMASK_READ_ONLY) != 0;
+  const bool in_alias = alias && RangeOf(*alias->allocation()).Contains(empty ? allocation : *span);
   Ref<Buffer> buffer;
   if (plugin_->immutable()) {
     if (Ref<Allocation> lent = plugin_->lender().Find(*span))
       buffer = Buffer::Frozen(std::move(lent));
-  } else if (alias && RangeOf(*alias->allocation()).Contains(empty ? allocation : *span)) {
+  } else if (in_alias && (alias->read_only() == read_only || !is_volatile())) {
     buffer = alias;
-  } else if (is_volatile()) {
+  } else if (is_volatile() && !read_only) {
     buffer = plugin_->host().exposed->Find(allocation);
   }
   if (!buffer) [[likely]] {
@@ -242,8 +247,8 @@ absl::StatusOr<DenseTensor> LegacyValue::View(const Ref<Buffer>& alias) const {
     } else if (device().is_gpu()) {
       GW_ASSIGN_OR_RETURN(info, LocateOnGpu(*plugin_, device(), *span));
     }
-    info.read_only = plugin_->immutable() || (memory.flags & DLPACK_FLAG_BITMASK_READ_ONLY) != 0 ||
-                     (alias && alias->read_only());
+    info.read_only =
+        plugin_->immutable() || read_only || (alias && alias->read_only() && !is_volatile());
     void* const data = memory.tensor.data;
     const size_t size = memory.allocation_size;
     GW_ASSIGN_OR_RETURN(
@@ -288,10 +293,15 @@ void LegacyValue::PublishHome(const DenseTensor& home) {
   has_home_.store(true, std::memory_order_release);
 }
 
-absl::Status LegacyValue::Rehouse(const DenseTensor& before) {
+absl::Status LegacyValue::Rehouse(const DenseTensor& before, Access elements) {
   const Ref<Buffer>& buffer = before.buffer();
   GW_ASSIGN_OR_RETURN(DenseTensor viewed, View(buffer));
   const Ref<Allocation>& memory = viewed.buffer()->allocation();
+  // The framework's users follow their own tensor's storage.
+  if (elements == Access::kWrite && viewed.buffer() != buffer && buffer->allocation()->exposed() &&
+      buffer->size() != 0 && !is_volatile()) {
+    return Outgrown(before, shape());
+  }
   // An exposed buffer may be larger than the storage, and start before it.
   const bool same_bytes = buffer->allocation()->exposed()
                               ? memory->size() > buffer->size() && !memory->exposed() &&
@@ -349,11 +359,19 @@ Storage* LegacyValue::storage(Sequencer* sequencer) {
   return (home_ ? home_->buffer()->storage() : storage_).Get(sequencer);
 }
 
+absl::StatusOr<Ref<TensorBox>> LegacyValue::Changed() {
+  if (!is_volatile()) return Ref<TensorBox>();
+  GW_ASSIGN_OR_RETURN(const AnyTensor now, Refresh(as_tensor_));
+  return now.shape() == shape() && now.dtype() == dtype() ? Ref<TensorBox>()
+                                                          : Ref<TensorBox>::Share(&now.box());
+}
+
 absl::StatusOr<Ref<LegacyValue>> LegacyValue::Reinspect() const {
   GW_ASSIGN_OR_RETURN(Ref<LegacyValue> fresh,
                       Take(plugin_, plugin_->table().retain(plugin_->legacy(), handle_)));
   if (is_volatile()) fresh->MarkVolatile();
   fresh->stand_in_ = stand_in_;
+  fresh->exposed_parts_ = exposed_parts_;
   if (intercepted_) fresh->KeepInOrderOf(stream_, /*intercepted=*/true);
   return fresh;
 }
@@ -374,6 +392,16 @@ absl::StatusOr<std::vector<Ref<LegacyValue>>> LegacyValue::Parts() const {
   return parts;
 }
 
+absl::Status LegacyValue::ExposeParts() {
+  GW_ASSIGN_OR_RETURN(const auto parts, Parts());
+  exposed_parts_ = std::make_shared<std::vector<Ref<Buffer>>>();
+  for (const Ref<LegacyValue>& part : parts) {
+    GW_ASSIGN_OR_RETURN(const DenseTensor* memory, part->FindHome());
+    plugin_->host().exposed->AddPart(exposed_parts_->emplace_back(memory->buffer()), storage_);
+  }
+  return absl::OkStatus();
+}
+
 absl::StatusOr<gw_handle*> LegacyValue::CopyOnWriteHandle() {
   if (lazy() || !plugin_->requirements().respects_read_only) return CannotBorrowHeld();
   GW_ASSIGN_OR_RETURN(const DenseTensor frozen,
@@ -392,6 +420,7 @@ absl::Status LegacyValue::OrderBorrower(gw_handle* lent, const CallOptions& opti
   Allocation& memory = *tracker()->allocation();
   const Access access = tracker()->read_only() ? Access::kRead : Access::kWrite;
   if (options.intercepted && (intercepted_ || memory.kept_in_order_of(*stream))) {
+    if (access == Access::kRead) GW_RETURN_IF_ERROR(NoteBorrow(lent));
     return stream->Run([&]() -> absl::Status {
       GW_ASSIGN_OR_RETURN(const Events conflicts, memory.Conflicts(access, stream.get()));
       for (const Ref<Event>& conflict : conflicts) GW_RETURN_IF_ERROR(stream->WaitFor(*conflict));
@@ -400,8 +429,7 @@ absl::Status LegacyValue::OrderBorrower(gw_handle* lent, const CallOptions& opti
   }
   const auto follow = [&] {
     GW_RETURN_IF_ERROR(plugin_->Call(&gw_plugin::follow, ToDLDevice(device()), stream->native()));
-    if (plugin_->table().note_borrow == nullptr) return absl::OkStatus();
-    return plugin_->Call(&gw_plugin::note_borrow, lent);
+    return NoteBorrow(lent);
   };
   GW_RETURN_IF_ERROR(stream->Submit({{tracker(), access}}, follow).status());
   memory.MarkBorrowed();
@@ -410,19 +438,48 @@ absl::Status LegacyValue::OrderBorrower(gw_handle* lent, const CallOptions& opti
   return absl::OkStatus();
 }
 
+void LegacyValue::Expose(bool intercepted) {
+  const Ref<Buffer>& buffer = home()->buffer();
+  plugin_->host().exposed->Add(buffer);
+  if (intercepted || intercepted_ || buffer->read_only()) return;
+  if (device().is_gpu() && plugin_->takes_stream())
+    plugin_->lender().FollowUsers(*buffer->allocation(), device(), Access::kWrite);
+  if (WriteCounters::Reference counter = write_counter()) {
+    const auto [begin, end] = OffsetsOf(*home());
+    buffer->write_counters().Add(std::move(counter), plugin_->table().count_writes, begin, end);
+  }
+}
+
+WriteCounters::Reference LegacyValue::write_counter() const {
+  if (plugin_->table().write_counter == nullptr) return {nullptr, nullptr};
+  const gw_owner counter = plugin_->table().write_counter(plugin_->legacy(), handle_);
+  return {counter.context, counter.drop};
+}
+
+absl::Status LegacyValue::NoteWrite(const gw_thread_state* thread_state) const {
+  if (!is_volatile() || plugin_->table().note_write == nullptr) return absl::OkStatus();
+  return plugin_->Call(&gw_plugin::note_write, handle_, thread_state);
+}
+
+absl::Status LegacyValue::NoteBorrow(gw_handle* lent) const {
+  if (plugin_->table().note_borrow == nullptr) return absl::OkStatus();
+  return plugin_->Call(&gw_plugin::note_borrow, lent);
+}
+
 absl::StatusOr<void*> LegacyValue::Borrow(const CallOptions& options) {
   if (left_behind() && !is_volatile()) {
     return FailedPrecondition(
         "an op has moved this tensor to other memory. Get it again with Runtime::Get.");
   }
   gw_handle* lent = handle_;
+  bool exposes = false;
   // The framework's users can reach a volatile value already.
   if (!plugin_->immutable() && IsDense(dtype())) {
     GW_ASSIGN_OR_RETURN(const DenseTensor* memory, FindHome());
     if (!is_volatile() && IsHeld(*memory->buffer())) {
       GW_ASSIGN_OR_RETURN(lent, CopyOnWriteHandle());
     } else {
-      plugin_->host().exposed->Add(memory->buffer());
+      exposes = true;
     }
   } else if (!is_volatile()) {
     GW_ASSIGN_OR_RETURN(const auto parts, Parts());
@@ -432,9 +489,17 @@ absl::StatusOr<void*> LegacyValue::Borrow(const CallOptions& options) {
     }
   }
   if (!plugin_->immutable() && lent == handle_) MarkVolatile();
-  if (device().is_gpu() && plugin_->takes_stream())
-    GW_RETURN_IF_ERROR(OrderBorrower(lent, options));
+  const bool on_stream = device().is_gpu() && plugin_->takes_stream();
+  GW_RETURN_IF_ERROR(on_stream ? OrderBorrower(lent, options) : NoteBorrow(lent));
+  if (exposes) Expose(options.intercepted);
   return lent;
+}
+
+absl::Status Outgrown(const DenseTensor& before, Dims shape) {
+  return FailedPrecondition("it would resize ", before.dtype(), ToString(before.shape()), " to ",
+                            ToString(shape),
+                            ", which its memory has no room for, and that memory is shared with "
+                            "someone who could not follow a move. Pass a tensor of that shape.");
 }
 
 absl::StatusOr<AnyTensor> Refresh(AnyTensor tensor) {
@@ -451,7 +516,7 @@ absl::StatusOr<AnyTensor> Refresh(AnyTensor tensor) {
     const Ref<Buffer> before = value->home() != nullptr ? value->home()->buffer() : nullptr;
     GW_ASSIGN_OR_RETURN(const DenseTensor* home, fresh->FindHome(before));
     if (home->buffer() != before) {
-      fresh->plugin().host().exposed->Add(home->buffer());
+      fresh->Expose();
     } else if (SameElements(*home, *value->home()) && fresh->lazy() == value->lazy() &&
                fresh->requires_grad() == value->requires_grad()) {
       return tensor;

@@ -56,6 +56,7 @@ class LegacyValue final : public TensorBox {
   const DenseTensor* memory() const override { return home(); }
   MemoryTraits traits() override;
   Storage* storage(Sequencer* sequencer) override;
+  absl::StatusOr<Ref<TensorBox>> Changed() override;
 
   // Whether it is opaque, and may be made of dense tensors that can be written.
   bool has_parts() const { return dtype() == DType::kOpaque && plugin_->table().parts != nullptr; }
@@ -76,8 +77,9 @@ class LegacyValue final : public TensorBox {
     if (!home_) PublishHome(home_.emplace(std::forward<Parts>(parts)...));
   }
   // After an op that may have reallocated the storage of `before`: moves its buffer to this value's
-  // home, so that aliases follow.
-  absl::Status Rehouse(const DenseTensor& before);
+  // home, so that aliases follow. Someone outside Gangway may be left behind, which is an error if
+  // the op has written elements for them to read.
+  absl::Status Rehouse(const DenseTensor& before, Access elements);
 
   // Before it has a home: says that the framework reuses its memory only in the order of `stream`,
   // on which it is ready. Ignores a stream of another device. If `intercepted`, the framework's
@@ -101,6 +103,16 @@ class LegacyValue final : public TensorBox {
     return home() != nullptr && home()->buffer()->allocation() != allocation_;
   }
 
+  // Notes that the framework's users hold it, and so its home. If it is `intercepted`, the
+  // framework's own rules take care of their streams and its count of writes.
+  void Expose(bool intercepted = false);
+  // The framework's count of the writes to it, or null.
+  WriteCounters::Reference write_counter() const;
+  // Lets the framework count a write that it will not make itself, or object to it.
+  absl::Status NoteWrite(const gw_thread_state* thread_state) const;
+  // See gw_plugin::note_borrow.
+  absl::Status NoteBorrow(gw_handle* lent) const;
+
   absl::StatusOr<void*> Borrow(const CallOptions& options);
 
  private:
@@ -113,6 +125,8 @@ class LegacyValue final : public TensorBox {
         as_tensor_(Ref<LegacyValue>::Adopt(this)) {}
 
   absl::Status Inspect();
+  // Orders an adopted opaque value with its parts, under whatever names they come in.
+  absl::Status ExposeParts();
   // Where to keep a shape of that rank.
   absl::Span<int64_t> RoomFor(size_t rank);
   absl::Status ViewOnGpu(gw_memory& memory) const;
@@ -140,7 +154,8 @@ class LegacyValue final : public TensorBox {
   Ref<Allocation> allocation_;
   std::optional<size_t> wrapped_offset_;
   Ref<Buffer> stand_in_;
-  Ref<Stream> stream_;  // see KeepInOrderOf
+  std::shared_ptr<std::vector<Ref<Buffer>>> exposed_parts_;  // which keeps them known
+  Ref<Stream> stream_;                                       // see KeepInOrderOf
 
   SpinLock mutex_;
   std::atomic<bool> has_home_{false};
@@ -160,6 +175,9 @@ inline LegacyValue* AsLegacy(TensorBox& box) {
   return box.kind() == TensorBox::Kind::kLegacy ? static_cast<LegacyValue*>(&box) : nullptr;
 }
 inline LegacyValue* AsLegacy(const AnyTensor& tensor) { return AsLegacy(tensor.box()); }
+
+// The error for an op that needs more room than memory has which cannot move.
+absl::Status Outgrown(const DenseTensor& before, Dims shape);
 
 // The tensor as it is now. That is `tensor` itself, unless it is a legacy value that is volatile or
 // has been left behind.

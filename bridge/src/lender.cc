@@ -66,7 +66,13 @@ void Lender::FollowUsers(Allocation& allocation, Device device, Access access) {
     const std::shared_ptr<Lender> self = weak.lock();
     return self ? self->Fence(device, consumer) : Ref<Event>();
   };
-  allocation.AddOutsider({this, access, mark});
+  const auto follow = [weak = weak_from_this(), device](Stream& stream) {
+    const std::shared_ptr<Lender> self = weak.lock();
+    const Ref<Plugin> plugin = self ? self->LivePlugin() : nullptr;
+    if (!plugin) return absl::OkStatus();
+    return plugin->Call(&gw_plugin::follow, ToDLDevice(device), stream.native());
+  };
+  allocation.AddOutsider({this, access, mark, follow});
 }
 
 template <typename Predicate>

@@ -26,7 +26,8 @@ class NativeCall final : public KernelCall {
     if (operand->written) {
       request.copy = CopyPolicy::kNever;
       const auto plan = invocation_.core.router().Plan(operand->tensor, request);
-      const absl::Status allowed = plan.ok() ? NoteWrite(*operand) : plan.status();
+      absl::Status allowed = plan.status();
+      if (allowed.ok() && !operand->form) allowed = invocation_.NoteWrite(*operand);
       if (!allowed.ok()) return unwritable_ = absl::UnimplementedError(allowed.message());
     }
     GW_RETURN_IF_ERROR(invocation_.Load(*operand, request));
@@ -35,7 +36,8 @@ class NativeCall final : public KernelCall {
       GW_RETURN_IF_ERROR(
           context_.WaitOnHost(*dense.buffer(), operand->written ? Access::kWrite : Access::kRead));
     }
-    if (operand->written) invocation_.BeginWriting();
+    if (operand->written) invocation_.SetWriting(true);
+    if (operand->copied) copies_[dense.buffer().get()] = operand;
     return dense;
   }
 
@@ -50,13 +52,10 @@ class NativeCall final : public KernelCall {
         invocation_.job != nullptr ? invocation_.job->number() : HandleState::kNow;
     GW_ASSIGN_OR_RETURN(AnyTensor tensor, state.HasValue() ? state.Get(number) : result.Await());
     const DenseTensor* memory = tensor.box().memory();
-    for (Operand& operand : invocation_.operands) {
-      if (!operand.copied || memory == nullptr ||
-          operand.form->box().memory()->buffer() != memory->buffer())
-        continue;
+    if (Operand* operand = memory != nullptr ? copies_.lookup(memory->buffer().get()) : nullptr) {
       const LegacyOp* legacy = invocation_.call.legacy;
-      if (legacy != nullptr && (legacy->flags & GW_OP_VIEW) != 0) return DetachedView(operand);
-      GW_ASSIGN_OR_RETURN(result, invocation_.KeepCopy(operand, std::move(tensor)));
+      if (legacy != nullptr && (legacy->flags & GW_OP_VIEW) != 0) return DetachedView(*operand);
+      GW_ASSIGN_OR_RETURN(result, invocation_.KeepCopy(*operand, std::move(tensor)));
       return absl::OkStatus();
     }
     if (!state.IsUnique()) result = std::move(tensor);
@@ -64,26 +63,9 @@ class NativeCall final : public KernelCall {
   }
 
  private:
-  // Lets the framework count the write, or object to it, if its users hold the tensor.
-  absl::Status NoteWrite(const Operand& operand) const {
-    const LegacyValue* legacy = AsLegacy(operand.tensor);
-    if (operand.form || legacy == nullptr || !legacy->is_volatile()) return absl::OkStatus();
-    const Plugin& plugin = legacy->plugin();
-    if (plugin.table().note_write == nullptr) return absl::OkStatus();
-    const Call& call = invocation_.call;
-    const bool own_op = call.legacy != nullptr && &*call.legacy->plugin == &plugin;
-    return plugin.Call(&gw_plugin::note_write, legacy->handle(),
-                       own_op ? call.thread_state : nullptr);
-  }
-
   absl::StatusOr<Operand*> Find(const Value& value) const {
     const auto* handle = value.As<TensorHandle>();
-    Operand* found = nullptr;
-    for (Operand& operand : invocation_.operands) {
-      if (handle != nullptr && operand.handle == &handle->state() &&
-          (found == nullptr || operand.written))
-        found = &operand;
-    }
+    Operand* found = handle != nullptr ? invocation_.Find(&handle->state()) : nullptr;
     if (found == nullptr)
       return InvalidArgument("an argument that its kernel takes as a tensor is not one");
     return found;
@@ -92,6 +74,7 @@ class NativeCall final : public KernelCall {
   Invocation& invocation_;
   const ConversionContext context_;
   absl::Status unwritable_;
+  llvm::DenseMap<const Buffer*, Operand*> copies_;
 };
 
 }  // namespace

@@ -66,7 +66,7 @@ absl::StatusOr<Ref<Plugin>> OpTable::FindPlugin(TensorType type) {
 }
 
 absl::Status OpTable::AddKernel(std::string_view name, Kernel kernel, const KernelOptions& options,
-                                std::optional<ElementwiseOp> builtin) {
+                                std::optional<Arithmetic> builtin) {
   if (name.empty() || !kernel) return InvalidArgument("a kernel needs an op's name and a function");
   const std::lock_guard lock(mutex_);
   Op* op = ops_.Find(name);
@@ -103,7 +103,12 @@ const LoadedPlugin* OpTable::OwnerOf(std::string_view name) const {
     if (!name.starts_with(prefix)) continue;
     if (owner == nullptr || prefix.size() > owner->plugin->op_prefix().size()) owner = &loaded;
   }
-  return owner;
+  if (owner != nullptr) return owner;
+  for (const LoadedPlugin& loaded : plugins_) {
+    const auto owns = loaded.plugin->table().owns_op;
+    if (owns != nullptr && owns(std::string(name).c_str()) != 0) return &loaded;
+  }
+  return nullptr;
 }
 
 absl::StatusOr<const LegacyOp*> OpTable::Ask(std::string_view name) {

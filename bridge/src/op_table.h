@@ -43,7 +43,7 @@ class Pace {
 struct NativeKernel {
   Kernel function;
   std::vector<size_t> writes;
-  std::optional<ElementwiseOp> builtin;  // set if this is all that it does
+  std::optional<Arithmetic> builtin;  // set if this is all that it does
   mutable Pace pace;
 };
 
@@ -86,7 +86,7 @@ class OpTable {
   }
 
   absl::Status AddKernel(std::string_view name, Kernel kernel, const KernelOptions& options,
-                         std::optional<ElementwiseOp> builtin = std::nullopt);
+                         std::optional<Arithmetic> builtin = std::nullopt);
 
   absl::StatusOr<const Op*> Find(std::string_view name) {
     const Op* op = ops_.Find(name);

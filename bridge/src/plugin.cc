@@ -10,6 +10,7 @@
 
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
+#include "copy_on_write.h"
 #include "host_runtime/src/blocking.h"
 #include "host_runtime/src/shared_library.h"
 #include "inventory.h"
@@ -94,6 +95,7 @@ absl::StatusOr<gw_plugin> ReadTable(const std::string& library) {
       {"read_strings", table.make_strings != nullptr && table.read_strings == nullptr},
       {"release_thread_state",
        table.capture_thread_state != nullptr && table.release_thread_state == nullptr},
+      {"count_writes", table.write_counter != nullptr && table.count_writes == nullptr},
   }));
   return table;
 }
@@ -196,13 +198,15 @@ Requirements Plugin::requirements() const {
 
 gw_memory Plugin::Lend(const DenseTensor& tensor, Device device) const {
   const Buffer& buffer = *tensor.buffer();
-  return {
+  gw_memory memory = {
       .struct_size = sizeof(gw_memory),
       .tensor = Describe(tensor, device),
       .allocation_size = buffer.size(),
       .flags = buffer.read_only() ? DLPACK_FLAG_BITMASK_READ_ONLY : 0,
       .owner = lender().Lend(buffer.allocation(), device),
   };
+  if (buffer.read_only() && !immutable()) WatchForCopies(host_, memory);
+  return memory;
 }
 
 gw_handle* Plugin::TryWrap(const DenseTensor& tensor) const {

@@ -21,6 +21,7 @@ struct PluginHost {
   std::shared_ptr<Devices> devices;
   std::shared_ptr<ExposedBuffers> exposed;
   std::shared_ptr<Ledger> ledger;
+  bool allows_copies;
 };
 
 class Plugin final : public RefCounted {
@@ -59,6 +60,7 @@ class Plugin final : public RefCounted {
   bool immutable() const { return (info_.flags & GW_LEGACY_IMMUTABLE) != 0; }
   bool takes_stream() const { return (info_.flags & GW_LEGACY_TAKES_STREAM) != 0; }
   bool allocates_on_stream() const { return (info_.flags & GW_LEGACY_ALLOCATES_ON_STREAM) != 0; }
+  bool concurrent_state() const { return (info_.flags & GW_LEGACY_CONCURRENT_STATE) != 0; }
   size_t max_rank() const { return info_.max_rank; }
   const std::vector<NamedDevice>& named_devices() const { return devices_; }
   bool Has(Device device) const;

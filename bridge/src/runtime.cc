@@ -39,9 +39,10 @@ absl::Status WaitForAll(internal::Core& core) {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Runtime>> Runtime::Create(RuntimeOptions options) {
-  if (options.max_pending_ops == 0) {
-    return internal::InvalidArgument(
-        "RuntimeOptions::max_pending_ops is 0. Make it at least 1, or SIZE_MAX for no limit.");
+  if (options.max_pending_ops == 0 || options.max_pending_bytes == 0) {
+    return internal::InvalidArgument("RuntimeOptions::max_pending_",
+                                     options.max_pending_ops == 0 ? "ops" : "bytes",
+                                     " is 0. Make it at least 1, or SIZE_MAX for no limit.");
   }
   auto devices = std::make_shared<internal::Devices>(std::move(options.gpu));
   for (Ref<Stream>& stream : options.streams) {
@@ -104,6 +105,7 @@ absl::Status Runtime::LoadPlugin(std::string_view name, const PluginOptions& opt
     GW_RETURN_IF_ERROR(core_->CheckProcess());
     GW_ASSIGN_OR_RETURN(const Ref<internal::Plugin> plugin,
                         internal::Plugin::Load(name, options, core_->host));
+    internal::DrainBeforeGlobalsOf(plugin->type().name());
     if (options.context != nullptr) core_->has_embedder_context = true;
     return core_->ops.AddPlugin(
         plugin, [&] { return internal::AddLegacyConversions(core_->registry, plugin); });
@@ -138,7 +140,7 @@ absl::Status Runtime::Synchronize() {
   GW_RETURN_IF_ERROR(core_->CheckProcess());
   absl::Status status = WaitForAll(*core_);
   if (core_->tracer) status.Update(core_->tracer->Flush());
-  return status;
+  return status.ok() ? core_->scheduler->unheard().Take() : status;
 }
 
 absl::StatusOr<Ref<Stream>> Runtime::stream(Device device) {

@@ -47,6 +47,12 @@ absl::StatusOr<AnyTensor> ReadVariable(VariableState& variable, uint64_t number,
   return OnDevice(std::move(view), variable.device);
 }
 
+// Whether trying again would give the same error. Such an assign leaves the variable as it was.
+bool IsRefusal(const absl::Status& status) {
+  return absl::IsFailedPrecondition(status) || absl::IsInvalidArgument(status) ||
+         absl::IsNotFound(status) || absl::IsUnimplemented(status);
+}
+
 // Whether nothing else, in any runtime, can reach a dense tensor's bytes.
 bool IsSoleOwner(const AnyTensor& tensor) {
   const Buffer& buffer = *tensor.box().memory()->buffer();
@@ -169,31 +175,28 @@ Results Runtime::Assign(const Variable& variable, TensorHandle value, const Call
   if (absl::Status own = core_->CheckProcess(); !own.ok())
     return {internal::Trusted(), std::move(own)};
   const std::shared_ptr<internal::VariableState>& state = variable.state_;
+  core_->user_memory.BeforeUse(value);
+  internal::Job::Spec spec = {.uses = {{state->order.get(), Access::kWrite, /*is_tensor=*/false}},
+                              .has_effects = true};
   // Claiming the value as if to write it waits for its earlier readers to drop their references.
-  internal::Storage* storage = value.state().storage(&core_->scheduler->sequencer());
-  internal::Job::Spec spec = {
-      .uses = {{state->order.get(), Access::kWrite, /*is_tensor=*/false},
-               {storage, Access::kWrite, /*is_tensor=*/false}},
-      .body = [&core = *core_, state, value = std::optional(std::move(value)), options,
+  spec.Add(*core_, value, Access::kWrite, /*is_tensor=*/false);
+  spec.body = [&core = *core_, state, value = std::optional(std::move(value)), options,
                location](internal::Job& job) mutable -> Async<Values> {
-        GW_ASSIGN_OR_RETURN(AnyTensor tensor, value->state().Get(job.number()));
-        value.reset();
-        GW_ASSIGN_OR_RETURN(tensor, internal::Refresh(std::move(tensor)));
-        const absl::Status status =
-            internal::Assignment(core, *state, options).Run(std::move(tensor));
-        job.Spare(internal::IsRefusal(status));
-        GW_RETURN_IF_ERROR(internal::Annotate(status, internal::IssuedAt("Assign", location)));
-        const std::lock_guard lock(state->mutex);
-        state->failures.erase(state->failures.begin(), state->failures.lower_bound(job.number()));
-        return Values();
-      },
-      .on_failure =
-          [state](const absl::Status& error, uint64_t number) {
-            const std::lock_guard lock(state->mutex);
-            state->failures.emplace(number, error);
-          },
-      .describe = [location] { return internal::IssuedAt("Assign", location); },
+    GW_ASSIGN_OR_RETURN(AnyTensor tensor, value->state().Get(job.number()));
+    value.reset();
+    GW_ASSIGN_OR_RETURN(tensor, internal::Refresh(std::move(tensor)));
+    const absl::Status status = internal::Assignment(core, *state, options).Run(std::move(tensor));
+    job.Spare(internal::IsRefusal(status));
+    GW_RETURN_IF_ERROR(internal::Annotate(status, internal::IssuedAt("Assign", location)));
+    const std::lock_guard lock(state->mutex);
+    state->failures.erase(state->failures.begin(), state->failures.lower_bound(job.number()));
+    return Values();
   };
+  spec.on_failure = [state](const Ref<internal::Failure>& failure) {
+    const std::lock_guard lock(state->mutex);
+    state->failures.emplace(failure->number(), failure->error());
+  };
+  spec.describe = [location] { return internal::IssuedAt("Assign", location); };
   return internal::Job::Enqueue(core_->scheduler, std::move(spec));
 }
 

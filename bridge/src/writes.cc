@@ -32,24 +32,6 @@ absl::Status FindTarget(Operand& operand) {
   return absl::OkStatus();
 }
 
-// Drops Gangway's own hold on the buffer's bytes, and says whether an immutable value still has
-// one.
-bool StillHeld(Core& core, const Buffer& buffer) {
-  const Allocation& allocation = *buffer.allocation();
-  buffer.form_holders().DropAll();
-  // Exposed memory may also have been lent under another name.
-  if (allocation.exposed()) {
-    for (const Ref<Buffer>& other : core.host.exposed->Overlapping(RangeOf(allocation)))
-      other->form_holders().DropAll();
-  }
-  if (buffer.device().is_gpu() && (allocation.frozen() || allocation.exposed())) core.FlushLoans();
-  if (allocation.frozen()) return allocation.size() != 0;
-  return allocation.exposed() &&
-         std::ranges::any_of(core.ops.plugins(), [&](const Ref<Plugin>& plugin) {
-           return plugin->lender().Holds(RangeOf(allocation));
-         });
-}
-
 // An op on an opaque value may write any of its parts, and those cannot move.
 absl::Status CheckParts(Core& core, const Operand& operand) {
   GW_ASSIGN_OR_RETURN(const auto parts, AsLegacy(operand.tensor)->Parts());
@@ -70,6 +52,26 @@ absl::Status CheckParts(Core& core, const Operand& operand) {
 }
 
 }  // namespace
+
+bool StillHeld(Core& core, const Buffer& buffer) {
+  const Allocation& allocation = *buffer.allocation();
+  const auto held = [&] {
+    if (buffer.device().is_gpu() && (allocation.frozen() || allocation.exposed()))
+      core.FlushLoans();
+    if (allocation.frozen()) return allocation.size() != 0;
+    // Exposed memory may also have been lent under another name.
+    return allocation.exposed() &&
+           std::ranges::any_of(core.ops.plugins(), [&](const Ref<Plugin>& plugin) {
+             return plugin->lender().Holds(RangeOf(allocation));
+           });
+  };
+  buffer.form_holders().DropAll();
+  if (!held()) return false;
+  if (!allocation.exposed()) return true;
+  for (const Ref<Buffer>& other : core.host.exposed->Overlapping(RangeOf(allocation)))
+    other->form_holders().DropAll();
+  return held();
+}
 
 absl::Status MoveToPrivateCopy(Invocation& invocation, const Ref<Buffer>& buffer, size_t size,
                                CopyReason reason) {

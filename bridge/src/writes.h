@@ -10,6 +10,10 @@ namespace gangway::internal {
 // changes nothing that must not change. Refuses before it changes anything.
 absl::Status PrepareWrites(Invocation& invocation);
 
+// Drops Gangway's own hold on the buffer's bytes, and says whether an immutable value still has
+// one.
+bool StillHeld(Core& core, const Buffer& buffer);
+
 // Gives the buffer, and so all its tensors, a private copy of its bytes with room for `size`.
 absl::Status MoveToPrivateCopy(Invocation& invocation, const Ref<Buffer>& buffer, size_t size,
                                CopyReason reason);

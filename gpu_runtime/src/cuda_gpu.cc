@@ -297,13 +297,13 @@ absl::Status CudaGpu::Copy(Stream& stream, const DenseTensor& from, const DenseT
       .status();
 }
 
-absl::Status CudaGpu::Elementwise(Stream& stream, ElementwiseOp op, const DenseTensor& a,
+absl::Status CudaGpu::Elementwise(Stream& stream, Arithmetic kernel, const DenseTensor& a,
                                   const DenseTensor& b, const DenseTensor& out) {
   if (out.num_elements() == 0) return absl::OkStatus();
   GW_ASSIGN_OR_RETURN(const KernelModule* kernels, Kernels(stream.device()));
   const auto launch = [&] {
     return kernels->Elementwise(
-        stream, op, static_cast<const float*>(a.data()), static_cast<const float*>(b.data()),
+        stream, kernel, static_cast<const float*>(a.data()), static_cast<const float*>(b.data()),
         static_cast<float*>(const_cast<void*>(out.data())), out.num_elements());
   };
   const BufferUse uses[] = {{a.buffer().get(), Access::kRead},

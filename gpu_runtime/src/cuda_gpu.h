@@ -38,7 +38,7 @@ class CudaGpu final : public GpuBackend {
 
   absl::Status AddConversions(Registry& registry) override;
   absl::Status Copy(Stream& stream, const DenseTensor& from, const DenseTensor& to) override;
-  absl::Status Elementwise(Stream& stream, ElementwiseOp op, const DenseTensor& a,
+  absl::Status Elementwise(Stream& stream, Arithmetic kernel, const DenseTensor& a,
                            const DenseTensor& b, const DenseTensor& out) override;
   void Attach() override { ++*num_runtimes_; }
   void Detach() override;

@@ -20,6 +20,15 @@ absl::StatusOr<Ref<Event>> CudaDeviceFence::Record() {
   });
 }
 
+absl::Status CudaDeviceFence::Follow(Stream& stream) {
+  GW_ASSIGN_OR_RETURN(const Ref<Event> queued, stream.Record());
+  if (blocks()) return queued->Wait();
+  return stream.Run([&] {
+    return GW_CUDA(context_->driver(), CtxWaitEvent, context_->native(),
+                   static_cast<CUevent>(queued->native()));
+  });
+}
+
 size_t ReturnedMemory::Add(Ref<Allocation> allocation, std::shared_ptr<void> outsider) {
   const std::lock_guard lock(mutex_);
   Entry& entry = entries_[allocation.get()];

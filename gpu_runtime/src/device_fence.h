@@ -23,6 +23,7 @@ class CudaDeviceFence final : public DeviceFence {
 
   bool blocks() const override { return context_->driver().CtxRecordEvent == nullptr; }
   absl::StatusOr<Ref<Event>> Record() override;
+  absl::Status Follow(Stream& stream) override;
 
  private:
   const Ref<CudaContext> context_;

@@ -105,6 +105,7 @@ absl::StatusOr<std::shared_ptr<Driver>> Driver::Load(const GpuOptions& options) 
   GW_RETURN_IF_ERROR(GW_CUDA(*driver, DriverGetVersion, &driver->version_));
   if (driver->version_ >= kCtxRecordEventVersion) {
     GW_RETURN_IF_ERROR(find("cuCtxRecordEvent", &driver->CtxRecordEvent, kCtxRecordEventVersion));
+    GW_RETURN_IF_ERROR(find("cuCtxWaitEvent", &driver->CtxWaitEvent, kCtxRecordEventVersion));
   }
 
   static const ForkStamp kLoaded;

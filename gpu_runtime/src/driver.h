@@ -103,6 +103,7 @@ class Driver {
 #undef GW_DECLARE
   // Null before CUDA 12.5.
   CUresult (*CtxRecordEvent)(CUcontext context, CUevent event) = nullptr;
+  CUresult (*CtxWaitEvent)(CUcontext context, CUevent event) = nullptr;
 
   // Whether a framework may use a stream of Gangway's after Gangway has finished with it.
   std::atomic<bool> keeps_streams{false};

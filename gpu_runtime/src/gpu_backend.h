@@ -11,9 +11,11 @@ namespace gangway::internal {
 // Marks all the work that a device has been given, on any stream. It does not keep its Gpu alive.
 class DeviceFence : public RefCounted {
  public:
-  // Whether Record waits on the host, as it must before CUDA 12.5.
+  // Whether the others wait on the host, as they must before CUDA 12.5.
   virtual bool blocks() const = 0;
   virtual absl::StatusOr<Ref<Event>> Record() = 0;
+  // The opposite: all that the device is given from now on waits for what is on `stream`.
+  virtual absl::Status Follow(Stream& stream) = 0;
 };
 
 // Every Gpu is one of these.
@@ -24,7 +26,7 @@ class GpuBackend : public Gpu {
 
   // These queue a kernel over tensors of one shape on the stream's device.
   virtual absl::Status Copy(Stream& stream, const DenseTensor& from, const DenseTensor& to) = 0;
-  virtual absl::Status Elementwise(Stream& stream, ElementwiseOp op, const DenseTensor& a,
+  virtual absl::Status Elementwise(Stream& stream, Arithmetic kernel, const DenseTensor& a,
                                    const DenseTensor& b, const DenseTensor& out) = 0;
 
   // A runtime calls the first as it starts, and the second as it ends.

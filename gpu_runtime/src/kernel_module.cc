@@ -55,14 +55,16 @@ absl::Status KernelModule::Launch(const Stream& stream, CUfunction kernel, int64
                  1, 0, Native(stream), &args, nullptr);
 }
 
-absl::Status KernelModule::Elementwise(const Stream& stream, ElementwiseOp op, const float* a,
+absl::Status KernelModule::Elementwise(const Stream& stream, Arithmetic kernel, const float* a,
                                        const float* b, float* out, int64_t count) const {
   const bool aligned =
       (DevicePointer(a) | DevicePointer(b) | DevicePointer(out)) % sizeof(kernels::Bytes16) == 0;
   const int64_t vectors = aligned ? count / 4 : 0;
   kernels::ElementwiseArgs args = {a, b, out, vectors, count - 4 * vectors};
+  args.flushes = kernel.as_tensorflow;
+  args.unsigned_zeros = kernel.as_tensorflow ? UnsignedZeros(kernel.op, count) : 0;
   const int64_t blocks = (std::max(vectors, args.scalars) - 1) / args.kBlockItems + 1;
-  return Launch(stream, elementwise_[static_cast<size_t>(op)], blocks, &args);
+  return Launch(stream, elementwise_[static_cast<size_t>(kernel.op)], blocks, &args);
 }
 
 absl::Status KernelModule::Copy(const Stream& stream, const CopyPlan& plan, const void* from,

@@ -17,7 +17,7 @@ class KernelModule {
   static absl::StatusOr<std::unique_ptr<KernelModule>> Load(Ref<CudaContext> context);
   ~KernelModule();
 
-  absl::Status Elementwise(const Stream& stream, ElementwiseOp op, const float* a, const float* b,
+  absl::Status Elementwise(const Stream& stream, Arithmetic kernel, const float* a, const float* b,
                            float* out, int64_t count) const;
   // CopyPlan::Run on the device. A contiguous plan goes to the copy engine instead.
   absl::Status Copy(const Stream& stream, const CopyPlan& plan, const void* from, void* to,

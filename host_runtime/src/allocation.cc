@@ -47,6 +47,14 @@ struct Allocation::Shared {
     KeepLatest(access == Access::kRead ? root.reads : root.writes, event);
   }
 
+  // Leaves in `outsider` the one that it replaces, if any.
+  void Admit(Outsider& outsider) {
+    const auto same = std::ranges::find_if(outsiders, [&](const Outsider& old) {
+      return old.key == outsider.key && old.access == outsider.access;
+    });
+    std::swap(same != outsiders.end() ? *same : outsiders.emplace_back(), outsider);
+  }
+
   std::shared_ptr<Shared> merged_into;
   // The latest of each stream. A write replaces no other stream's event, since it may have been
   // queued before two records were merged.
@@ -106,33 +114,45 @@ Allocation::~Allocation() {
   }
 }
 
-absl::StatusOr<Events> Allocation::Conflicts(Access access, const Stream* stream) {
+// Those that conflict with `access` from `stream`.
+Events Allocation::Uses(Access access, const Stream* stream) {
   Events conflicts;
-  if (!on_device_.load(std::memory_order_acquire)) return conflicts;
-  const auto add = [&](const Ref<Event>& event) {
-    if (&event->stream() != stream && !event->known_done()) conflicts.push_back(event);
+  const auto add = [&](const Events& writes, const Events& reads) {
+    const auto conflicts_here = [&](const Ref<Event>& event) {
+      return &event->stream() != stream && !event->known_done();
+    };
+    std::ranges::copy_if(writes, std::back_inserter(conflicts), conflicts_here);
+    if (access == Access::kWrite)
+      std::ranges::copy_if(reads, std::back_inserter(conflicts), conflicts_here);
   };
-  bool written = false;
-  bool shared = false;
   {
     const std::lock_guard lock(mutex_);
-    written = ordered_write_;
-    shared = shared_ != nullptr;
-    std::ranges::for_each(writes_, add);
-    if (access == Access::kWrite) std::ranges::for_each(reads_, add);
+    add(writes_, reads_);
+    if (!shared_) return conflicts;
   }
-  if (shared) {
-    std::unique_lock lock(Shared::mutex);
-    const Shared& root = *Shared::Root(shared_);
-    std::ranges::for_each(root.writes, add);
-    if (access == Access::kWrite) std::ranges::for_each(root.reads, add);
-    const std::vector<Outsider> outsiders = root.outsiders;
-    lock.unlock();
-    for (const Outsider& outsider : outsiders) {
-      if (access == Access::kRead && outsider.access == Access::kRead) continue;
-      GW_ASSIGN_OR_RETURN(const Ref<Event> mark, outsider.mark(stream));
-      if (mark) add(mark);
-    }
+  const std::lock_guard lock(Shared::mutex);
+  const Shared& root = *Shared::Root(shared_);
+  add(root.writes, root.reads);
+  return conflicts;
+}
+
+Events Allocation::UsesOff(const Stream& stream) { return Uses(Access::kWrite, &stream); }
+
+std::vector<Allocation::Outsider> Allocation::outsiders() {
+  if (const std::lock_guard lock(mutex_); !shared_) return {};
+  const std::lock_guard lock(Shared::mutex);
+  return Shared::Root(shared_)->outsiders;
+}
+
+absl::StatusOr<Events> Allocation::Conflicts(Access access, const Stream* stream) {
+  if (!on_device_.load(std::memory_order_acquire)) return Events();
+  const bool written = ordered_write_.load(std::memory_order_acquire);
+  Events conflicts = Uses(access, stream);
+  for (const Outsider& outsider : outsiders()) {
+    if (access == Access::kRead && outsider.access == Access::kRead) continue;
+    GW_ASSIGN_OR_RETURN(Ref<Event> mark, outsider.mark(stream));
+    if (mark && &mark->stream() != stream && !mark->known_done())
+      conflicts.push_back(std::move(mark));
   }
   // A write is after the allocation. Before any, wait for the allocation itself.
   if (!written && stream_ && stream_.get() != stream && stream_ordered_) {
@@ -190,16 +210,12 @@ void Allocation::Overlap(Allocation& other) {
   from.merged_into = to;
   for (Ref<Event>& event : emptied.writes) KeepLatest(to->writes, event);
   for (Ref<Event>& event : emptied.reads) KeepLatest(to->reads, event);
-  std::ranges::move(emptied.outsiders, std::back_inserter(to->outsiders));
+  for (Outsider& outsider : emptied.outsiders) to->Admit(outsider);
 }
 
 void Allocation::AddOutsider(Outsider outsider) {
   const std::lock_guard lock(Shared::mutex);
-  std::vector<Outsider>& outsiders = Share()->outsiders;
-  const auto same = std::ranges::find_if(outsiders, [&](const Outsider& old) {
-    return old.key == outsider.key && old.access == outsider.access;
-  });
-  std::swap(same != outsiders.end() ? *same : outsiders.emplace_back(), outsider);
+  Share()->Admit(outsider);
 }
 
 void Allocation::RemoveOutsider(const void* key) {

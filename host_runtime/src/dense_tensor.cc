@@ -88,6 +88,7 @@ absl::StatusOr<void*> DenseTensor::MutableData() const {
                         buffer_->allocation()->Conflicts(Access::kWrite, nullptr));
     for (const Ref<Event>& user : users) GW_RETURN_IF_ERROR(user->Wait());
   }
+  buffer_->write_counters().NoteWrite();
   return const_cast<void*>(data());
 }
 

@@ -2,7 +2,10 @@
 #ifndef GANGWAY_HOST_RUNTIME_SRC_FORK_H_
 #define GANGWAY_HOST_RUNTIME_SRC_FORK_H_
 
+#include <pthread.h>
+
 #include <atomic>
+#include <mutex>
 #include <tuple>
 #include <utility>
 
@@ -21,6 +24,33 @@ class ClearedByFork {
 
  private:
   std::atomic<bool> value_;
+};
+
+// The process's one T, behind a lock that no fork leaves held. It is never destroyed.
+template <typename T>
+class ProcessWide {
+ public:
+  class Locked {
+   public:
+    T* operator->() const { return &Get().value_; }
+    T& operator*() const { return Get().value_; }
+
+   private:
+    const std::lock_guard<std::mutex> lock_{Get().mutex_};
+  };
+
+ private:
+  ProcessWide() {
+    const auto unlock = [] { Get().mutex_.unlock(); };
+    pthread_atfork([] { Get().mutex_.lock(); }, unlock, unlock);
+  }
+  static ProcessWide& Get() {
+    static auto* const kInstance = new ProcessWide;
+    return *kInstance;
+  }
+
+  std::mutex mutex_;
+  T value_;
 };
 
 // Keeps an object for ever, where destroying it would need a thread of the parent's.

@@ -16,6 +16,11 @@ bool HandleState::HasValue() {
   return value_.has_value();
 }
 
+std::optional<AnyTensor> HandleState::Latest() {
+  const std::lock_guard lock(mutex_);
+  return value_ && value_->ok() ? std::optional(**value_) : std::nullopt;
+}
+
 absl::StatusOr<AnyTensor> HandleState::Get(uint64_t number) {
   absl::StatusOr<AnyTensor> value = [&] {
     const std::lock_guard lock(mutex_);
@@ -25,7 +30,7 @@ absl::StatusOr<AnyTensor> HandleState::Get(uint64_t number) {
   Storage* ordered = storage_.Get();
   if (ordered == nullptr) ordered = value->box().storage(nullptr);
   if (ordered == nullptr) return value;
-  absl::Status poison = ordered->PoisonBefore(number);
+  absl::Status poison = ordered->PoisonFor(number);
   // No write could have changed a read-only tensor, so a failed one does not spoil it.
   if (poison.ok() || value->box().traits().read_only) return value;
   return poison;

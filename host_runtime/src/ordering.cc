@@ -86,6 +86,7 @@ void Claims::Remove(Task& task, bool blocks) {
 }
 
 void Claims::Merge(Claims& other) {
+  if (all.size() < other.all.size()) std::swap(*this, other);
   all.merge(other.all);
   blockers.merge(other.blockers);
   waiting.merge(other.waiting);
@@ -117,27 +118,29 @@ bool Storage::lost() {
   return root.claimed_.load(std::memory_order_acquire) && root.last_claimed_.inherited();
 }
 
-absl::Status Storage::PoisonBefore(uint64_t number) {
+absl::Status Storage::PoisonFor(uint64_t number) {
   if (!poisoned()) return absl::OkStatus();
-  const Sequencer::Lock lock(*sequencer_);
-  const Storage& root = Root();
-  return root.poison_number_ < number ? root.poison_ : absl::OkStatus();
-}
-
-void Storage::Poison(const absl::Status& error, uint64_t number) {
+  std::vector<Ref<Failure>> over;  // dropped after the lock
   const Sequencer::Lock lock(*sequencer_);
   Storage& root = Root();
-  if (!root.poison_.ok() && root.poison_number_ < number) return;
-  root.poison_ = error;
-  root.poison_number_ = number;
+  const uint64_t oldest = root.claims_.all.empty() ? UINT64_MAX : root.claims_.all.begin()->first;
+  const Failure* earliest = nullptr;
+  for (Ref<Failure>& failure : root.poisons_) {
+    if (failure->Concerns(number) && (!earliest || failure->number() < earliest->number()))
+      earliest = failure.get();
+    if (failure->heard() && failure->heard_at() < oldest) over.push_back(std::move(failure));
+  }
+  std::erase(root.poisons_, nullptr);
+  root.poisoned_.store(!root.poisons_.empty(), std::memory_order_release);
+  return earliest != nullptr ? earliest->error() : absl::OkStatus();
+}
+
+void Storage::Poison(Ref<Failure> failure) {
+  const Sequencer::Lock lock(*sequencer_);
+  Storage& root = Root();
+  if (root.poisons_.empty() || root.poisons_.back() != failure)
+    root.poisons_.push_back(std::move(failure));
   root.poisoned_.store(true, std::memory_order_release);
-}
-
-void Storage::Heal() {
-  const Sequencer::Lock lock(*sequencer_);
-  Storage& root = Root();
-  root.poison_ = absl::OkStatus();
-  root.poisoned_.store(false, std::memory_order_release);
 }
 
 // It comes before any change to the claims, so that a child forked midway finds the storage lost.
@@ -151,18 +154,20 @@ Claims& Storage::stalled() {
   return *stalled_;
 }
 
-void Storage::Absorb(Storage& other) {
-  if (&other == this) return;
-  MarkClaimed();
-  claims_.Merge(other.claims_);
-  if (other.stalled_ && !other.stalled_->all.empty()) stalled().Merge(*other.stalled_);
-  if (!other.poison_.ok() && (poison_.ok() || other.poison_number_ < poison_number_)) {
-    poison_ = other.poison_;
-    poison_number_ = other.poison_number_;
-    poisoned_.store(true, std::memory_order_release);
-  }
-  blocked_.store(true, std::memory_order_release);  // until the next Grant
-  other.merged_into_.store(Ref<Storage>::Share(this).Release(), std::memory_order_release);
+// The taller tree takes the other in. So a storage that outlives many aliases keeps none of them.
+void Storage::Merge(Storage& first, Storage& second) {
+  if (&first == &second) return;
+  Storage& kept = first.height_ >= second.height_ ? first : second;
+  Storage& other = &kept == &first ? second : first;
+  kept.height_ += kept.height_ == other.height_ ? 1 : 0;
+  kept.MarkClaimed();
+  kept.claims_.Merge(other.claims_);
+  if (other.stalled_ && !other.stalled_->all.empty()) kept.stalled().Merge(*other.stalled_);
+  for (Ref<Failure>& failure : std::exchange(other.poisons_, {}))
+    kept.poisons_.push_back(std::move(failure));
+  kept.poisoned_.store(!kept.poisons_.empty(), std::memory_order_release);
+  kept.blocked_.store(true, std::memory_order_release);  // until the next Grant
+  other.merged_into_.store(Ref<Storage>::Share(&kept).Release(), std::memory_order_release);
 }
 
 void Storage::Grant(ReadyTasks& ready) {
@@ -283,7 +288,7 @@ void Task::Finish(absl::Span<const Alias> aliases) {
   {
     const Sequencer::Lock lock(*sequencer_);
     self = std::move(self_);
-    for (const Alias& alias : aliases) alias.actual->Root().Absorb(alias.claimed->Root());
+    for (const Alias& alias : aliases) Storage::Merge(alias.actual->Root(), alias.claimed->Root());
     if (stalled_) Unstall();
     claims.swap(claims_);
     for (const Claim& claim : claims) {
@@ -309,15 +314,16 @@ Task* Task::SetAwaited(Task* task) {
   return std::exchange(awaited_, task);
 }
 
-std::vector<Ref<Task>> Task::Prerequisites() {
+std::vector<Ref<Task>> Task::Prerequisites(absl::Span<Task* const> tasks) {
   std::vector<Ref<Task>> found;
+  if (tasks.empty()) return found;
   std::set<Task*> seen;
   const auto add = [&](Task* task) {
     if (task != nullptr && seen.insert(task).second) found.push_back(Ref<Task>::Share(task));
   };
   std::map<const Claims::Tasks*, uint64_t> added_below;  // so that no claim is visited twice
-  const Sequencer::Lock lock(*sequencer_);
-  add(this);
+  const Sequencer::Lock lock(*tasks.front()->sequencer_);
+  std::ranges::for_each(tasks, add);
   for (size_t next = 0; next < found.size();) {
     const Task& task = *found[next++];
     add(task.awaited_);

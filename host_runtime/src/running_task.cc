@@ -50,7 +50,7 @@ RunningTask::Awaiting::~Awaiting() {
 }
 
 std::optional<std::vector<Ref<Task>>> RunningTask::Awaiting::Prerequisites() const {
-  std::vector<Ref<Task>> tasks = awaited_.Prerequisites();
+  std::vector<Ref<Task>> tasks = Task::Prerequisites({&awaited_});
   if (std::ranges::any_of(tasks, [](const Ref<Task>& task) { return Has(*task); }))
     return std::nullopt;
   return tasks;

@@ -17,11 +17,11 @@ class PromisedTensor final : public Task {
   Ref<HandleState> Follow(const Async<AnyTensor>& tensor) {
     IssueAsPromise();
     auto state = MakeRef<HandleState>(AddResult());
-    tensor.OnReady(
-        [self = Ref<PromisedTensor>::Share(this), state](const absl::StatusOr<AnyTensor>& value) {
-          const std::optional<Alias> alias = state->Set(value);
-          self->Finish(alias ? absl::MakeConstSpan(&*alias, 1) : absl::Span<const Alias>());
-        });
+    tensor.OnReady(internal::Trusted(), [self = Ref<PromisedTensor>::Share(this),
+                                         state](const absl::StatusOr<AnyTensor>& value) {
+      const std::optional<Alias> alias = state->Set(value);
+      self->Finish(alias ? absl::MakeConstSpan(&*alias, 1) : absl::Span<const Alias>());
+    });
     return state;
   }
 
@@ -34,9 +34,9 @@ class ReadTask final : public Task {
   explicit ReadTask(Ref<HandleState> state)
       : Task(Ref<Sequencer>::Share(&state->storage()->sequencer())), state_(std::move(state)) {}
 
-  Async<AnyTensor> Start() {
+  Async<AnyTensor> Start(Access access) {
     Async<AnyTensor> value = promise_.async();
-    Issue({{state_->storage(), Access::kRead}});
+    Issue({{state_->storage(), access, /*is_tensor=*/false}});
     return value;
   }
 
@@ -71,21 +71,25 @@ TensorHandle::TensorHandle()
 TensorHandle::TensorHandle(AnyTensor tensor) : state_(MakeRef<HandleState>(std::move(tensor))) {}
 
 TensorHandle::TensorHandle(const Async<AnyTensor>& tensor)
-    : state_(tensor.IsReady() ? MakeRef<HandleState>(tensor.Await())
+    : state_(tensor.IsReady() ? MakeRef<HandleState>(tensor.Await(internal::Trusted()))
                               : MakeRef<PromisedTensor>()->Follow(tensor)) {}
 
 bool TensorHandle::IsReady() const { return state_->Allows(Access::kRead); }
 
-Async<AnyTensor> TensorHandle::Read() const {
+Async<AnyTensor> TensorHandle::Read() const { return When(internal::Trusted(), Access::kRead); }
+
+Async<AnyTensor> TensorHandle::When(internal::Trusted /*key*/, Access access) const {
   // A reader in the parent may have held the handle's lock, so even its claim is too much.
   internal::Storage* storage = state_->storage();
   if (storage != nullptr && storage->lost()) return internal::LostInFork();
-  if (storage == nullptr || storage->Allows(Access::kRead)) return state_->Get();
-  return MakeRef<ReadTask>(state_)->Start();
+  if (storage == nullptr || storage->Allows(access)) return state_->Get();
+  return MakeRef<ReadTask>(state_)->Start(access);
 }
 
 absl::StatusOr<AnyTensor> TensorHandle::Await() const {
   GW_ASSIGN_OR_RETURN(AnyTensor tensor, AwaitValue(*this, *state_));
+  GW_ASSIGN_OR_RETURN(Ref<internal::TensorBox> changed, tensor.box().Changed());
+  if (changed) tensor = AnyTensor(std::move(changed));
   // A host tensor in managed memory is not there until the GPU has written it.
   if (const DenseTensor* memory = tensor.box().memory(); memory && !tensor.device().is_gpu()) {
     GW_ASSIGN_OR_RETURN(const Events writes,

@@ -20,8 +20,11 @@ HWY_INLINE hn::Vec<D> Compute(D d, const float* a, const float* b, int64_t i) {
     return hn::Add(x, hn::LoadU(d, b + i));
   } else if constexpr (kOp == ElementwiseOp::kMul) {
     return hn::Mul(x, hn::LoadU(d, b + i));
+  } else if constexpr (kOp == ElementwiseOp::kRelu) {
+    // On x86 this is the second operand unless the first is greater, flushed if the thread flushes.
+    return hn::Max(hn::Zero(d), x);
   } else {
-    return hn::IfThenZeroElse(hn::Lt(x, hn::Zero(d)), x);  // NaN stays NaN
+    return hn::IfThenZeroElse(hn::Le(x, hn::Zero(d)), x);
   }
 }
 
@@ -51,6 +54,8 @@ void Elementwise(ElementwiseOp op, const float* a, const float* b, float* out, i
       return ComputeAll<ElementwiseOp::kMul, kStreaming>(a, b, out, count);
     case ElementwiseOp::kRelu:
       return ComputeAll<ElementwiseOp::kRelu, kStreaming>(a, b, out, count);
+    case ElementwiseOp::kPositivePart:
+      return ComputeAll<ElementwiseOp::kPositivePart, kStreaming>(a, b, out, count);
   }
 }
 

@@ -10,7 +10,10 @@ namespace gangway::internal {
 inline constexpr int64_t kCacheLineBytes = 64;
 inline constexpr int64_t kLargestElement = 127;
 
-enum class ElementwiseOp : uint8_t { kAdd, kMul, kRelu };
+// Of -0, kRelu gives -0 and kPositivePart gives +0. Both pass NaN on.
+enum class ElementwiseOp : uint8_t { kAdd, kMul, kRelu, kPositivePart };
+
+constexpr bool IsUnary(ElementwiseOp op) { return op >= ElementwiseOp::kRelu; }
 
 // One dimension of a copy.
 struct CopyDimension {

@@ -33,13 +33,17 @@ def as_tensor(x: object) -> Tensor:
     return _default().as_tensor(x)
 
 
-def from_dlpack(x: object) -> Tensor:
+def from_dlpack(x: object, *, device: str | None = None, copy: bool | None = None) -> Tensor:
     """See `Runtime.from_dlpack`."""
     # Each Python call on the way would add a tenth to the import of a PyTorch tensor.
     runtime = _runtime._default
-    if runtime is not None and (tensor := runtime._bridge.import_plain(x)) is not None:
+    if (
+        device is copy is None
+        and runtime
+        and (tensor := runtime._bridge.import_plain(x)) is not None
+    ):
         return tensor
-    return _default().from_dlpack(x)
+    return _default().from_dlpack(x, device=device, copy=copy)
 
 
 def convert(

@@ -13,7 +13,7 @@ def delete_handle(handle: int, /) -> None: ...
 def wrap(handle: int, /) -> Any:
     """An alias of the tensor, with a shape of its own and no gradient."""
 
-def carry(generator_or_stream: object, /) -> Any:
+def carry(generator_stream_or_object: object, /) -> Any:
     """The opaque tensor in which the plugin takes it."""
 
 def enable_interception() -> str:

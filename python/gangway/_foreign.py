@@ -1,8 +1,10 @@
 """Tells whose tensor an object is. A framework that has made one is loaded, so none is imported."""
 
+import inspect
 import sys
+import warnings
 
-from gangway._tensor import BorrowedTensor, Tensor
+from gangway._tensor import Tensor
 
 _NEVER_FOREIGN = (Tensor, type(None), int, float, complex, str, bytes)
 
@@ -35,6 +37,9 @@ def refuse_capture() -> None:
         )
 
 
-def is_raw(value: object) -> bool:
-    """Whether it is a tensor whose memory the caller has not handed to Gangway."""
-    return isinstance(value, BorrowedTensor) or is_foreign(value)
+def warn_caller(message: str) -> None:
+    """Warns at the line that called Gangway."""
+    level, frame = 1, inspect.currentframe()
+    while frame is not None and frame.f_globals.get("__package__") == "gangway":
+        level, frame = level + 1, frame.f_back
+    warnings.warn(message, UserWarning, stacklevel=level)

@@ -7,8 +7,6 @@ from typing import Any, Protocol
 
 from gangway._native import Bridge, Handle
 
-Convert = Callable[..., Any]  # Runtime.convert
-
 
 @dataclass(slots=True)
 class Call:
@@ -20,12 +18,25 @@ class Call:
     # For each result, None if it is a tensor, or the length of its list. With no such knowledge,
     # the call has to wait for its results.
     results: list[int | None] | None
-    # The arguments that it writes.
-    written: tuple[Any, ...] = ()
-    # Whether it may keep an argument's memory anywhere but in a dense result.
-    keeps_arguments: bool = False
-    # Whether it uses an object of the caller's that is no tensor, such as a random generator.
-    must_wait: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class StandIn:
+    """A tensor that takes the place of an argument, which a write to it would not reach."""
+
+    tensor: Any
+    reason: str
+
+
+class Converter(Protocol):
+    """The part of a runtime that reading a call may need."""
+
+    def convert(
+        self, x: object, to: Any, *, device: str | None = None, copy: bool | None = None
+    ) -> Any: ...
+
+    @property
+    def _bridge(self) -> Bridge: ...
 
 
 class Framework(Protocol):
@@ -49,7 +60,7 @@ class Framework(Protocol):
         """The tensor's memory, as another dtype of the same size."""
 
     def plan(
-        self, op: str, args: tuple[Any, ...], attrs: dict[str, Any], convert: Convert, /
+        self, op: str, args: tuple[Any, ...], attrs: dict[str, Any], runtime: Converter, /
     ) -> Call:
         """Reads a call as the framework's own Python API would."""
 

@@ -72,7 +72,7 @@ class Program:
             if step.has_effect:  # It must not happen if a control input has failed.
                 _check(unchecked)
             args = [[slots[i] for i in x] if isinstance(x, list) else slots[x] for x in step.inputs]
-            values = runtime._issue(framework, Call(step.op, args, step.attrs, step.results), True)
+            values = runtime._issue(framework, Call(step.op, args, step.attrs, step.results))
             slots.update(zip(step.outputs, leaves([values]), strict=False))
             for slot in leaves(step.inputs):
                 unchecked.pop(slot, None)

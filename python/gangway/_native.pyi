@@ -19,13 +19,11 @@ class Device:
 
 class Handle:
     def is_ready(self) -> bool: ...
-    def is_idle(self) -> bool:
-        """Whether no pending op reads or writes it."""
-
-    def forget_failed_write(self) -> None:
-        """Takes a failed write's error off its memory. Call it only on raising that error."""
-
+    def is_opaque(self) -> bool: ...
     # These wait for the tensor, and raise its error.
+    def wait_for_users(self) -> None:
+        """Also waits for the ops that read it, in every runtime."""
+
     def is_read_only(self) -> bool: ...
     def type(self) -> str: ...
     def dtype(self) -> str: ...
@@ -58,6 +56,8 @@ class Bridge:
         allow_host_syncs: bool,
         allow_host_placement: bool,
         trace_path: bytes,
+        max_pending_ops: int,
+        max_pending_bytes: int,
         /,
     ) -> None: ...
     @property
@@ -67,8 +67,6 @@ class Bridge:
     def capsule(self) -> object:
         """A capsule named "gangway.Runtime", of the gangway::Runtime*. Valid while this lives."""
 
-    @property
-    def has_gpu(self) -> bool: ...
     def load_plugin(self, name: str, context: int, /) -> None: ...
     def use_torch(self, objects: object, /) -> None:
         """Turns on the short paths for plain PyTorch tensors: see src/torch_objects.h."""
@@ -80,14 +78,10 @@ class Bridge:
         """A torch.Tensor, if `x` is a Tensor that converts to one at once. Else None."""
 
     def execute_plain(self, op: str, args: tuple[object, ...], immutable: bool, /) -> Any:
-        """Runs an op that has one result and writes nothing, on Tensors and plain PyTorch tensors.
+        """Runs an op that has one result, on Tensors and plain PyTorch tensors.
 
-        Returns NotImplemented, having done nothing, for other arguments. A result that lies in a
-        PyTorch argument's memory comes as a Handle.
+        Returns NotImplemented, having done nothing, for other arguments.
         """
-
-    def overlaps(self, result: Handle, arguments: list[Handle], immutable: bool, /) -> bool:
-        """Whether a result may lie in the memory of any of the arguments."""
 
     def recode(
         self,
@@ -107,18 +101,12 @@ class Bridge:
         """Takes a framework's C handle, unless it raises."""
 
     def execute(
-        self,
-        op: str,
-        args: list[Any],
-        attrs: dict[str, Any],
-        num_pending: int | None,
-        must_finish: bool,
-        /,
+        self, op: str, args: list[Any], attrs: dict[str, Any], num_results: int | None, /
     ) -> list[Any]:
-        """Returns the first `num_pending` tensors at once. With None, waits for all results.
+        """With `num_results`, returns that many tensors, out of their lists and perhaps pending."""
 
-        With `must_finish`, an op that has started ends before a signal's exception is raised.
-        """
+    def written(self, op: str, args: list[Any], attrs: dict[str, Any], /) -> list[int]:
+        """The positions of the arguments that the call writes. Attributes count on from those."""
 
     def convert(
         self, tensor: Handle, to: str, device: Device | None, copy: bool | None, /
@@ -137,8 +125,9 @@ class Bridge:
         relabel: ElementType | None,
         /,
     ) -> object: ...
-    def record_host_sync(self) -> None:
-        """Counts a wait for a GPU, or raises if that is forbidden."""
+    def to_numpy_capsule(self, tensor: Handle, relabel: ElementType | None, /) -> object: ...
+    def record_copy(self, what: str, is_cast: bool, size: int, /) -> None:
+        """Counts a cast or the packing of a list, or raises BufferError that it cannot `what`."""
 
     def synchronize(self) -> None: ...
     def report(self, reset: bool, /) -> tuple[str, str]:
@@ -154,6 +143,10 @@ class TensorBase:
 def set_tensor_class(tensor: type[TensorBase], /) -> None: ...
 def narrow_name(capsule: object, /) -> str | None:
     """The name of a capsule's dtype, if a byte holds one narrower element or a pair of float4s."""
+
+def is_copied(capsule: object, /) -> bool: ...
+def mark_copied(capsule: object, /) -> None:
+    """Says that nobody else has the capsule's memory."""
 
 def from_strings(shape: Sequence[int], strings: list[bytes], /) -> Handle: ...
 def shutdown() -> None: ...

@@ -1,5 +1,6 @@
 """NumPy arrays in and out, with the dtypes and layouts that NumPy's own DLPack refuses."""
 
+import os
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,8 @@ Array = NDArray[Any]
 
 _MAX_RANK = 64
 _STRING_KINDS = "SUOT"
+_STRING_BYTES = 64  # the least that each string takes on its way in
+_NUMBERS = {bool, int, float, complex, str, bytes}
 _PLAIN = {np.dtype(code) for code in "?bhiqBHIQefdFD"}  # what NumPy's own DLPack takes
 _PLAIN_BY_NAME = {dtype.name: np.dtype(dtype.name) for dtype in _PLAIN}
 
@@ -45,9 +48,30 @@ def is_strings(array: Array) -> bool:
     return array.dtype.kind in _STRING_KINDS
 
 
-def as_array(x: Any) -> Array:
+def _refuse_mask(array: object) -> None:
+    if type(array) is not np.ndarray and isinstance(array, np.ma.MaskedArray):
+        raise TypeError("a masked array would lose its mask. Pass x.filled() or x.data.")
+
+
+def holds_tensors(x: Any) -> bool:
+    """Whether it is a nested list with an array or a tensor in it. Raises for a masked one."""
+    if not isinstance(x, list | tuple) or set(map(type, x)) <= _NUMBERS:
+        return False
+    found = False
+    for item in x:
+        if isinstance(item, list | tuple):
+            found |= holds_tensors(item)
+        elif hasattr(item, "__array__") and not isinstance(item, np.generic):
+            _refuse_mask(item)
+            found = True
+    return found
+
+
+def as_array(bridge: Bridge, x: Any) -> Array:
     """Reads numbers, strings and lists. NumPy's own string dtypes would drop trailing NULs."""
     array = np.asanyarray(x)
+    if holds_tensors(x):
+        bridge.record_copy("pack the tensors in a list", False, array.nbytes)
     return np.array(x, object) if array is not x and is_strings(array) else array
 
 
@@ -61,11 +85,18 @@ def copy_reason(array: Array) -> str | None:
     return "strided" if any(step % array.itemsize for step in steps) else None
 
 
-def adopt(bridge: Bridge, array: Array) -> Handle:
+def adopt(bridge: Bridge, array: Array, *, private: bool = False) -> Handle:
+    """With `private`, nobody else has the array."""
     dtype = array.dtype
-    if type(array) is not np.ndarray and isinstance(array, np.ma.MaskedArray):
-        raise TypeError("a masked array would lose its mask. Pass x.filled() or x.data.")
+    _refuse_mask(array)
     if is_strings(array):
+        # A broadcast can stand for any number of them.
+        needed = array.size * max(dtype.itemsize // 4, _STRING_BYTES)
+        if needed > os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"):
+            raise MemoryError(
+                f"a tensor stores each of these {array.size} strings, which would take more memory "
+                "than this machine has. Pass fewer."
+            )
         return _native.from_strings(array.shape, [_encode(item) for item in array.flat])
     if not dtype.isnative:
         raise BufferError(
@@ -87,7 +118,10 @@ def adopt(bridge: Bridge, array: Array) -> Handle:
         array = wrap(bridge, as_bytes, True).view(array.dtype).reshape(array.shape)
     if view := _unwrap(array, dtype):
         return view
-    return bridge.from_capsule(array.__dlpack__(max_version=(1, 3)), relabel)
+    capsule = array.__dlpack__(max_version=(1, 3))
+    if private:
+        _native.mark_copied(capsule)
+    return bridge.from_capsule(capsule, relabel)
 
 
 def _unwrap(array: Array, dtype: np.dtype[Any]) -> Handle | None:
@@ -157,6 +191,6 @@ def wrap(bridge: Bridge, handle: Handle, copy: bool | None) -> Array:
     relabel = None if dtype in _PLAIN else _native.dtypes[f"uint{8 * dtype.itemsize}"]
     host = bridge.find_device("cpu")
     dense = bridge.convert(handle, "dense_host", host, copy)
-    capsule = bridge.to_capsule(dense, host, None, None, True, relabel)
+    capsule = bridge.to_numpy_capsule(dense, relabel)
     array = np.asarray(_Export(np.from_dlpack(_Capsule(capsule)), dense))
     return array if relabel is None else array.view(dtype)

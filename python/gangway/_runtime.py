@@ -1,6 +1,7 @@
 """The runtime: conversions, ops and the report."""
 
 import atexit
+import contextlib
 import importlib
 import json
 import os
@@ -12,10 +13,11 @@ from typing import Any, Literal, cast, get_args
 import numpy as np
 
 from gangway import _narrow, _native, _numpy
-from gangway._foreign import framework_of, is_foreign, is_raw, is_tensor
+from gangway._arguments import Arguments
+from gangway._foreign import framework_of, is_tensor
 from gangway._framework import Call, Framework
 from gangway._native import Device, Handle
-from gangway._tensor import DL_CUDA, DL_CUDA_MANAGED, BorrowedTensor, Tensor, make_tensor
+from gangway._tensor import DL_CPU, DL_CUDA, DL_CUDA_MANAGED, Tensor, make_tensor
 
 Destination = Literal["numpy", "torch", "tensorflow", "gangway"]
 
@@ -60,6 +62,7 @@ class Runtime:
     `fallback_ops` names the ops that may fall back, by default all. Whatever is forbidden raises.
     It has the machine's GPUs, or those of the driver that GANGWAY_CUDA_DRIVER names.
     `trace_path` gets a timeline for Perfetto, which is up to date after `synchronize` and at exit.
+    Beyond `max_pending_ops` unfinished ops, or `max_pending_bytes` of their inputs, `execute` waits.
     """
 
     def __init__(
@@ -70,12 +73,22 @@ class Runtime:
         allow_host_syncs: bool = True,
         allow_host_placement: bool = True,
         trace_path: str | os.PathLike[str] | None = None,
+        max_pending_ops: int = 4096,
+        max_pending_bytes: int = 1 << 30,
     ) -> None:
+        if min(max_pending_ops, max_pending_bytes) < 1:
+            raise ValueError("max_pending_ops and max_pending_bytes must each be at least 1")
         if isinstance(fallback_ops, str):
             fallback_ops = [fallback_ops]
         ops = None if fallback_ops is None else list(fallback_ops)
         self._bridge = _native.Bridge(
-            ops, allow_copies, allow_host_syncs, allow_host_placement, os.fsencode(trace_path or "")
+            ops,
+            allow_copies,
+            allow_host_syncs,
+            allow_host_placement,
+            os.fsencode(trace_path or ""),
+            max_pending_ops,
+            max_pending_bytes,
         )
         self._allow_copies = allow_copies
         self._frameworks: dict[str, Framework] = {}
@@ -91,17 +104,22 @@ class Runtime:
         if (tensor := self._bridge.import_plain(x)) is not None:
             return tensor
         tensor = self._import(x)
-        if tensor._bridge is self._bridge and not isinstance(tensor, BorrowedTensor):
+        if tensor._bridge is self._bridge:
             return tensor
         return make_tensor(self._bridge, tensor._handle, tensor._label)
 
-    def from_dlpack(self, x: object) -> Tensor:
-        """`as_tensor`, for what is a tensor or a capsule already."""
-        if (tensor := self._bridge.import_plain(x)) is not None:
-            return tensor
+    def from_dlpack(
+        self, x: object, *, device: str | None = None, copy: bool | None = None
+    ) -> Tensor:
+        """`as_tensor`, for what is a tensor or a capsule already.
+
+        `device` and `copy` are as in `convert`. A DLPack producer is asked to meet them first.
+        """
         if isinstance(x, (list, tuple, *_SCALARS)):
             raise TypeError(f"a {type(x).__name__} is no DLPack producer. Use as_tensor().")
-        return self.as_tensor(x)
+        if device is None and copy is None:
+            return self.as_tensor(x)
+        return cast(Tensor, self.convert(x, "gangway", device=device, copy=copy))
 
     def convert(
         self, x: object, to: Destination, *, device: str | None = None, copy: bool | None = None
@@ -109,7 +127,8 @@ class Runtime:
         """`x` as a tensor of `to`, on `device` or else where its bytes are.
 
         It shares memory whenever it can. With `copy=True` it never does, and with `copy=False` it
-        raises BufferError rather than copy.
+        raises BufferError rather than copy. TensorFlow gets a copy of memory that the caller can
+        write, unless `copy=False` gives their word that they will not.
         """
         is_plain = to == "torch" and device is None and copy is None
         if is_plain and (result := self._bridge.export_plain(x)) is not None:
@@ -120,6 +139,12 @@ class Runtime:
             raise BufferError(f"a {type(x).__name__} has no memory to share. Allow a copy.")
         if copy and self._allow_copies and _import_copies(x):
             copy = None
+        if _is_producer(x):
+            x = self._request_capsule(x, device if to == "gangway" else None, copy)
+        if _native.is_copied(x):
+            if copy is False:
+                raise BufferError("the producer made a copy of this tensor. Allow a copy.")
+            copy = None
         tensor = self._import(x, may_copy=copy is not False)
         if to == "numpy":
             self._destination(tensor._handle, to, device)
@@ -128,16 +153,16 @@ class Runtime:
         kind, place = self._destination(handle, to, device)
         if to == "gangway":
             if copy or str(place) != str(handle.device()):
-                handle = self._convert(x, handle, kind, place, copy)
+                handle = self._bridge.convert(handle, kind, place, copy)
             return make_tensor(self._bridge, handle, label)
         route = label and _narrow.route(handle, label, to)
         if route:
             place = place or (handle.device() if route.recoding else None)
             handle, copy = _narrow.carry(self._bridge, handle, route, copy)
-        if to == "torch" and not handle.is_idle():
-            self._bridge.synchronize()  # The caller may write it next.
+        if to == "torch" and not copy and not handle.is_read_only():
+            handle.wait_for_users()  # The caller may write it next.
         framework = self._framework(to)
-        result = framework.wrap(self._convert(x, handle, kind, place, copy))
+        result = framework.wrap(self._bridge.convert(handle, kind, place, copy))
         return framework.relabel(result, route.dtype) if route and route.dtype else result
 
     def explain(self, x: object, to: Destination, *, device: str | None = None) -> Plan:
@@ -147,7 +172,9 @@ class Runtime:
             steps, reasons = f"numpy -> gangway on cpu:0: copies ({reason})\n", [reason]
             array = cast(_numpy.Array, x)
             # What the copy would be like, in memory that nothing touches.
-            x = np.array(b"") if reason == "strings" else _numpy.aligned_like(array)
+            like = np.array(b"") if reason == "strings" else _numpy.aligned_like(array)
+            like, label = _narrow.of_array(like)
+            x = make_tensor(self._bridge, _numpy.adopt(self._bridge, like, private=True), label)
         handle, label = self._source(self._import(x), to, device, None)
         kind, place = self._destination(handle, to, device)
         legs = []
@@ -158,7 +185,8 @@ class Runtime:
                 host = self._bridge.find_device("cpu")
                 legs = [self._bridge.explain(handle, "dense_host", host)] if place.is_gpu else []
                 legs.append((f"{label.dtype} -> {route.dtype}: copies (format)\n", ["format"]))
-                handle = _numpy.adopt(self._bridge, _numpy.aligned_like(np.empty(1, np.uint8)))
+                like = _numpy.aligned_like(np.empty(1, np.uint8))
+                handle = _numpy.adopt(self._bridge, like, private=True)
             else:
                 handle, _ = _narrow.carry(self._bridge, handle, route, None)
         elif to == "numpy":
@@ -178,23 +206,19 @@ class Runtime:
         Arguments are as `tf.raw_ops` or `torch.ops.aten` takes them. Returns a `Tensor`, a scalar,
         a list of them, a tuple if the op has several results, or None if it has none.
 
-        Given `gangway.Tensor`s and no others, the results may be pending. Otherwise the op has
-        finished, and no write to an argument can change a TensorFlow result or variable. A result
-        that is a view of such an argument counts as one too, until it is passed to `as_tensor`.
+        The op has finished if it writes, is stateful or random, or touches memory that the caller
+        can write. On a GPU that means that it is ordered with the caller's stream. The results of
+        any other op may be pending.
         """
         if not attrs and type(op) is str and (plain := self._plain_calls.get((op, len(args)))):
             result = self._bridge.execute_plain(plain[0], args, plain[1])
-            if type(result) is Handle:
-                return self._lift_alias(result, immutable=plain[1])
             if result is not NotImplemented:
                 return result
         if not isinstance(op, str) or not (op.startswith("tf.") or "::" in op):
             raise ValueError(f'{op!r} is not the name of an op, like "tf.AddV2" or "aten::relu"')
         framework = self._framework("tensorflow" if op.startswith("tf.") else "torch")
-        call = framework.plan(op, args, attrs, self.convert)
-        given = list(leaves([*args, *attrs.values()]))
-        is_async = any(isinstance(x, Tensor) for x in given) and not any(map(is_raw, given))
-        result = self._issue(framework, call, is_async and not call.must_wait)
+        call = framework.plan(op, args, attrs, self)
+        result = self._issue(framework, call)
         if not attrs and _is_plain(call, args):
             self._plain_calls[op, len(args)] = call.op, framework.IMMUTABLE
         return result
@@ -226,12 +250,13 @@ class Runtime:
         if isinstance(x, Tensor):
             return x
         if isinstance(x, _FOR_NUMPY):
-            array, label = _narrow.of_array(_numpy.as_array(x))
+            array, label = _narrow.of_array(_numpy.as_array(self._bridge, x))
             if not (may_copy and self._allow_copies) and (reason := _numpy.copy_reason(array)):
                 raise BufferError(
                     f"cannot share this {array.dtype} array ({reason}). Allow a copy."
                 )
-            return make_tensor(self._bridge, _numpy.adopt(self._bridge, array), label)
+            handle = _numpy.adopt(self._bridge, array, private=not isinstance(x, np.ndarray))
+            return make_tensor(self._bridge, handle, label)
         if name := framework_of(x):
             return Tensor(self._bridge, self._framework(name).adopt(self._bridge, x, itself=itself))
         if hasattr(x, "__dlpack__"):
@@ -252,36 +277,25 @@ class Runtime:
             return tensor._handle, tensor._label
         return tensor._carried()
 
-    def _convert(
-        self, x: object, handle: Handle, kind: str, place: Device | None, copy: bool | None
-    ) -> Handle:
-        """Converts the `handle` of `x`, which its owner may write as soon as this returns."""
-        queues_a_read = (
-            self._uses_gpu([handle])
-            and (place is None or place.is_gpu)
-            and is_raw(x)
-            and "tensorflow" not in (handle.type(), kind)
-            and copy is not False
-            and (copy or self._bridge.explain(handle, kind, place)[1])
-        )
-        # PyTorch's stream can be made to wait for the copy. For any other producer the host must.
-        waits = queues_a_read and handle.type() != "torch"
-        if waits:
-            self._bridge.record_host_sync()
-        result = self._bridge.convert(handle, kind, place, copy)
-        if waits:
-            self._bridge.synchronize()
-        elif queues_a_read:
-            handle.borrow()
-        return result
+    def _request_capsule(
+        self, producer: Any, device: str | None = None, copy: bool | None = None
+    ) -> object:
+        """Asks for all that is wanted, and then for less. What is left is the caller's to do."""
 
-    def _request_capsule(self, producer: Any) -> object:
-        options = {}
-        kind, ordinal = getattr(producer, "__dlpack_device__", lambda: (None, 0))()
-        if kind in (DL_CUDA, DL_CUDA_MANAGED):
-            options["stream"] = self._bridge.stream(self._bridge.find_device(f"gpu:{ordinal}"))
+        def stream_on(kind: int | None, ordinal: int) -> dict[str, Any]:
+            if kind not in (DL_CUDA, DL_CUDA_MANAGED):
+                return {}
+            return {"stream": self._bridge.stream(self._bridge.find_device(f"gpu:{ordinal}"))}
+
+        wishes: dict[str, Any] = {"max_version": (1, 3)} | ({} if copy is None else {"copy": copy})
+        if device is not None:
+            place = self._bridge.find_device(str(device))
+            there = (DL_CUDA if place.is_gpu else DL_CPU, place.ordinal)
+            with contextlib.suppress(TypeError, BufferError):
+                return producer.__dlpack__(dl_device=there, **wishes, **stream_on(*there))
+        options = stream_on(*getattr(producer, "__dlpack_device__", lambda: (None, 0))())
         try:
-            return producer.__dlpack__(max_version=(1, 3), **options)
+            return producer.__dlpack__(**wishes, **options)
         except TypeError:  # It is older than DLPack 1.0.
             return producer.__dlpack__(**options)
 
@@ -307,139 +321,43 @@ class Runtime:
             return "string_host", place
         return "dense_gpu" if place.is_gpu else "dense_host", place
 
-    def _issue(self, framework: Framework, call: Call, is_async: bool) -> Any:
-        borrowed: list[Handle] = []  # memory that the caller may write as soon as this returns
-        must_copy = framework.IMMUTABLE and call.keeps_arguments
-        args = self._lower(call.args, framework, call, borrowed)
-        attrs = {key: self._lower(x, framework, call, borrowed) for key, x in call.attrs.items()}
-        targets = _raw_targets(call, args, attrs) if call.written and borrowed else []
-        # The host must outwait a GPU's use of that memory. If it may not, the op must not start.
-        waits = bool(borrowed) and self._uses_gpu([args, *attrs.values()])
-        if waits:
-            self._bridge.record_host_sync()
-        must_finish = bool(call.written and borrowed)
-        # A refused write says so only in its results, which few callers of such ops look at.
-        if not is_async or call.results is None or any(map(_is_read_only, leaves(call.written))):
-            try:
-                values = self._bridge.execute(call.op, args, attrs, None, must_finish)
-            except BaseException:
-                # The caller's own memory stays usable, as after the framework's own exception.
-                for handle, _ in targets:
-                    handle.forget_failed_write()
-                if waits and must_finish:
-                    self._bridge.synchronize()
-                raise
+    def _issue(self, framework: Framework, call: Call) -> Any:
+        arguments = Arguments(self, framework, call)
+        if call.results is None:
+            values = self._bridge.execute(call.op, arguments.args, arguments.attrs, None)
         else:
             count = sum(1 if length is None else length for length in call.results)
-            flat = iter(self._bridge.execute(call.op, args, attrs, count, False))
+            flat = iter(self._bridge.execute(call.op, arguments.args, arguments.attrs, count))
             values = [
                 next(flat) if length is None else [next(flat) for _ in range(length)]
                 for length in call.results
             ]
-        results = self._lift(values, [] if must_copy else borrowed, immutable=framework.IMMUTABLE)
-        if borrowed and not waits and self._uses_gpu(values):
-            self._bridge.record_host_sync()
-            waits = True
-        if waits:
-            self._bridge.synchronize()
-        for handle, shape in targets:
-            if shape is not None and handle.shape() != shape:
-                raise BufferError(
-                    f"{call.op} changed the shape of an array from {tuple(shape)} to "
-                    f"{tuple(handle.shape())}, and it cannot follow. Pass one of that shape, "
-                    "or a PyTorch or Gangway tensor."
-                )
+        arguments.check_shapes()
+        results = self._lift(values)
         return results[0] if len(results) == 1 else tuple(results) or None
 
-    def _uses_gpu(self, values: list[Any]) -> bool:
-        return self._bridge.has_gpu and any(
-            isinstance(x, Handle) and x.device().is_gpu for x in leaves(values)
-        )
-
-    def _lower(self, value: Any, framework: Framework, call: Call, borrowed: list[Handle]) -> Any:
-        """An argument for the library. Adds a mutable foreign tensor to `borrowed`."""
-        if type(value) is Tensor:
-            return value._handle
-        if isinstance(value, (list, tuple)):
-            return [self._lower(item, framework, call, borrowed) for item in value]
-        if isinstance(value, np.generic):
-            return value.item()
-        if not is_tensor(value):
-            return value
-        tensor = self._import(value, itself=True)
-        handle = tensor._handle
-        if tensor._label or (handle.type() != framework.NAME and _narrow.of_opaque(handle)):
-            if any(value is each for each in leaves(call.written)):
-                raise BufferError(
-                    f"{call.op} cannot write this {tensor.dtype} tensor, which {framework.NAME} "
-                    f'may get as a copy. Write to convert(x, "{framework.NAME}").'
-                )
-            copy = (framework.IMMUTABLE and is_raw(value)) or None
-            native = self.convert(tensor, cast(Destination, framework.NAME), copy=copy)
-            return framework.adopt(self._bridge, native, itself=True)
-        if handle.type() in ("tensorflow", "string_host"):
-            return handle
-        borrowed.append(handle)
-        must_copy = framework.IMMUTABLE and call.keeps_arguments
-        return self._copy_to_tensorflow(handle) if must_copy else handle
-
-    def _copy_to_tensorflow(self, handle: Handle) -> Handle:
-        if not self._allow_copies:
-            raise BufferError(
-                "TensorFlow would keep memory that the caller may write, and this runtime forbids "
-                "copies. If nothing will write it, pass as_tensor(x)."
-            )
-        return self._bridge.convert(handle, "tensorflow", None, True)
-
-    def _lift(self, value: Any, borrowed: list[Handle], *, immutable: bool) -> Any:
+    def _lift(self, value: Any) -> Any:
         """A result for the caller."""
         if isinstance(value, list):
-            return [self._lift(item, borrowed, immutable=immutable) for item in value]
-        if not isinstance(value, Handle):
-            return value
-        if borrowed and self._bridge.overlaps(value, borrowed, immutable):
-            return self._lift_alias(value, immutable=immutable)
-        return Tensor(self._bridge, value)
+            return [self._lift(item) for item in value]
+        return Tensor(self._bridge, value) if isinstance(value, Handle) else value
 
-    def _lift_alias(self, handle: Handle, *, immutable: bool) -> Tensor:
-        """A result that lies in memory which the caller may write."""
-        if immutable:
-            return Tensor(self._bridge, self._copy_to_tensorflow(handle))
-        return BorrowedTensor(self._bridge, handle)
+
+def _is_producer(x: object) -> bool:
+    """Whether DLPack is the only way to reach it."""
+    is_known = isinstance(x, Tensor | np.ndarray) or framework_of(x)
+    return not is_known and hasattr(x, "__dlpack__")
 
 
 def _is_plain(call: Call, args: tuple[Any, ...]) -> bool:
-    """Whether the call passes its tensors as they were given, only reads them, and returns one."""
+    """Whether the call passes its tensors as they were given, and returns one."""
     return (
         call.results == [None]
-        and not (call.attrs or call.written or call.keeps_arguments)
+        and not call.attrs
         and len(call.args) == len(args) > 0
         and all(a is b for a, b in zip(call.args, args, strict=True))
         and all(map(is_tensor, args))
     )
-
-
-def _raw_targets(
-    call: Call, args: list[Any], attrs: dict[str, Any]
-) -> list[tuple[Handle, list[int] | None]]:
-    """The handle of each raw tensor that is written, and its shape if that must not change."""
-    written = {id(x) for x in leaves(call.written) if is_raw(x)}
-    given, lowered = leaves([call.args, *call.attrs.values()]), leaves([args, *attrs.values()])
-    targets = []
-    for x, handle in zip(given, lowered, strict=True):
-        if id(x) in written:
-            if reason := _import_copies(x):
-                raise BufferError(
-                    f"{call.op} cannot write this array, which crosses only as a copy ({reason}). "
-                    "Write to x.copy(), and assign that back."
-                )
-            is_array = is_foreign(x) and not framework_of(x)
-            targets.append((handle, handle.shape() if is_array else None))
-    return targets
-
-
-def _is_read_only(value: object) -> bool:
-    return isinstance(value, Tensor) and value._handle.is_ready() and value._handle.is_read_only()
 
 
 def _import_copies(x: object) -> str | None:

@@ -1,6 +1,5 @@
 """Gangway's own tensor, and its side of the DLPack protocol."""
 
-import inspect
 from typing import Any
 
 import numpy as np
@@ -43,8 +42,28 @@ class Tensor(_native.TensorBase):
         return self._to_numpy(self._bridge, None)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> _numpy.Array:
-        array = self._to_numpy(self._bridge, copy)
-        return np.asarray(array, dtype, copy=False if copy is False else None)
+        wanted = None if dtype is None else np.dtype(dtype)
+        casts = wanted is not None and wanted.name != self.dtype
+        try:
+            array = self._to_numpy(self._bridge, None if casts and copy else copy)
+        except BufferError as error:
+            raise ValueError(*error.args) if copy is False else error from None
+        if wanted is None or wanted == array.dtype:
+            return array.copy() if casts and copy else array
+        what = f"cast a {self.dtype} tensor to {wanted}"
+        if copy is False:
+            raise ValueError(f"cannot {what} without a copy")
+        self._bridge.record_copy(what, True, array.size * wanted.itemsize)
+        return array.astype(wanted)
+
+    def __eq__(self, other: object) -> Any:
+        """Compares elements on the host, as NumPy does."""
+        return self._compare(np.equal, other)
+
+    def __ne__(self, other: object) -> Any:
+        return self._compare(np.not_equal, other)
+
+    __hash__ = object.__hash__
 
     def __bool__(self) -> bool:
         return bool(self.numpy())
@@ -78,9 +97,8 @@ class Tensor(_native.TensorBase):
     ) -> Any:
         """A capsule, as the array API defines it.
 
-        PyTorch, and a consumer that gives no `max_version`, get a copy of a tensor that they would
-        wrongly write or crash on: one that is read-only or has a negative stride or misaligned
-        elements.
+        A tensor that some consumer would wrongly write or crash on goes as a copy: one that is
+        read-only, misaligned or has a negative stride. `copy=False` shares a read-only one.
         """
         device = self._handle.device()
         if dl_device is not None:
@@ -104,24 +122,15 @@ class Tensor(_native.TensorBase):
         elif stream <= 0:
             raise ValueError(f"DLPack forbids stream={stream}. Pass 1 for the default stream.")
         versioned = max_version is not None and max_version[0] >= 1
-        # The protocol does not say who is asking, but torch.from_dlpack is a Python function.
-        frame = inspect.currentframe()
-        caller = frame.f_back.f_globals.get("__name__") if frame and frame.f_back else None
-        del frame
-        if caller != "torch.utils.dlpack":
-            return self._to_capsule(self._bridge, device, copy, stream, versioned)
-        try:
-            return self._to_capsule(self._bridge, device, copy, stream, versioned=False)
-        except BufferError as error:
-            if "unversioned" not in str(error):
-                raise
-            is_read_only = "read-only" in str(error)
-        raise BufferError(
-            "this tensor is read-only, and torch.from_dlpack would write it. Allow a copy, "
-            'or use gangway.convert(x, "torch"), which shares it copy-on-write.'
-            if is_read_only
-            else "PyTorch cannot take a negative stride or misaligned elements. Allow a copy."
-        )
+        return self._to_capsule(self._bridge, device, copy, stream, versioned)
+
+    def _compare(self, compare: np.ufunc, other: Any) -> Any:
+        if isinstance(other, str) and self.dtype == "string":
+            other = other.encode()
+        is_value = isinstance(other, int | float | complex | bytes | list | tuple)
+        if not (is_value or hasattr(other, "__array__")):
+            return NotImplemented
+        return compare(self.numpy(), other if is_value else np.asanyarray(other))
 
     def _carried(self) -> tuple[Handle, Label | None]:
         """Its carrier and its label if it is narrow, and else its handle. Waits for it."""
@@ -147,15 +156,6 @@ class _LabelledTensor(Tensor):
     """Its class keeps it off the native short paths, which would take it for its carrier."""
 
     __slots__ = ("_label",)
-
-
-class BorrowedTensor(Tensor):
-    """A result that lies in the memory of a raw argument, which the caller may write at any time.
-
-    So ops treat it as they do a raw tensor. Its class keeps it off the native short paths.
-    """
-
-    __slots__ = ()
 
 
 def make_tensor(bridge: Bridge, handle: Handle, label: Label | None) -> Tensor:

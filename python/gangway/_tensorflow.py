@@ -18,8 +18,9 @@ from tensorflow.python.eager import context as eager
 from tensorflow.python.framework import op_def_registry, ops
 from tensorflow.python.ops import resource_variable_ops
 
-from gangway._foreign import framework_of, is_raw, is_tensor
-from gangway._framework import Call, Convert, c_function, capsule_pointer
+from gangway import _numpy
+from gangway._foreign import framework_of, is_tensor
+from gangway._framework import Call, Converter, StandIn, c_function, capsule_pointer
 from gangway._native import Bridge, Handle
 
 NAME = "tensorflow"
@@ -161,9 +162,6 @@ class _Signature:
         self.input_names = [each.name for each in self.inputs]
         self.kinds = {each.name: each.type for each in definition.attr}
         self.default_types = {each.name: each.default_value.type for each in definition.attr}
-        self.keeps_arguments = definition.is_stateful or any(
-            _is_opaque(each.dtype) for each in self.outputs
-        )
         # tf.raw_ops has other names for some, such as `axis` for `squeeze_dims`, in the same order.
         inferred = {name for each in self.inputs for name in (each.type_attr, each.length_attr)}
         attrs = sorted(definition.attr, key=lambda each: each.HasField("default_value"))
@@ -179,10 +177,10 @@ def _signature(op: str) -> _Signature | None:
     return definition and _Signature(definition)
 
 
-def plan(op: str, args: tuple[Any, ...], attrs: dict[str, Any], convert: Convert, /) -> Call:
+def plan(op: str, args: tuple[Any, ...], attrs: dict[str, Any], runtime: Converter, /) -> Call:
     signature = _signature(op)
     if signature is None:  # a registered function, or a mistake that the library will name
-        return Call(op, list(args), attrs, None, keeps_arguments=True)
+        return Call(op, list(args), attrs, None)
     inputs = dict(zip(signature.input_names, args, strict=False))
     named = {}
     for key, value in attrs.items():
@@ -192,22 +190,12 @@ def plan(op: str, args: tuple[Any, ...], attrs: dict[str, Any], convert: Convert
         elif name != "name" or name in signature.kinds:
             named[name] = attribute(signature.kinds.get(name, ""), value)
     if not all(map(_has_fixed_dtype, inputs.values())):
-        _make_tensors(signature, inputs, named, convert)
+        _make_tensors(signature, inputs, named, runtime)
 
     results = _count_results(signature, inputs, named)
-    keeps = signature.keeps_arguments or any(
-        _is_opaque(named.get(each.type_attr)) for each in signature.outputs
-    )
     values = list(inputs.values())
     named.update(list(inputs.items())[len(args) :])
-    return Call(op, [*values[: len(args)], *args[len(values) :]], named, results, (), keeps)
-
-
-def _is_opaque(dtype: int | str | None) -> bool:
-    if not dtype:
-        return False
-    known = tf.as_dtype(dtype)
-    return bool(known.is_quantized or known.name in ("variant", "resource", "int4", "uint4"))
+    return Call(op, [*values[: len(args)], *args[len(values) :]], named, results)
 
 
 def attribute(kind: str, value: Any) -> Any:
@@ -236,12 +224,12 @@ def _has_fixed_dtype(value: object) -> bool:
     return is_tensor(value) and type(value) is not np.ndarray
 
 
-def _with_own_tensors(value: Any, convert: Convert) -> Any:
-    """A nested list that TensorFlow can pack. A packed tensor may alias its only item."""
+def _with_own_tensors(value: Any, runtime: Converter) -> Any:
+    """A nested list that TensorFlow can pack."""
     if isinstance(value, (list, tuple)):
-        return [_with_own_tensors(item, convert) for item in value]
+        return [_with_own_tensors(item, runtime) for item in value]
     if _has_fixed_dtype(value) and framework_of(value) != NAME:
-        return convert(value, NAME, copy=is_raw(value) or None)
+        return runtime.convert(value, NAME)
     return value
 
 
@@ -257,7 +245,7 @@ def _dtype_of(tensor: Any) -> Any:
 
 
 def _make_tensors(
-    signature: _Signature, inputs: dict[str, Any], attrs: dict[str, Any], convert: Convert
+    signature: _Signature, inputs: dict[str, Any], attrs: dict[str, Any], runtime: Converter
 ) -> None:
     """Replaces numbers, strings, nested lists, and arrays of the wrong dtype by tensors."""
 
@@ -281,11 +269,19 @@ def _make_tensors(
         for i, value in enumerate(values):
             if not is_tensor(value):
                 hint = signature.default_types.get(attr) or None
-                values[i] = tf.convert_to_tensor(_with_own_tensors(value, convert), dtype, hint)
+                packs = _numpy.holds_tensors(value)
+                value = _with_own_tensors(value, runtime) if packs else value
+                values[i] = tf.convert_to_tensor(value, dtype, hint)
                 dtype = values[i].dtype if attr else dtype
+                if packs:
+                    size = values[i].shape.num_elements() * values[i].dtype.size
+                    runtime._bridge.record_copy(f"pack input {parameter.name}", False, size)
             elif type(value) is np.ndarray and value.dtype.kind in "iufc":
                 if dtype and _dtype_of(value) not in (None, dtype):
-                    values[i] = tf.convert_to_tensor(value, dtype)
+                    wanted = tf.as_dtype(dtype)
+                    what = f"cast input {parameter.name} from {value.dtype} to {wanted.name}"
+                    runtime._bridge.record_copy(what, True, value.size * wanted.size)
+                    values[i] = StandIn(tf.convert_to_tensor(value, dtype), "cast")
         inputs[parameter.name] = values if parameter.length_attr else values[0]
 
 

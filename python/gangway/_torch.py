@@ -10,7 +10,7 @@ from torch.autograd import forward_ad
 
 from gangway import _narrow, _native
 from gangway._foreign import is_tensor
-from gangway._framework import Call, Convert
+from gangway._framework import Call, Converter
 from gangway._native import Bridge, Handle
 from gangway._torch_link import aten as _aten
 
@@ -19,7 +19,7 @@ IMMUTABLE = False
 
 _C: Any = torch._C
 _STORAGES = (torch.UntypedStorage, torch.storage.TypedStorage)
-_OBJECTS = (torch.Generator, torch.Stream, *_STORAGES)
+_OBJECTS = (torch.Generator, torch.Stream, torch.ScriptObject)
 _LONGEST_LIST = 64  # of sizes, dimensions and the like, that a tensor may stand for
 
 
@@ -79,17 +79,16 @@ class _Parameter:
 @dataclass(frozen=True)
 class _Schema:
     results: list[int | None] | None  # as in Call
-    written: list[_Parameter]
     numeric: list[_Parameter]  # numbers, and lists of them
     devices: list[_Parameter]
 
 
-def plan(op: str, args: tuple[Any, ...], attrs: dict[str, Any], convert: Convert, /) -> Call:
+def plan(op: str, args: tuple[Any, ...], attrs: dict[str, Any], runtime: Converter, /) -> Call:
     if "." not in op and _has_overloads(op):
-        op = _choose_overload(op, args, attrs, convert)
+        op = _choose_overload(op, args, attrs, runtime)
     schema = _describe(op)
     for each in _given_tensors(schema, args, attrs):
-        args, attrs = each.set(args, attrs, _as_numbers(each.of(args, attrs), each.type, convert))
+        args, attrs = each.set(args, attrs, _as_numbers(each.of(args, attrs), each.type, runtime))
     for each in schema.devices:
         # The current device is this thread's, and the op may run on another.
         if str(each.of(args, attrs)) == "cuda" and torch.cuda.is_available():
@@ -99,8 +98,6 @@ def plan(op: str, args: tuple[Any, ...], attrs: dict[str, Any], convert: Convert
         _value(args),
         {name: _value(value) for name, value in attrs.items()},
         schema.results,
-        tuple(each.of(args, attrs) for each in schema.written),
-        must_wait=any(isinstance(value, _OBJECTS) for value in (*args, *attrs.values())),
     )
 
 
@@ -110,14 +107,12 @@ def _describe(op: str) -> _Schema:
     try:
         schema = _C._get_schema(name, overload)
     except RuntimeError:
-        return _Schema(None, [], [], [])  # The library says what is wrong with the name.
-    written, numeric, devices = [], [], []
+        return _Schema(None, [], [])  # The library says what is wrong with the name.
+    numeric, devices = [], []
     for position, each in enumerate(schema.arguments):
         kind = str(each.type)
         kind = kind[len("Optional[") : -1] if kind.startswith("Optional[") else kind
-        if each.is_write:
-            written.append(_Parameter(position, each.name, kind))
-        elif kind.removeprefix("List[").removesuffix("]") in ("number", "int", "float", "bool"):
+        if kind.removeprefix("List[").removesuffix("]") in ("number", "int", "float", "bool"):
             numeric.append(_Parameter(position, each.name, kind))
         elif kind == "Device":
             devices.append(_Parameter(position, each.name, kind))
@@ -125,7 +120,7 @@ def _describe(op: str) -> _Schema:
     # Some results of these may be undefined tensors, which are None.
     may_omit = len(kinds) > 1 and ("backward" in name or "::_" in name)
     known = kinds and set(kinds) == {"Tensor"} and not may_omit
-    return _Schema([None] * len(kinds) if known else None, written, numeric, devices)
+    return _Schema([None] * len(kinds) if known else None, numeric, devices)
 
 
 def _given_tensors(
@@ -139,18 +134,18 @@ def _given_tensors(
     return [each for each in schema.numeric if has_tensor(each.of(args, attrs))]
 
 
-def _as_numbers(value: Any, kind: str, convert: Convert) -> Any:
+def _as_numbers(value: Any, kind: str, runtime: Converter) -> Any:
     if kind.startswith("List["):
-        items = convert(value, "numpy").tolist() if is_tensor(value) else value
+        items = runtime.convert(value, "numpy").tolist() if is_tensor(value) else value
         if not isinstance(items, list | tuple):
             return items
-        return [_as_numbers(item, kind[len("List[") : -1], convert) for item in items]
-    array = convert(value, "numpy") if is_tensor(value) else None
+        return [_as_numbers(item, kind[len("List[") : -1], runtime) for item in items]
+    array = runtime.convert(value, "numpy") if is_tensor(value) else None
     return array.item() if array is not None and array.size == 1 else value
 
 
 def _choose_overload(
-    op: str, args: tuple[Any, ...], attrs: dict[str, Any], convert: Convert
+    op: str, args: tuple[Any, ...], attrs: dict[str, Any], runtime: Converter
 ) -> str:
     """The overload that `torch.ops` would choose, which goes by the kinds of the arguments."""
 
@@ -171,7 +166,7 @@ def _choose_overload(
     def if_it_could_be_numbers(tensor: Any) -> Any:
         shape = tuple(getattr(tensor, "shape", (0, 0)))
         is_short = len(shape) <= 1 and sum(shape) <= _LONGEST_LIST
-        return convert(tensor, NAME) if is_short else _ANY_TENSOR
+        return runtime.convert(tensor, NAME) if is_short else _ANY_TENSOR
 
     # Only a tensor that stands for numbers has to be looked at, and so waited for.
     chosen = resolve(lambda _: _ANY_TENSOR)

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from tensorflow.python.ops.op_selector import UnliftableError
 
 from gangway import _runtime
-from gangway._foreign import is_raw
 from gangway._graph import Program
 from gangway._runtime import Runtime
 
@@ -35,12 +35,17 @@ def function(fn: Callable[..., Any], *, runtime: Runtime | None = None) -> Calla
         leaves = [_to_tensorflow(bridge, leaf) for leaf in tf.nest.flatten(structure)]
         tensors = [leaf for leaf in leaves if _is_traced(leaf)]
         key = (repr(tf.nest.map_structure(lambda _: 0, structure)), *map(_key, leaves))
+        arguments = tf.nest.flatten(tensors, expand_composites=True)
         with tracing:
             if key not in traces:
                 # Keeping the leaves keeps their ids from being used again.
                 kept = [leaf for leaf in leaves if not _is_traced(leaf)]
-                traces[key] = Program(bridge, _trace(fn, structure, leaves)), kept
-        return traces[key][0].run(tf.nest.flatten(tensors, expand_composites=True))
+                first, later = _trace(fn, structure, leaves)
+                results = None if first is None else Program(bridge, first).run(arguments)
+                traces[key] = Program(bridge, later), kept
+                if first is not None:
+                    return results
+        return traces[key][0].run(arguments)
 
     return call
 
@@ -50,9 +55,7 @@ def _to_tensorflow(runtime: Runtime, leaf: Any) -> Any:
         isinstance(leaf, np.generic) or hasattr(leaf, "__dlpack__")
     ):
         return leaf
-    # The graph could return or store a foreign tensor, which its owner may then write.
-    must_copy = is_raw(leaf) or isinstance(leaf, np.generic)
-    return runtime.convert(leaf, "tensorflow", copy=must_copy or None)
+    return runtime.convert(leaf, "tensorflow")
 
 
 def _is_traced(leaf: object) -> bool:
@@ -81,7 +84,8 @@ def _key(leaf: object) -> Hashable:
     return type(leaf), leaf
 
 
-def _trace(fn: Callable[..., Any], structure: Any, leaves: list[Any]) -> Any:
+def _trace(fn: Callable[..., Any], structure: Any, leaves: list[Any]) -> tuple[Any, Any]:
+    """The graph for the first call, if that needs one of its own, and the graph for the rest."""
     fixed = [(_is_traced(leaf), None if _is_traced(leaf) else leaf) for leaf in leaves]
     skeleton = tf.nest.map_structure(lambda _: 0, structure)
 
@@ -92,4 +96,10 @@ def _trace(fn: Callable[..., Any], structure: Any, leaves: list[Any]) -> Any:
         return fn(*args, **kwargs)
 
     specs = [tf.type_spec_from_value(leaf) for leaf in leaves if _is_traced(leaf)]
-    return tf.function(traced).get_concrete_function(*specs)
+    graphs = tf.function(traced)
+    try:
+        return None, graphs.get_concrete_function(*specs)
+    except UnliftableError:
+        # A variable's first value depends on an argument. TensorFlow has traced a graph that sets it.
+        first = graphs._concrete_variable_creation_fn
+        return first, graphs.get_concrete_function(*specs)

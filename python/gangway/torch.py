@@ -35,7 +35,7 @@ def dispatch(runtime: Runtime | None = None) -> Iterator[None]:
     """Sends every ATen op of this thread through `runtime`, or the default one.
 
     Tensors stay `torch.Tensor`s, and each op has run when it returns. An op with an argument that
-    cannot cross, such as a storage, runs in PyTorch directly and warns.
+    cannot cross, such as a named tensor, falls back and warns.
     """
     runtime = runtime or default()
     runtime._framework("torch")

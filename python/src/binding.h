@@ -24,12 +24,21 @@ struct Bridge {
   // aside, and must own what it uses.
   template <typename Function>
   auto Blocking(Function function) const {
-    if (!gpu && !HasPendingOps()) return WithoutGil([&] { return function(*runtime); });
     if (gpu) RefuseCapture();
+    if ((!gpu && !HasPendingOps()) || FrontEnd::InsideOp())
+      return WithoutGil([&] { return function(*runtime); });
     using Result = decltype(function(*runtime));
     const auto result = std::make_shared<Result>();
     RunAside([result, function, runtime = runtime] { *result = function(*runtime); });
     return std::move(*result);
+  }
+  // The same for one that converts `tensor`. Only this thread knows the caller's current stream.
+  template <typename Function>
+  auto Converting(const TensorHandle& tensor, Function function) const {
+    if (!FrontEnd::WhereWritable(tensor).value_or(Device::Cpu()).is_gpu())
+      return Blocking(std::move(function));
+    RefuseCapture();
+    return WithoutGil([&] { return function(*runtime); });
   }
 
   // What is inside a plain PyTorch tensor, once that plugin is loaded. Else null.
@@ -56,13 +65,16 @@ struct ElementType {
 
 // `copy` is as in the array API.
 inline CallOptions OptionsFor(std::optional<Device> device, std::optional<bool> copy) {
-  CallOptions options = {.device = device};
+  CallOptions options = {.device = device, .eager = true};
   if (copy) options.copy = *copy ? CopyPolicy::kAlways : CopyPolicy::kNever;
   return options;
 }
 
-// Waits for the tensor, and raises its error.
-AnyTensor Ready(const TensorHandle& tensor);
+// Waits until `access` to the tensor is in order, and raises its error.
+AnyTensor Ready(const TensorHandle& tensor, Access access = Access::kRead);
+
+// False while it is pending.
+bool IsOpaque(const TensorHandle& tensor);
 
 // Whether the tensor is idle and in ordinary host memory, so that converting it waits for nothing.
 bool IsAtHand(const TensorHandle& tensor);

@@ -60,9 +60,9 @@ TensorHandle Consume(const Bridge& bridge, nb::handle capsule, std::optional<Ele
   if (as) managed->dl_tensor.dtype = ToDLPack(as->dtype).value();
   const auto consume = [&] {
     if constexpr (kIsVersioned<Managed>) {
-      return bridge.runtime->FromDLPack(managed);
+      return bridge.runtime->FromDLPack(managed, {.eager = true});
     } else {
-      return bridge.runtime->FromUnversionedDLPack(managed);
+      return bridge.runtime->FromUnversionedDLPack(managed, {.eager = true});
     }
   };
   return Unwrap(WithoutGil(consume), PyExc_BufferError);
@@ -80,19 +80,33 @@ TensorHandle FromCapsule(const Bridge& bridge, nb::handle capsule, std::optional
   throw nb::type_error("expected a DLPack capsule, named \"dltensor_versioned\" or \"dltensor\"");
 }
 
+// Null unless it is a fresh capsule of the version that Gangway reads.
+Versioned* HeaderOf(nb::handle capsule) {
+  if (PyCapsule_IsValid(capsule.ptr(), kFreshName<Versioned>) == 0) return nullptr;
+  auto* managed =
+      static_cast<Versioned*>(PyCapsule_GetPointer(capsule.ptr(), kFreshName<Versioned>));
+  return managed->version.major == DLPACK_MAJOR_VERSION ? managed : nullptr;
+}
+
+bool IsCopied(nb::handle capsule) {
+  const Versioned* managed = HeaderOf(capsule);
+  return managed != nullptr && (managed->flags & DLPACK_FLAG_BITMASK_IS_COPIED) != 0;
+}
+
+void MarkCopied(nb::handle capsule) {
+  if (Versioned* managed = HeaderOf(capsule)) managed->flags |= DLPACK_FLAG_BITMASK_IS_COPIED;
+}
+
 // The name of a capsule's dtype if each byte holds one narrower element, or a pair of float4s.
 std::optional<std::string> NarrowName(nb::handle capsule) {
   DLDataType dtype{};
   bool padded = false;
-  if (PyCapsule_IsValid(capsule.ptr(), kFreshName<Versioned>) != 0) {
-    const auto& managed =
-        *static_cast<Versioned*>(PyCapsule_GetPointer(capsule.ptr(), kFreshName<Versioned>));
-    if (managed.version.major != DLPACK_MAJOR_VERSION) return std::nullopt;
-    dtype = managed.dl_tensor.dtype;
-    padded = (managed.flags & DLPACK_FLAG_BITMASK_IS_SUBBYTE_TYPE_PADDED) != 0;
+  if (const Versioned* managed = HeaderOf(capsule)) {
+    dtype = managed->dl_tensor.dtype;
+    padded = (managed->flags & DLPACK_FLAG_BITMASK_IS_SUBBYTE_TYPE_PADDED) != 0;
   } else if (PyCapsule_IsValid(capsule.ptr(), kFreshName<DLManagedTensor>) != 0) {
-    void* managed = PyCapsule_GetPointer(capsule.ptr(), kFreshName<DLManagedTensor>);
-    dtype = static_cast<DLManagedTensor*>(managed)->dl_tensor.dtype;
+    void* older = PyCapsule_GetPointer(capsule.ptr(), kFreshName<DLManagedTensor>);
+    dtype = static_cast<DLManagedTensor*>(older)->dl_tensor.dtype;
   }
   if (!padded) {
     const bool pair = dtype.code == kDLFloat4_e2m1fn && dtype.bits == 4 && dtype.lanes == 2;
@@ -139,8 +153,9 @@ nb::object Produce(const Bridge& bridge, const TensorHandle& tensor, const CallO
       return Owned<Managed>(exported);
     }
   };
-  Owned<Managed> managed = Unwrap(bridge.Blocking(produce), PyExc_BufferError);
+  Owned<Managed> managed = Unwrap(bridge.Converting(tensor, produce), PyExc_BufferError);
   own_deleter<Managed> = managed->deleter;
+  IssueWarnings();
   if (as) Relabel(*managed, *as);
   return ToCapsule(std::move(managed));
 }
@@ -165,6 +180,12 @@ nb::object Export(const Bridge& bridge, const TensorHandle& tensor, Device devic
   const Ref<Stream> own = Unwrap(bridge.runtime->stream(device));
   check(consumer->WaitFor(*Unwrap(own->Record(), PyExc_BufferError)));
   return capsule;
+}
+
+// NumPy follows the whole standard, so it needs none of the copies that other consumers get.
+nb::object ExportToNumPy(const Bridge& bridge, const TensorHandle& tensor,
+                         std::optional<ElementType> as) {
+  return Produce<Versioned>(bridge, tensor, {.device = Device::Cpu()}, as);
 }
 
 // ---- The C exchange API. Its tensors are ordered on the default runtime's streams. ----
@@ -265,8 +286,11 @@ constinit DLPackExchangeAPI exchange_api = {
 
 void BindDLPack(nb::module_& module, nb::class_<Bridge>& bridge) {
   module.attr("exchange_api") = nb::capsule(&exchange_api, "dlpack_exchange_api");
-  module.def("narrow_name", NarrowName);
+  module.def("narrow_name", NarrowName)
+      .def("is_copied", IsCopied, nb::arg().none())
+      .def("mark_copied", MarkCopied);
   bridge.def("from_capsule", FromCapsule, nb::arg(), nb::arg().none())
+      .def("to_numpy_capsule", ExportToNumPy, nb::arg(), nb::arg().none())
       .def("to_capsule", Export, nb::arg(), nb::arg(), nb::arg().none(), nb::arg().none(),
            nb::arg(), nb::arg().none());
 }

@@ -9,9 +9,9 @@ namespace gangway::python {
 // Whether no pending op reads or writes the tensor.
 inline bool IsIdle(const TensorHandle& tensor) { return tensor.state().Allows(Access::kWrite); }
 
-// Takes the error of a failed write off the tensor's memory, once its writer has been told.
-inline void ForgetFailedWrite(const TensorHandle& tensor) {
-  if (internal::Storage* storage = tensor.state().storage()) storage->Heal();
+// The tensor, once no op issued so far stands in the way of `access`.
+inline Async<AnyTensor> Turn(const TensorHandle& tensor, Access access) {
+  return tensor.When(internal::Trusted(), access);
 }
 
 inline bool IsReadOnly(const AnyTensor& tensor) { return tensor.box().traits().read_only; }

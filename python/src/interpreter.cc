@@ -3,11 +3,13 @@
 #include <pthread.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <atomic>
 #include <chrono>
 #include <cstdio>
 #include <cstdlib>
 #include <mutex>
+#include <string>
 #include <thread>
 #include <vector>
 
@@ -90,12 +92,32 @@ struct Process {
   bool exiting = false;
   std::vector<std::function<void()>> releases;
   std::atomic<bool> has_releases = false;
+  std::vector<std::string> warnings;
+  std::atomic<bool> has_warnings = false;
 
   std::vector<std::weak_ptr<Runtime>> runtimes;  // guarded by the GIL
 };
 
-PyObject* ExceptionFor(absl::StatusCode code) {
-  switch (code) {
+void QueueWarning(std::string_view message) {
+  constexpr size_t kMost = 100;
+  Process& process = Process::Get();
+  const std::lock_guard lock(process.mutex);
+  if (process.warnings.size() < kMost && std::ranges::count(process.warnings, message) == 0)
+    process.warnings.emplace_back(message);
+  process.has_warnings = true;
+}
+
+nb::object Decode(std::string_view text) {
+  nb::object decoded = nb::steal(PyUnicode_DecodeUTF8(
+      std::string(text).c_str(), static_cast<Py_ssize_t>(text.size()), "backslashreplace"));
+  if (!decoded.is_valid()) throw nb::python_error();
+  return decoded;
+}
+
+PyObject* ExceptionFor(const absl::Status& error) {
+  switch (error.code()) {
+    case absl::StatusCode::kFailedPrecondition:
+      return IsAboutSharing(error.message()) ? PyExc_BufferError : PyExc_RuntimeError;
     case absl::StatusCode::kInvalidArgument:
     case absl::StatusCode::kNotFound:
     case absl::StatusCode::kOutOfRange:
@@ -107,6 +129,12 @@ PyObject* ExceptionFor(absl::StatusCode code) {
     default:
       return PyExc_RuntimeError;
   }
+}
+
+// For a runtime whose user will not call it again.
+void Finish(Runtime& runtime) {
+  if (const absl::Status status = runtime.Synchronize(); !status.ok())
+    internal::PrintBackgroundError(status);
 }
 
 // Inlined into a destructor, this would terminate before it could clean up.
@@ -151,11 +179,19 @@ ReleasedGil::~ReleasedGil() {
 
 void Raise(const absl::Status& error, PyObject* type) {
   const std::string message = InPythonTerms(ExplainLackOfGpu(std::string(error.message())));
-  const nb::object text = nb::steal(PyUnicode_DecodeUTF8(
-      message.data(), static_cast<Py_ssize_t>(message.size()), "backslashreplace"));
-  if (text.is_valid())
-    PyErr_SetObject(type != nullptr ? type : ExceptionFor(error.code()), text.ptr());
+  PyErr_SetObject(type != nullptr ? type : ExceptionFor(error), Decode(message).ptr());
   throw nb::python_error();
+}
+
+void IssueWarnings() {
+  Process& process = Process::Get();
+  if (!process.has_warnings) return;
+  std::unique_lock lock(process.mutex);
+  const std::vector<std::string> warnings = std::exchange(process.warnings, {});
+  process.has_warnings = false;
+  lock.unlock();
+  const nb::object warn = nb::module_::import_("gangway._foreign").attr("warn_caller");
+  for (const std::string& warning : warnings) warn(Decode(warning));
 }
 
 void ReleaseWithGil(std::function<void()> release) {
@@ -219,13 +255,13 @@ std::shared_ptr<Runtime> MakeRuntime(RuntimeOptions options) {
   Process& process = Process::Get();
   options.work_queue = process.ops;
   options.interrupted = InterruptedBySignal;
+  options.on_warning = QueueWarning;
   // A runtime that has just been dropped may not have closed the same file yet.
   if (!options.trace_path.empty()) WithoutGil([&] { return process.WaitUntilIdle(kWorkerGrace); });
   // Its pending ops may write tensors that outlive it, so they finish first, on another thread.
   const auto destroy = [](Runtime* dropped) {
     if (Process::Get().threadless) return;
-    Process::Get().waits.Submit(
-        [owned = std::unique_ptr<Runtime>(dropped)] { owned->Synchronize().IgnoreError(); });
+    Process::Get().waits.Submit([owned = std::unique_ptr<Runtime>(dropped)] { Finish(*owned); });
   };
   std::shared_ptr<Runtime> runtime(Unwrap(Runtime::Create(std::move(options))).release(), destroy);
   // Only now, so that the child's handler runs after the library's own.
@@ -245,7 +281,7 @@ void Shutdown() {
     process.ops->mode = CountingQueue::Mode::kDrop;
     for (const std::weak_ptr<Runtime>& known : process.runtimes) {
       if (const std::shared_ptr<Runtime> runtime = known.lock())
-        process.waits.Submit([runtime] { runtime->Synchronize().IgnoreError(); });
+        process.waits.Submit([runtime] { Finish(*runtime); });
     }
     if (!WithoutGil([&] { return process.WaitUntilIdle(kExitGrace); })) {
       // Nothing can stop an op, and the frameworks' static destructors would crash it. This handler

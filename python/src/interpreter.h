@@ -10,6 +10,7 @@
 #include <memory>
 #include <utility>
 
+#include "gangway/internal/front_end.h"
 #include "gangway/runtime.h"
 
 namespace gangway::python {
@@ -63,6 +64,8 @@ void WaitInterruptibly(const std::future<void>& done);
 
 template <typename T>
 absl::StatusOr<T> Await(const Async<T>& value) {
+  // Only the library can tell whether an op's callback is waiting for that op.
+  if (!value.IsReady() && FrontEnd::InsideOp()) return WithoutGil([&] { return value.Await(); });
   if (!value.IsReady()) {
     std::promise<void> done;
     const std::future<void> future = done.get_future();
@@ -80,13 +83,16 @@ absl::StatusOr<T> Await(const Async<T>& value) {
 // outlive the call, so it must own what it uses.
 void RunAside(std::function<void()> function);
 
+// Issues the warnings that kernels have given since the last call. Throws if a filter says so.
+void IssueWarnings();
+
 // A runtime whose work Shutdown can end. The last reference may go with or without the GIL.
 std::shared_ptr<Runtime> MakeRuntime(RuntimeOptions options);
 // Whether any runtime has an op queued or running.
 bool HasPendingOps();
 
-// For atexit. Cancels the ops that have not started, and gives those that have a moment to finish.
-// Later ops run on the thread that issues them.
+// For atexit. Cancels the ops that have not started, which are all pure, and gives those that have
+// a moment to finish. Later ops run on the thread that issues them.
 void Shutdown();
 
 }  // namespace gangway::python

@@ -13,9 +13,6 @@
 namespace gangway::python {
 namespace {
 
-// Only a kernel can count a host sync, so the report shows the package's own under this name.
-constexpr std::string_view kWaitOp = "gangway::wait_for_gpu";
-
 template <typename T>
 T ReadyAs(const TensorHandle& tensor) {
   const AnyTensor ready = Ready(tensor);
@@ -28,13 +25,17 @@ TensorHandle Convert(const Bridge& bridge, const TensorHandle& tensor, const std
   return bridge.Get(tensor, TensorType(to), OptionsFor(device, copy));
 }
 
-void RecordHostSync(const Bridge& bridge) {
-  Unwrap(WithoutGil([&] { return bridge.runtime->ExecuteSync(kWaitOp, {}, {}, {}, kNowhere); }));
+void RecordCopy(const Bridge& bridge, const std::string& what, bool is_cast, size_t bytes) {
+  const absl::Status allowed =
+      FrontEnd(*bridge.runtime)
+          .RecordCopy(is_cast ? CopyReason::kCast : CopyReason::kPacked, bytes);
+  if (!allowed.ok()) Raise(internal::Annotate(allowed, "cannot ", what), PyExc_BufferError);
 }
 
 void Synchronize(const Bridge& bridge) {
   const absl::Status status = bridge.Blocking(SynchronizeOutsideCapture);
   if (!status.ok()) Raise(status);
+  IssueWarnings();
 }
 
 std::pair<std::string, std::vector<std::string>> Explain(const Bridge& bridge,
@@ -43,8 +44,9 @@ std::pair<std::string, std::vector<std::string>> Explain(const Bridge& bridge,
                                                          std::optional<Device> device) {
   const AnyTensor ready = Ready(tensor);
   const auto explain = [&] {
-    return bridge.runtime->registry().Explain(ready, TensorType(to),
-                                              {.device = device, .copy = CopyPolicy::kIfNeeded});
+    return FrontEnd(*bridge.runtime)
+        .Explain(ready, TensorType(to),
+                 {.device = device, .copy = CopyPolicy::kIfNeeded, .eager = true});
   };
   const Plan plan = Unwrap(WithoutGil(explain), PyExc_BufferError);
   std::vector<std::string> reasons;
@@ -56,10 +58,12 @@ std::pair<std::string, std::vector<std::string>> Explain(const Bridge& bridge,
 
 void MakeBridge(Bridge* self, const std::optional<std::vector<std::string>>& fallback_ops,
                 bool allow_copies, bool allow_host_syncs, bool allow_host_placement,
-                const nb::bytes& trace_path) {
+                const nb::bytes& trace_path, size_t max_pending_ops, size_t max_pending_bytes) {
   RuntimeOptions options = {.policy = {.allow_copies = allow_copies,
                                        .allow_host_syncs = allow_host_syncs,
                                        .allow_host_placement = allow_host_placement}};
+  options.max_pending_ops = max_pending_ops;
+  options.max_pending_bytes = max_pending_bytes;
   options.trace_path.assign(trace_path.c_str(), trace_path.size());
   if (fallback_ops) options.policy.fallback_ops.emplace(fallback_ops->begin(), fallback_ops->end());
   absl::StatusOr<Ref<Gpu>> gpu = OpenGpu();
@@ -67,13 +71,6 @@ void MakeBridge(Bridge* self, const std::optional<std::vector<std::string>>& fal
   new (self) Bridge{.runtime = MakeRuntime(options), .gpu = options.gpu};
   self->interception = std::make_shared<Interception>(*self->runtime, std::move(gpu));
   if (const absl::Status added = AddRecoding(self->runtime->registry()); !added.ok()) Raise(added);
-  if (!self->gpu) return;
-  const auto count = [](KernelCall& call) -> absl::StatusOr<Values> {
-    GW_RETURN_IF_ERROR(call.context().RecordHostSync());
-    return Values();
-  };
-  if (const absl::Status added = self->runtime->AddKernel(kWaitOp, count); !added.ok())
-    Raise(added);
 }
 
 std::optional<TensorHandle> View(const TensorHandle& base, ElementType element,
@@ -106,8 +103,8 @@ void BindValues(nb::module_& module) {
 
   nb::class_<TensorHandle>(module, "Handle")
       .def("is_ready", &TensorHandle::IsReady)
-      .def("is_idle", IsIdle)
-      .def("forget_failed_write", ForgetFailedWrite)
+      .def("is_opaque", IsOpaque)
+      .def("wait_for_users", [](const TensorHandle& self) { Ready(self, Access::kWrite); })
       .def("is_read_only",
            [](const TensorHandle& self) {
              const AnyTensor ready = Ready(self);
@@ -146,14 +143,15 @@ void BindValues(nb::module_& module) {
 }
 
 void BindBridge(nb::class_<Bridge>& bridge) {
-  bridge.def("__init__", MakeBridge, nb::arg().none(), nb::arg(), nb::arg(), nb::arg(), nb::arg())
+  bridge
+      .def("__init__", MakeBridge, nb::arg().none(), nb::arg(), nb::arg(), nb::arg(), nb::arg(),
+           nb::arg(), nb::arg())
       .def_prop_ro("is_inherited",
                    [](const Bridge& self) { return !self.runtime->FindDevice("cpu").ok(); })
       .def("capsule",
            [](const Bridge& self) {
              return nb::capsule(self.interception.get(), Interception::kCapsuleName);
            })
-      .def_prop_ro("has_gpu", [](const Bridge& self) { return static_cast<bool>(self.gpu); })
       .def("load_plugin",
            [](const Bridge& self, const std::string& name, uintptr_t context) {
              const PluginOptions options = {.context = reinterpret_cast<void*>(context)};
@@ -183,7 +181,7 @@ void BindBridge(nb::class_<Bridge>& bridge) {
            })
       .def("convert", Convert, nb::arg(), nb::arg(), nb::arg().none(), nb::arg().none())
       .def("explain", Explain, nb::arg(), nb::arg(), nb::arg().none())
-      .def("record_host_sync", RecordHostSync)
+      .def("record_copy", RecordCopy)
       .def("synchronize", Synchronize)
       .def("report", [](const Bridge& self, bool reset) {
         const Report report = reset ? self.runtime->ResetReport() : self.runtime->report();
@@ -207,11 +205,19 @@ AnyTensor Bridge::Get(const TensorHandle& tensor, TensorType to, const CallOptio
   const auto get = [tensor, to = std::string(to.name()), options](Runtime& runtime) {
     return runtime.Get(tensor, TensorType(to), options);
   };
-  return Unwrap(Blocking(get), PyExc_BufferError);
+  return Unwrap(Converting(tensor, get), PyExc_BufferError);
 }
 
-AnyTensor Ready(const TensorHandle& tensor) {
-  return Unwrap(Await(WithoutGil([&] { return tensor.Read(); })));
+AnyTensor Ready(const TensorHandle& tensor, Access access) {
+  AnyTensor ready = Unwrap(Await(WithoutGil([&] { return Turn(tensor, access); })));
+  IssueWarnings();
+  return ready;
+}
+
+bool IsOpaque(const TensorHandle& tensor) {
+  if (!tensor.IsReady()) return false;
+  const Async<AnyTensor> read = tensor.Read();
+  return read.IsReady() && read.Await().ok() && read.Await()->dtype() == DType::kOpaque;
 }
 
 bool IsAtHand(const TensorHandle& tensor) {

@@ -5,14 +5,22 @@
 #include <string>
 #include <string_view>
 
+#include "absl/strings/match.h"
 #include "absl/strings/str_replace.h"
 
 namespace gangway::python {
+
+// Whether an op failed because the caller shares an argument's memory.
+inline bool IsAboutSharing(std::string_view message) {
+  return absl::StrContains(message, "(writable)") ||
+         absl::StrContains(message, "could not follow a move");
+}
 
 inline std::string InPythonTerms(std::string_view message) {
   return absl::StrReplaceAll(
       message, {{"CopyPolicy::kAlways", "copy=True"},
                 {"CopyPolicy::kIfNeeded", "copy=None"},
+                {"CopyPolicy::kNever", "copy=False"},
                 {"Add a kernel, or add it to Policy::", "Add it to the runtime's "},
                 {" in an opaque tensor", ""},
                 {"call Runtime::ResumeAfterFork", "fork while no op or thread is using it"},

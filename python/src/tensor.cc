@@ -1,6 +1,5 @@
 // A plain PyTorch tensor is imported in two steps. The Tensor takes an alias of it at once, which
-// fixes its shape and keeps its storage. The runtime adopts that when the handle is first needed,
-// or before the next op.
+// fixes its shape and keeps its storage. The runtime adopts that when the handle is first needed.
 #include "tensor.h"
 
 #include <cstddef>
@@ -13,16 +12,11 @@ namespace {
 struct TensorObject {
   PyObject base;
   PyObject* bridge;
-  // Until it is adopted: the alias, and the links of the list of all such Tensors.
-  c10::TensorImpl* unadopted;
-  TensorObject* previous;
-  TensorObject* next;
-  // From then on.
-  TensorHandle handle;
+  c10::TensorImpl* unadopted;  // the alias, until it is adopted
+  TensorHandle handle;         // from then on
 };
 
 PyTypeObject* tensor_type = nullptr;  // gangway.Tensor
-TensorObject* first_unadopted = nullptr;
 
 TensorObject& ObjectOf(nb::handle tensor) { return *reinterpret_cast<TensorObject*>(tensor.ptr()); }
 const Bridge& BridgeOf(nb::handle bridge) { return *nb::inst_ptr<Bridge>(bridge); }
@@ -35,13 +29,6 @@ nb::object Allocate(PyTypeObject* type, nb::handle bridge) {
   return tensor;
 }
 
-// Returns the alias, which is the caller's to release.
-c10::TensorImpl* Unlink(TensorObject& self) {
-  (self.previous != nullptr ? self.previous->next : first_unadopted) = self.next;
-  if (self.next != nullptr) self.next->previous = self.previous;
-  return std::exchange(self.unadopted, nullptr);
-}
-
 nb::object ImportPlain(nb::handle bridge, nb::handle object) {
   const TorchObjects* torch = BridgeOf(bridge).torch;
   c10::TensorImpl* borrowed = torch != nullptr ? torch->borrow_plain(object.ptr()) : nullptr;
@@ -49,10 +36,7 @@ nb::object ImportPlain(nb::handle bridge, nb::handle object) {
   std::unique_ptr<c10::TensorImpl, decltype(torch->release)> alias(torch->alias(borrowed),
                                                                    torch->release);
   nb::object tensor = Allocate(tensor_type, bridge);
-  TensorObject& self = ObjectOf(tensor);
-  self.unadopted = alias.release();
-  self.next = std::exchange(first_unadopted, &self);
-  if (self.next != nullptr) self.next->previous = &self;
+  ObjectOf(tensor).unadopted = alias.release();
   return tensor;
 }
 
@@ -69,6 +53,7 @@ nb::object ExportPlain(const Bridge& bridge, nb::handle tensor) {
   if (!lent.ok()) return nb::none();
   nb::object result = nb::steal(bridge.torch->wrap(lent->second));
   if (!result.is_valid()) throw nb::python_error();
+  IssueWarnings();
   return result;
 }
 
@@ -104,7 +89,7 @@ PyObject* New(PyTypeObject* type, PyObject* arguments, PyObject* /*keywords*/) {
 void Delete(PyObject* tensor) {
   TensorObject& self = ObjectOf(tensor);
   if (self.unadopted != nullptr) {
-    BridgeOf(self.bridge).torch->release(Unlink(self));
+    BridgeOf(self.bridge).torch->release(self.unadopted);
   } else {
     self.handle.~TensorHandle();
   }
@@ -151,20 +136,9 @@ const TensorHandle& HandleOf(nb::handle tensor) {
   // That can drop a Python owner, and so let another thread get here first.
   if (self.unadopted != nullptr) {
     new (&self.handle) TensorHandle(std::move(adopted));
-    bridge.torch->release(Unlink(self));
+    bridge.torch->release(std::exchange(self.unadopted, nullptr));
   }
   return self.handle;
-}
-
-void AdoptAll() {
-  for (TensorObject* each = first_unadopted; each != nullptr;) {
-    if (Py_REFCNT(&each->base) == 0) {  // Its weak references' callbacks are running.
-      each = each->next;
-    } else {
-      HandleOf(nb::borrow(&each->base));
-      each = first_unadopted;
-    }
-  }
 }
 
 void BindTensor(nb::module_& module, nb::class_<Bridge>& bridge) {

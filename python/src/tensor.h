@@ -13,10 +13,6 @@ nb::object MakeTensor(nb::handle bridge, TensorHandle handle);
 bool IsPlainTensor(nb::handle object);
 const TensorHandle& HandleOf(nb::handle tensor);
 
-// Has the runtimes adopt every Tensor that they do not know yet. Call it before issuing an op: one
-// that fails to write must leave its error in all the Tensors of that memory.
-void AdoptAll();
-
 void BindTensor(nb::module_& module, nb::class_<Bridge>& bridge);
 
 }  // namespace gangway::python

@@ -24,6 +24,9 @@ struct TorchObjects {
   void (*delete_handle)(void* handle);
   // A new reference to a torch.Tensor that is such an alias, or null with an exception set.
   PyObject* (*wrap)(void* handle);
+  // Gives a copy-on-write tensor memory of its own, as a write does. It may throw, and needs no
+  // GIL.
+  void (*unshare)(void* handle);
 };
 
 }  // namespace gangway::python

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "gangway/allocator.h"
+#include "gangway/any_tensor.h"
 #include "gangway/stream.h"
 #include "host_runtime/src/cpu.h"
 #include "host_runtime/src/trace.h"
@@ -40,6 +41,8 @@ struct Environment {
   std::function<void()> reclaim;
   // The same for memory that waits for no device work.
   std::function<void()> reclaim_ready;
+  // Told of each conversion that has shared a tensor's memory. May be empty.
+  std::function<void(const AnyTensor& source, const AnyTensor& result)> on_share;
 };
 
 }  // namespace gangway::internal

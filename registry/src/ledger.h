@@ -19,7 +19,7 @@
 
 namespace gangway::internal {
 
-inline constexpr size_t kNumCopyReasons = static_cast<size_t>(CopyReason::kAssign) + 1;
+inline constexpr size_t kNumCopyReasons = static_cast<size_t>(CopyReason::kPacked) + 1;
 
 class Counter {
  public:

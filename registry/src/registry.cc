@@ -102,13 +102,7 @@ Async<AnyTensor> Registry::Convert(const AnyTensor& tensor, TensorType to,
 
 absl::StatusOr<Plan> Registry::Explain(const AnyTensor& tensor, TensorType to,
                                        const CallOptions& options) const {
-  GW_ASSIGN_OR_RETURN(const auto hops, router_->Plan(tensor, router_->RequestFor(to, options)));
-  Plan plan;
-  for (const internal::Hop& hop : hops) {
-    plan.steps.push_back(
-        {hop.edge->name, hop.edge->from->name, hop.edge->to->name, hop.device, hop.reason});
-  }
-  return plan;
+  return router_->Explain(tensor, router_->RequestFor(to, options));
 }
 
 std::vector<ConversionInfo> Registry::ListConversions() const {

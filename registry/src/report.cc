@@ -78,9 +78,11 @@ void WriteTraffic(llvm::json::OStream& json, const Counted& counted) {
 
 std::string_view Name(CopyReason reason) {
   constexpr std::string_view kNames[] = {
-      "misaligned", "strided",      "negative-strides", "read-only",        "memory-kind",
-      "lazy",       "other-device", "host-resident",    "no-device-kernel", "strings",
-      "format",     "requested",    "still-held",       "write-back",       "assign",
+      "misaligned",       "strided",    "negative-strides", "read-only",
+      "memory-kind",      "lazy",       "other-device",     "host-resident",
+      "no-device-kernel", "strings",    "format",           "requested",
+      "still-held",       "write-back", "assign",           "writable",
+      "copy-on-write",    "cast",       "packed",
   };
   static_assert(std::size(kNames) == internal::kNumCopyReasons);
   return kNames[static_cast<size_t>(reason)];

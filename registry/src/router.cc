@@ -37,7 +37,8 @@ Async<AnyTensor> RunHop(const Hop& hop, const AnyTensor& tensor, const Conversio
 }
 
 // Checks and counts what a hop produced.
-absl::StatusOr<Router::Converted> Account(const Hop& hop, const Router::Request& request,
+absl::StatusOr<Router::Converted> Account(const Environment& environment, const Hop& hop,
+                                          const Router::Request& request,
                                           const Router::Converted& source,
                                           absl::StatusOr<AnyTensor> result) {
   const Edge& edge = *hop.edge;
@@ -57,6 +58,7 @@ absl::StatusOr<Router::Converted> Account(const Hop& hop, const Router::Request&
   }
   if (!hop.reason) {
     edge.counters->RecordShare(result->size_bytes(), request.op);
+    if (environment.on_share) environment.on_share(source.tensor, *result);
   } else {
     edge.counters->RecordCopy(ReasonFor(hop, request), result->size_bytes(), request.op);
   }
@@ -96,6 +98,16 @@ absl::StatusOr<absl::Span<const Hop>> Router::Plan(const AnyTensor& tensor,
     }
   }
   return **route;
+}
+
+absl::StatusOr<gangway::Plan> Router::Explain(const AnyTensor& tensor, const Request& request) {
+  GW_ASSIGN_OR_RETURN(const auto hops, Plan(tensor, request));
+  gangway::Plan plan;
+  for (const Hop& hop : hops) {
+    plan.steps.push_back({hop.edge->name, hop.edge->from->name, hop.edge->to->name, hop.device,
+                          hop.reason ? std::optional(ReasonFor(hop, request)) : std::nullopt});
+  }
+  return plan;
 }
 
 // Unknown names and devices are refused without being cached, which keeps the cache bounded.
@@ -150,7 +162,8 @@ Async<Router::Converted> Router::Continue(Converted current, Request request,
     if (!result.IsReady()) [[unlikely]] {
       return ContinueLater(result, hops, std::move(current), request, options, hops_run);
     }
-    GW_ASSIGN_OR_RETURN(current, Account(hop, request, current, std::move(result).Await()));
+    GW_ASSIGN_OR_RETURN(current,
+                        Account(environment_, hop, request, current, std::move(result).Await()));
   }
   return absl::InternalError(absl::StrCat("cannot convert ", current.tensor.Describe(), " to ",
                                           request.to.name(),
@@ -167,9 +180,9 @@ Async<Router::Converted> Router::ContinueLater(const Async<AnyTensor>& result,
   request.awaited = false;
   Promise<Converted> promise;
   Async<Converted> next = promise.async();
-  result.OnReady([&hop = hops.front(), request, source = std::move(source),
+  result.OnReady([this, &hop = hops.front(), request, source = std::move(source),
                   promise = std::move(promise)](const absl::StatusOr<AnyTensor>& value) mutable {
-    promise.Set(Account(hop, request, source, value));
+    promise.Set(Account(environment_, hop, request, source, value));
   });
   return next.Then([this, request, options, hops_run](const Converted& converted) {
     return Continue(converted, request, options, hops_run + 1);

@@ -50,6 +50,7 @@ class Router {
 
   // The route that the request allows. Takes no lock if one like it has been planned before.
   absl::StatusOr<absl::Span<const Hop>> Plan(const AnyTensor& tensor, const Request& request);
+  absl::StatusOr<gangway::Plan> Explain(const AnyTensor& tensor, const Request& request);
   // Only the stream and the allocator are taken from `options`.
   Async<Converted> Convert(AnyTensor tensor, Request request, const CallOptions& options) {
     return Continue({std::move(tensor), false}, request, options, 0);

@@ -136,7 +136,7 @@ class Offer {
     Expect(imported.shape() == Dims(shape_.data(), tensor_.ndim), "the shape differs");
     const DenseTensor* dense = imported.As<DenseHostTensor>();
     if (dense == nullptr) dense = imported.As<DenseGpuTensor>();
-    Expect(dense->read_only() == ((flags_ & DLPACK_FLAG_BITMASK_READ_ONLY) != 0),
+    Expect(dense->read_only() == (!versioned_ || (flags_ & DLPACK_FLAG_BITMASK_READ_ONLY) != 0),
            "read-only is lost");
     Expect(dense->num_elements() == 0 ||
                reinterpret_cast<uintptr_t>(dense->data()) ==

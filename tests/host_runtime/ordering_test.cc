@@ -76,7 +76,8 @@ class Machine {
       const absl::StatusOr<AnyTensor> b = b_.state().Get(number());
       const absl::StatusOr<AnyTensor> value = !a.ok() ? a : !b.ok() ? b : body_(*a, *b);
       if (!value.ok() && access_ == Access::kWrite) {
-        a_.state().storage()->Poison(value.status(), number());
+        a_.state().storage()->Poison(
+            MakeRef<internal::Failure>(value.status(), sequencer(), number()));
       }
       const std::optional<Alias> alias = result_->Set(value);
       Finish(alias ? absl::MakeConstSpan(&*alias, 1) : absl::Span<const Alias>());
@@ -153,7 +154,8 @@ TEST_CASE("a write to a pending view holds back later readers of its base") {
   CHECK(ValueOf(Ok(base.Await())) == 33);
 }
 
-TEST_CASE("a failed write poisons its storage from then on, and a failed read does not") {
+TEST_CASE(
+    "a failed write poisons its storage until someone hears of it, and a failed read does not") {
   Machine machine;
   const TensorHandle x = Cell(1);
   const TensorHandle view = machine.View(x, x);
@@ -163,7 +165,9 @@ TEST_CASE("a failed write poisons its storage from then on, and a failed read do
   const TensorHandle after = machine.Mix(x, x);
   machine.Drain();
   CHECK(ValueOf(Ok(before.Await())) == 32);
-  for (const TensorHandle& spoilt : {x, view, after}) Fails(spoilt.Await(), {"it broke"});
+  Fails(view.Await(), {"it broke"});
+  Fails(after.Await(), {"it broke"});
+  CHECK(ValueOf(Ok(x.Await())) == 1);
 }
 
 TEST_CASE("a long chain of views and writes runs and is dropped on a flat stack") {

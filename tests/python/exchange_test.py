@@ -47,12 +47,14 @@ def test_an_immutable_source_is_read_only_in_numpy_and_copy_on_write_in_torch() 
         assert np.asarray(source).tolist() == [1, 2]
 
 
-@pytest.mark.parametrize("consume", [torch.from_dlpack, torch.as_tensor, torch.asarray])
-def test_pytorch_which_ignores_the_read_only_flag_is_given_a_copy(consume: Any) -> None:
+@pytest.mark.parametrize(
+    "consume", [torch.from_dlpack, torch.as_tensor, torch.asarray, np.from_dlpack]
+)
+def test_read_only_memory_is_exported_as_a_copy_unless_the_consumer_declines(consume: Any) -> None:
     runtime, constant = gangway.Runtime(), tf.constant([1.0, 2.0])
     x = runtime.as_tensor(constant)
-    assert np.shares_memory(np.from_dlpack(x), constant._numpy())
-    assert consume(x).add_(1).tolist() == [2, 3]
+    assert np.shares_memory(np.from_dlpack(x, copy=False), constant._numpy())
+    assert consume(x).__iadd__(1).tolist() == [2, 3]
     assert constant.numpy().tolist() == [1, 2]
     assert [each["reason"] for each in runtime.report().to_dict()["copies"]] == ["read-only"]
 
@@ -108,13 +110,18 @@ def test_other_consumers_and_producers_share_memory() -> None:
         def __dlpack__(self, stream: None = None) -> object:
             return x.__dlpack__()
 
-    for producer in (OldProducer(), x.__dlpack__(), x.__dlpack__(max_version=(1, 0))):
-        tensor = gangway.from_dlpack(producer)
-        assert np.shares_memory(np.from_dlpack(tensor), x)
-        assert np.shares_memory(np.asarray(tensor), x)
-        assert torch.from_dlpack(tensor).data_ptr() == x.ctypes.data
-        assert np.shares_memory(gangway.from_dlpack(tensor.__dlpack__()).numpy(), x)
-        assert not np.shares_memory(np.from_dlpack(tensor, copy=True), x)
+    for producer in (OldProducer(), x.__dlpack__()):
+        shared = gangway.from_dlpack(producer).numpy()
+        assert np.shares_memory(shared, x)
+        assert not shared.flags.writeable
+    tensor = gangway.from_dlpack(x.__dlpack__(max_version=(1, 0)))
+    assert np.shares_memory(np.from_dlpack(tensor), x)
+    assert np.shares_memory(np.asarray(tensor), x)
+    assert torch.from_dlpack(tensor).data_ptr() == x.ctypes.data
+    assert not np.shares_memory(np.from_dlpack(tensor, copy=True), x)
+    aligned = torch.ones(4)
+    back = gangway.from_dlpack(gangway.as_tensor(aligned).__dlpack__()).numpy()
+    assert np.shares_memory(back, aligned.numpy())
 
 
 def test_the_c_exchange_api_exports_imports_and_allocates() -> None:
@@ -158,7 +165,6 @@ REFUSALS: list[tuple[Callable[[], object], type[Exception], str]] = [
     (lambda: gangway.as_tensor(np.ma.array([1], mask=True)), TypeError, "mask.*filled"),
     (lambda: gangway.convert([1, 2], "numpy", copy=False), BufferError, "list.*Allow a copy"),
     (lambda: gangway.execute("aten::neg_", ones()), RuntimeError, "Write to a copy .copy=True"),
-    (lambda: torch.from_dlpack(ones(), copy=False), BufferError, "read-only.*copy-on-write"),
     (lambda: gangway.Tensor(1, 2), TypeError, "as_tensor"),  # type: ignore[arg-type]
     (lambda: gangway.as_tensor({}), TypeError, "dict"),
     (lambda: gangway.as_tensor([object()]), TypeError, "only str and bytes"),

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 import torch
+from gate import Gate, private
 
 import gangway
 from gangway import as_tensor, execute
@@ -183,16 +184,6 @@ def test_a_failed_write_leaves_the_callers_tensor_usable(x: Any) -> None:
     assert listed(execute("aten::neg", x)) == listed(execute("aten::neg", other)) == [-1, -1]
 
 
-def test_a_failed_write_that_nobody_has_seen_spoils_every_tensor_of_its_memory() -> None:
-    x, gate = torch.ones(3), Gate()
-    unused = as_tensor(x)
-    execute("aten::sub_.Tensor", as_tensor(x), gate.tensor)
-    gate.open()
-    for use in (lambda: execute("aten::neg_", x), unused.numpy, unused.numpy):
-        with pytest.raises((ValueError, RuntimeError), match="size"):
-            use()
-
-
 @pytest.mark.parametrize("wrap", [torch.Tensor.numpy, torch.as_tensor])
 def test_a_later_write_changes_no_tensorflow_result_or_variable(wrap: Any) -> None:
     memory = torch.ones(16)
@@ -243,12 +234,14 @@ def test_a_failed_write_to_a_view_leaves_the_callers_tensor_usable() -> None:
     assert listed(execute("aten::neg", x)) == [-1] * 4
 
 
-def test_a_view_of_a_raw_tensor_can_be_handed_over() -> None:
-    runtime = gangway.Runtime(allow_copies=False)
-    alias = runtime.execute("aten::view", torch.ones(4), [2, 2])
-    with pytest.raises(BufferError, match="as_tensor"):
-        runtime.execute("tf.Identity", alias)
-    assert runtime.execute("tf.Identity", runtime.as_tensor(alias)).shape == (2, 2)
+def test_tensorflow_keeps_writable_memory_only_on_the_callers_word() -> None:
+    runtime, x = gangway.Runtime(allow_copies=False), torch.ones(4)
+    alias = runtime.execute("aten::view", x, [2, 2])
+    for writable in (alias, runtime.as_tensor(alias)):
+        with pytest.raises(BufferError, match="copy=False"):
+            runtime.execute("tf.Identity", writable)
+    kept = runtime.execute("tf.Identity", runtime.convert(alias, "tensorflow", copy=False))
+    assert np.shares_memory(kept.numpy(), x.numpy())
 
 
 def test_a_tensorflow_variable_is_a_tensor_to_either_frameworks_op() -> None:
@@ -267,19 +260,7 @@ def test_an_argument_that_no_result_aliases_is_not_copied() -> None:
         runtime.execute("tf.Identity", torch.ones(16))
 
 
-class Gate:
-    """A pending tensor that becomes ready when the test says so."""
-
-    def __init__(self) -> None:
-        self._queue = tf.queue.FIFOQueue(1, [tf.float32])
-        handle = as_tensor(self._queue.queue_ref)
-        [self.tensor] = execute("tf.QueueDequeueV2", handle, component_types=[tf.float32])
-
-    def open(self) -> None:
-        self._queue.enqueue([[1.0, 2.0]])
-
-
-def test_ops_on_gangway_tensors_do_not_wait() -> None:
+def test_pure_ops_on_private_memory_do_not_wait() -> None:
     gate = Gate()
     total = execute("aten::sum", execute("tf.Mul", gate.tensor, gate.tensor))
     failed = execute("aten::view", gate.tensor, [3])
@@ -293,7 +274,7 @@ def test_ops_on_gangway_tensors_do_not_wait() -> None:
 
 @pytest.mark.parametrize("to", ["numpy", "torch"])
 def test_a_writable_conversion_comes_after_pending_readers(to: Any) -> None:
-    x = as_tensor(np.ones(2, np.float32))
+    x = private(np.ones(2, np.float32))
     gate = Gate()
     total = execute("aten::dot", x, gate.tensor)
     with ThreadPoolExecutor() as pool:
@@ -305,10 +286,10 @@ def test_a_writable_conversion_comes_after_pending_readers(to: Any) -> None:
 
 
 def test_a_dropped_runtime_finishes_its_ops() -> None:
-    x, gate = as_tensor(np.ones(2, np.float32)), Gate()
-    gangway.Runtime().execute("aten::sub_.Tensor", x, gate.tensor)
+    x, gate = private(np.ones(2, np.float32)), Gate()
+    difference = gangway.Runtime().execute("aten::sub.Tensor", x, gate.tensor)
     gate.open()
-    assert listed(x) == [0, -1]
+    assert listed(difference) == [0, -1]
 
 
 def test_threads_may_share_a_runtime_and_drop_python_owners() -> None:

@@ -64,23 +64,26 @@ def test_a_gpu_producer_is_given_the_stream_that_will_use_it() -> None:
         y.__dlpack__(stream=0)
 
 
-@pytest.mark.parametrize("allowed", [True, False])
-def test_the_wait_for_a_foreign_tensor_is_counted_or_forbidden(allowed: bool) -> None:
-    runtime = gangway.Runtime(allow_host_syncs=allowed)
-    x = runtime.convert(np.ones(4, np.float32), "gangway", device="gpu:0")
-
-    class Producer:
-        __dlpack__, __dlpack_device__ = x.__dlpack__, x.__dlpack_device__
-
-    runtime.reset_report()
-    if allowed:
-        runtime.execute("tf.Relu", Producer())
-    else:
-        with pytest.raises(RuntimeError, match="allow_host_syncs"):
-            runtime.execute("tf.Relu", Producer())
-    report = runtime.report().to_dict()
-    assert report["host_syncs"] == allowed
-    assert any(op["name"] == "tf.Relu" and op["calls"] for op in report["ops"]) == allowed
+def test_an_op_and_a_producers_own_stream_are_ordered_with_no_host_wait() -> None:
+    runtime = gangway.Runtime(allow_host_syncs=False)
+    context, stream, memory = (ctypes.c_void_p() for _ in range(3))
+    simulator.cuDevicePrimaryCtxRetain(ctypes.byref(context), 0)
+    simulator.cuCtxPushCurrent_v2(context)
+    simulator.cuStreamCreate(ctypes.byref(stream), 1)
+    simulator.cuMemAlloc_v2(ctypes.byref(memory), ctypes.c_size_t(16))
+    # Only NumPy's description is used: it never reads this memory.
+    array = np.ctypeslib.as_array(ctypes.cast(memory, ctypes.POINTER(ctypes.c_float)), (4,))
+    capsule = array.__dlpack__(max_version=(1, 0))
+    ctypes.c_int32.from_address(capsule_pointer(capsule, b"dltensor_versioned") + 40).value = CUDA
+    x, results = runtime.from_dlpack(capsule), []
+    fills = np.array([[0] * 4, [0x3F] * 4, [0x40] * 4], np.uint8)
+    for fill in fills[:, 0].tolist():
+        assert simulator.cuMemsetD8Async(memory, fill, ctypes.c_size_t(16), stream) == 0
+        results.append(runtime.execute("tf.AddV2", x, x))
+    simulator.cuCtxPopCurrent_v2(ctypes.byref(context))
+    assert runtime.report().to_dict()["host_syncs"] == 0
+    sums = [gangway.convert(each, "numpy")[0] for each in results]
+    assert sums == (2 * fills.view(np.float32)[:, 0]).tolist()
 
 
 def test_gpu_memory_is_shared_with_tensorflow() -> None:

@@ -135,7 +135,10 @@ def test_every_tensor_arrives_and_is_shared_if_it_can_be(source: str, to: Destin
             if values.size == 0:
                 continue
             if can_share(layout, x, values, to):
-                assert (address(y), plan.copies, copied) == (address(x), 0, 0), case
+                if to == "tensorflow" and source != to:
+                    assert (plan.reason, copied) == ("writable", values.nbytes), case
+                else:
+                    assert (address(y), plan.copies, copied) == (address(x), 0, 0), case
                 assert address(runtime.convert(x, to, copy=False)) == address(x), case
             else:
                 assert (plan.copies, copied) == (1, values.nbytes), case
@@ -161,7 +164,7 @@ def test_a_frameworks_own_dlpack_function_takes_every_layout(source: str, consum
 
 def test_pytorch_is_refused_a_layout_that_it_cannot_share() -> None:
     for x in (np.arange(4.0)[::-1], placed("float32", 1)):
-        with pytest.raises(BufferError, match="PyTorch cannot take"):
+        with pytest.raises(BufferError, match="some consumers crash on"):
             torch.from_dlpack(gangway.as_tensor(x), copy=False)
 
 

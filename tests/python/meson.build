@@ -9,16 +9,22 @@ python_environment.set('TF_CPP_MIN_LOG_LEVEL', '3')
 # Importing the frameworks takes longer than most files do, so several share a process.
 python_tests = {
   'python_api': files(
+    'bits_test.py',
     'exchange_test.py',
     'execute_test.py',
+    'finishing_test.py',
     'function_test.py',
+    'immutable_test.py',
     'matrix_test.py',
     'narrow_test.py',
+    'protocols_test.py',
+    'random_programs_test.py',
     'raw_ops_test.py',
     'scheduling_test.py',
   ),
   'python_process': files('process_test.py'),
   'python_torch': files(
+    'torch_crossing_test.py',
     'torch_dispatch_test.py',
     'torch_opinfo_test.py',
     'torch_program_test.py',

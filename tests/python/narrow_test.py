@@ -68,7 +68,8 @@ def test_a_narrow_tensor_arrives_wherever_there_is_a_dtype_for_it(source: str, t
     for name in HOLDS.get(source, BITS):
         values = every_value(name, (128,) if source == "dlpack" else (8, 16))
         raw = made_in(source, values)
-        for x in (raw, runtime.as_tensor(raw), runtime.convert(raw, "gangway", copy=True)):
+        own = runtime.convert(raw, "gangway", copy=True)
+        for x in (raw, runtime.as_tensor(raw), own):
             if name not in HOLDS[to]:
                 with pytest.raises(BufferError, match=f"no dtype {name}"):
                     runtime.convert(x, to)
@@ -82,8 +83,9 @@ def test_a_narrow_tensor_arrives_wherever_there_is_a_dtype_for_it(source: str, t
             runtime.reset_report()
             assert described(runtime.convert(x, to)) == described(made_in(to, values)), name
             reasons = [each["reason"] for each in runtime.report().to_dict()["copies"]]
-            assert reasons == ["format"] * copies, name
-            assert (plan.copies, plan.reason) == ((1, "format") if copies else (0, None)), name
+            writable = to == "tensorflow" != source and x is not own and not copies
+            assert reasons == ["format"] * copies + ["writable"] * writable, name
+            assert (plan.copies, plan.reason) == (len(reasons), "".join(reasons) or None), name
             if copies:
                 with pytest.raises(BufferError, match="Allow a copy"):
                     runtime.convert(x, to, copy=False)
@@ -109,7 +111,7 @@ def test_a_narrow_tensor_names_its_dtype_and_shares_through_dlpack() -> None:
         x.__dlpack__()
 
     pairs = made_in("torch", every_value(FLOAT4))
-    for x in (gangway.as_tensor(pairs), gangway.from_dlpack(pairs.__dlpack__())):
+    for x in (gangway.as_tensor(pairs), gangway.from_dlpack(pairs.__dlpack__(max_version=(1, 0)))):
         assert (x.dtype, x.shape) == ("float4_e2m1fn_x2", (8, 8))
         back = torch.from_dlpack(x)
         assert (back.dtype, back.data_ptr()) == (pairs.dtype, pairs.data_ptr())
@@ -134,10 +136,13 @@ def test_ops_take_and_return_narrow_tensors(source: str) -> None:
 def test_tensorflows_quantised_dtypes_cross_as_their_integers(name: str) -> None:
     runtime, source = gangway.Runtime(allow_copies=False), tf.constant([1, 127], name)
     assert runtime.as_tensor(source).dtype == name
-    for array in (runtime.convert(source, "numpy"), np.from_dlpack(runtime.as_tensor(source))):
+    for array in (
+        runtime.convert(source, "numpy"),
+        np.from_dlpack(runtime.as_tensor(source), copy=False),
+    ):
         assert (array.dtype, array.tolist()) == (source.numpy().dtype, [1, 127])
     assert runtime.convert(source, "torch").tolist() == [1, 127]
-    structured = array.view(source.dtype.as_numpy_dtype)
+    structured = runtime.convert(source, "numpy").view(source.dtype.as_numpy_dtype)
     back = runtime.convert(structured, "tensorflow")
     assert (back.dtype, back.numpy().tolist()) == (source.dtype, [1, 127])
     expected = tf.raw_ops.Dequantize(input=source, min_range=0, max_range=1)

@@ -3,11 +3,14 @@
 import subprocess
 import sys
 import textwrap
+from pathlib import Path
 
 
 def run(script: str, status: int = 0) -> str:
     command = [sys.executable, "-c", textwrap.dedent(script)]
-    result = subprocess.run(command, capture_output=True, text=True, timeout=300, check=False)
+    result = subprocess.run(
+        command, capture_output=True, text=True, timeout=300, check=False, cwd=Path(__file__).parent
+    )
     assert result.returncode == status, result.stderr
     return result.stdout
 
@@ -28,7 +31,7 @@ def test_no_framework_is_imported_until_needed_and_exit_drops_pending_work() -> 
         assert os.wait()[1] == 0
 
         import torch
-        x = gangway.as_tensor(torch.from_numpy(np.eye(1000)))
+        x = gangway.convert(torch.from_numpy(np.eye(1000)), "gangway", copy=True)
         live = gangway.convert(np.ones(4), "torch"), gangway.Runtime().as_tensor(np.ones(1))
         for _ in range(3000):
             x = gangway.execute("aten::mm", x, x)
@@ -41,10 +44,9 @@ def test_waits_answer_ctrl_c_and_exit_leaves_an_op_that_never_ends() -> None:
         """
         import tensorflow as tf
         import os, signal, sys, gangway, numpy as np
-        keep = tf.queue.FIFOQueue(1, [tf.float64])
-        queue = gangway.as_tensor(keep.queue_ref)
-        [never] = gangway.execute("tf.QueueDequeueV2", queue, component_types=[tf.float64])
-        x = gangway.as_tensor(np.ones(1))
+        from gate import Gate, private
+        gate = Gate([1], np.float64)
+        never, x = gate.tensor, private(np.ones(1))
         reader = gangway.execute("tf.Sub", x, never)
         signal.signal(signal.SIGALRM, signal.default_int_handler)
         for wait in (never.numpy, x.numpy, lambda: gangway.execute("tf.Sub", never, np.ones(1))):
@@ -66,20 +68,40 @@ def test_waits_answer_ctrl_c_and_exit_leaves_an_op_that_never_ends() -> None:
         print(gangway.execute("aten::neg", tf.ones(1)).numpy())
 
         import torch
-        read, written = torch.ones(1), torch.ones(1)
-        gangway.execute("aten::lerp_.Tensor", *map(gangway.as_tensor, (written, read)), never)
-        with gangway.torch.dispatch():
-            for wait in (written.neg, read.neg_, lambda: torch.ops.aten.neg(written)):
-                try:
-                    signal.setitimer(signal.ITIMER_REAL, 0.1)
-                    wait()
-                except KeyboardInterrupt:
-                    print("interrupted")
+        written = torch.ones(1, dtype=torch.float64)
+        try:
+            signal.setitimer(signal.ITIMER_REAL, 0.1)
+            gangway.execute("aten::add_.Tensor", written, never)
+        except KeyboardInterrupt:
+            with gangway.torch.dispatch():
+                print(written.neg_().item())
         sys.exit(3)
         """,
         status=3,
     )
-    assert output == "interrupted\n" * 3 + "[-1.]\n" + "interrupted\n" * 3
+    assert output == "interrupted\n" * 3 + "[-1.]\n-1.0\n"
+
+
+def test_ctrl_c_leaves_an_op_that_blocks_and_its_failure_is_heard_later() -> None:
+    output = run("""
+        import signal, time, gangway, tensorflow as tf
+        runtime, queue = gangway.Runtime(), tf.queue.FIFOQueue(1, [tf.float64])
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        runtime.execute("tf.QueueSizeV2", queue.queue_ref)
+        try:
+            signal.setitimer(signal.ITIMER_REAL, 0.5)
+            runtime.execute("tf.QueueDequeueV2", queue.queue_ref, component_types=[tf.float64])
+        except KeyboardInterrupt:
+            queue.close()
+        try:
+            for _ in range(1000):
+                runtime.synchronize()
+                time.sleep(0.01)
+        except ValueError as error:
+            print(error)
+    """)
+    assert "tf.QueueDequeueV2" in output
+    assert "is closed" in output
 
 
 def test_exit_survives_a_daemon_thread_that_is_inside_gangway() -> None:

@@ -27,6 +27,7 @@ def test_back_pressure_answers_ctrl_c_and_forked_children_finish(tmp_path: Path)
     path = tmp_path / "trace.json"
     output = run(f"""
         import multiprocessing, signal, gangway, numpy as np, tensorflow as tf
+        from gate import Gate, private
 
         def in_child(function):
             child = multiprocessing.get_context("fork").Process(target=function)
@@ -53,10 +54,8 @@ def test_back_pressure_answers_ctrl_c_and_forked_children_finish(tmp_path: Path)
 
         in_child(after_idle)
 
-        keep = tf.queue.FIFOQueue(1, [tf.float64])
-        queue = gangway.as_tensor(keep.queue_ref)
-        [x] = gangway.execute("tf.QueueDequeueV2", queue, component_types=[tf.float64])
-        one, issued = gangway.as_tensor(np.ones(1)), 0
+        gate = Gate([0], np.float64)
+        x, one, issued = gate.tensor, private(np.ones(1)), 0
 
         def interrupt_once_held(*_):
             if issued >= 4095 and interrupt_once_held.seen == issued:
@@ -79,7 +78,7 @@ def test_back_pressure_answers_ctrl_c_and_forked_children_finish(tmp_path: Path)
             assert gangway.convert(np.ones(2), "numpy", copy=True).sum() == 2
 
         in_child(after_busy)
-        keep.enqueue(np.zeros(1))
+        gate.open()
         print(x.numpy())
     """)
     assert output == "4095\n[4095.]\n"

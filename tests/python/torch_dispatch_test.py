@@ -1,7 +1,6 @@
 """Tests `gangway.torch.dispatch()`: what crosses, and that PyTorch behaves as it always does."""
 
 import contextlib
-import copy
 import threading
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -104,7 +103,7 @@ def test_a_write_through_a_view_of_read_only_memory_reaches_its_base_only() -> N
 
 
 def test_a_data_loaders_batches_cross_and_stay_in_shared_memory() -> None:
-    with pytest.warns(UserWarning, match="a storage"), dispatch():
+    with dispatch():
         (batch,) = torch.utils.data.DataLoader([torch.ones(2)] * 3, batch_size=3, num_workers=1)
         row = batch[1]
         assert (row + row).tolist() == [2, 2]
@@ -168,7 +167,7 @@ def test_every_kind_of_value_crosses(program: Callable[[], Any]) -> None:
         (lambda x: x + torch.ones(3), RuntimeError, "must match the size"),
         (lambda x: x.sum(5), IndexError, "Dimension out of range"),
         (lambda x: torch.linalg.inv(x), torch.linalg.LinAlgError, "singular"),
-        (lambda x: torch._lazy_clone(x), NotImplementedError, "Use aten::clone"),
+        (lambda x: x.int().softmax(0), NotImplementedError, "Int"),
     ],
 )
 def test_errors_keep_their_classes(program: Any, error: type[Exception], text: str) -> None:
@@ -202,16 +201,12 @@ def test_a_tensor_that_requires_grad_is_refused_with_remedies_that_work(op: Any)
 @pytest.mark.parametrize(
     ("program", "obstacle"),
     [
-        (lambda: copy.deepcopy(torch.ones(2)), "a storage"),
         (lambda: torch.full((1,), 2**63, dtype=torch.uint64), "an integer above"),
         *[(lambda: torch.ones(2, names=["a"]).relu(), "a named tensor")] * HAS_NAMES,
-        (lambda: torch.ones(2).share_memory_().sub_(3), "a written tensor in shared memory"),
     ],
 )
-def test_an_op_that_cannot_cross_runs_in_pytorch_with_a_warning(
-    program: Any, obstacle: str
-) -> None:
-    with pytest.warns(UserWarning, match=f"runs in PyTorch directly.* is {obstacle}"), dispatch():
+def test_an_op_that_cannot_cross_falls_back_with_a_warning(program: Any, obstacle: str) -> None:
+    with pytest.warns(UserWarning, match=f"falls back.* is {obstacle}"), dispatch():
         actual = program()
     assert actual.tolist() == program().tolist()
 
@@ -219,8 +214,8 @@ def test_an_op_that_cannot_cross_runs_in_pytorch_with_a_warning(
 @pytest.mark.filterwarnings("error:.*cannot cross the bridge")
 def test_a_warnings_filter_forbids_such_an_op_before_it_runs() -> None:
     x = torch.zeros(2)
-    with pytest.raises(RuntimeError, match="a storage"), dispatch():
-        torch.ops.aten.set_(x, torch.ones(2).untyped_storage())
+    with pytest.raises(RuntimeError, match="an integer above"), dispatch():
+        x.fill_(2**63)
     assert x.tolist() == [0, 0]
 
 

@@ -136,7 +136,13 @@ class ExecuteOnBuffers(TorchDispatchMode):
             return tensor
 
         lowered_args, lowered_kwargs = tree_map_only(torch.Tensor, lower, (args, kwargs))
-        results = gangway.execute(func.name(), *lowered_args, **lowered_kwargs)
+        try:
+            results = gangway.execute(func.name(), *lowered_args, **lowered_kwargs)
+        except BufferError:
+            if func.name() != "aten::addbmm_":  # It broadcasts `self`, which only PyTorch can grow.
+                raise
+            gangway.execute(func.name(), *args, **kwargs)
+            return args[0]
         results = tree_map_only(gangway.Tensor, lift, results)
 
         # An op may have given a written tensor another shape, or other memory.

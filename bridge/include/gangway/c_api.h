@@ -50,6 +50,14 @@ typedef struct gw_runtime_options {
   uint64_t forbidden;  // GW_FORBID_*
   const char* const* fallback_ops;
   size_t num_fallback_ops;
+  // Like `max_pending_ops`, for the bytes that unfinished ops hold. 0 for the default of 1 GiB.
+  size_t max_pending_bytes;
+  // Given each failure of a write or a stateful op that nobody has been told of, when the runtime
+  // ends or the process exits. Null for stderr.
+  void (*on_error)(void* context, const gw_status* error);
+  // Given each warning of a framework's kernel. Null to let the framework print it.
+  void (*on_warning)(void* context, const char* message);
+  void* handler_context;
 } gw_runtime_options;
 
 typedef struct gw_plugin_options {
@@ -77,12 +85,12 @@ typedef struct gw_call_options {
 } gw_call_options;
 
 GW_EXPORT gw_status* gw_runtime_create(const gw_runtime_options* options, gw_runtime** runtime);
-// Cancels the ops that have not started, and waits for those that have. Accepts null. Unless the
-// main thread both creates the runtime and exits, call this or synchronize before the exit.
+// Finishes the writes and stateful ops, cancels the other ops that have not started, and waits for
+// the rest. Accepts null.
 GW_EXPORT void gw_runtime_destroy(gw_runtime* runtime);
 GW_EXPORT gw_status* gw_runtime_load_plugin(gw_runtime* runtime, const char* name,
                                             const gw_plugin_options* options);
-// Waits for every op issued so far.
+// Waits for every op issued so far. Fails if a write or a stateful op has failed unheard.
 GW_EXPORT gw_status* gw_runtime_synchronize(gw_runtime* runtime);
 // The CUstream that ops on a GPU use, and that DLPack tensors are exchanged on.
 GW_EXPORT gw_status* gw_runtime_stream(gw_runtime* runtime, int32_t gpu, void** stream);
@@ -103,11 +111,11 @@ GW_EXPORT gw_status* gw_tensor_to_dlpack(gw_runtime* runtime, const gw_tensor* t
 // device are read from the handle.
 GW_EXPORT gw_status* gw_tensor_from_legacy(gw_runtime* runtime, const char* plugin, void* handle,
                                            gw_tensor** tensor);
-// Waits for the tensor and gives the plugin's own C handle to it, with no change of refcount. It is
-// the same handle each time, valid until `tensor` is released, unless it no longer shows the
-// tensor: the next borrow then replaces it. That happens after a write has moved or reshaped
-// either, and always for a copy of writable memory. A plugin that can write is never given such a
-// copy.
+// Waits for the ops that use the tensor and gives the plugin's own C handle to it, with no change
+// of refcount. It is the same handle each time, valid until `tensor` is released, unless it no
+// longer shows the tensor: the next borrow then replaces it. That happens after a write has moved
+// or reshaped either, and always for a copy of writable memory. A plugin that can write is never
+// given such a copy.
 GW_EXPORT gw_status* gw_tensor_borrow_legacy(gw_runtime* runtime, gw_tensor* tensor,
                                              const char* plugin, void** handle);
 

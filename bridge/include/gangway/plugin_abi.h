@@ -79,6 +79,9 @@ enum {
   // without waiting for that stream. The runtime may remember the stream, and use it to free the
   // memory much later, so Gangway never destroys its own streams once such a plugin is loaded.
   GW_LEGACY_ALLOCATES_ON_STREAM = 1U << 5,
+  // Stateful ops may run at once if each one's caller waits for it. Then one can be called from
+  // inside another, on any thread.
+  GW_LEGACY_CONCURRENT_STATE = 1U << 6,
 };
 
 // All pointers stay valid until the runtime is destroyed.
@@ -148,6 +151,9 @@ typedef struct gw_memory {
   size_t allocation_size;
   uint64_t flags;  // DLPACK_FLAG_BITMASK_READ_ONLY
   gw_owner owner;
+  // Given to `wrap` with read-only memory, or else null. A runtime that copies such memory in order
+  // to write it first calls this with `owner.context`, and fails the write if this does.
+  gw_code (*before_copy)(void* context, gw_error* error);
 } gw_memory;
 
 // ---- Ops ---------------------------------------------------------------------------------------
@@ -199,6 +205,9 @@ enum {
   GW_OP_WRITES = 1U << 1,
   // Callers rely on a result aliasing an argument.
   GW_OP_VIEW = 1U << 2,
+  // A stateful op that may wait without limit, as for a queue. A front end that answers signals
+  // runs it on another thread.
+  GW_OP_BLOCKS = 1U << 3,
 };
 
 enum {
@@ -226,6 +235,10 @@ typedef struct gw_call {
   // again. Gangway releases those that it has no more use for, so results can reuse their memory.
   void (*release_args)(void* context);
   void* release_args_context;
+  // May be null. `execute` gives it each warning of the framework's, on its own thread.
+  gw_error* warnings;
+  // May be null. An `execute` that fails before it can have written anything sets it to 1.
+  uint8_t* wrote_nothing;
 } gw_call;
 
 typedef struct gw_result_sink {
@@ -316,18 +329,29 @@ typedef struct gw_plugin {
   // tensor's indices and values. They alias its memory. May be null if no value has such parts, or
   // if the runtime is immutable.
   gw_code (*parts)(gw_legacy* legacy, gw_handle* handle, gw_result_sink* parts, gw_error* error);
-  // Says that a native kernel is about to write a tensor that the framework's users hold.
-  // `thread_state` is as in gw_call. If it fails, the op falls back. May be null.
+  // Says that something other than the framework is about to write a tensor that its users hold.
+  // `thread_state` is as in gw_call. If it fails, that write is not made. May be null.
   gw_code (*note_write)(gw_legacy* legacy, gw_handle* handle, const gw_thread_state* thread_state,
                         gw_error* error);
-  // Says that the framework's user is about to get a GPU tensor, after `follow`. Its allocator must
-  // not reuse the memory before their work on it has finished. May be null.
+  // Says that the framework's user is about to get a tensor. On a GPU that is after `follow`, and
+  // its allocator must not reuse the memory before their work on it has finished. May be null.
   gw_code (*note_borrow)(gw_legacy* legacy, gw_handle* handle, gw_error* error);
 
   // Null, unless the plugin cannot work in this process, as beside another version of its framework
   // than it was built for. Then it is the cause and the remedy, and only `struct_size` and
   // `abi_version` need be set besides.
   const char* refusal;
+
+  // Both null unless the framework counts the writes to a tensor, as in PyTorch's version. The
+  // first gives a reference to that count which does not keep the tensor. Its context is the same
+  // for tensors that share a count, and null for one that has none. The second adds `writes` to
+  // such a context's count, and returns 0 if no tensor has it any more. Neither may block.
+  gw_owner (*write_counter)(gw_legacy* legacy, gw_handle* handle);
+  int (*count_writes)(void* counter, int writes);
+
+  // Nonzero if an op's name, which starts with no plugin's prefix, is of the framework's kind. May
+  // be null.
+  int (*owns_op)(const char* name);
 } gw_plugin;
 
 // The plugin's one export. The table lives as long as the process.

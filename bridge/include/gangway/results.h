@@ -2,8 +2,10 @@
 #ifndef GANGWAY_RESULTS_H_
 #define GANGWAY_RESULTS_H_
 
+#include <atomic>
 #include <cstddef>
 #include <utility>
+#include <vector>
 
 #include "gangway/async.h"
 #include "gangway/value.h"
@@ -14,7 +16,8 @@ namespace internal {
 class Job;
 }
 
-// Dropping it does not cancel the op, but an op that is refused says so only here.
+// Dropping it does not cancel the op. If a write or a stateful op fails, and neither this nor a
+// tensor gives anyone the error, Runtime::Synchronize does.
 class [[nodiscard]] Results {
  public:
   // The op's `index`th tensor, counting through any lists. Never waits: if the op fails, or turns
@@ -26,7 +29,7 @@ class [[nodiscard]] Results {
   absl::StatusOr<Values> Await() const { return values_.Await(); }
 
   // Fails the op with kCancelled, unless it has started. Returns whether it did. The error reaches
-  // what depends on the op's results or on its writes, and nothing else.
+  // what depends on the op's results, and the ops issued so far that read what it would write.
   bool Cancel() const;
 
   Results(const Results& other);
@@ -40,8 +43,12 @@ class [[nodiscard]] Results {
   Results(Ref<internal::Job> job, Async<Values> values);
 
  private:
+  TensorHandle ReadyTensor(size_t index) const;
+
   Ref<internal::Job> job_;  // null if the op ran as it was issued
   Async<Values> values_;
+  // The tensors among ready values, in order. Made when one but the first is asked for.
+  mutable std::atomic<std::vector<TensorHandle>*> tensors_{nullptr};
 };
 
 }  // namespace gangway

@@ -32,6 +32,8 @@ namespace internal {
 struct Core;
 }
 
+class FrontEnd;
+
 // What a runtime may do. Whatever is forbidden fails, and names what it would have taken.
 struct Policy {
   // The ops that may fall back: all of them by default, and none if the set is empty.
@@ -65,6 +67,15 @@ struct RuntimeOptions {
   // Unless empty, the file that gets a timeline for Perfetto. It is up to date after Synchronize
   // and after the destructor.
   std::string trace_path;
+  // Back-pressure also starts beyond this many bytes of unfinished ops' inputs, which include the
+  // results that they have yet to read. One op is always let through. At least 1.
+  size_t max_pending_bytes = size_t{1} << 30;
+  // Given the error of each write or stateful op that has failed with nobody told: when the runtime
+  // ends or the process exits, or once over a thousand wait. By default they go to stderr.
+  std::function<void(const absl::Status&)> on_error;
+  // Given each warning of a framework's kernel, on the thread that runs it. By default the
+  // framework prints its own.
+  std::function<void(std::string_view)> on_warning;
 };
 
 struct PluginOptions {
@@ -91,11 +102,11 @@ class Runtime {
  public:
   using Location = std::source_location;
 
-  // If the main thread creates it, that thread's exit first lets its runnable ops finish. Before
-  // any other exit, call Synchronize or destroy it: an op must not outlast its framework's globals.
+  // The process's exit first lets its runnable ops finish.
   static absl::StatusOr<std::unique_ptr<Runtime>> Create(RuntimeOptions options = {});
-  // Cancels the ops that have not started, and waits for those that have. If a plugin uses your
-  // context, it also waits for that plugin's memory to be given back. Tensors may outlive it.
+  // Finishes the writes and stateful ops that can run, and the ops that they need. Cancels the
+  // others that have not started, and waits for the rest. If a plugin uses your context, it also
+  // waits for that plugin's memory to be given back. Tensors may outlive it.
   // Inside one of its own kernels it cannot wait for that op, so the rest happens when the op ends.
   ~Runtime();
 
@@ -121,6 +132,11 @@ class Runtime {
 
   // Issues an op, and never waits for an input. A cheap op with ready inputs runs here and now.
   // It may wait for room: see RuntimeOptions::max_pending_ops.
+  //
+  // It orders the op with all that goes through Gangway, and with nothing else. So wait for the op
+  // before your own code writes its arguments, reads those that it writes, or changes the state
+  // that it draws on, such as a framework's seed, variables or settings. And do not write memory
+  // while an immutable runtime holds a value that is made of it.
   Results Execute(std::string_view op, absl::Span<const Value> args,
                   absl::Span<const Attr> attrs = {}, const CallOptions& options = {},
                   Location location = Location::current());
@@ -168,7 +184,7 @@ class Runtime {
                                      const CallOptions& options = {});
   // Shares a DLPack tensor, and takes it: its deleter runs once, even on failure. A GPU tensor must
   // be ready on the stream of `options`, or else on the runtime's. It is copied only if `options`
-  // names another device, or CopyPolicy::kAlways.
+  // names another device, or CopyPolicy::kAlways and it is not flagged as a copy already.
   absl::StatusOr<TensorHandle> FromDLPack(DLManagedTensorVersioned* tensor,
                                           const CallOptions& options = {});
   // Waits for the tensor and shares it. The caller must call the deleter. A GPU tensor is ready on
@@ -177,9 +193,9 @@ class Runtime {
   // is reused only once the whole device has finished with it.
   absl::StatusOr<DLManagedTensorVersioned*> ToDLPack(const TensorHandle& tensor,
                                                      const CallOptions& options = {});
-  // The same for DLPack before 1.0, which cannot say that memory is read-only. So an import is
-  // taken to be writable, and a read-only tensor is exported as a copy. So is one with a negative
-  // stride or misaligned elements, which its usual consumers crash on.
+  // The same for DLPack before 1.0, which cannot say whether memory may be written. So an import is
+  // read-only, and a read-only tensor is exported as a copy. So is one that its usual consumers
+  // crash on: with a negative stride, misaligned elements, or compact and off a 64-byte boundary.
   absl::StatusOr<TensorHandle> FromUnversionedDLPack(DLManagedTensor* tensor,
                                                      const CallOptions& options = {});
   absl::StatusOr<DLManagedTensor*> ToUnversionedDLPack(const TensorHandle& tensor,
@@ -197,7 +213,8 @@ class Runtime {
   // ---- Observing ----
 
   // Waits for every op issued so far, for the runtime's own streams, and for the memory that was
-  // waiting on them to be given back. Fails if a device has, if the trace could not be written, or
+  // waiting on them to be given back. Fails if a write or a stateful op has, and nobody has been
+  // given that error yet. It also fails if a device has, if the trace could not be written, or
   // inside one of the ops that it would wait for.
   absl::Status Synchronize();
   // The stream that ops use on a GPU unless they are given another.
@@ -210,6 +227,8 @@ class Runtime {
   Report ResetReport();
 
  private:
+  friend class FrontEnd;
+
   explicit Runtime(std::unique_ptr<internal::Core> core);
 
   std::unique_ptr<internal::Core> core_;

@@ -34,6 +34,8 @@ class Context {
   static absl::StatusOr<std::unique_ptr<Context>> Create(const gw_create_args& args);
 
   TFE_Context* get() const { return context_; }
+  // Whether it is an embedder's.
+  bool adopted() const { return owned_ == nullptr; }
   const CudaDriver& driver() const { return driver_; }
 
   // The host comes first.
@@ -81,7 +83,6 @@ class Context {
 
   Context() = default;
 
-  bool adopted() const { return owned_ == nullptr; }
   absl::Status Open(const gw_create_args& args);
   absl::Status ListDevices();
   absl::Status Locate(Device& gpu, std::span<const CudaDriver> drivers);

@@ -221,6 +221,10 @@ absl::StatusOr<const Device*> ChooseDevice(const Context& context, const gw_call
 
 absl::Status Execute(Catalog& catalog, const Op& op, const gw_call& call, gw_result_sink& sink) {
   const Context& context = catalog.context();
+  uint8_t ignored = 0;
+  const bool asked =
+      call.struct_size > offsetof(gw_call, wrote_nothing) && call.wrote_nothing != nullptr;
+  uint8_t& wrote_nothing = (asked ? *call.wrote_nothing : ignored) = 1;
   const absl::StatusOr<const Device*> device = ChooseDevice(context, call);
   if (!device.ok()) return device.status();
 
@@ -236,10 +240,10 @@ absl::Status Execute(Catalog& catalog, const Op& op, const gw_call& call, gw_res
 
   const CallStatus status;
   GW_TF_RETURN_IF_ERROR(AddInputs(context, op, call, **device, *prepared, status));
-  if (op.stateful || op.takes_functions || !op.written.empty()) context.AwaitEmbedder();
   // TensorFlow writes over an input only if it owns the memory and nothing else refers to it.
   if (call.release_args != nullptr) call.release_args(call.release_args_context);
   Results results(prepared->num_results);
+  wrote_nothing = 0;
   {
     const Context::ExecutionScope scope(context, **device);
     GW_TF_RETURN_IF_ERROR(results.Run(prepared->op.get(), status));

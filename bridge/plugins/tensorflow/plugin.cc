@@ -12,6 +12,7 @@
 #include <utility>
 #include <vector>
 
+#include "absl/strings/match.h"
 #include "absl/strings/strip.h"
 #include "catalog.h"
 #include "context.h"
@@ -85,7 +86,7 @@ gw_code Create(const gw_create_args* args, gw_legacy** legacy, gw_legacy_info* i
     absl::StatusOr<std::unique_ptr<Context>> context = Context::Create(*args);
     if (!context.ok()) return context.status();
     *legacy = new gw_legacy(*std::move(context));
-    info->flags = GW_LEGACY_IMMUTABLE | GW_LEGACY_READ_ONLY;
+    info->flags = GW_LEGACY_IMMUTABLE | GW_LEGACY_READ_ONLY | GW_LEGACY_CONCURRENT_STATE;
     info->alignment = kAlignment;
     info->dtypes = DenseTypes().data();
     info->num_dtypes = DenseTypes().size();
@@ -112,7 +113,12 @@ gw_code FindOp(gw_legacy* legacy, const char* name, const gw_op** op, uint32_t* 
     // An op that takes a function has that function's effects, which only a call reveals.
     *flags = 0;
     if (entry.stateful || entry.takes_functions) *flags |= GW_OP_STATEFUL;
+    // Ops on variables are the common ones, and wait only for each other.
+    if ((*flags & GW_OP_STATEFUL) != 0 && !absl::EndsWith(bare_name, "VariableOp"))
+      *flags |= GW_OP_BLOCKS;
     if (!entry.written.empty() || entry.takes_functions) *flags |= GW_OP_WRITES;
+    // That has `effects` called as the op is issued, on the thread whose executor it must follow.
+    if (entry.stateful && legacy->context->adopted()) *flags |= GW_OP_WRITES;
     return absl::OkStatus();
   });
 }
@@ -173,6 +179,7 @@ constexpr gw_plugin kPlugin = {
     .effects =
         [](gw_legacy* legacy, const gw_call* call, uint8_t* flags, gw_error* error) {
           return Guard(error, [&] {
+            if (!threads_lost) legacy->context->AwaitEmbedder();
             return Effects(legacy->catalog, OpOf(call), *call, {flags, call->num_args});
           });
         },

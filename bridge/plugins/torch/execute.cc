@@ -1,7 +1,10 @@
 // Runs an op, after making its tensors look to PyTorch as they would in a plain PyTorch program.
 #include <c10/core/impl/LocalDispatchKeySet.h>
+#include <c10/util/ScopeExit.h>
 
 #include <algorithm>
+#include <map>
+#include <optional>
 #include <utility>
 
 #include "dispatch.h"
@@ -64,16 +67,26 @@ class Writes {
     writes_.push_back({tensor, tensor.storage(), at::DimVector(tensor.sizes()),
                        at::DimVector(tensor.strides()), tensor.storage_offset()});
   }
+  // Call it after the last Add.
+  void Sort() {
+    std::ranges::sort(writes_, {}, Start);
+    uintptr_t reach = 0;
+    for (Write& write : writes_) write.reach = reach = std::max(reach, BytesOf(write.storage).end);
+  }
 
   // PyTorch finds overlap between an input and an output only within one StorageImpl, and Gangway
   // may have wrapped their memory twice. Moves such an input to the output's storage. Returns
   // whether it shares a written storage now.
   bool Join(at::Tensor& input) const {
+    const Bytes own = BytesOf(input.storage());
+    const std::ranges::subrange near(
+        std::ranges::lower_bound(writes_, own.begin, {}, &Write::reach),
+        std::ranges::upper_bound(writes_, own.end, {}, Start));
     const auto shares = [&](const Write& write) { return input.is_alias_of(write.tensor); };
-    if (std::ranges::any_of(writes_, shares)) return true;
-    for (const Write& write : writes_) {
+    if (std::ranges::any_of(near, shares)) return true;
+    for (const Write& write : near) {
       const Bytes storage = BytesOf(write.storage);
-      if (!storage.Overlap(BytesOf(input.storage()))) continue;
+      if (!storage.Overlap(own)) continue;
       const Bytes read = BytesOf(input);
       const uintptr_t offset = read.begin - storage.begin;
       if (read.begin >= storage.begin && read.end <= storage.end &&
@@ -110,7 +123,10 @@ class Writes {
     at::DimVector shape;
     at::DimVector strides;
     int64_t offset;
+    uintptr_t reach = 0;  // the furthest end of its storage and of those before it
   };
+
+  static uintptr_t Start(const Write& write) { return BytesOf(write.storage).begin; }
 
   c10::SmallVector<Write, 2> writes_;
 };
@@ -123,22 +139,21 @@ class Loans {
   bool empty() const { return loans_.empty(); }
 
   void Lend(at::Tensor& input) {
-    auto* loan = std::ranges::find_if(
-        loans_, [&](const Loan& each) { return each.original.is_alias_of(input.storage()); });
-    if (loan == loans_.end()) {
-      loan = &loans_.emplace_back(Loan{input.storage(), ShareCopyOnWrite(input.storage())});
+    Loan& loan = loans_[input.storage().unsafeGetStorageImpl()];
+    if (!loan.lent) {
+      loan = {input.storage(), ShareCopyOnWrite(input.storage())};
+      originals_[loan.lent.unsafeGetStorageImpl()] = &loan.original;
     }
-    input = OnStorage(input, loan->lent);
+    input = OnStorage(input, loan.lent);
   }
 
-  // Makes a result that aliases a lent storage alias the original. Over read-only memory it gets a
-  // storage of its own, so that a PyTorch user who writes it changes no other tensor.
+  // Makes a result that aliases a lent storage alias the original. If only Gangway has that, the
+  // result gets a storage of its own, so that a PyTorch user who writes it changes no other tensor.
   void Return(at::Tensor& result) const {
-    for (const Loan& loan : loans_) {
-      if (!loan.lent.is_alias_of(result.storage())) continue;
-      const c10::Storage& original = loan.original;
-      result = OnStorage(result, IsReadOnly(original) ? ShareCopyOnWrite(original) : original);
-    }
+    const auto found = originals_.find(result.storage().unsafeGetStorageImpl());
+    if (found == originals_.end()) return;
+    const c10::Storage& original = *found->second;
+    result = OnStorage(result, IsPrivateReadOnly(original) ? ShareCopyOnWrite(original) : original);
   }
 
  private:
@@ -147,7 +162,20 @@ class Loans {
     c10::Storage lent;
   };
 
-  c10::SmallVector<Loan, 2> loans_;
+  std::map<const c10::StorageImpl*, Loan> loans_;                     // by the original
+  std::map<const c10::StorageImpl*, const c10::Storage*> originals_;  // by what was lent
+};
+
+// Gives this thread's warnings to a call's sink while it lives.
+class WarningScope final : c10::WarningHandler {
+ public:
+  explicit WarningScope(gw_error& sink) : sink_(sink) {}
+
+ private:
+  void process(const c10::Warning& warning) override { sink_.set(&sink_, warning.msg().c_str()); }
+
+  gw_error& sink_;
+  const c10::WarningUtils::WarningHandlerGuard guard_{this};
 };
 
 // Whether a pure op's argument could need a loan: a quick test for the common call.
@@ -161,7 +189,8 @@ bool HasLazyTensor(const c10::IValue& value) {
   return value.isTensor() && (value.toTensor().is_conj() || value.toTensor().is_neg());
 }
 
-void Invoke(const gw_op& op, const Arguments& arguments, c10::Stack& stack) {
+// Sets `began` as it calls the kernel.
+void Invoke(const gw_op& op, const Arguments& arguments, c10::Stack& stack, bool& began) {
   const bool writing = (op.flags & GW_OP_WRITES) != 0;
   const bool view = (op.flags & GW_OP_VIEW) != 0;
   Writes writes;
@@ -169,6 +198,7 @@ void Invoke(const gw_op& op, const Arguments& arguments, c10::Stack& stack) {
     if (!IsWritten(op.parameters[i], arguments)) continue;
     ForEachDense(stack[i], [&](const at::Tensor& tensor) { writes.Add(tensor); });
   }
+  writes.Sort();
   Loans loans;
   for (size_t i = 0; i < stack.size(); ++i) {
     if (op.parameters[i].kind != Kind::kTensor || arguments[i] == nullptr) continue;
@@ -182,6 +212,7 @@ void Invoke(const gw_op& op, const Arguments& arguments, c10::Stack& stack) {
   }
 
   try {
+    began = true;
     op.handle.callBoxed(stack);
   } catch (...) {
     writes.UndoFailedResizes();
@@ -194,8 +225,19 @@ void Invoke(const gw_op& op, const Arguments& arguments, c10::Stack& stack) {
   }
 }
 
+bool Has(const gw_call& call, size_t field) { return call.struct_size > field; }
+
 [[gnu::noinline]] void ExecuteBoxed(const Gpus& gpus, const gw_call& call, gw_result_sink* sink) {
   const gw_op& op = *call.op;
+  bool began = false;
+  const auto on_exit = c10::make_scope_exit([&] {
+    if (!began && Has(call, offsetof(gw_call, wrote_nothing)) && call.wrote_nothing != nullptr)
+      *call.wrote_nothing = 1;
+  });
+  if (!op.IsStillDefined()) {
+    Fail(GW_FAILED_PRECONDITION, "it has been removed, or given another schema, since this runtime",
+         " first ran it. Use a new runtime, or a new name.");
+  }
   const Arguments arguments = Bind(call);
   const ThreadStateScope with_state(call.thread_state);
   const OwnCalls own_calls;
@@ -208,8 +250,8 @@ void Invoke(const gw_op& op, const Arguments& arguments, c10::Stack& stack) {
   const c10::impl::ExcludeDispatchKeyGuard below_autograd(std::ranges::any_of(stack, HasLazyTensor)
                                                               ? c10::DispatchKeySet()
                                                               : c10::autograd_dispatch_keyset);
-  if (op.guard.before != nullptr) op.guard.before(op.handle.schema(), stack);
-  Invoke(op, arguments, stack);
+  if (op.guard.before != nullptr) op.guard.before(op.schema, stack);
+  Invoke(op, arguments, stack, began);
   if (op.guard.after != nullptr) op.guard.after(stack.front().toTensor());
   DeliverResults(op, stack, sink);
 }
@@ -217,6 +259,9 @@ void Invoke(const gw_op& op, const Arguments& arguments, c10::Stack& stack) {
 }  // namespace
 
 void Execute(const Gpus& gpus, const gw_call& call, gw_result_sink* sink) {
+  std::optional<WarningScope> warnings;
+  if (Has(call, offsetof(gw_call, warnings)) && call.warnings != nullptr)
+    warnings.emplace(*call.warnings);
   const UnboxedCall* unboxed = call.op->unboxed.get();
   if (unboxed == nullptr || !unboxed->Try(call, sink)) ExecuteBoxed(gpus, call, sink);
 }

@@ -18,7 +18,7 @@ endif
 
 torch_libraries = []
 have_torch = true
-foreach library : ['c10', 'torch_cpu', 'torch']
+foreach library : ['c10', 'torch_cpu', 'torch', 'shm']
   torch_libraries += cxx.find_library(
     library,
     dirs: torch_library_dirs,
@@ -63,11 +63,11 @@ modules += shared_module(
   'gangway_aten',
   'error.cc',
   'execute.cc',
-  'gpu_pins.cc',
   'gpus.cc',
   'guards.cc',
   'op.cc',
   'parts.cc',
+  'pins.cc',
   'plugin.cc',
   'storage.cc',
   'tensors.cc',

@@ -127,6 +127,8 @@ Kind KindOf(const c10::Type& type) {
       return Kind::kStream;
     case c10::TypeKind::StorageType:
       return Kind::kStorage;
+    case c10::TypeKind::ClassType:
+      return Kind::kObject;
     default:
       return Kind::kUnsupported;
   }
@@ -189,12 +191,14 @@ c10::OperatorHandle LookUp(std::string_view full_name) {
   std::string overload(full_name.substr(std::min(dot + 1, full_name.size())));
   if (overload == "default") overload.clear();
   c10::Dispatcher& dispatcher = c10::Dispatcher::singleton();
-  if (name.starts_with(kOpPrefix)) {
-    if (auto op = dispatcher.findSchema({name, overload})) return *op;
+  if (auto op = dispatcher.findSchema({name, overload})) {
+    // Its entry must stay, even if its library goes.
+    std::ignore = new c10::RegistrationHandleRAII(dispatcher.registerName(op->operator_name()));
+    return *op;
   }
   std::vector<std::string> overloads;
   for (const c10::OperatorName& other : dispatcher.getAllOpNames()) {
-    if (other.name == name && name.starts_with(kOpPrefix)) overloads.push_back(toString(other));
+    if (other.name == name && dispatcher.findSchema(other)) overloads.push_back(toString(other));
   }
   if (overloads.empty()) Fail(GW_NOT_FOUND, "PyTorch has no op ", full_name);
   std::ranges::sort(overloads);
@@ -210,6 +214,10 @@ const gw_op* FindOp(const char* name, uint32_t* flags) {
   static auto& ops = *new std::map<std::string, gw_op, std::less<>>;
   const std::scoped_lock lock(mutex);
   auto found = ops.find(name);
+  if (found != ops.end() && !found->second.IsStillDefined()) {
+    std::ignore = new auto(ops.extract(found));  // Runtimes may refer to it.
+    found = ops.end();
+  }
   if (found == ops.end()) found = ops.try_emplace(name, LookUp(name)).first;
   *flags = found->second.flags;
   return &found->second;
@@ -218,7 +226,7 @@ const gw_op* FindOp(const char* name, uint32_t* flags) {
 void ListOps(gw_bytes_sink* sink) {
   c10::Dispatcher& dispatcher = c10::Dispatcher::singleton();
   for (const c10::OperatorName& op : dispatcher.getAllOpNames()) {
-    if (!op.name.starts_with(kOpPrefix) || !dispatcher.findSchema(op)) continue;
+    if (!dispatcher.findSchema(op)) continue;
     const std::string name = toString(op);
     sink->add(sink, {name.data(), name.size()});
   }
@@ -231,12 +239,11 @@ Arguments Bind(const gw_call& call) {
     const char* name = call.names != nullptr ? call.names[i] : nullptr;
     if (name == nullptr && i >= op.num_positional) {
       Fail(GW_INVALID_ARGUMENT, "too many positional arguments: it takes ", op.num_positional,
-           ". Its schema is ", op.handle.schema());
+           ". Its schema is ", op.schema);
     }
     const std::optional<size_t> index = name != nullptr ? op.IndexOf(name) : i;
     if (!index) {
-      Fail(GW_INVALID_ARGUMENT, "there is no argument '", name, "'. Its schema is ",
-           op.handle.schema());
+      Fail(GW_INVALID_ARGUMENT, "there is no argument '", name, "'. Its schema is ", op.schema);
     }
     if (arguments[*index] != nullptr) {
       Fail(GW_INVALID_ARGUMENT, "argument '", op.parameters[*index].schema->name(),
@@ -279,10 +286,14 @@ void Place(const gw_call& call, uint8_t* arg_flags) {
 
 }  // namespace gangway::pytorch
 
-gw_op::gw_op(c10::OperatorHandle op) : handle(std::move(op)) {
+gw_op::gw_op(c10::OperatorHandle op)
+    : handle(std::move(op)),
+      schema(handle.schema()),
+      is_aten(schema.name().starts_with(gangway::pytorch::kOpPrefix)) {
   namespace pytorch = gangway::pytorch;
-  const c10::FunctionSchema& schema = handle.schema();
-  const auto name = std::string_view(schema.name()).substr(sizeof(pytorch::kOpPrefix) - 1);
+  // The tables know ATen's ops alone.
+  const std::string_view name =
+      std::string_view(schema.name()).substr(is_aten ? sizeof(pytorch::kOpPrefix) - 1 : 0);
 
   for (const c10::Argument& argument : schema.arguments()) {
     parameters.push_back(pytorch::Digest(argument));
@@ -303,7 +314,8 @@ gw_op::gw_op(c10::OperatorHandle op) : handle(std::move(op)) {
   if (std::ranges::any_of(parameters, &pytorch::Parameter::written)) flags |= GW_OP_WRITES;
   // After t_ or resize_, callers rely on the tensor still aliasing what it did.
   if (pytorch::IsView(schema, name) || handle.hasTag(at::Tag::inplace_view)) flags |= GW_OP_VIEW;
-  if (handle.hasTag(at::Tag::nondeterministic_seeded) ||
+  // An extension's op may do anything, and its schema need not say so.
+  if (!is_aten || handle.hasTag(at::Tag::nondeterministic_seeded) ||
       std::ranges::count(parameters, pytorch::Kind::kGenerator, &pytorch::Parameter::kind) != 0 ||
       pytorch::Contains(pytorch::kStateful, name)) {
     flags |= GW_OP_STATEFUL;

@@ -29,7 +29,8 @@ enum class Kind : uint8_t {
   kGenerator,
   kStream,
   kStorage,
-  kUnsupported,  // custom classes
+  kObject,  // of a custom class
+  kUnsupported,
 };
 
 // When the op's CUDA kernel is given a tensor on the host.
@@ -62,7 +63,14 @@ struct gw_op {
 
   std::optional<size_t> IndexOf(std::string_view parameter) const;
 
+  // False if an extension has taken the op away or changed its schema since it was looked up.
+  bool IsStillDefined() const {
+    return is_aten || (handle.hasSchema() && handle.schema() == schema);
+  }
+
   c10::OperatorHandle handle;
+  const c10::FunctionSchema schema;
+  const bool is_aten;  // Any other may come and go.
   std::vector<gangway::pytorch::Parameter> parameters;
   size_t num_positional = 0;
   uint32_t flags = 0;                  // GW_OP_*

@@ -39,10 +39,14 @@ std::vector<at::Tensor> PartsOf(const at::Tensor& tensor) {
 
 }  // namespace
 
-// Its block belongs to the stream that it was allocated on, which may be Gangway's.
 void NoteBorrow(const at::Tensor& tensor) {
-  for (const at::Tensor& part : PartsOf(tensor)) NoteBorrow(part);
-  if (!tensor.is_cuda() || !tensor.has_storage()) return;
+  if (!IsOrdinary(*tensor.unsafeGetTensorImpl())) {
+    for (const at::Tensor& part : PartsOf(tensor)) NoteBorrow(part);
+  }
+  if (!tensor.has_storage()) return;
+  MarkHeldByUser(tensor.storage());
+  if (!tensor.is_cuda()) return;
+  // Its block belongs to the stream that it was allocated on, which may be Gangway's.
   const c10::impl::DeviceGuardImplInterface* cuda = c10::impl::getDeviceGuardImpl(c10::kCUDA);
   if (const c10::DataPtr& data = DataOf(tensor.storage());
       data.get() != nullptr && data.get_deleter() == c10::GetAllocator(c10::kCUDA)->raw_deleter()) {

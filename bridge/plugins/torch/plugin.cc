@@ -1,4 +1,5 @@
 // The PyTorch plugin's table: ATen's ops and tensors behind Gangway's plugin ABI.
+#include <cstring>
 #include <memory>
 #include <string>
 #include <vector>
@@ -46,7 +47,7 @@ gw_legacy* Create(const gw_create_args& args, gw_legacy_info* info) {
   }
 
   info->flags = GW_LEGACY_TAKES_STREAM | GW_LEGACY_ALLOCATES_ON_STREAM | GW_LEGACY_STRIDED |
-                GW_LEGACY_READ_ONLY;
+                GW_LEGACY_READ_ONLY | GW_LEGACY_CONCURRENT_STATE;
   info->alignment = 1;
   info->dtypes = SharedDtypes().data();
   info->num_dtypes = SharedDtypes().size();
@@ -135,6 +136,9 @@ constexpr gw_plugin kPlugin = {
     .note_borrow = [](gw_legacy*, gw_handle* handle, gw_error* error) {
       return Guarded(error, [&] { NoteBorrow(*FromHandle(handle)); });
     },
+    .write_counter = [](gw_legacy*, gw_handle* handle) { return WriteCounter(*FromHandle(handle)); },
+    .count_writes = CountWrites,
+    .owns_op = [](const char* name) { return std::strstr(name, "::") != nullptr ? 1 : 0; },
 };
 // clang-format on
 

@@ -5,21 +5,65 @@
 #include <c10/core/impl/COW.h>
 
 #include <atomic>
-#include <deque>
+#include <map>
 #include <memory>
 #include <mutex>
+#include <string>
 #include <utility>
+#include <vector>
 
-#include "gpu_pins.h"
+#include "error.h"
+#include "pins.h"
 #include "tensors.h"
 
 namespace gangway::pytorch {
+
+class CopyAllocator;
 
 // A counted reference to memory: the context of a storage's DataPtr and of each pin on it. PyTorch
 // has c10::RefcountedDeleterContext for this, but applying it copies a copy-on-write storage.
 struct Allocation {
   std::atomic<int64_t> references = 1;
   gw_owner owner = {};
+  // For read-only memory.
+  CopyAllocator* copier = nullptr;
+  decltype(gw_memory::before_copy) before_copy = nullptr;
+};
+
+// Makes the private copy of one read-only allocation when that is written. PyTorch passes a
+// storage's allocator on to others, so one is never destroyed, but serves another allocation.
+class CopyAllocator final : public c10::Allocator {
+ public:
+  // `context` is that of the DataPtr.
+  static void Assign(Allocation& allocation, const void* data, void* context, c10::Device device);
+  void Retire();
+
+  c10::DataPtr allocate(size_t size) override {
+    const c10::DeviceGuard on_device(device_);
+    return c10::GetAllocator(device_.type())->allocate(size);
+  }
+  void copy_data(void* to, const void* from, size_t size) const override;
+  bool is_simple_data_ptr(const c10::DataPtr& data) const override;
+
+ private:
+  struct Retired {
+    static Retired& Get() {
+      static auto* const kInstance = new Retired;
+      return *kInstance;
+    }
+
+    std::mutex mutex;
+    std::map<c10::DeviceIndex, std::vector<CopyAllocator*>> by_device;  // the host is -1
+  };
+
+  explicit CopyAllocator(c10::Device device) : device_(device) {}
+
+  void AskPermission() const;
+
+  const c10::Device device_;
+  std::atomic<const void*> data_ = nullptr;
+  const Allocation* allocation_ = nullptr;
+  void* context_ = nullptr;
 };
 
 namespace {
@@ -28,6 +72,7 @@ void Unreference(void* context) {
   auto* allocation = static_cast<Allocation*>(context);
   if (allocation->references.fetch_sub(1, std::memory_order_acq_rel) != 1) return;
   const gw_owner owner = allocation->owner;
+  if (allocation->copier != nullptr) allocation->copier->Retire();
   delete allocation;
   if (owner.drop != nullptr) owner.drop(owner.context);
 }
@@ -73,49 +118,11 @@ c10::DataPtr Share(const c10::DataPtr& data) {
   return {data.get(), data.get_context(), data.get_deleter(), data.device()};
 }
 
-// Makes the private copy of read-only memory when that is written.
-class CopyAllocator final : public c10::Allocator {
- public:
-  explicit CopyAllocator(c10::Device device) : device_(device) {}
-
-  static c10::Allocator* For(c10::Device device) {
-    // Never destroyed: storages may outlive static objects.
-    static auto* const all = [] {
-      auto* made = new std::deque<CopyAllocator>;
-      made->emplace_back(c10::kCPU);
-      for (c10::DeviceIndex i = 0; i < INT8_MAX; ++i)
-        made->emplace_back(c10::Device(c10::kCUDA, i));
-      return made;
-    }();
-    return &(*all)[device.is_cuda() ? device.index() + 1 : 0];
-  }
-
-  c10::DataPtr allocate(size_t size) override {
-    const c10::DeviceGuard on_device(device_);
-    return c10::GetAllocator(device_.type())->allocate(size);
-  }
-
-  // The CUDA allocator's own copy is on the default stream, which the write need not follow.
-  void copy_data(void* to, const void* from, size_t size) const override {
-    if (device_.is_cpu()) return default_copy_data(to, from, size);
-    const OwnCalls own_calls;
-    const auto bytes = [&](const void* data) {
-      return at::from_blob(const_cast<void*>(data), {static_cast<int64_t>(size)},
-                           at::dtype(at::kByte).device(device_));
-    };
-    if (size != 0) bytes(to).copy_(bytes(from));
-  }
-
-  // A lazy clone that outlived the storage would be the last reference, and write in place.
-  bool is_simple_data_ptr(const c10::DataPtr& data) const override {
-    TORCH_CHECK(data.get_deleter() != kReadOnlyDeleter,
-                "cannot lazily clone read-only memory from Gangway. Use clone().");
-    return c10::GetAllocator(device_.type())->is_simple_data_ptr(data);
-  }
-
- private:
-  const c10::Device device_;
-};
+c10::DataPtr ReadOnlyData(Allocation* allocation, void* data, c10::Device device) {
+  c10::DataPtr pointer(data, ReadOnlyContext(allocation), kReadOnlyDeleter, device);
+  CopyAllocator::Assign(*allocation, data, pointer.get_context(), device);
+  return pointer;
+}
 
 // Holds a second reference to its first memory for as long as it lives. Copy-on-write memory then
 // never has a last reference, which PyTorch would write in place. And GPU memory outlasts the
@@ -134,6 +141,10 @@ class AnchoredStorage final : public c10::StorageImpl {
     anchor_.clear();
   }
 
+  bool IsAt(const c10::DataPtr& data) const { return data.get_context() == anchor_.get_context(); }
+
+  std::atomic<bool> held_by_user = false;
+
  private:
   c10::DataPtr anchor_;
 };
@@ -143,10 +154,10 @@ c10::Storage Anchor(c10::DataPtr data, size_t size, c10::Allocator* allocator) {
       c10::make_intrusive<AnchoredStorage>(std::move(data), size, allocator));
 }
 
-// A reference to the bytes of a copy-on-write storage, with kReadOnlyDeleter.
-c10::DataPtr ShareReadOnly(const c10::Storage& storage) {
+// A reference to the bytes of a copy-on-write storage, with kReadOnlyDeleter, and its copier.
+std::pair<c10::DataPtr, c10::Allocator*> ShareReadOnly(const c10::Storage& storage) {
   const c10::DataPtr& data = DataOf(storage);
-  if (data.get_deleter() == kReadOnlyDeleter) return Share(data);
+  if (IsReadOnly(storage)) return {Share(data), storage.allocator()};
   // It is a user's lazy clone, whose bytes stay as they are while there is another.
   c10::intrusive_ptr<c10::StorageImpl> clone =
       c10::impl::cow::lazy_clone_storage(*storage.unsafeGetStorageImpl());
@@ -156,14 +167,17 @@ c10::DataPtr ShareReadOnly(const c10::Storage& storage) {
                                                 c10::intrusive_ptr<c10::StorageImpl>::reclaim(
                                                     static_cast<c10::StorageImpl*>(held));
                                               }}};
-  return {data.get(), ReadOnlyContext(allocation), kReadOnlyDeleter, data.device()};
+  c10::DataPtr shared = ReadOnlyData(allocation, data.get(), data.device());
+  return {std::move(shared), allocation->copier};
 }
 
 // A reference to the bytes of any other storage.
 c10::DataPtr ShareWritable(const c10::Storage& storage) {
   c10::DataPtr& data = DataOf(storage);
-  if (data.device().is_cuda() && data.get_deleter() != &Unreference) return PinOnGpu(storage);
-  if (IsPageLocked(storage)) return PinPageLocked(storage);
+  if (data.get_deleter() != &Unreference) {
+    if (data.device().is_cuda()) return PinOnGpu(storage);
+    if (std::optional<c10::DataPtr> pin = PinOnHost(storage)) return *std::move(pin);
+  }
   static std::mutex mutex;
   const std::scoped_lock lock(mutex);
   if (data.get_deleter() != &Unreference) {
@@ -180,11 +194,66 @@ c10::DataPtr ShareWritable(const c10::Storage& storage) {
 
 }  // namespace
 
-ForeignStorage::ForeignStorage(void* data, size_t size, c10::Device device, uint64_t dlpack_flags)
+void CopyAllocator::Assign(Allocation& allocation, const void* data, void* context,
+                           c10::Device device) {
+  Retired& retired = Retired::Get();
+  const std::scoped_lock lock(retired.mutex);
+  std::vector<CopyAllocator*>& spare = retired.by_device[device.index()];
+  if (spare.empty()) spare.push_back(new CopyAllocator(device));
+  CopyAllocator& copier = *(allocation.copier = spare.back());
+  spare.pop_back();
+  copier.allocation_ = &allocation;
+  copier.context_ = context;
+  copier.data_ = data;
+}
+
+void CopyAllocator::Retire() {
+  data_ = nullptr;
+  Retired& retired = Retired::Get();
+  const std::scoped_lock lock(retired.mutex);
+  retired.by_device[device_.index()].push_back(this);
+}
+
+void CopyAllocator::AskPermission() const {
+  struct Refusal : gw_error {
+    std::string message;
+  } refusal{
+      {[](gw_error* self, const char* text) { static_cast<Refusal*>(self)->message = text; }}};
+  if (allocation_->before_copy == nullptr) return;
+  const gw_code code = allocation_->before_copy(allocation_->owner.context, &refusal);
+  if (code == GW_OK) return;
+  // Without a hook, PyTorch has given up the storage's reference by now.
+  if (!GW_TORCH_HAS_WRITE_HOOK) AddReadOnlyReference(context_);
+  Fail(code, refusal.message);
+}
+
+void CopyAllocator::copy_data(void* to, const void* from, size_t size) const {
+  if (size == 0) return;
+  if (from == data_) AskPermission();
+  if (device_.is_cpu()) return default_copy_data(to, from, size);
+  // The CUDA allocator's own copy is on the default stream, which the write need not follow.
+  const OwnCalls own_calls;
+  const auto bytes = [&](const void* data) {
+    return at::from_blob(const_cast<void*>(data), {static_cast<int64_t>(size)},
+                         at::dtype(at::kByte).device(device_));
+  };
+  bytes(to).copy_(bytes(from));
+}
+
+// A lazy clone that outlived the storage would be the last reference, and write in place.
+bool CopyAllocator::is_simple_data_ptr(const c10::DataPtr& data) const {
+  TORCH_CHECK(data.get_deleter() != kReadOnlyDeleter,
+              "cannot lazily clone read-only memory from Gangway. Use clone().");
+  return c10::GetAllocator(device_.type())->is_simple_data_ptr(data);
+}
+
+ForeignStorage::ForeignStorage(void* data, size_t size, c10::Device device, const gw_memory& memory)
     : allocation_(new Allocation) {
-  if ((dlpack_flags & DLPACK_FLAG_BITMASK_READ_ONLY) != 0) {
-    storage_ = Anchor({data, ReadOnlyContext(allocation_), kReadOnlyDeleter, device}, size,
-                      CopyAllocator::For(device));
+  if ((memory.flags & DLPACK_FLAG_BITMASK_READ_ONLY) != 0) {
+    if (memory.struct_size > offsetof(gw_memory, before_copy))
+      allocation_->before_copy = memory.before_copy;
+    c10::DataPtr read_only = ReadOnlyData(allocation_, data, device);
+    storage_ = Anchor(std::move(read_only), size, allocation_->copier);
     return;
   }
   c10::DataPtr pointer(data, allocation_, &Unreference, device);
@@ -200,7 +269,7 @@ void ForeignStorage::Adopt(gw_owner owner) noexcept { allocation_->owner = owner
 
 void Pin(const c10::Storage& storage, gw_memory* memory) {
   const bool copy_on_write = IsCopyOnWrite(storage);
-  c10::DataPtr pin = copy_on_write ? ShareReadOnly(storage) : ShareWritable(storage);
+  c10::DataPtr pin = copy_on_write ? ShareReadOnly(storage).first : ShareWritable(storage);
   memory->allocation_size = storage.nbytes();
   memory->tensor.data = pin.get();
   memory->flags = copy_on_write ? DLPACK_FLAG_BITMASK_READ_ONLY : 0;
@@ -208,13 +277,26 @@ void Pin(const c10::Storage& storage, gw_memory* memory) {
   memory->owner.context = pin.release_context();
 }
 
+// One that has been written, and then lazily cloned, may have the same deleter again.
 bool IsReadOnly(const c10::Storage& storage) {
-  return DataOf(storage).get_deleter() == kReadOnlyDeleter &&
-         storage.allocator() == CopyAllocator::For(storage.device());
+  if (DataOf(storage).get_deleter() != kReadOnlyDeleter) return false;
+  const auto* anchored = dynamic_cast<const AnchoredStorage*>(storage.unsafeGetStorageImpl());
+  return anchored != nullptr && anchored->IsAt(DataOf(storage));
+}
+
+void MarkHeldByUser(const c10::Storage& storage) {
+  if (IsReadOnly(storage))
+    static_cast<AnchoredStorage*>(storage.unsafeGetStorageImpl())->held_by_user = true;
+}
+
+bool IsPrivateReadOnly(const c10::Storage& storage) {
+  return IsReadOnly(storage) &&
+         !static_cast<AnchoredStorage*>(storage.unsafeGetStorageImpl())->held_by_user;
 }
 
 c10::Storage ShareCopyOnWrite(const c10::Storage& storage) {
-  return Anchor(ShareReadOnly(storage), storage.nbytes(), CopyAllocator::For(storage.device()));
+  auto [data, copier] = ShareReadOnly(storage);
+  return Anchor(std::move(data), storage.nbytes(), copier);
 }
 
 }  // namespace gangway::pytorch

@@ -23,7 +23,7 @@ struct Allocation;
 // the memory only after Adopt, so that a failure before that takes nothing.
 class ForeignStorage {
  public:
-  ForeignStorage(void* data, size_t size, c10::Device device, uint64_t dlpack_flags);
+  ForeignStorage(void* data, size_t size, c10::Device device, const gw_memory& memory);
 
   // Call it once.
   c10::Storage Take() { return std::move(storage_); }
@@ -54,6 +54,11 @@ inline bool IsCopyOnWrite(const c10::Storage& storage) {
 
 // Whether it is copy-on-write over read-only memory from Gangway, rather than a user's lazy clone.
 bool IsReadOnly(const c10::Storage& storage);
+
+// Notes that PyTorch's user has a storage. Views of read-only memory then share it, as they expect.
+void MarkHeldByUser(const c10::Storage& storage);
+// Whether it is read-only, and only Gangway has it.
+bool IsPrivateReadOnly(const c10::Storage& storage);
 
 // Another storage over the bytes of a copy-on-write one.
 c10::Storage ShareCopyOnWrite(const c10::Storage& storage);

@@ -6,6 +6,7 @@
 #include <c10/core/InferenceMode.h>
 
 #include <algorithm>
+#include <cstring>
 #include <limits>
 #include <optional>
 
@@ -34,7 +35,7 @@ uintptr_t StorageId(const at::Tensor& tensor) {
     return StorageId(tensor.is_sparse() ? tensor._values() : tensor.values());
   }
   if (!tensor.has_storage() || tensor.is_meta()) return 0;
-  // Aliases of read-only memory have a storage each, and share only its copy-on-write context.
+  // Gangway's aliases of read-only memory have a storage each, and share only its context.
   const c10::Storage& storage = tensor.storage();
   return reinterpret_cast<uintptr_t>(IsReadOnly(storage) ? storage.data_ptr().get_context()
                                                          : storage.unsafeGetStorageImpl());
@@ -102,8 +103,7 @@ void SetLayout(c10::TensorImpl& impl, const DLTensor& source, int64_t offset) {
   // first one.
   const size_t size = source.data != nullptr ? memory.allocation_size : 0;
   const size_t skipped = std::min<size_t>(source.byte_offset % dtype.itemsize(), size);
-  ForeignStorage storage(static_cast<char*>(source.data) + skipped, size - skipped, device,
-                         memory.flags);
+  ForeignStorage storage(static_cast<char*>(source.data) + skipped, size - skipped, device, memory);
 
   // Gangway keeps a wrapper for later ops, and an inference tensor would refuse their writes.
   std::optional<c10::InferenceMode> normal_mode;
@@ -176,6 +176,45 @@ std::unique_ptr<at::Tensor> OwnResult(at::Tensor tensor) {
   c10::TensorImpl* impl = tensor.unsafeGetTensorImpl();
   if (impl->is_wrapped_number()) impl->set_wrapped_number(false);
   return std::make_unique<at::Tensor>(std::move(tensor));
+}
+
+namespace {
+
+// A VariableVersion is one counted pointer, which it does not give out. This moves that in and out.
+class VersionBits {
+ public:
+  explicit VersionBits(c10::VariableVersion version) : version_(std::move(version)) {}
+  explicit VersionBits(void* pointer) { Swap(pointer); }
+
+  c10::VariableVersion& version() { return version_; }
+  void* Release() { return Swap(nullptr); }
+
+ private:
+  static_assert(sizeof(c10::VariableVersion) == sizeof(void*));
+
+  void* Swap(void* pointer) {
+    void* before = nullptr;
+    std::memcpy(static_cast<void*>(&before), static_cast<void*>(&version_), sizeof(pointer));
+    std::memcpy(static_cast<void*>(&version_), static_cast<void*>(&pointer), sizeof(pointer));
+    return before;
+  }
+
+  c10::VariableVersion version_;
+};
+
+}  // namespace
+
+gw_owner WriteCounter(const at::Tensor& tensor) {
+  return {VersionBits(tensor.unsafeGetTensorImpl()->version_counter()).Release(),
+          [](void* counter) { const VersionBits dropped(counter); }};
+}
+
+int CountWrites(void* counter, int writes) {
+  VersionBits bits(counter);
+  for (int i = 0; i < writes; ++i) bits.version().bump();
+  const bool in_use = !bits.version().unique();
+  bits.Release();
+  return in_use ? 1 : 0;
 }
 
 gw_handle* Retain(gw_handle* handle) { return ToHandle(new at::Tensor(*FromHandle(handle))); }

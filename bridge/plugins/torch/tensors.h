@@ -35,6 +35,8 @@ void View(const at::Tensor& tensor, gw_memory* memory);
 gw_handle* Resolve(const Gpus& gpus, const at::Tensor& tensor, void* stream);
 void Parts(const at::Tensor& tensor, gw_result_sink* sink);
 void NoteBorrow(const at::Tensor& tensor);
+gw_owner WriteCounter(const at::Tensor& tensor);
+int CountWrites(void* counter, int writes);
 gw_handle* Retain(gw_handle* handle);
 
 // Whether it is an ordinary host tensor: dense, not lazy, and unknown to autograd.

@@ -1,9 +1,12 @@
 #include "thread_state.h"
 
+#include <ATen/Parallel.h>
 #include <c10/core/DefaultDtype.h>
 #include <c10/core/GradMode.h>
 #include <c10/core/ScalarType.h>
+#include <dlfcn.h>
 
+#include <algorithm>
 #include <array>
 #include <bit>
 
@@ -30,13 +33,26 @@ struct Settings {
     c10::ScalarType dtype;
   };
 
-  uint8_t never_zero = 1;
+  uint16_t num_threads;  // never 0
   c10::ScalarType default_dtype = c10::get_default_dtype_as_scalartype();
-  bool grad_mode;
-  bool inference_mode;
+  uint8_t grad_mode : 4;
+  uint8_t inference_mode : 4;
   std::array<Autocast, kAutocastDevices.size()> autocast;
 };
 static_assert(std::has_unique_object_representations_v<Settings>);
+
+// at::set_num_threads would change the process's setting too. This does the part that is for this
+// thread, through the libraries that PyTorch has loaded. Gives MKL's number before, 0 for its
+// default.
+int SetThreads(int openmp, int mkl) {
+  static void* const kTorch = dlopen("libtorch_cpu.so", RTLD_LAZY | RTLD_NOLOAD);
+  static const auto kSetOpenMp =
+      reinterpret_cast<void (*)(int)>(dlsym(kTorch, "omp_set_num_threads"));
+  static const auto kSetMkl =
+      reinterpret_cast<int (*)(int)>(dlsym(kTorch, "MKL_Set_Num_Threads_Local"));
+  if (kSetOpenMp != nullptr) kSetOpenMp(openmp);
+  return kSetMkl != nullptr ? kSetMkl(mkl) : 0;
+}
 
 void SetAutocast(const Settings& settings) {
   for (size_t i = 0; i < kAutocastDevices.size(); ++i) {
@@ -49,8 +65,10 @@ void SetAutocast(const Settings& settings) {
 
 gw_thread_state* CaptureThreadState() noexcept {
   const c10::AutogradState& autograd = c10::AutogradState::get_tls_state();
-  Settings settings{.grad_mode = autograd.get_grad_mode(),
-                    .inference_mode = autograd.get_inference_mode()};
+  Settings settings{
+      .num_threads = static_cast<uint16_t>(std::clamp(at::get_num_threads(), 1, 0xffff)),
+      .grad_mode = autograd.get_grad_mode(),
+      .inference_mode = autograd.get_inference_mode()};
   for (size_t i = 0; i < kAutocastDevices.size(); ++i) {
     settings.autocast[i] = {at::autocast::is_autocast_enabled(kAutocastDevices[i]),
                             at::autocast::get_autocast_dtype(kAutocastDevices[i])};
@@ -66,10 +84,12 @@ void ThreadStateScope::Enter(const gw_thread_state* state) {
          " Wait for pending ops before changing it.");
   }
   const bool autocast = settings.autocast[0].enabled || settings.autocast[1].enabled;
-  if (state == current && !autocast) return;
   previous_ = current;
-  inference_mode_.emplace(settings.inference_mode);  // Its end restores grad mode too.
-  c10::GradMode::set_enabled(settings.grad_mode);
+  // Even if the numbers agree: MKL's is the process's, which may have changed since.
+  mkl_threads_ = SetThreads(settings.num_threads, settings.num_threads);
+  if (state == current && !autocast) return;
+  inference_mode_.emplace(settings.inference_mode != 0);  // Its end restores grad mode too.
+  c10::GradMode::set_enabled(settings.grad_mode != 0);
   SetAutocast(settings);
   // The cache of cast weights is cleared when an autocast region ends. No region ends here, so its
   // entries would go stale.
@@ -78,6 +98,8 @@ void ThreadStateScope::Enter(const gw_thread_state* state) {
 }
 
 void ThreadStateScope::Leave() {
+  SetThreads(std::bit_cast<Settings>(previous_).num_threads, mkl_threads_);
+  if (!inference_mode_) return;
   at::autocast::set_autocast_cache_enabled(cached_casts_);
   SetAutocast(std::bit_cast<Settings>(previous_));
 }

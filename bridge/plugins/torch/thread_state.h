@@ -1,5 +1,6 @@
-// PyTorch's per-thread settings: grad mode, inference mode and autocast. The default dtype is one
-// setting for the whole process, so it is captured too, but can only be checked.
+// PyTorch's per-thread settings: grad mode, inference mode, autocast and the number of threads. The
+// default dtype is one setting for the whole process, so it is captured too, but can only be
+// checked.
 #ifndef GANGWAY_BRIDGE_PLUGINS_TORCH_THREAD_STATE_H_
 #define GANGWAY_BRIDGE_PLUGINS_TORCH_THREAD_STATE_H_
 
@@ -31,8 +32,9 @@ class ThreadStateScope {
   void Enter(const gw_thread_state* state);
   void Leave();
 
-  const gw_thread_state* previous_ = nullptr;  // null if nothing changed
+  const gw_thread_state* previous_ = nullptr;
   bool cached_casts_ = false;
+  int mkl_threads_ = 0;
   std::optional<c10::InferenceMode> inference_mode_;
 };
 

@@ -1,6 +1,5 @@
 #include "values.h"
 
-#include <ATen/OpaqueTensorImpl.h>
 #include <c10/core/GradMode.h>
 
 #include <forward_list>
@@ -9,6 +8,7 @@
 #include <string>
 #include <utility>
 
+#include "carrier.h"
 #include "error.h"
 #include "storage.h"
 #include "tensors.h"
@@ -58,13 +58,6 @@ std::string DescribeValue(const gw_value& value) {
       "a string", "a dtype",  "a device", "a list"};
   if (value.kind == GW_VALUE_STRING) return c10::str('"', StringOf(value), '"');
   return value.kind < std::size(kKinds) ? kKinds[value.kind] : "of an unknown kind";
-}
-
-// The generator or the stream that travels in an opaque tensor, or null.
-const c10::IValue* CarriedBy(const at::Tensor& tensor) {
-  const auto* carrier =
-      dynamic_cast<at::OpaqueTensorImpl<c10::IValue>*>(tensor.unsafeGetTensorImpl());
-  return carrier != nullptr ? &carrier->opaque_handle() : nullptr;
 }
 
 // Converts the argument for one parameter.
@@ -138,6 +131,8 @@ class ArgumentReader {
         return ReadCarried(value, &c10::IValue::isStream, "a stream in an opaque tensor");
       case Kind::kStorage:
         return ReadStorage(value);
+      case Kind::kObject:
+        return ReadObject(value);
       case Kind::kUnsupported:
         break;
     }
@@ -154,7 +149,7 @@ class ArgumentReader {
     const at::Tensor& tensor = *FromHandle(value.as.tensor.handle);
     if (!tensor.defined()) Reject(GW_INVALID_ARGUMENT, "is an undefined tensor");
     if (!tensor.has_storage() && CarriedBy(tensor) != nullptr)
-      Reject(GW_INVALID_ARGUMENT, "needs a tensor, but was given a generator or a stream");
+      Reject(GW_INVALID_ARGUMENT, "needs a tensor, but was given a generator, stream or object");
     if (tensor.unsafeGetTensorImpl()->autograd_meta() != nullptr) RefuseAutograd(tensor);
     return tensor;
   }
@@ -167,11 +162,20 @@ class ArgumentReader {
     return *carried;
   }
 
+  c10::IValue ReadObject(const gw_value& value) const {
+    c10::TypePtr wanted = parameter_.schema->real_type();
+    while (wanted->kind() != c10::TypeKind::ClassType) wanted = wanted->containedType(0);
+    const std::string name = "a " + wanted->str();
+    c10::IValue object = ReadCarried(value, &c10::IValue::isObject, name);
+    if (!object.type()->isSubtypeOf(*wanted)) Expected(name, value);
+    return object;
+  }
+
   c10::Storage ReadStorage(const gw_value& value) const {
     if (value.kind != GW_VALUE_TENSOR || OpaqueKind(*FromHandle(value.as.tensor.handle)) != nullptr)
       Expected("a dense tensor, which stands for its storage", value);
     const c10::Storage& storage = FromHandle(value.as.tensor.handle)->storage();
-    return IsReadOnly(storage) ? ShareCopyOnWrite(storage) : storage;
+    return IsPrivateReadOnly(storage) ? ShareCopyOnWrite(storage) : storage;
   }
 
   void RefuseAutograd(const at::Tensor& tensor) const {
@@ -271,6 +275,8 @@ class ResultWriter {
     if (value.isNone()) return {.kind = GW_VALUE_NONE};
     if (value.isTensor()) return WriteTensor(std::move(value).toTensor());
     if (value.isList()) return WriteList(value.toList());
+    if (value.isObject() || value.isGenerator() || value.isStream())
+      return WriteTensor(CarrierOf(std::move(value)));
     if (value.isString()) return WriteString(value.toStringView());
     if (value.isBool()) return {.kind = GW_VALUE_BOOL, .as = {.integer = value.toBool() ? 1 : 0}};
     if (value.isInt() || value.isSymInt()) {
@@ -303,7 +309,7 @@ void PushArguments(const Gpus& gpus, const gw_call& call, const Arguments& argum
       stack.push_back(*otherwise);
     } else {
       Fail(GW_INVALID_ARGUMENT, "argument '", parameter.schema->name(),
-           "' is missing. Its schema is ", op.handle.schema());
+           "' is missing. Its schema is ", op.schema);
     }
   }
   if (op.device_index && stack[*op.device_index].isNone()) {
@@ -312,7 +318,7 @@ void PushArguments(const Gpus& gpus, const gw_call& call, const Arguments& argum
 }
 
 void DeliverResults(const gw_op& op, c10::Stack& stack, gw_result_sink* sink) {
-  const std::vector<c10::Argument>& schemas = op.handle.schema().returns();
+  const std::vector<c10::Argument>& schemas = op.schema.returns();
   ResultWriter writer;
   c10::SmallVector<gw_value, 4> results;
   for (size_t i = 0; i < schemas.size(); ++i) {

@@ -12,6 +12,10 @@ bool MayShare(const Core& core, const CallOptions& options) {
   return core.AllowsShortcuts() && !options.device && options.copy != CopyPolicy::kAlways;
 }
 
+bool MayLend(const Core& core, const LoadedPlugin* to, const CallOptions& options) {
+  return to != nullptr && MayShare(core, options) && !(options.eager && to->plugin->immutable());
+}
+
 // A user who holds a tensor of a mutable runtime can change it, so nobody else is given that one.
 bool CanGiveAgain(const HandleState::Form& form, const Plugin& plugin) {
   const LegacyValue* value = form.for_users ? AsLegacy(form.tensor) : nullptr;
@@ -93,7 +97,7 @@ Ref<TensorBox> LendOnce(Core& core, const LoadedPlugin& loaded, const DenseHostT
                                               TensorType to, const CallOptions& options) {
   const LoadedPlugin* loaded = core.ops.FindLoaded(to);
   Storage* ordered = tensor.buffer()->storage().Get();
-  if (loaded == nullptr || !MayShare(core, options) || !IsPlain(tensor) ||
+  if (!MayLend(core, loaded, options) || !IsPlain(tensor) ||
       (ordered != nullptr && !ordered->Readable())) {
     return nullptr;
   }
@@ -105,7 +109,7 @@ Ref<TensorBox> LendOnce(Core& core, const LoadedPlugin& loaded, const DenseHostT
 [[gnu::flatten]] Ref<TensorBox> TryPlainShare(Core& core, const TensorHandle& handle, TensorType to,
                                               const CallOptions& options) {
   const LoadedPlugin* loaded = core.ops.FindLoaded(to);
-  if (loaded == nullptr || !MayShare(core, options) || !core.router().pristine()) [[unlikely]] {
+  if (!MayLend(core, loaded, options) || !core.router().pristine()) [[unlikely]] {
     return nullptr;
   }
   const Plugin& plugin = *loaded->plugin;

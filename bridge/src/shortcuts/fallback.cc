@@ -3,6 +3,8 @@
 #include <array>
 
 #include "absl/base/no_destructor.h"
+#include "bridge/src/copy_on_write.h"
+#include "bridge/src/eager.h"
 #include "plain.h"
 #include "shortcuts.h"
 
@@ -86,7 +88,7 @@ class PlainCall {
   // Of the tensors, though it may understate a size that is not small.
   size_t bytes() const { return bytes_; }
 
-  // Gives up if the plugin refuses an operand. Otherwise the op has run.
+  // Gives up if the plugin refuses an operand, or keeps one that it must not.
   bool Run(absl::StatusOr<Values>& values) {
     Pace& pace = call_.legacy->pace;
     OpCounters& counters = call_.op->counters;
@@ -104,8 +106,12 @@ class PlainCall {
         plugin_.lend_row().ns.Add(weight * stopwatch->ElapsedNs());
       }
     }
-    counters.fallback_calls.Add();
     const size_t result_bytes = Execute(values);
+    if (must_not_keep_ && values.ok() && MayKeepOperands(*values)) [[unlikely]] {
+      values->clear();
+      return false;
+    }
+    counters.fallback_calls.Add();
     if (stopwatch) [[unlikely]] {
       const uint64_t ns = stopwatch->ElapsedNs();
       counters.fallback_ns.Add(weight * ns);
@@ -130,6 +136,18 @@ class PlainCall {
     if (value.As<Value::List>() != nullptr || (device != nullptr && device->is_gpu())) return false;
     to = ToAbiScalar(value);
     return true;
+  }
+
+  static bool MayKeepOperands(const Values& values) {
+    bool keeps = false;
+    for (const Value& value : values) {
+      ForEachTensor(value, [&](const TensorHandle& tensor) {
+        LegacyValue& result = *AsLegacy(*tensor.state().Latest());
+        keeps =
+            keeps || result.dtype() == DType::kOpaque || KeepsWritableMemory(result).value_or(true);
+      });
+    }
+    return keeps;
   }
 
   // Finds the operand's handle, or sees that one share would make it.
@@ -157,6 +175,8 @@ class PlainCall {
       return false;
     }
     bytes_ += std::min(value.size_bytes(), kSmallBytes + 1);
+    if (call_.options->eager && dense != nullptr && plugin_.immutable())
+      must_not_keep_ |= dense->buffer()->writable_outside();
     if (operand.form) own = operand.form.get();
     operand.described->kind = GW_VALUE_TENSOR;
     operand.described->as.tensor = {own != nullptr ? own->handle() : nullptr, GW_FORM_DENSE,
@@ -239,7 +259,8 @@ class PlainCall {
   // Gives the size of the results.
   size_t Execute(absl::StatusOr<Values>& values) {
     static constexpr std::array<const char*, kMaxPlainArgs> kNoNames{};
-    const bool releases = may_release_ && call_.args_given_up && plugin_.immutable();
+    const bool releases =
+        may_release_ && call_.args_given_up && plugin_.immutable() && !must_not_keep_;
     const gw_call abi = {.struct_size = sizeof(abi),
                          .op = call_.legacy->op,
                          .args = args_.data(),
@@ -247,7 +268,10 @@ class PlainCall {
                          .num_args = call_.args.size(),
                          .device = ToDLDevice(Device::Cpu()),
                          .release_args = releases ? &ReleaseArgs : nullptr,
-                         .release_args_context = this};
+                         .release_args_context = this,
+                         .warnings = core_.WarningsOf(*call_.options)};
+    const WriterScope writer(core_.rows.copy_on_write, core_.AllowsCopies(*call_.options),
+                             &call_.op->counters);
     PlainSink sink(*values);
     AbiError error;
     const gw_code code = error.Catching(
@@ -293,6 +317,7 @@ class PlainCall {
   size_t bytes_ = 0;
   bool lends_ = false;
   bool may_release_ = false;
+  bool must_not_keep_ = false;  // see CallOptions::eager
   bool has_new_forms_ = false;
   std::array<gw_value, kMaxPlainArgs> args_;
   PlainOperand* end_ = operands_;

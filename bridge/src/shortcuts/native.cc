@@ -26,8 +26,8 @@ Ref<TensorBox> PlainFloats(const Value& argument) {
 }  // namespace
 
 [[gnu::flatten]] bool TryPlainNative(Core& core, const Call& call, Values& values) {
-  const std::optional<ElementwiseOp> op = call.kernels[0]->builtin;
-  if (!op || call.options->allocator || call.args.size() != (op == ElementwiseOp::kRelu ? 1 : 2))
+  const std::optional<Arithmetic> op = call.kernels[0]->builtin;
+  if (!op || call.options->allocator || call.args.size() != (IsUnary(op->op) ? 1 : 2))
       [[unlikely]] {
     return false;
   }
@@ -49,9 +49,8 @@ Ref<TensorBox> PlainFloats(const Value& argument) {
   if (!buffer.ok()) [[unlikely]] {
     return false;
   }
-  RunElementwise(environment.cpu, *op, static_cast<const float*>(a.data()),
-                 static_cast<const float*>(b.data()),
-                 static_cast<float*>(const_cast<void*>((*buffer)->data())), a.num_elements());
+  op->Run(environment.cpu, static_cast<const float*>(a.data()), static_cast<const float*>(b.data()),
+          static_cast<float*>(const_cast<void*>((*buffer)->data())), a.num_elements());
   values.emplace_back(
       DenseHostTensor(Trusted(), DenseTensor(Trusted(), *std::move(buffer), a.dtype(), a.shape(),
                                              a.num_elements(), 0, a.size_bytes())));

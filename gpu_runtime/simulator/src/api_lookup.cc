@@ -87,6 +87,7 @@ std::vector<EntryPoint> ListEntryPoints() {
       GW_ENTRY(cuCtxPopCurrent, 4000),
       GW_ENTRY(cuCtxPushCurrent, 4000),
       GW_ENTRY(cuCtxRecordEvent, 12050),
+      GW_ENTRY(cuCtxWaitEvent, 12050),
       GW_ENTRY(cuCtxSetCurrent, 4000),
       GW_ENTRY(cuCtxSynchronize, 2000),
       GW_ENTRY(cuDeviceCanAccessPeer, 4000),

@@ -158,6 +158,16 @@ CUresult cuCtxRecordEvent(CUcontext ctx, CUevent event) {
   });
 }
 
+CUresult cuCtxWaitEvent(CUcontext ctx, CUevent event) {
+  return Enter("cuCtxWaitEvent", [&](Call& call) {
+    const auto awaited = call.driver.events.Get(event, call.name());
+    const int device = call.GetContext(ctx).device;
+    call.RequireHealthy(device);
+    call.driver.captures.RequireNoneOn(call.name(), device);
+    call.driver.scheduler.HoldBack(device, RecordedClock(call, *awaited.object));
+  });
+}
+
 CUresult cuEventQuery(CUevent event) {
   return Enter("cuEventQuery", [&](Call& call) {
     const auto entry = call.driver.events.Get(event, call.name());

@@ -66,6 +66,7 @@ OperationPtr Scheduler::Enqueue(Stream& stream, const std::string& name, uint64_
   }
   Clock clock = Frontier(stream);
   clock.Include(observed_);
+  clock.Include(awaited_[stream.device]);
   task.operation = std::make_shared<Operation>(
       Operation{name + " on " + stream.name, call, stream.slot, stream.issued + 1, clock});
   if (task.kind != Task::Kind::kMarker) {

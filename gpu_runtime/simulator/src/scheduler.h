@@ -97,6 +97,8 @@ class Scheduler {
   // The host has seen `clock` finish, so all that it queues from now on follows it.
   void Observe(const Clock& clock) { observed_.Include(clock); }
 
+  // All that is queued on the device from now on follows `clock`.
+  void HoldBack(int device, const Clock& clock) { awaited_[device].Include(clock); }
   // The operations that every running, queued and future one follows.
   Clock Settled() const;
 
@@ -127,6 +129,7 @@ class Scheduler {
   std::condition_variable progress_;
   std::vector<std::shared_ptr<Stream>> streams_;  // by slot
   Clock observed_;
+  Clock awaited_[kDeviceCount];
   bool device_work_running_ = false;
   int quiescing_ = 0;
   std::mt19937_64 random_;

@@ -36,6 +36,9 @@ struct ElementwiseArgs {
   float* out;       // may equal `a` or `b`
   int64_t vectors;  // leading groups of four that are 16-byte aligned in all three
   int64_t scalars;  // that follow them
+
+  bool flushes = false;        // takes denormal inputs and results for zero
+  int64_t unsigned_zeros = 0;  // leading elements in which a result of -0 becomes +0
 };
 
 template <typename Op>
@@ -49,6 +52,13 @@ struct Elementwise {
   }
 
  private:
+  GW_DEVICE static float Compute(const Args& args, int64_t index, float a, float b) {
+    const float least = args.flushes ? 0x1p-126F : 0;
+    const auto flush = [least](float x) { return x > -least && x < least ? x * 0 : x; };
+    const float result = flush(Op::Apply(flush(a), flush(b)));
+    return !Op::kBinary && index < args.unsigned_zeros && result == 0 ? 0 : result;
+  }
+
   template <int kWidth, typename Block>
   GW_DEVICE static void Pass(const Block& block, const Args& args, int64_t start, int64_t count) {
     using Item = Floats<kWidth>;
@@ -70,7 +80,8 @@ struct Elementwise {
       for (int item = 0, i = thread; item < Args::kItems; ++item, i += kBlockThreads) {
         if (i >= count - first) continue;
         for (int lane = 0; lane < kWidth; ++lane) {
-          x[item].lanes[lane] = Op::Apply(x[item].lanes[lane], y[item].lanes[lane]);
+          const int64_t index = start + (first + i) * kWidth + lane;
+          x[item].lanes[lane] = Compute(args, index, x[item].lanes[lane], y[item].lanes[lane]);
         }
         block.Store(out + i, x[item]);
       }

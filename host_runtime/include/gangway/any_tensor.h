@@ -83,6 +83,8 @@ class TensorBox : public RefCounted {
   virtual MemoryTraits traits() = 0;
   // What orders access to that memory. See StorageSlot::Get.
   virtual Storage* storage(Sequencer* sequencer) = 0;
+  // A newer description of a tensor that its owner has changed behind Gangway's back, or null.
+  virtual absl::StatusOr<Ref<TensorBox>> Changed() { return Ref<TensorBox>(); }
 
  protected:
   TensorBox(Kind kind, TensorType type) : kind_(kind), type_(type) {}
@@ -136,10 +138,19 @@ class TypedBox final : public TensorBox {
     return memory() != nullptr ? MemoryTraits::Of(*memory()) : MemoryTraits::Fresh(device());
   }
   Storage* storage(Sequencer* sequencer) override {
-    return memory() != nullptr ? memory()->buffer()->storage().Get(sequencer) : nullptr;
+    if constexpr (std::derived_from<T, DenseTensor>) {
+      return tensor.buffer()->storage().Get(sequencer);
+    } else {
+      return storage_.Get(sequencer);
+    }
   }
 
   const T tensor;
+
+ private:
+  struct InBuffer {};
+  [[no_unique_address]] std::conditional_t<std::derived_from<T, DenseTensor>, InBuffer, StorageSlot>
+      storage_;
 };
 
 // How a T gets into a box and out again. Specialised for legacy tensors, which are boxes already.

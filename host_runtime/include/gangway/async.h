@@ -12,8 +12,10 @@
 #include "absl/container/inlined_vector.h"
 #include "absl/functional/any_invocable.h"
 #include "absl/status/statusor.h"
+#include "gangway/internal/failure.h"
 #include "gangway/internal/fork_stamp.h"
 #include "gangway/internal/status.h"
+#include "gangway/internal/trusted.h"
 #include "gangway/ref.h"
 
 namespace gangway {
@@ -113,25 +115,25 @@ class [[nodiscard]] Async {
   // Blocks until the result is there. It fails instead in a kernel whose own op the result depends
   // on, and in a process that was forked while the result was pending.
   const absl::StatusOr<T>& Await() const& {
-    if (!state_) return *ready_;
-    state_->Wait();
-    return state_->result();
+    const absl::StatusOr<T>& result = Await(internal::Trusted());
+    NoteDelivery(result);
+    return result;
   }
   absl::StatusOr<T> Await() && {
-    if (!state_) return *std::move(ready_);
-    return Await();
+    if (state_) return Await();
+    NoteDelivery(*ready_);
+    return *std::move(ready_);
   }
 
   // Calls `callback(const absl::StatusOr<T>&)`: now if the result is there, else on the thread that
   // sets it. It should be brief. What it throws is printed to stderr.
   template <std::invocable<const absl::StatusOr<T>&> Callback>
   void OnReady(Callback callback) const {
-    auto call = [callback = std::move(callback)](const absl::StatusOr<T>& result) mutable {
-      internal::GuardedInBackground("Async::OnReady", [&] { std::move(callback)(result); });
-    };
-    if (!state_) return call(*ready_);
-    state_->WhenReady(
-        [state = state_, call = std::move(call)]() mutable { call(state->result()); });
+    OnReady(internal::Trusted(),
+            [callback = std::move(callback)](const absl::StatusOr<T>& result) mutable {
+              NoteDelivery(result);
+              std::move(callback)(result);
+            });
   }
 
   // The result of `function(const T&)`, which returns a U, a StatusOr<U> or an Async<U>. An error
@@ -143,15 +145,16 @@ class [[nodiscard]] Async {
       if (!result.ok()) return Async<U>(result.status());
       return internal::Guarded<Async<U>>([&] { return Async<U>(std::move(function)(*result)); });
     };
-    if (IsReady()) return apply(Await());
+    if (IsReady()) return apply(Await(internal::Trusted()));
     Promise<U> promise;
     Async<U> chained = promise.async();
-    OnReady([apply = std::move(apply),
-             promise = std::move(promise)](const absl::StatusOr<T>& result) mutable {
+    OnReady(internal::Trusted(), [apply = std::move(apply), promise = std::move(promise)](
+                                     const absl::StatusOr<T>& result) mutable {
       if (promise.IsSet()) return;
-      apply(result).OnReady([promise = std::move(promise)](const absl::StatusOr<U>& next) mutable {
-        promise.Set(next);
-      });
+      apply(result).OnReady(internal::Trusted(),
+                            [promise = std::move(promise)](const absl::StatusOr<U>& next) mutable {
+                              promise.Set(next);
+                            });
     });
     return chained;
   }
@@ -160,8 +163,31 @@ class [[nodiscard]] Async {
   // producer goes on unless it asks Promise::IsSet. To stop an op, use Results::Cancel.
   bool Abandon() const { return state_ && state_->Set(absl::CancelledError("cancelled")); }
 
+  // For the library's own use, where an error is only passed on, and so nobody has heard of it.
+  const absl::StatusOr<T>& Await(internal::Trusted /*key*/) const {
+    if (!state_) return *ready_;
+    state_->Wait();
+    return state_->result();
+  }
+  template <typename Callback>
+  void OnReady(internal::Trusted /*key*/, Callback callback) const {
+    auto call = [callback = std::move(callback)](const absl::StatusOr<T>& result) mutable {
+      internal::GuardedInBackground("Async::OnReady", [&] { std::move(callback)(result); });
+    };
+    if (!state_) return call(*ready_);
+    state_->WhenReady(
+        [state = state_, call = std::move(call)]() mutable { call(state->result()); });
+  }
+
  private:
   friend class Promise<T>;
+
+  static void NoteDelivery(const absl::StatusOr<T>& result) {
+    if (!result.ok()) [[unlikely]] {
+      internal::NoteHeard(result.status());
+    }
+  }
+
   explicit Async(Ref<internal::AsyncState<T>> state) : state_(std::move(state)) {}
 
   std::optional<absl::StatusOr<T>> ready_;

@@ -13,6 +13,7 @@
 #include "gangway/internal/form_holders.h"
 #include "gangway/internal/ordering.h"
 #include "gangway/internal/trusted.h"
+#include "gangway/internal/write_counters.h"
 
 namespace gangway {
 
@@ -52,11 +53,16 @@ class Buffer final : public RefCounted {
   // A read-only buffer of the same bytes, which stay as they are while it lives.
   static Ref<Buffer> Frozen(Ref<internal::Allocation> allocation);
 
+  // Whether someone outside Gangway may write its bytes. Those of a frozen buffer are taken to stay
+  // as they are, whoever could reach them.
+  bool writable_outside() const { return allocation_->exposed() && !freeze_.allocation(); }
+
   const Ref<internal::Allocation>& allocation() const { return allocation_; }
   internal::StorageSlot& storage() const { return storage_; }
 
   // The handles that cache other forms of this buffer's tensors.
   internal::FormHolders& form_holders() const { return form_holders_; }
+  internal::WriteCounters& write_counters() const { return write_counters_; }
 
   // Gives every tensor of this buffer other memory. The caller has sole access to the buffer.
   void MoveTo(Ref<internal::Allocation> allocation);
@@ -71,6 +77,7 @@ class Buffer final : public RefCounted {
   const Device device_;
   const bool read_only_;
   mutable internal::FormHolders form_holders_;
+  mutable internal::WriteCounters write_counters_;
   mutable internal::StorageSlot storage_;
   std::vector<absl::AnyInvocable<void() &&>> on_destroy_;
 };

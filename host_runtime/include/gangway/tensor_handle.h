@@ -51,6 +51,8 @@ class TensorHandle {
   // For the library's own use.
   explicit TensorHandle(Ref<internal::HandleState> state) : state_(std::move(state)) {}
   internal::HandleState& state() const { return *state_; }
+  // Read, once no op issued so far stands in the way of `access`.
+  Async<AnyTensor> When(internal::Trusted key, Access access) const;
 
  private:
   Ref<internal::HandleState> state_;

@@ -50,8 +50,8 @@ CallOptions InterceptedOn(Interception& interception, c10::Device device) {
 }
 
 TensorHandle Adopt(Interception& interception, at::Tensor tensor) {
-  const CallOptions options =
-      tensor.is_cuda() ? InterceptedOn(interception, tensor.device()) : CallOptions();
+  const CallOptions options = tensor.is_cuda() ? InterceptedOn(interception, tensor.device())
+                                               : CallOptions{.intercepted = true};
   auto handle = std::make_unique<at::Tensor>(std::move(tensor));
   TensorHandle adopted = OrThrow(interception.runtime().Adopt(kPlugin, handle.get(), options));
   std::ignore = handle.release();

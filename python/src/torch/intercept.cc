@@ -15,6 +15,7 @@
 
 #include "../internals.h"
 #include "absl/cleanup/cleanup.h"
+#include "gangway/internal/front_end.h"
 #include "keys.h"
 #include "values.h"
 
@@ -25,6 +26,11 @@ using c10::DispatchKey;
 
 // Null while an op is in the bridge, and on a thread that PyTorch copied the key to.
 thread_local Interception* thread_interception = nullptr;
+
+std::string NameOf(const c10::FunctionSchema& schema) {
+  const c10::OperatorName& name = schema.operator_name();
+  return name.overload_name.empty() ? name.name : absl::StrCat(name.name, ".", name.overload_name);
+}
 
 // Whether the op is only a way to call others. Autograd expands such an op before it gets here,
 // except in inference mode.
@@ -58,8 +64,6 @@ void WaitForTurn(const TensorHandle& tensor, bool written) {
     raised.persist();
     throw std::move(raised);
   }
-  // An earlier write's error has to stay, so it must not be taken for this op's.
-  if (written) ThrowIfError(tensor.Read().Await().status());
 }
 
 // Replaces the op's arguments on the stack with its results.
@@ -82,14 +86,8 @@ void Cross(Interception& interception, const c10::FunctionSchema& schema, c10::S
     }
   }
   for (const auto& [tensor, written] : crossing.tensors()) WaitForTurn(tensor, written);
-  const c10::OperatorName& name = schema.operator_name();
-  absl::StatusOr<Values> outcome = interception.runtime().ExecuteSync(
-      name.overload_name.empty() ? name.name : absl::StrCat(name.name, ".", name.overload_name),
-      args, attrs, options, Runtime::Location());
-  for (const auto& [tensor, written] : crossing.tensors()) {
-    if (written && !outcome.ok()) ForgetFailedWrite(tensor);
-  }
-  const Values values = OrThrow(std::move(outcome));
+  const Values values = OrThrow(interception.runtime().ExecuteSync(NameOf(schema), args, attrs,
+                                                                   options, Runtime::Location()));
   TORCH_CHECK(values.size() == schema.returns().size(), schema.operator_name(), " has ",
               schema.returns().size(), " results, but its native kernel returned ", values.size());
 
@@ -106,7 +104,7 @@ void Cross(Interception& interception, const c10::FunctionSchema& schema, c10::S
 
 void Cross(Interception& interception, const c10::FunctionSchema& schema, c10::Stack& stack) {
   const std::optional<c10::Device> gpu = ChooseGpu(schema, stack);
-  if (!gpu) return Cross(interception, schema, stack, {});
+  if (!gpu) return Cross(interception, schema, stack, {.intercepted = true});
   CallOptions options = InterceptedOn(interception, *gpu);
   options.device = options.stream->device();
   options.allocator = MakeRef<TorchAllocator>(interception, *gpu);
@@ -128,6 +126,11 @@ void Warn(const std::string& message) {
   TORCH_CHECK(allowed, "a warnings filter forbids this: ", message);
 }
 
+// Whether it only marks the profiler's ranges, as optimisers and data loaders do.
+bool IsBookkeeping(const c10::FunctionSchema& schema) {
+  return schema.name().starts_with("profiler::");
+}
+
 // Whether PyTorch is only tracing the op, as torch.export, torch.compile and torch.cond do.
 bool IsTraced(c10::DispatchKeySet keys, c10::ArrayRef<c10::IValue> arguments) {
   if (keys.has(DispatchKey::Python) &&
@@ -141,14 +144,25 @@ bool IsTraced(c10::DispatchKeySet keys, c10::ArrayRef<c10::IValue> arguments) {
   });
 }
 
+// For an op that runs in PyTorch, and whose own ATen ops come back to the bridge. One that is
+// more than those, such as an extension's kernel, is a fallback too.
+void Expand(DispatchKey key, const c10::OperatorHandle& op, c10::DispatchKeySet keys,
+            c10::Stack* stack) {
+  const auto run = [&] { op.redispatchBoxed(keys & Below(key), stack); };
+  const c10::FunctionSchema& schema = op.schema();
+  if (thread_interception == nullptr || IsComposite(op, keys) || IsBookkeeping(schema) ||
+      IsTraced(keys, torch::jit::last(*stack, schema.arguments().size()))) {
+    return run();
+  }
+  ThrowIfError(FrontEnd(thread_interception->runtime()).RunAsFallback(NameOf(schema), run));
+}
+
 void Intercept(const c10::OperatorHandle& op, c10::DispatchKeySet keys, c10::Stack* stack) {
   Interception* const interception = thread_interception;
   if (interception == nullptr) return RunBelow(kKey, op, keys, stack);
   const c10::FunctionSchema& schema = op.schema();
-  // The ATen ops that these call come back here.
-  if (!schema.name().starts_with("aten::") || IsComposite(op, keys)) {
-    return op.redispatchBoxed(keys & Below(kKey), stack);
-  }
+  if (IsComposite(op, keys) || !schema.name().starts_with("aten::"))
+    return Expand(kKey, op, keys, stack);
 
   // PyTorch holds the GIL for some ops. This one may wait for another whose worker needs it.
   PyThreadState* const holder = PyGILState_Check() != 0 ? PyEval_SaveThread() : nullptr;
@@ -157,18 +171,21 @@ void Intercept(const c10::OperatorHandle& op, c10::DispatchKeySet keys, c10::Sta
   };
 
   const size_t count = schema.arguments().size();
-  if (IsTraced(keys, torch::jit::last(*stack, count))) {
-    ThrowIfError(interception->runtime().Synchronize());
-    return RunBelow(kKey, op, keys, stack);
-  }
+  if (IsTraced(keys, torch::jit::last(*stack, count))) return RunBelow(kKey, op, keys, stack);
+  const auto run_directly = [&] {
+    ThrowIfError(FrontEnd(interception->runtime()).RunAsFallback(NameOf(schema), [&] {
+      RunBelow(kKey, op, keys, stack);
+    }));
+  };
+  // It changes what kind of storage its argument has, which is between PyTorch and its user.
+  if (schema.name() == "aten::_lazy_clone") return run_directly();
   for (size_t i = 0; i < count; ++i) {
     const char* obstacle = Obstacle(torch::jit::peek(*stack, i, count), schema.arguments()[i]);
     if (obstacle == nullptr) continue;
-    Warn(c10::str(schema.operator_name(), " runs in PyTorch directly, outside Gangway's report: ",
-                  "argument '", schema.arguments()[i].name(), "' is ", obstacle,
+    Warn(c10::str(schema.operator_name(), " falls back with no native kernel asked: argument '",
+                  schema.arguments()[i].name(), "' is ", obstacle,
                   ", which cannot cross the bridge."));
-    ThrowIfError(interception->runtime().Synchronize());
-    return RunBelow(kKey, op, keys, stack);
+    return run_directly();
   }
 
   thread_interception = nullptr;
@@ -185,7 +202,7 @@ void Intercept(const c10::OperatorHandle& op, c10::DispatchKeySet keys, c10::Sta
 }  // namespace
 
 c10::DispatchKey RegisterInterception() {
-  static const DispatchKey kThreadKey = RouteTo(&Intercept);
+  static const DispatchKey kThreadKey = RouteTo(&Intercept, &Expand);
   return kThreadKey;
 }
 

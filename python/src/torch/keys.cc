@@ -19,6 +19,7 @@ constexpr DispatchKey kHighKey = DispatchKey::DeferredInit;
 // Never destroyed: other threads may run ops while the process exits.
 struct Routing {
   BoxedFunction* kernel;
+  KernelAtKey* for_others;
   std::vector<c10::RegistrationHandleRAII> registrations;
   // For each op with a kernel of ours at kKey, what PyTorch would run there. Empty if kKey is free.
   std::unordered_map<c10::OperatorHandle, c10::SafeKernelFunction> displaced;
@@ -32,6 +33,8 @@ void AtHighKey(const c10::OperatorHandle& op, c10::DispatchKeySet keys, c10::Sta
   const bool own_call = c10::impl::tls_is_dispatch_key_excluded(kKey);
   const bool add = !own_call && !keys.has(kKey) && routing->displaced.contains(op);
   const absl::Cleanup restore = [outer = std::exchange(added_key, add)] { added_key = outer; };
+  if (!own_call && !routing->displaced.empty() && !routing->displaced.contains(op))
+    return routing->for_others(kHighKey, op, keys, stack);
   if (!own_call) return op.redispatchBoxed((add ? keys.add(kKey) : keys) & Below(kHighKey), stack);
   try {
     RunBelow(kHighKey, op, keys, stack);
@@ -54,11 +57,11 @@ void RunBelow(DispatchKey key, const c10::OperatorHandle& op, c10::DispatchKeySe
   op.redispatchBoxed(keys & Below(key), stack);
 }
 
-DispatchKey RouteTo(BoxedFunction* kernel) {
+DispatchKey RouteTo(BoxedFunction* kernel, KernelAtKey* for_others) {
   constexpr char kWho[] = "gangway.torch";
   c10::Dispatcher& dispatcher = c10::Dispatcher::singleton();
   const auto at_key = c10::KernelFunction::makeFromBoxedFunction<&AtKey>();
-  routing = new Routing{kernel};
+  routing = new Routing{kernel, for_others};
   routing->registrations.push_back(dispatcher.registerFallback(
       kHighKey, c10::KernelFunction::makeFromBoxedFunction<&AtHighKey>(), kWho));
   if (!dispatcher.hasBackendFallbackForDispatchKey(kKey)) {

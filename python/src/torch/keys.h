@@ -20,8 +20,13 @@ constexpr c10::DispatchKeySet Below(c10::DispatchKey key) {
 void RunBelow(c10::DispatchKey key, const c10::OperatorHandle& op, c10::DispatchKeySet keys,
               c10::Stack* stack);
 
-// Gives `kernel` the ops of each thread that includes the returned key. Call it once.
-c10::DispatchKey RouteTo(c10::KernelFunction::BoxedKernelFunction_withDispatchKeys* kernel);
+using KernelAtKey = void(c10::DispatchKey key, const c10::OperatorHandle& op,
+                         c10::DispatchKeySet keys, c10::Stack* stack);
+
+// Gives `kernel` the ops of each thread that includes the returned key. Where that can be done only
+// for ATen's, the rest go to `for_others`. Call it once.
+c10::DispatchKey RouteTo(c10::KernelFunction::BoxedKernelFunction_withDispatchKeys* kernel,
+                         KernelAtKey* for_others);
 
 // Sees what PyTorch throws at the plugin on this thread. A status keeps only an exception's text,
 // and programs catch it by class.

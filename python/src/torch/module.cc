@@ -5,14 +5,17 @@
 #include <c10/core/GradMode.h>
 #include <c10/core/impl/TorchDispatchModeTLS.h>
 #include <torch/csrc/autograd/python_variable.h>
+#include <torch/csrc/jit/api/object.h>
 
 #include "../torch_objects.h"
+#include "bridge/plugins/torch/carrier.h"
 #include "intercept.h"
 #include "values.h"
 
 namespace gangway::python {
 namespace {
 
+using pytorch::CarrierOf;
 using ImplPointer = c10::intrusive_ptr<c10::TensorImpl, c10::UndefinedTensorImpl>;
 
 bool IsDenseOnHost(const c10::TensorImpl& impl) {
@@ -61,6 +64,7 @@ constinit TorchObjects objects = {
     },
     .delete_handle = [](void* handle) { delete static_cast<at::Tensor*>(handle); },
     .wrap = Wrap,
+    .unshare = [](void* handle) { static_cast<at::Tensor*>(handle)->storage().mutable_data(); },
 };
 
 PyObject* NewHandle(PyObject* /*module*/, PyObject* tensor) {
@@ -82,6 +86,8 @@ PyObject* WrapHandle(PyObject* /*module*/, PyObject* address) {
 
 PyObject* Carry(PyObject* /*module*/, PyObject* object) {
   HANDLE_TH_ERRORS
+  if (pybind11::isinstance<torch::jit::Object>(object))
+    return THPVariable_Wrap(CarrierOf(pybind11::cast<torch::jit::Object>(object)._ivalue()));
   if (!THPStream_Check(object)) return THPVariable_Wrap(CarrierOf(THPGenerator_Unwrap(object)));
   const auto& stream = *reinterpret_cast<THPStream*>(object);
   return THPVariable_Wrap(CarrierOf(

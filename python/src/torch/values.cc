@@ -1,14 +1,14 @@
 #include "values.h"
 
-#include <ATen/MapAllocator.h>
-#include <ATen/OpaqueTensorImpl.h>
 #include <c10/core/GradMode.h>
 
 #include <optional>
 #include <string>
 
 #include "../remedies.h"
+#include "bridge/plugins/torch/carrier.h"
 #include "bridge/plugins/torch/storage.h"
+#include "gangway/internal/front_end.h"
 
 namespace gangway::python {
 namespace {
@@ -38,22 +38,13 @@ bool HasNames(const auto& tensor) {
   return false;
 }
 
-// PyTorch knows memory that other processes share by its deleter, which adopting it would replace.
-bool IsMapped(const at::Tensor& tensor) {
-  return tensor.has_storage() &&
-         at::MapAllocator::fromDataPtr(tensor.storage().data_ptr()) != nullptr;
-}
-
-// The same elements, on a storage of their own that keeps the tensor's alive.
-at::Tensor StandIn(const at::Tensor& tensor) {
-  const c10::Storage& storage = tensor.storage();
-  c10::DataPtr data(
-      storage.data_ptr().get(), new c10::Storage(storage),
-      [](void* original) { delete static_cast<c10::Storage*>(original); }, storage.device());
-  at::Tensor stand_in = tensor.tensor_data();
-  stand_in.unsafeGetTensorImpl()->set_storage_keep_dtype(c10::Storage(
-      c10::Storage::use_byte_size_t(), static_cast<int64_t>(storage.nbytes()), std::move(data)));
-  return stand_in;
+// The plugin takes a dense tensor for its whole storage.
+at::Tensor TensorOn(const c10::Storage& storage) {
+  at::Tensor tensor = at::detail::make_tensor<c10::TensorImpl>(
+      c10::Storage(storage), c10::computeDispatchKey(c10::kByte, c10::kStrided, storage.device()),
+      caffe2::TypeMeta::Make<uint8_t>());
+  tensor.unsafeGetTensorImpl()->set_sizes_contiguous({static_cast<int64_t>(storage.nbytes())});
+  return tensor;
 }
 
 // A dtype that Gangway lacks, or packs where PyTorch does not, goes by PyTorch's name for it.
@@ -136,10 +127,7 @@ void ThrowIfError(const absl::Status& status) {
 const char* Obstacle(const c10::IValue& argument, const c10::Argument& parameter) {
   if (argument.isTensor()) {
     const at::Tensor& tensor = argument.toTensor();
-    if (tensor.defined()) {
-      if (IsWritten(parameter) && IsMapped(tensor)) return "a written tensor in shared memory";
-      return HasNames(tensor) ? "a named tensor" : nullptr;
-    }
+    if (tensor.defined()) return HasNames(tensor) ? "a named tensor" : nullptr;
     const bool required = parameter.type()->kind() == TypeKind::TensorType ||
                           *parameter.type() == *c10::ListType::ofTensors();
     return required ? "an undefined tensor" : nullptr;
@@ -153,17 +141,10 @@ const char* Obstacle(const c10::IValue& argument, const c10::Argument& parameter
   if (argument.isUnsigned() && !argument.isInt()) return "an integer above the range of int64";
   if (argument.isNone() || argument.isInt() || argument.isDouble() || argument.isBool() ||
       argument.isComplexDouble() || argument.isString() || argument.isDevice() ||
-      argument.isGenerator() || argument.isStream()) {
+      argument.isGenerator() || argument.isStream() || argument.isStorage()) {
     return nullptr;
   }
-  // Sharing a storage would replace its deleter, by which data loaders know shared memory.
-  return argument.isStorage() ? "a storage" : "a symbolic number or an object";
-}
-
-at::Tensor CarrierOf(c10::IValue object) {
-  return at::detail::make_tensor<at::OpaqueTensorImpl<c10::IValue>>(
-      c10::DispatchKeySet(c10::DispatchKey::CPU), caffe2::TypeMeta::Make<uint8_t>(), c10::kCPU,
-      std::move(object), c10::IntArrayRef());
+  return "a symbolic number or an object";
 }
 
 bool IsWritten(const c10::Argument& parameter) {
@@ -182,7 +163,8 @@ Value Crossing::ToValue(const c10::IValue& argument, const c10::Argument& parame
   if (IsUndefined(argument)) return {};
   if (argument.isTensor()) return ToTensor(argument.toTensor(), parameter);
   if (argument.isGenerator() || argument.isStream())
-    return ToTensor(CarrierOf(argument), parameter);
+    return ToTensor(pytorch::CarrierOf(argument), parameter);
+  if (argument.isStorage()) return ToTensor(TensorOn(argument.toStorage()), parameter);
   if (argument.isList()) {
     Value::List list;
     list.reserve(argument.toListRef().size());
@@ -214,13 +196,12 @@ Value Crossing::ToTensor(const at::Tensor& tensor, const c10::Argument& paramete
               " torch.no_grad() or inference mode.");
   if (IsWritten(parameter)) {
     // To Gangway such memory is read-only. PyTorch's user expects a write to copy it.
-    if (IsCopyOnWrite(tensor)) tensor.storage().mutable_data();
+    if (IsCopyOnWrite(tensor))
+      FrontEnd(interception_.runtime()).RunAsWriter([&] { tensor.storage().mutable_data(); });
   } else if (std::optional<Value> number = NumberIn(tensor)) {
     return *std::move(number);
-  } else if (IsCopyOnWrite(tensor) || IsMapped(tensor)) {
-    bases_.push_back(tensor.storage());
   }
-  TensorHandle adopted = Adopt(interception_, IsMapped(tensor) ? StandIn(tensor) : tensor);
+  TensorHandle adopted = Adopt(interception_, tensor);
   tensors_.emplace_back(adopted, IsWritten(parameter));
   return adopted;
 }
@@ -251,17 +232,13 @@ at::Tensor Crossing::FromTensor(const TensorHandle& handle) const {
   const AnyTensor result = OrThrow(interception_.runtime().Get(handle, kPlugin));
   const Device device = result.device();
   const c10::Device gpu(c10::kCUDA, static_cast<c10::DeviceIndex>(device.ordinal()));
-  const CallOptions options = device.is_gpu() ? InterceptedOn(interception_, gpu) : CallOptions();
+  const CallOptions options =
+      device.is_gpu() ? InterceptedOn(interception_, gpu) : CallOptions{.intercepted = true};
   at::Tensor tensor =
       *static_cast<at::Tensor*>(OrThrow(result.As<LegacyTensor>()->Borrow(options)));
   if (allocator_ != nullptr && tensor.has_storage() && !IsCopyOnWrite(tensor)) {
     if (c10::Storage own = allocator_->StorageAt(tensor.storage().data()))
       tensor.unsafeGetTensorImpl()->set_storage_keep_dtype(std::move(own));
-  }
-  for (const c10::Storage& storage : bases_) {
-    if (!tensor.has_storage() || tensor.storage().data() != storage.data()) continue;
-    tensor.unsafeGetTensorImpl()->set_storage_keep_dtype(storage);
-    break;
   }
   return tensor;
 }

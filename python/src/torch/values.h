@@ -24,16 +24,13 @@ T OrThrow(absl::StatusOr<T> value) {
   return *std::move(value);
 }
 
-// What the argument is, such as "a storage", if the bridge has no value for it. Else null.
+// What the argument is, such as "a named tensor", if the bridge has no value for it. Else null.
 const char* Obstacle(const c10::IValue& argument, const c10::Argument& parameter);
 
 bool IsWritten(const c10::Argument& parameter);
 
 // Whether leaving the argument out would mean the same.
 bool IsDefault(const c10::IValue& argument, const c10::Argument& parameter);
-
-// The opaque tensor in which the plugin takes a generator or a stream.
-at::Tensor CarrierOf(c10::IValue object);
 
 // Converts the values of one call. Tensors are shared both ways.
 class Crossing {
@@ -57,8 +54,6 @@ class Crossing {
   const c10::FunctionSchema& schema_;
   TorchAllocator* const allocator_;
   absl::InlinedVector<std::pair<TensorHandle, bool>, 6> tensors_;
-  // Arguments' storages that the plugin reaches through others. A view is put back on its base's.
-  std::vector<c10::Storage> bases_;
 };
 
 }  // namespace gangway::python

@@ -38,6 +38,10 @@ struct CallOptions {
   // each tensor where it is, and Gangway orders nothing and keeps nothing alive for that user's
   // sake.
   bool intercepted = false;
+  // For a front end whose user goes straight on to write the memory that they share with Gangway,
+  // as Python's does. An immutable runtime keeps none of it, unless `copy` is kNever, and an export
+  // is fit for any consumer. On a GPU, that user's work and the call's wait for each other.
+  bool eager = false;
 };
 
 // Given to conversion functions and native kernels. An async one may copy it, and use the copy

@@ -26,6 +26,10 @@ enum class CopyReason : uint8_t {
   kStillHeld,        // an op wrote bytes that an immutable runtime still holds
   kWriteBack,        // an op wrote a copy of its argument
   kAssign,           // a variable could not adopt the value's buffer
+  kWritable,         // an immutable runtime would have kept memory that the caller can write
+  kCopyOnWrite,      // a framework wrote, or asked to write, read-only memory that it was lent
+  kCast,             // an array had to take another dtype
+  kPacked,           // tensors in a list had to become one
 };
 
 // "misaligned", "host-resident".

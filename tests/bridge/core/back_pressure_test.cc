@@ -36,6 +36,46 @@ TEST_CASE_METHOD(Limited, "a chain behind a running op is held at the limit") {
   CHECK(Read(*runtime, sum) == Floats{kLimit + 1});
 }
 
+TEST_CASE("the bytes of pending inputs hold an issuer too, each buffer counted once") {
+  constexpr int64_t kFloats = 1 << 16;
+  int holds = 0;
+  const auto queue = std::make_shared<ManualQueue>();
+  const auto runtime =
+      MakeRuntime({"reference"}, {.work_queue = queue,
+                                  .interrupted = [&] { return ++holds > 0; },
+                                  .max_pending_bytes = 4 * kFloats * sizeof(float)});
+  const DenseHostTensor weight = Iota({kFloats});
+  for (int i = 0; i < 10; ++i) (void)runtime->Execute("ref.Sum", {weight});
+  for (int i = 0; i < 3; ++i) (void)runtime->Execute("ref.Sum", {Iota({kFloats})});
+  CHECK(holds == 0);
+  (void)runtime->Execute("ref.Sum", {Iota({kFloats})});
+  CHECK(holds == 1);
+  queue->Drain();
+  (void)runtime->Execute("ref.Sum", {Iota({8 * kFloats})});  // One op is always let through.
+  CHECK(holds == 1);
+  queue->Drain();
+}
+
+TEST_CASE("results are not made much faster than they are read") {
+  constexpr int64_t kFloats = 1 << 14;
+  const auto queue = std::make_shared<ManualQueue>();
+  const auto runtime =
+      MakeRuntime({}, {.work_queue = queue, .max_pending_bytes = 4 * kFloats * sizeof(float)});
+  int unread = 0;
+  int most = 0;
+  Ok(runtime->AddKernel("my.Make", [&](KernelCall&) -> absl::StatusOr<Values> {
+    most = std::max(most, ++unread);
+    return Values{Iota({kFloats})};
+  }));
+  AddStep(*runtime, "my.Read", [&](const TensorHandle&) { return --unread, absl::OkStatus(); });
+  TensorHandle chain = Iota({1});
+  for (int i = 0; i < 100; ++i)
+    chain = runtime->Execute("my.Read", {chain, runtime->Execute("my.Make", {})[0]})[0];
+  queue->Drain();
+  CHECK(chain.IsReady());
+  CHECK(most <= 6);
+}
+
 TEST_CASE("an issuer never gets further ahead than the limit") {
   constexpr int kLimit = 16;
   const auto runtime = MakeRuntime({}, {.max_pending_ops = kLimit});
@@ -168,6 +208,7 @@ TEST_CASE("random programs of promises, writes and cancellations leave nothing c
     }
     promises.clear();
     queue->Drain();
+    runtime.Synchronize().IgnoreError();  // of the writes that were behind those promises
     Ok(runtime.Synchronize());
 
     test.holds = 0;

@@ -243,6 +243,37 @@ static void TestOptions(void) {
   FAILS(gw_runtime_create(&options, &runtime), GW_INVALID_ARGUMENT, "GW_FORBID_*");
 }
 
+static void CountError(void* count, const gw_status* error) {
+  *(int*)count += strstr(gw_status_message(error), "ref.AddInPlace") != NULL;
+}
+
+static void TestUnheardFailures(const char* library) {
+  int errors = 0;
+  const gw_runtime_options options = {.struct_size = sizeof(options),
+                                      .max_pending_bytes = 1,
+                                      .on_error = CountError,
+                                      .handler_context = &errors};
+  gw_runtime* runtime = NULL;
+  OK(gw_runtime_create(&options, &runtime));
+  OK(gw_runtime_load_plugin(runtime, library, NULL));
+  Source source;
+  Describe(&source)->flags = DLPACK_FLAG_BITMASK_READ_ONLY;
+  gw_tensor* x = NULL;
+  OK(gw_tensor_from_dlpack(runtime, &source.managed, NULL, &x));
+  const gw_operand args[] = {{NULL, GW_OPERAND_TENSOR, {.tensor = x}},
+                             {NULL, GW_OPERAND_TENSOR, {.tensor = x}}};
+  for (int i = 0; i < 2; ++i) {
+    gw_results* results = NULL;
+    OK(gw_execute(runtime, "ref.AddInPlace", args, 2, NULL, &results));
+    gw_results_release(results);
+    if (i == 0) FAILS(gw_runtime_synchronize(runtime), GW_FAILED_PRECONDITION, "read-only");
+  }
+  gw_tensor_release(x);
+  CHECK(errors == 0);
+  gw_runtime_destroy(runtime);
+  CHECK(errors == 1);
+}
+
 static void TestCopyOptions(gw_runtime* runtime) {
   Source source;
   gw_tensor* x = NULL;
@@ -320,6 +351,7 @@ int main(int argc, char** argv) {
     TestEveryKindOfResult(runtime);
     TestPolicyAndSettings(argv[1]);
     TestCancel(runtime);
+    TestUnheardFailures(argv[1]);
   }
   TestCopyOptions(runtime);
   TestBadInput(runtime, argv[2]);

@@ -60,7 +60,8 @@ TEST_CASE_METHOD(Manual, "an error names its op and place, and reaches only depe
   CHECK(Read(*runtime, other) == Floats{0, 2});
 }
 
-TEST_CASE_METHOD(Manual, "a cancelled write spoils its tensor for later readers only") {
+TEST_CASE_METHOD(Manual,
+                 "a cancelled write fails the readers that were issued behind it, and no others") {
   const TensorHandle x = Iota({2});
   const TensorHandle before = runtime->Execute("ref.Add", {x, x})[0];
   const Results write = runtime->Execute("ref.AddInPlace", {x, x});
@@ -69,7 +70,7 @@ TEST_CASE_METHOD(Manual, "a cancelled write spoils its tensor for later readers 
   queue->Drain();
   CHECK(Read(*runtime, before) == Floats{0, 2});
   Fails(after.Await(), {"ref.AddInPlace", "cancelled"});
-  CHECK(absl::IsCancelled(x.Await().status()));
+  CHECK(Read(*runtime, x) == Floats{0, 1});
   CHECK_FALSE(write.Cancel());
 }
 
@@ -227,7 +228,7 @@ TEST_CASE("a kernel's own kUnimplemented fails the op, which is not run again by
   }));
   const TensorHandle x = Iota({2});
   Fails(runtime->Execute("ref.AddInPlace", {x, Iota({2})}).Await(), {"the second half"});
-  Fails(x.Await(), {"the second half"});
+  CHECK(Read(*runtime, x) == Floats{0, 1});
   CHECK(runtime->report().fallback_ops == 0);
 }
 

@@ -171,7 +171,8 @@ TEST_CASE("an unversioned export copies a layout that its consumers would crash 
       {{Ok(Slice(Iota({4}), 0, 3, 4, -1)), CopyReason::kNegativeStrides},
        {Releases().Lend(Iota({4}), 1), CopyReason::kMisaligned}}));
   const auto runtime = MakeRuntime({});
-  Fails(runtime->ToUnversionedDLPack(x, {.copy = CopyPolicy::kNever}), {"stride or misaligned"});
+  Fails(runtime->ToUnversionedDLPack(x, {.copy = CopyPolicy::kNever}),
+        {"some consumers crash on", "allow a copy"});
   const TensorHandle copy = Ok(runtime->FromUnversionedDLPack(Ok(runtime->ToUnversionedDLPack(x))));
   CHECK(runtime->report().copies.at(0).reason == reason);
   CHECK(Read(*runtime, copy) == Read(*runtime, x));

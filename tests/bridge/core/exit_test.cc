@@ -34,6 +34,23 @@ TEST_CASE("exit lets the runnable ops finish before it destroys any global") {
     ExitAndCheck([] { return finished == 4; });
   });
 }
+
+TEST_CASE("exit finishes the writes that can run and reports the rest, whoever made the runtime") {
+  InChild([] {
+    static std::atomic<int> reported = 0;
+    static const DenseHostTensor x = Host({1}, {1});
+    static std::unique_ptr<Runtime> runtime;
+    std::thread([] {
+      runtime = MakeRuntime({"reference"}, {.work_queue = std::make_shared<ManualQueue>(),
+                                            .on_error = [](const absl::Status&) { ++reported; }});
+    }).join();
+    const Promise<DenseHostTensor> unset;
+    const TensorHandle handle = x;
+    for (int i = 0; i < 3; ++i) (void)runtime->Execute("ref.AddInPlace", {handle, handle});
+    (void)runtime->Execute("ref.AddInPlace", {handle, unset.async()});
+    ExitAndCheck([] { return *static_cast<const float*>(x.data()) == 8 && reported == 1; });
+  });
+}
 #endif
 
 TEST_CASE("exit does not wait for ops that only the exiting thread could bring about") {

@@ -8,9 +8,11 @@ core_sources = files(
   'dlpack_test.cc',
   'embedding_test.cc',
   'exit_test.cc',
+  'failed_writes_test.cc',
   'fork_test.cc',
   'shortcuts_test.cc',
   'trace_test.cc',
+  'user_memory_test.cc',
   'waiting_test.cc',
 )
 if have_cuda

@@ -1,8 +1,10 @@
 // TensorFlow as an embedder sets it up: its context and handles, device names, policy, the report,
 // and the native kernels that stand in for its ops.
+#include <unistd.h>
+
 #include <bit>
 #include <catch2/generators/catch_generators.hpp>
-#include <cmath>
+#include <filesystem>
 #include <limits>
 #include <optional>
 
@@ -56,6 +58,18 @@ TEST_CASE("a handle that is not adopted stays the embedder's") {
   CHECK(releases.count() == 0);
   handle.reset();
   CHECK(releases.count() == 1);
+}
+
+TEST_CASE("files that were to be written are there once the runtime has gone") {
+  const std::string path = std::filesystem::temp_directory_path() / absl::StrCat("gw", getpid());
+  for (int i = 0; i < 10; ++i) {
+    const auto text = [](std::string value) {
+      return Ok(StringHostTensor::Create({}, {std::move(value)}));
+    };
+    (void)MakeRuntime({"tensorflow"})->Execute("tf.WriteFile", {text(path), text("four")});
+    CHECK(std::filesystem::file_size(path) == 4);
+    std::filesystem::remove(path);
+  }
 }
 
 TEST_CASE("a bad TensorFlow option is refused, and the plugin can be loaded afterwards") {
@@ -147,6 +161,8 @@ TEST_CASE("native add, multiply and relu equal TensorFlow's bit for bit") {
                            -0.1F,
                            Limits::max(),
                            Limits::lowest(),
+                           Limits::denorm_min(),
+                           -Limits::denorm_min(),
                            Limits::infinity(),
                            -Limits::infinity(),
                            Limits::quiet_NaN()};
@@ -164,25 +180,12 @@ TEST_CASE("native add, multiply and relu equal TensorFlow's bit for bit") {
     for (const std::string_view op : {"tf.AddV2", "tf.Mul", "tf.Relu"}) {
       CAPTURE(op, a, b);
       const absl::Span<const Value> used(args, op == "tf.Relu" ? 1 : 2);
-      Floats expected = Read(*legacy, legacy->Execute(op, used)[0]);
-      // TensorFlow's relu of -0 is -0, except in the part of a run that it vectorises.
-      for (size_t i = 0; op == "tf.Relu" && a.size() > 1 && i < a.size(); ++i) {
-        if (a[i] == 0) expected[i] = std::copysign(expected[i], a[i]);
-      }
+      const Floats expected = Read(*legacy, legacy->Execute(op, used)[0]);
       CHECK(Bits(Read(*native, native->Execute(op, used)[0])) == Bits(expected));
     }
   }
   CHECK(native->report().fallback_ops == 0);
   CHECK(legacy->report().native_ops == 0);
-}
-
-TEST_CASE("native kernels keep the denormals that TensorFlow flushes to zero") {
-  const float tiny = std::numeric_limits<float>::denorm_min();
-  const Value args[] = {Host({1}, {tiny}), Host({1}, {tiny})};
-  const auto legacy = MakeRuntime({"tensorflow"}, {.builtin_kernels = false});
-  CHECK(Bits(Read(*legacy, legacy->Execute("tf.AddV2", args)[0])) == std::vector<uint32_t>{0});
-  const auto native = MakeRuntime({"tensorflow"});
-  CHECK(Bits(Read(*native, native->Execute("tf.AddV2", args)[0])) == std::vector<uint32_t>{2});
 }
 
 TEST_CASE("native kernels decline what they do not cover, and TensorFlow runs it") {

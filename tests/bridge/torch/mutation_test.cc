@@ -269,26 +269,25 @@ TEST_CASE_METHOD(Mutation, "a sparse tensor's values alias the dense tensor that
   CHECK(Get(Op("aten::clone", {reversed})) == Floats{4, 2});
 }
 
-TEST_CASE_METHOD(Mutation,
-                 "a failed write spoils what it was to write, and a failed read nothing") {
+TEST_CASE_METHOD(Mutation, "a tensor is usable once its failed write has been heard of") {
   const TensorHandle x = Make(Iota({2}));
   const TensorHandle view = Op("aten::alias", {x});
   const TensorHandle other = Make(Iota({3}));
-  Fails(Try("aten::sub.Tensor", {x, other}), {"must match"});
-  CHECK(Get(x) == Floats{0, 1});
   Fails(Try("aten::sub_.Tensor", {x, other}), {"must match"});
-  Fails(Try("aten::neg", {view}), {"aten::sub_.Tensor"});
-  CHECK(Get(other) == Floats{0, 1, 2});
+  CHECK(Get(Op("aten::neg", {view})) == Floats{0, -1});
+  Do("aten::sub_.Scalar", {x, 1});
+  CHECK(Get(view) == Floats{-1, 0});
+  Ok(runtime->Synchronize());
 }
 
-TEST_CASE_METHOD(Torch, "a tensor whose write failed can be adopted again once its handles go") {
-  const Aten theirs = Aten::CopyOf(Iota({2}));
-  TensorHandle x = Adopt(theirs);
-  Fails(Try("aten::add_.Tensor", {x, Iota({3})}), {"must match"});
-  Fails(Try("aten::neg", {Adopt(theirs)}), {"aten::add_.Tensor"});
-  x = {};
-  Ok(runtime->Synchronize());
-  CHECK(Get(Adopt(theirs)) == Floats{0, 1});
+TEST_CASE_METHOD(Torch, "an out= that outgrows adopted memory is an error") {
+  const Releases releases;
+  const DenseHostTensor small = releases.Lend(Iota({2}));
+  const TensorHandle out = small;
+  Fails(Try("aten::neg.out", {Iota({100})}, {{"out", out}}), {"aten::neg.out", "no room"});
+  CHECK(Get(out) == Floats{0, 1});
+  Do("aten::neg.out", {Iota({2})}, {{"out", out}});
+  CHECK(ValuesOf(small) == Floats{0, -1});
 }
 
 }  // namespace

@@ -1,4 +1,5 @@
 // Asynchronous ATen ops give the results of issue order, and wait for no more than that takes.
+#include <cstring>
 #include <latch>
 
 #include "tests/bridge/torch/fixture.h"
@@ -41,6 +42,39 @@ TEST_CASE_METHOD(Held, "reads and writes through pending views happen in issue o
   CHECK(Get(second) == Floats{0, 1, 12, 13});
   CHECK(Get(third) == Floats{0, -12, 1, 13});
   CHECK(Get(x) == Floats{0, 144, 1, 169});
+}
+
+TEST_CASE_METHOD(Held, "an adopted sparse tensor is ordered with parts that are adopted apart") {
+  const Aten values = Aten::CopyOf(Host({2}, {1, 2}));
+  const Aten indices = Aten::CopyOf(Host<int64_t>({1, 2}, {0, 2}));
+  const Aten theirs = Ok(Plain("aten::sparse_coo_tensor.indices_size", {indices, values, {3}}))[0];
+  const bool part_first = GENERATE(true, false);
+  const TensorHandle first = Adopt(part_first ? values : theirs);
+  const TensorHandle second = Adopt(part_first ? theirs : values);
+  Op("aten::sub_.Tensor", {part_first ? first : second, x});
+  const TensorHandle dense = Op("aten::to_dense", {part_first ? second : first});
+  queue->Drain();
+  Finish(Host({2}, {5, 5}));
+  CHECK(Get(dense) == Floats{-4, 0, -3});
+}
+
+TEST_CASE_METHOD(Torch, "the manual's refill comes after the op that reads its memory") {
+  const DenseHostTensor memory = Iota({1 << 16});
+  const auto refill = [](const DenseHostTensor& own) {
+    std::memset(Ok(own.MutableData()), 0, own.size_bytes());
+  };
+  const TensorHandle batch = memory;
+  const Results sum = runtime->Execute("aten::sum", {batch});  // `batch` is over your own memory
+  if (sum.Await().ok()) refill(memory);  // without the wait, it may sum the next batch
+  CHECK(Get(sum[0]) == Floats{65535.0F * 32768});
+  CHECK(Get(batch).back() == 0);
+}
+
+TEST_CASE_METHOD(Torch, "a handle has the shape that PyTorch's user gave its tensor") {
+  const Aten theirs = Aten::CopyOf(Iota({2, 3}));
+  const TensorHandle adopted = Adopt(theirs);
+  Ok(Plain("aten::t_", {theirs}));
+  CHECK(ShapeOf(adopted) == Ints{3, 2});
 }
 
 TEST_CASE_METHOD(Held, "a read waits for a write to a pending result that may alias its input") {

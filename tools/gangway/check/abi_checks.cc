@@ -268,10 +268,12 @@ void ListsAndFindsOps(const Subject& subject, Device /*host*/) {
   const auto find = [&](const std::string& name, Direct::FoundOp& found) {
     return plugin.Call("find_op", &gw_plugin::find_op, name.c_str(), &found.op, &found.flags);
   };
+  const auto owns_op = subject.library.table.owns_op;
   std::set<std::string> seen;
   bool found_one = false;
   for (const std::string& name : plugin.instance->ListOps()) {
-    Expect(name.starts_with(prefix), "it lists ", name, ", which lacks the prefix ", prefix);
+    Expect(name.starts_with(prefix) || (owns_op != nullptr && owns_op(name.c_str()) != 0),
+           "it lists ", name, ", which lacks the prefix ", prefix);
     Expect(seen.insert(name).second, "it lists ", name, " twice");
     // It may refuse an op that it lists, with another code.
     Direct::FoundOp found;

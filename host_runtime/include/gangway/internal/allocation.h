@@ -8,6 +8,7 @@
 #include <functional>
 #include <memory>
 #include <mutex>
+#include <vector>
 
 #include "gangway/allocator.h"
 #include "gangway/stream.h"
@@ -55,17 +56,28 @@ class Allocation final : public RefCounted {
     Access access;
     // An event after the work that it has queued so far, or null if `consumer` is after that now.
     std::function<absl::StatusOr<Ref<Event>>(const Stream* consumer)> mark;
+    // The opposite: has the work that it queues from now on wait for what is on `stream`.
+    std::function<absl::Status(Stream& stream)> follow;
   };
   void AddOutsider(Outsider outsider);
   void RemoveOutsider(const void* key);
+  std::vector<Outsider> outsiders();
+  // The work that has been noted on these bytes, and is not known to be done or to be on `stream`.
+  Events UsesOff(const Stream& stream);
 
   // Whether an immutable value, such as a TensorFlow tensor, is made of these bytes.
   bool frozen() const { return freezes_.load(std::memory_order_acquire) != 0; }
 
   // Whether someone outside Gangway can write these bytes, or expects to see writes to them. A
-  // buffer leaves such memory only when a resize outgrows it, and copies of it are not cached.
-  bool exposed() const { return exposed_.load(std::memory_order_acquire); }
+  // buffer stays in such memory, and copies of it are not cached.
+  bool exposed() const {
+    return exposed_.load(std::memory_order_acquire) ||
+           exports_.load(std::memory_order_acquire) != 0;
+  }
   void set_exposed(bool exposed) { exposed_.store(exposed, std::memory_order_release); }
+  // It is also exposed from one of these until the other.
+  void BeginExport() { exports_.fetch_add(1, std::memory_order_acq_rel); }
+  void EndExport() { exports_.fetch_sub(1, std::memory_order_acq_rel); }
 
   // Whether a legacy runtime's user has been lent it, and may have used it on any stream.
   bool borrowed() const { return borrowed_.load(std::memory_order_acquire); }
@@ -76,6 +88,7 @@ class Allocation final : public RefCounted {
   struct Shared;
 
   void ReleaseLater();
+  Events Uses(Access access, const Stream* stream);
   // Makes the record if there is none. Needs Shared::mutex.
   const std::shared_ptr<Shared>& Share();
 
@@ -84,6 +97,7 @@ class Allocation final : public RefCounted {
   const size_t size_;
   Ref<Stream> stream_;  // the one given to the allocator
   std::atomic<uint32_t> freezes_{0};
+  std::atomic<uint32_t> exports_{0};
   std::atomic<bool> exposed_;
   std::atomic<bool> borrowed_{false};
   const bool pageable_ = allocator_->info().kind == MemoryKind::kPageable;
@@ -95,8 +109,8 @@ class Allocation final : public RefCounted {
   // The latest of each stream, back to the last write that came after everything else.
   Events writes_;
   Events reads_;
-  bool ordered_write_ = false;      // whether there has been one
-  std::shared_ptr<Shared> shared_;  // set once, for outsiders and overlaps
+  std::atomic<bool> ordered_write_{false};  // whether there has been one
+  std::shared_ptr<Shared> shared_;          // set once, for outsiders and overlaps
 };
 
 // A reference to an allocation whose bytes must not change while it exists.

@@ -49,6 +49,8 @@ class HandleState final : public RefCounted {
 
   // Whether it has a value, even one that a write has still to change.
   bool HasValue();
+  // That value, unless it is an error.
+  std::optional<AnyTensor> Latest();
   // The value as task `number` sees it. The caller has access.
   absl::StatusOr<AnyTensor> Get(uint64_t number = kNow);
   // Replaces the value and drops the other forms. Returns what the caller, a task, must pass to

@@ -21,6 +21,7 @@
 #include "absl/container/inlined_vector.h"
 #include "absl/status/status.h"
 #include "absl/types/span.h"
+#include "gangway/internal/failure.h"
 #include "gangway/internal/fork_stamp.h"
 #include "gangway/ref.h"
 #include "gangway/stream.h"
@@ -104,12 +105,10 @@ class Storage final : public RefCounted {
 
   bool poisoned() { return Root().poisoned_.load(std::memory_order_acquire); }
   bool Readable() { return Allows(Access::kRead) && !poisoned(); }
-  // The failed write, if any, that came before task `number`.
-  absl::Status PoisonBefore(uint64_t number);
-  // Notes that task `number` should have written this, and failed.
-  void Poison(const absl::Status& error, uint64_t number);
-  // Forgets a failed write.
-  void Heal();
+  // The error of a failed write that concerns task `number`, if there is one.
+  absl::Status PoisonFor(uint64_t number);
+  // Notes that a write has failed. That concerns the tasks that are issued until it is heard.
+  void Poison(Ref<Failure> failure);
 
  private:
   friend class Task;
@@ -120,7 +119,7 @@ class Storage final : public RefCounted {
   // These need the sequencer's lock.
   void MarkClaimed();
   Claims& stalled();
-  void Absorb(Storage& other);
+  static void Merge(Storage& first, Storage& second);
   void Grant(ReadyTasks& ready);
 
   const Ref<Sequencer> sequencer_;
@@ -135,8 +134,8 @@ class Storage final : public RefCounted {
   Claims claims_;
   std::unique_ptr<Claims> stalled_;  // made when first needed
   Task* producer_ = nullptr;         // set while this is provisional
-  absl::Status poison_;
-  uint64_t poison_number_ = 0;
+  std::vector<Ref<Failure>> poisons_;
+  uint8_t height_ = 0;  // of the tree that has merged into it
 };
 
 // A storage that is made when first needed.
@@ -183,8 +182,9 @@ class Task : public RefCounted {
   bool Holds(const Use& use) const;
   // Notes the task that its thread waits for, or null, and returns the one before.
   Task* SetAwaited(Task* task);
-  // Itself and all that it waits for, through claims and through waiting threads, in issue order.
-  std::vector<Ref<Task>> Prerequisites();
+  // The tasks, which have one sequencer, and all that they wait for, through claims and through
+  // waiting threads. In issue order.
+  static std::vector<Ref<Task>> Prerequisites(absl::Span<Task* const> tasks);
   // Runs it on this thread if all that it lacks is a thread. Returns whether it did.
   virtual bool RunIfQueued() { return false; }
 

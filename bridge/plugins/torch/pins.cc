@@ -1,13 +1,23 @@
-#include "gpu_pins.h"
+#include "pins.h"
 
+#include <ATen/MapAllocator.h>
 #include <ATen/core/CachingHostAllocator.h>
+#include <pthread.h>
 
 #include <map>
 #include <memory>
 #include <mutex>
+#include <unordered_map>
 #include <utility>
 
 #include "storage.h"
+
+// From libshm.h, which conda's PyTorch does not install. It is the sharing strategy file_system.
+class THManagedMapAllocator {
+ public:
+  [[gnu::visibility("default")]] static THManagedMapAllocator* fromDataPtr(  // NOLINT(*-naming)
+      const c10::DataPtr& data);
+};
 
 namespace gangway::pytorch {
 namespace {
@@ -33,10 +43,16 @@ struct PinTable {
     return *kInstance;
   }
 
+  // A data loader's forked workers drop tensors too.
+  PinTable() {
+    const auto unlock = [] { Get().mutex.unlock(); };
+    pthread_atfork([] { Get().mutex.lock(); }, unlock, unlock);
+  }
+
   std::mutex mutex;
   // Several storages may wrap one address, and one may have had several.
   std::map<std::pair<const c10::StorageImpl*, void*>, Pinned*> pinned;
-  std::map<void*, CountedBlock> page_locked;  // by context
+  std::unordered_map<void*, CountedBlock> blocks;  // by context
 };
 
 void GiveBack(c10::DataPtr& data, Context context) {
@@ -65,34 +81,49 @@ void Unpin(void* pin) {
   if (data.get() == pinned->data) GiveBack(data, std::move(pinned->context));
 }
 
-void UnreferencePageLocked(void* context) {
+void UnreferenceBlock(void* context) {
   PinTable& table = PinTable::Get();
   std::unique_lock lock(table.mutex);
-  const auto block = table.page_locked.find(context);
+  const auto block = table.blocks.find(context);
   if (--block->second.references != 0) return;
-  const c10::DeleterFnPtr deleter = table.page_locked.extract(block).mapped().deleter;
+  const c10::DeleterFnPtr deleter = block->second.deleter;
+  table.blocks.erase(block);
   lock.unlock();
   deleter(context);
 }
 
-}  // namespace
-
-bool IsPageLocked(const c10::Storage& storage) {
-  return storage.allocator() != nullptr &&
-         storage.allocator() == at::getHostAllocator(c10::kCUDA) &&
-         DataOf(storage).get_context() != nullptr;
+bool IsMapped(const c10::DataPtr& data) {
+  return at::MapAllocator::fromDataPtr(data) != nullptr ||
+         at::RefcountedMapAllocator::fromDataPtr(data) != nullptr ||
+         THManagedMapAllocator::fromDataPtr(data) != nullptr;
 }
 
-c10::DataPtr PinPageLocked(const c10::Storage& storage) {
+bool IsPageLocked(const c10::Storage& storage) {
+  return storage.allocator() != nullptr && storage.allocator() == at::getHostAllocator(c10::kCUDA);
+}
+
+}  // namespace
+
+std::optional<c10::DataPtr> PinOnHost(const c10::Storage& storage) {
+  c10::DataPtr& data = DataOf(storage);
+  void* const context = data.get_context();
+  if (context == nullptr) return c10::DataPtr(data.get(), data.device());  // It owns nothing.
+  if (context != data.get() && !IsPageLocked(storage)) {
+    if (!IsMapped(data)) return std::nullopt;
+    return c10::DataPtr(
+        data.get(), new c10::Storage(storage),
+        [](void* held) { delete static_cast<c10::Storage*>(held); }, data.device());
+  }
   PinTable& table = PinTable::Get();
   const std::scoped_lock lock(table.mutex);
-  c10::DataPtr& data = DataOf(storage);
-  if (const c10::DeleterFnPtr own = data.get_deleter(); own != &UnreferencePageLocked) {
-    table.page_locked.insert({data.get_context(), {own, 1}});
-    std::ignore = data.compare_exchange_deleter(own, &UnreferencePageLocked);
+  const c10::DeleterFnPtr own = data.get_deleter();
+  const auto [block, is_new] = table.blocks.try_emplace(context, own, 1);
+  if (own != &UnreferenceBlock) {
+    if (!is_new) return std::nullopt;  // Another storage claims the same block.
+    std::ignore = data.compare_exchange_deleter(own, &UnreferenceBlock);
   }
-  ++table.page_locked.at(data.get_context()).references;
-  return {data.get(), data.get_context(), &UnreferencePageLocked, data.device()};
+  ++block->second.references;
+  return c10::DataPtr(data.get(), context, &UnreferenceBlock, data.device());
 }
 
 c10::DataPtr PinOnGpu(const c10::Storage& storage) {

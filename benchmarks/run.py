@@ -1,7 +1,7 @@
 """Runs the benchmarks, and shows each row beside its target. `./dev bench` runs it.
 
 A source of rows is a program: `--list` names its rows, and given names it prints a line of JSON for
-each. The sources are the executables gangway_bench_* and python_rows.py.
+each. The sources are the executables gangway_bench_* and the scripts *_rows.py.
 """
 
 import argparse
@@ -41,7 +41,7 @@ TARGETS = {
     "mobilenet_v2": 0.5,
 }
 ROW_KEYS = ("name", "ours_ns", "peer", "peer_ns", "ratio")
-MEMORY = "memory"  # stands for all the figures of gangway_bench_memory
+MEMORY = "memory"  # stands for all the figures of gangway_bench_memory and scaling_rows.py
 
 
 class BenchmarkError(Exception):
@@ -75,7 +75,7 @@ def executables(build: Path) -> dict[str, Path]:
 def find_rows(build: Path) -> dict[str, Command]:
     """Each row's source, with the rows that have targets first."""
     sources: list[Command] = [[path] for name, path in executables(build).items() if name != MEMORY]
-    sources.append([sys.executable, Path(__file__).with_name("python_rows.py")])
+    sources += [[sys.executable, path] for path in sorted(Path(__file__).parent.glob("*_rows.py"))]
     found = {name: source for source in sources for name in output_of([*source, "--list"], build)}
     return {name: found[name] for name in [*TARGETS, *found] if name in found}
 
@@ -147,7 +147,9 @@ def run(build: Path, names: Sequence[str], as_json: bool, chart: Path | None) ->
         )
     figures = []
     if memory and (MEMORY in names or not (names or as_json)):
-        figures = [json.loads(line) for line in output_of([memory], build)]
+        scaling: Command = [sys.executable, Path(__file__).with_name("scaling_rows.py"), "--memory"]
+        lines = output_of([memory], build) + output_of(scaling, build)
+        figures = [json.loads(line) for line in lines]
     if as_json:
         print(json.dumps(results + figures, indent=2))
     elif figures:

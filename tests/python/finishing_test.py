@@ -168,6 +168,12 @@ def test_a_hidden_write_to_an_array_that_crosses_as_a_copy_is_refused() -> None:
     execute("aten::native_batch_norm", x, None, None, packed(3), variance, False, 0.5, 1e-5)
 
 
+def test_tensorflows_write_counts_in_pytorchs_version() -> None:
+    x = torch.ones(4)
+    execute("tf.InplaceAdd", x, np.array([0], np.int32), torch.ones(1))
+    assert (x.tolist(), x._version) == ([2, 1, 1, 1], 1)
+
+
 def test_a_hidden_write_in_a_function_reaches_the_array() -> None:
     stored = tf.Variable(tf.zeros(4))
 

@@ -91,8 +91,6 @@ def test_a_write_through_any_name_counts_in_the_version() -> None:
         check(x, lambda: execute(op, x, one))  # noqa: B023
         check(x, lambda: execute(op, convert(x, "numpy"), one))  # noqa: B023
         check(convert(own, "torch"), lambda: execute(op, own, one))  # noqa: B023
-    rows, row = torch.ones(4), np.array([0], np.int32)
-    check(rows, lambda: execute("tf.InplaceAdd", rows, row, torch.ones(1)))
 
 
 def test_a_write_leaves_the_version_of_a_tensor_beside_it() -> None:

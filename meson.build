@@ -23,6 +23,7 @@ add_project_arguments('-Wno-missing-field-initializers', language: ['c', 'cpp'])
 # A small op's time goes in fetching code, and these keep its path short. See docs/performance.md.
 compact_code = cxx.get_supported_arguments(
   '-fno-plt',
+  '-mtls-dialect=gnu2',
   '-fno-align-loops',
   '-fno-align-jumps',
   '-mstringop-strategy=libcall',
@@ -31,8 +32,10 @@ compact_code = cxx.get_supported_arguments(
   '-fno-peel-loops',
   '-fno-unswitch-loops',
 )
-# GCC sees reads of uninitialised memory in abseil's unions, where there are none.
-add_project_arguments(cxx.get_supported_arguments('-Wno-maybe-uninitialized'), language: 'cpp')
+# Parsing headers is most of a build, and one translation unit lets the hot paths inline across layers.
+unity = {'unity': get_option('separate_files') ? 'off' : 'on', 'unity_size': 200}
+# GCC sees uninitialised reads and null pointers in abseil's unions, where there are none.
+add_project_arguments(cxx.get_supported_arguments('-Wno-maybe-uninitialized', '-Wno-stringop-overflow'), language: 'cpp')
 
 # ---- Dependencies --------------------------------------------------------------------------------
 
@@ -137,7 +140,7 @@ endif
 
 # ---- The library ---------------------------------------------------------------------------------
 
-# A layer includes another's private header by its path from here.
+# A layer includes a header of another's internal/ by its path from here.
 root_include = include_directories('.')
 
 # Each layer adds to these.
@@ -161,14 +164,14 @@ libgangway = shared_library(
   # TensorFlow exports another version of LLVM, so none of ours may show.
   link_args: ['-Wl,--exclude-libs,ALL', '-Wl,-Bsymbolic-functions', '-Wl,--version-script=' + exports],
   link_depends: exports,
-  # One translation unit builds faster than fifty, and lets the hot paths inline across layers.
-  override_options: {'unity': 'on', 'unity_size': 100},
+  override_options: unity,
   # The file has the name that programs load, since a wheel cannot hold a link.
   soversion: 0,
   install: true,
 )
+subdir('bridge/testing')
 gangway = declare_dependency(
-  link_with: libgangway,
+  link_with: [libgangway_testing, libgangway],
   include_directories: public_includes,
   dependencies: [abseil, dlpack, threads],
 )
@@ -178,7 +181,6 @@ gangway_internals = declare_dependency(
   objects: libgangway.extract_all_objects(recursive: false),
   dependencies: private_deps,
 )
-subdir('packaging')
 
 # ---- Loadable modules ----------------------------------------------------------------------------
 
@@ -186,15 +188,19 @@ subdir('packaging')
 # `modules`, and the build tree gets the same folder, of links.
 module_dir = get_option('libdir') / 'gangway'
 modules = []
-plugin_abi = declare_dependency(include_directories: 'bridge/include', dependencies: dlpack)
-
+subdir('bridge/plugins/sdk')
 if have_cuda
   subdir('gpu_runtime/simulator')
 endif
 subdir('bridge/plugins')
+if have_torch
+  subdir('bridge/frontends/torch')
+endif
 if have_cuda and have_torch
   subdir('gpu_runtime/simulator/aten')
 endif
+
+subdir('packaging')
 
 module_links = meson.current_build_dir() / 'gangway'
 run_command('rm', '-rf', module_links, check: true)
@@ -206,7 +212,7 @@ endforeach
 subdir('tools')
 
 # The targets that `meson install` installs. The folders below add theirs.
-installed = [libgangway, modules, gangway_command]
+installed = [libgangway, libgangway_testing, modules, gangway_command, have_torch ? libtorch_dispatch : []]
 
 # As a subproject, Gangway builds these only if they are enabled by name.
 have_python = false

@@ -23,6 +23,7 @@ foreach name, part : {
   'torch': {
     'framework': torch,
     'groups': {
+      'op_rows.cc': 'OpRows',
       'queue_rows.cc': 'QueueRows',
       'copy_rows.cc': 'CopyRows',
       'torch_rows.cc': 'TorchRows',

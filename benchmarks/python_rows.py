@@ -9,6 +9,7 @@ import statistics
 import sys
 import time
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from importlib import import_module
 from itertools import repeat
@@ -28,29 +29,14 @@ class Contest:
     peer: Callable[[], Any]
     # Whether a result is right. The last of every turn is checked, off the clock.
     is_right: Callable[[Any], bool]
+    # What each of our turns runs inside, which is entered off the clock.
+    our_scope: Callable[[], AbstractContextManager[Any]] = nullcontext
 
 
 # Each row imports only what it uses, so that --list is quick and no idle framework has threads.
 
 
-def python_import() -> Contest:
-    import numpy as np
-    import torch
-
-    import gangway
-
-    tvm_ffi = import_module("tvm_ffi")
-    x = torch.arange(16.0)
-
-    def is_shared(result: Any) -> bool:
-        array = np.from_dlpack(result)
-        return bool(array.shape == (16,) and array.ctypes.data == x.data_ptr())
-
-    return Contest(lambda: gangway.from_dlpack(x), lambda: tvm_ffi.from_dlpack(x), is_shared)
-
-
 def python_round_trip() -> Contest:
-    """Gangway adopts an import when it is first used, so this row shows that cost too."""
     import torch
 
     from gangway import convert, from_dlpack
@@ -82,22 +68,67 @@ def python_foreign_op() -> Contest:
     )
 
 
-def resnet18() -> Contest:
+def dispatched(work: Callable[[], Any]) -> Contest:
+    """The same PyTorch code, under `dispatch()` and not."""
     import torch
 
     from gangway.torch import dispatch
 
+    torch.set_grad_enabled(False)
+    expected = work().clone()
+    return Contest(lambda: work(), lambda: work(), lambda y: torch.allclose(y, expected), dispatch)
+
+
+def small_ops() -> dict[str, Callable[[], Any]]:
+    import torch
+
+    a, b, out = torch.arange(16.0).reshape(4, 4), torch.ones(4, 4), torch.empty(4, 4)
+    zeros, index = torch.zeros(4, 4), torch.tensor([2, 0])
+    return {
+        "t": lambda: a.t(),
+        "view": lambda: a.view(16),
+        "select": lambda: a.select(0, 1),
+        "sum": lambda: a.sum(1),
+        "softmax": lambda: a.softmax(1),
+        "cat": lambda: torch.cat([a, b]),
+        "index_select": lambda: a.index_select(0, index),
+        "sub_": lambda: a.sub_(zeros),
+        "sub_out": lambda: torch.sub(a, b, out=out),
+        "mm": lambda: a @ b,
+    }
+
+
+def dispatch_small() -> list[Contest]:
+    return [dispatched(op) for op in small_ops().values()]
+
+
+def dispatch_native(op: str, size: int) -> Contest:
+    import torch
+
+    a, b = torch.randn(size), torch.randn(size)
+    return dispatched((lambda: a + b) if op == "add" else a.relu)
+
+
+def test_models() -> Any:
+    import torch
+
     sys.path.append(str(Path(__file__).parent.parent / "tests" / "python"))
     torch.manual_seed(0)
-    torch.set_grad_enabled(False)
-    model, image = import_module("torch_models").ResNet18().eval(), torch.randn(1, 3, 224, 224)
-    expected = model(image)
+    return import_module("torch_models")
 
-    def bridged() -> Any:
-        with dispatch():
-            return model(image)
 
-    return Contest(bridged, lambda: model(image), lambda y: bool(torch.allclose(y, expected)))
+def gpt2_tiny() -> Contest:
+    import torch
+
+    model, prompt = test_models().TinyGPT2().eval(), torch.arange(8)[None]
+    return dispatched(lambda: model.generate(prompt, 16))
+
+
+def resnet18() -> Contest:
+    import torch
+
+    model, image = test_models().ResNet18().eval(), torch.randn(1, 3, 224, 224)
+    return dispatched(lambda: model(image))
 
 
 def mobilenet_v2() -> Contest:
@@ -123,21 +154,27 @@ def mobilenet_v2() -> Contest:
     )
 
 
-ROWS: dict[str, tuple[str, Callable[[], Contest]]] = {
-    "python_import": ("tvm_ffi.from_dlpack", python_import),
+# A row of several contests shows its worst.
+ROWS: dict[str, tuple[str, Callable[[], Contest | list[Contest]]]] = {
     "python_round_trip": ("tvm_ffi.from_dlpack, then torch.from_dlpack", python_round_trip),
     "python_foreign_op": ("tf.experimental.dlpack around tf.add", python_foreign_op),
+    "dispatch_small": ("plain PyTorch", dispatch_small),
+    "dispatch_small_add": ("plain PyTorch", lambda: dispatch_native("add", 16)),
+    "dispatch_large_add": ("plain PyTorch", lambda: dispatch_native("add", 1 << 20)),
+    "dispatch_large_relu": ("plain PyTorch", lambda: dispatch_native("relu", 1 << 20)),
+    "gpt2_tiny": ("plain PyTorch", gpt2_tiny),
     "resnet18": ("PyTorch eager", resnet18),
     "mobilenet_v2": ("Keras eager", mobilenet_v2),
 }
 
 
 def ns_per_call(contest: Contest, work: Callable[[], Any], calls: int) -> float:
-    start = time.perf_counter_ns()
-    for _ in repeat(None, calls - 1):
-        work()
-    result = work()
-    elapsed = time.perf_counter_ns() - start
+    with contest.our_scope() if work is contest.ours else nullcontext():
+        start = time.perf_counter_ns()
+        for _ in repeat(None, calls - 1):
+            work()
+        result = work()
+        elapsed = time.perf_counter_ns() - start
     if not contest.is_right(result):
         sys.exit(f"error: a wrong result: {result}")
     return elapsed / calls
@@ -152,7 +189,7 @@ def calls_per_turn(contest: Contest, work: Callable[[], Any]) -> int:
     return calls
 
 
-def measure(contest: Contest) -> tuple[float, float]:
+def measure(contest: Contest, budget_ns: float) -> tuple[float, float]:
     """The medians of the two sides, which take turns."""
     calls_per_turn(contest, contest.ours)
     calls = calls_per_turn(contest, contest.peer)
@@ -160,7 +197,7 @@ def measure(contest: Contest) -> tuple[float, float]:
     ours: list[float] = []
     peer: list[float] = []
     spent = 0.0
-    while spent < ROW_NS or len(ours) < FEWEST_TURNS:
+    while spent < budget_ns or len(ours) < FEWEST_TURNS:
         ours.append(ns_per_call(contest, contest.ours, calls))
         peer.append(ns_per_call(contest, contest.peer, calls))
         spent += (ours[-1] + peer[-1]) * calls
@@ -173,7 +210,10 @@ def main(names: list[str]) -> None:
             print(*ROWS, sep="\n")
         elif name in ROWS:
             peer, set_up = ROWS[name]
-            ours_ns, peer_ns = measure(set_up())
+            made = set_up()
+            contests = made if isinstance(made, list) else [made]
+            times = [measure(contest, ROW_NS / len(contests)) for contest in contests]
+            ours_ns, peer_ns = max(times, key=lambda pair: pair[0] / pair[1])
             row = {"name": name, "ours_ns": round(ours_ns, 1), "peer": peer}
             row |= {"peer_ns": round(peer_ns, 1), "ratio": round(ours_ns / peer_ns, 3)}
             print(json.dumps(row), flush=True)

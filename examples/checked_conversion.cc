@@ -46,4 +46,10 @@ int main() {
     std::cout << name << ":\n" << check.ToString();
     if (check.failed()) return 1;
   }
+
+  const auto ones = std::make_shared<float[]>(4, 1.0F);
+  const gw::TensorHandle x = gw::AnyTensor(Matrix{{2, 2}, {ones, ones.get()}});
+  const Matrix sum = OrExit(runtime->Get<Matrix>(runtime->Execute("tf.AddV2", {x, x})[0]));
+  std::cout << *sum.elements << '\n';  // 2
+  return *sum.elements == 2 ? 0 : 1;
 }

@@ -36,3 +36,13 @@ if have_cuda and have_tensorflow and have_torch
     override_options: {'optimization': '0'},
   )
 endif
+
+if have_torch
+  torch_dispatch_example = executable(
+    'torch_dispatch',
+    'torch_dispatch.cc',
+    cpp_args: '-DAT_PER_OPERATOR_HEADERS',
+    dependencies: torch_dispatch,
+    override_options: {'optimization': '0'},
+  )
+endif

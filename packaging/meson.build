@@ -13,11 +13,14 @@ foreach part : abseil_parts
   abseil_requirements += f'absl_@part@ = @abseil_version@'
 endforeach
 
-import('pkgconfig').generate(
-  libgangway,
+pkgconfig = import('pkgconfig')
+pkgconfig.generate(
+  name: 'gangway',
   description: 'A bridge from a new tensor runtime to the ops of a legacy one',
   requires: abseil_requirements,
   libraries: [
+    libgangway_testing,
+    libgangway,
     dlpack.as_system('non-system'),
     threads,
     prefix == '/usr' ? [] : '-Wl,-rpath,${libdir}',  # the loader searches /usr by itself
@@ -25,6 +28,32 @@ import('pkgconfig').generate(
     '-Wl,-rpath-link,' + abseil[0].get_variable(pkgconfig: 'libdir', default_value: '${libdir}'),
   ],
 )
+
+pkgconfig.generate(
+  name: 'gangway-plugin',
+  description: 'The headers that a plugin for Gangway is built with',
+  libraries: dlpack.as_system('non-system'),
+  extra_cflags: ['-I${abidir}', '-I${sdkdir}'],
+  variables: {
+    'abidir': '${includedir}',
+    'sdkdir': '${includedir}',
+    'skeleton': '${prefix}' / get_option('datadir') / 'gangway/skeleton/plugin.cc',
+  },
+  uninstalled_variables: {
+    'abidir': '${srcdir}/bridge/include',
+    'sdkdir': '${srcdir}/bridge/plugins/sdk/include',
+    'skeleton': '${srcdir}/bridge/plugins/sdk/skeleton/plugin.cc',
+  },
+)
+
+if have_torch
+  pkgconfig.generate(
+    name: 'gangway-torch-dispatch',
+    description: 'Sends the ops of a program that links PyTorch @0@ through Gangway'.format(torch_version),
+    requires: 'gangway',
+    libraries: libtorch_dispatch,
+  )
+endif
 
 package_dir = get_option('libdir') / 'cmake' / 'gangway'
 package = {

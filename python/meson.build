@@ -34,7 +34,7 @@ nanobind = declare_dependency(
     ],
     dependencies: nanobind_headers,
     gnu_symbol_visibility: 'hidden',
-    override_options: {'optimization': '1'},
+    override_options: {'optimization': '2'},
   ),
   dependencies: nanobind_headers,
 )
@@ -50,17 +50,14 @@ python_sources = files(
   'gangway/__init__.py',
   'gangway/__main__.py',
   'gangway/_arguments.py',
-  'gangway/_foreign.py',
-  'gangway/_framework.py',
   'gangway/_graph.py',
+  'gangway/_hooks.py',
   'gangway/_narrow.py',
   'gangway/_native.pyi',
   'gangway/_numpy.py',
   'gangway/_runtime.py',
   'gangway/_saved_model.py',
   'gangway/_tensor.py',
-  'gangway/_tensorflow.py',
-  'gangway/_torch.py',
   'gangway/_torch_link.py',
   'gangway/py.typed',
   'gangway/tensorflow.py',
@@ -75,11 +72,13 @@ python_modules = [
     'src/ops.cc',
     'src/recode.cc',
     'src/tensor.cc',
+    'src/values.cc',
+    include_directories: root_include,
     dependencies: [gangway, nanobind],
     # Hiding the library's types would keep them from matching their type information there.
     gnu_symbol_visibility: 'default',
     cpp_args: ['-fvisibility-inlines-hidden', '-Wno-attributes'],
-    override_options: {'optimization': '1', 'unity': 'on', 'unity_size': '100'},
+    override_options: unity,
     build_rpath: '$ORIGIN/../..',  # from the link below
     install: true,
     install_rpath: python_rpath,
@@ -92,12 +91,18 @@ alias_target('python_modules', python_modules, modules)
 
 installed += python_modules
 python.install_sources(python_sources, subdir: 'gangway')
+install_subdir(
+  'gangway/_frameworks',
+  exclude_directories: '__pycache__',
+  install_dir: python.get_install_dir(subdir: 'gangway'),
+  install_tag: 'python-runtime',
+)
 
 # The build tree gets the package as a folder of links, so `python_path` is enough to import it.
 python_path = meson.current_build_dir()
 package_links = python_path / 'gangway'
 run_command('rm', '-rf', package_links, check: true)
 run_command('mkdir', '-p', package_links, check: true)
-foreach part : python_sources + python_modules
+foreach part : python_sources + python_modules + [meson.current_source_dir() / 'gangway/_frameworks']
   run_command('ln', '-s', fs.relative_to(part, package_links), package_links, check: true)
 endforeach

@@ -6,6 +6,7 @@ sources += files(
   'src/graph.cc',
   'src/ledger.cc',
   'src/planner.cc',
+  'src/probe.cc',
   'src/registry.cc',
   'src/report.cc',
   'src/router.cc',

@@ -35,3 +35,24 @@ subdir('fuzz')
 subdir('faults')
 subdir('soak')
 subdir('install')
+
+# What the folders above leave out when this build lacks something. Each shows as a skipped test.
+have_frameworks = have_tensorflow and have_torch
+foreach name, need : {
+  'gpu_runtime': [have_cuda, 'CUDA'],
+  'bridge/core': [have_reference, 'the reference plugin'],
+  'bridge/core on GPUs, faults, fuzz, soak, tools': [have_cuda and have_reference, 'CUDA and the reference plugin'],
+  'bridge/tensorflow, and its conformance': [have_tensorflow, 'TensorFlow'],
+  'bridge/tensorflow_device': [is_variable('tensorflow_device'), 'CUDA and TensorFlow\'s Python package'],
+  'bridge/torch, and its conformance': [have_torch, 'PyTorch'],
+  'both frameworks at once': [have_frameworks, 'TensorFlow and PyTorch'],
+  'python': [have_python and have_frameworks, 'Python, TensorFlow and PyTorch'],
+  'examples': [is_variable('image_pipeline') and is_variable('embed'), 'the examples, and what they use'],
+  'tools': [is_variable('stranger'), 'pytest, and a build without sanitizers'],
+  'install': [is_variable('install_tests') and 'prefix' in install_tests, 'every feature, and a build without sanitizers'],
+  'faults': [is_variable('faults_test'), 'a build without ThreadSanitizer'],
+}
+  if not need[0]
+    test(name, find_program('sh'), args: ['-c', 'echo "skipped: needs $0"; exit 77', need[1]], suite: 'skipped')
+  endif
+endforeach

@@ -134,6 +134,11 @@ def add_binaries(build: Path, folder: Path) -> list[Path]:
 def add_python(build: Path, folder: Path) -> None:
     for source in (build / "python/gangway").glob("*.py"):
         shutil.copy(source, folder / "python/gangway")
+    shutil.copytree(
+        build / "python/gangway/_frameworks",
+        folder / "python/gangway/_frameworks",
+        ignore=shutil.ignore_patterns("__pycache__"),
+    )
     for name, place in SCRIPTS.items():
         shutil.copy(ROOT / name, folder / place)
     left_out = shutil.ignore_patterns(*TESTS_LEFT_OUT)

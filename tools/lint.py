@@ -1,6 +1,6 @@
-"""Checks the sources with clang-format, clang-tidy, ruff and mypy. `./dev lint` runs it.
+"""Checks the sources with clang-format, clang-tidy, ruff and mypy, and the direction of includes.
 
-Most of clang-tidy's time goes on library headers, so it reads each Meson target as one translation
+`./dev lint` runs it. Most of clang-tidy's time goes on library headers, so it reads each Meson target as one translation
 unit that includes all the target's sources.
 """
 
@@ -15,6 +15,8 @@ from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
+
+import layers
 
 ROOT = Path(__file__).resolve().parent.parent
 COMPILED = {".c", ".cc"}
@@ -86,6 +88,12 @@ def check(name: str, command: Sequence[str | Path]) -> bool:
     return passed
 
 
+def includes_go_one_way(files: Sequence[Path]) -> bool:
+    faults = list(layers.faults(ROOT, having(FORMATTED, files)))
+    print(*faults, f"{'FAILED' if faults else 'ok'}: the direction of includes", sep="\n")
+    return not faults
+
+
 def tidy_command(unit: Unit, folder: Path) -> list[str | Path]:
     """Writes the unit's translation unit and compilation database into `folder`."""
     folder.mkdir(parents=True, exist_ok=True)
@@ -128,8 +136,12 @@ def tidy(build: Path, files: Sequence[Path], selected: set[Path], jobs: int) -> 
     folders = {
         Path(str(header.parent).split("/include/")[0]) for header in having({".h"}, selected)
     }
-    folders |= {folder / "src" for folder in folders}
-    units = [u for u in units if any(s in selected or s.parent in folders for s in u.sources)]
+    folders |= {Path(str(folder).split("/internal")[0]) / "src" for folder in folders}
+    units = [
+        unit
+        for unit in units
+        if any(s in selected or not folders.isdisjoint(s.parents) for s in unit.sources)
+    ]
     units.sort(key=lambda unit: -sum(source.stat().st_size for source in unit.sources))
 
     def lint(unit: Unit) -> bool:
@@ -165,6 +177,7 @@ def main() -> int:
     if formatted := having(FORMATTED, sorted(selected)):
         mode = ["-i"] if options.fix else ["--dry-run", "--Werror"]
         results.append(check("clang-format", ["clang-format", *mode, *formatted]))
+        results.append(includes_go_one_way(files))
     if python := having(PYTHON, sorted(selected)):
         fix, show = (["--fix"], []) if options.fix else ([], ["--diff"])
         results.append(check("ruff check", ["ruff", "check", *fix, *python]))

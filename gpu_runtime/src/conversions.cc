@@ -3,6 +3,7 @@
 #include "cuda_gpu.h"
 #include "cuda_stream.h"
 #include "gangway/gpu_tensor.h"
+#include "host_runtime/internal/memory/buffer_state.h"
 
 namespace gangway::internal {
 namespace {

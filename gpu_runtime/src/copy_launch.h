@@ -2,7 +2,7 @@
 #ifndef GANGWAY_GPU_RUNTIME_SRC_COPY_LAUNCH_H_
 #define GANGWAY_GPU_RUNTIME_SRC_COPY_LAUNCH_H_
 
-#include "host_runtime/src/copy_plan.h"
+#include "host_runtime/internal/kernels/copy_plan.h"
 #include "kernels/gather.h"
 #include "kernels/transpose.h"
 

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "cuda_stream.h"
-#include "host_runtime/src/blocking.h"
+#include "host_runtime/internal/base/blocking.h"
 
 namespace gangway::internal {
 namespace {

@@ -5,7 +5,8 @@
 #include "absl/strings/str_format.h"
 #include "cuda_allocator.h"
 #include "cuda_stream.h"
-#include "host_runtime/src/blocking.h"
+#include "host_runtime/internal/base/blocking.h"
+#include "host_runtime/internal/memory/buffer_state.h"
 
 namespace gangway {
 
@@ -26,27 +27,27 @@ namespace internal {
 // The staging slots are freed on the poller's thread, which must not outlast a process's last Gpu.
 CudaGpu::~CudaGpu() {
   staging_ = nullptr;
-  ReclaimWith(&CudaGpu::SettleAll);
+  ReclaimWith(&CudaGpu::FenceAllReturned);
 }
 
-void CudaGpu::Reclaim() { ReclaimWith(&CudaGpu::SettleIfAllowed); }
+void CudaGpu::Reclaim() { ReclaimWith(&CudaGpu::FenceIfAllowed); }
 
-void CudaGpu::ReclaimWith(bool (CudaGpu::*settle)()) {
+void CudaGpu::ReclaimWith(bool (CudaGpu::*fence)()) {
   if (!Driver::CheckProcess().ok()) return;
   // In this order, because the owner of unused memory may hold a buffer that has been used.
   driver_->unused_memory().Flush();
   driver_->poller().Flush();
   // The owner of what a consumer has returned may be another export, so this can take a few rounds.
   constexpr int kMostRounds = 8;  // Other threads may go on returning memory for ever.
-  for (int round = 0; round < kMostRounds && (this->*settle)(); ++round) driver_->poller().Flush();
+  for (int round = 0; round < kMostRounds && (this->*fence)(); ++round) driver_->poller().Flush();
   FlushAllocators();
 }
 
 void CudaGpu::ReleaseReturned() {
-  if (Driver::CheckProcess().ok()) SettleAll();
+  if (Driver::CheckProcess().ok()) FenceAllReturned();
 }
 
-bool CudaGpu::SettleIfAllowed() {
+bool CudaGpu::FenceIfAllowed() {
   if (std::ranges::all_of(devices_, [](PerDevice& device) { return device.returned.empty(); }))
     return false;
   bool allowed = !options_.may_release_returned;
@@ -54,7 +55,7 @@ bool CudaGpu::SettleIfAllowed() {
     GuardedInBackground("GpuOptions::may_release_returned",
                         [&] { allowed = options_.may_release_returned(); });
   }
-  return allowed && SettleAll();
+  return allowed && FenceAllReturned();
 }
 
 void CudaGpu::ReclaimReady() {
@@ -80,7 +81,7 @@ void CudaGpu::Defer(absl::AnyInvocable<void() &&> work) {
 // What is returned can keep the Gpu alive through its owner, so it must not be left to wait.
 void CudaGpu::Detach() {
   if (--*num_runtimes_ != 0) return;
-  SettleIfAllowed();
+  FenceIfAllowed();
   FlushAllocators();
 }
 
@@ -100,25 +101,25 @@ void CudaGpu::TakeBack(Device device, Ref<Allocation> allocation, std::shared_pt
          outsider = std::move(outsider)]() mutable {
     const size_t held =
         self->devices_[device.ordinal()].returned.Add(std::move(allocation), std::move(outsider));
-    if (held > self->options_.retained_bytes || *self->num_runtimes_ == 0) self->SettleIfAllowed();
+    if (held > self->options_.retained_bytes || *self->num_runtimes_ == 0) self->FenceIfAllowed();
   });
 }
 
-void CudaGpu::SettleReturned(Device device) {
-  if (driver_->CtxRecordEvent != nullptr) Settle(device);
+void CudaGpu::FenceReturned(Device device) {
+  if (driver_->CtxRecordEvent != nullptr) FenceAndRelease(device);
 }
 
-bool CudaGpu::SettleAll() {
+bool CudaGpu::FenceAllReturned() {
   bool any = false;
-  for (int ordinal = 0; ordinal < num_devices(); ++ordinal) any |= Settle(Device::Gpu(ordinal));
+  for (int ordinal = 0; ordinal < num_devices(); ++ordinal) any |= FenceAndRelease(Device::Gpu(ordinal));
   return any;
 }
 
-bool CudaGpu::Settle(Device device) {
+bool CudaGpu::FenceAndRelease(Device device) {
   ReturnedMemory& returned = devices_[device.ordinal()].returned;
   if (returned.empty()) return false;
   const absl::StatusOr<Ref<DeviceFence>> fence = Fence(device);
-  const absl::Status status = fence.ok() ? returned.Settle(**fence) : fence.status();
+  const absl::Status status = fence.ok() ? returned.FenceAndRelease(**fence) : fence.status();
   if (status.ok() || (fence.ok() && Driver::IsLoss(status))) return true;
   ReportBackgroundError(Annotate(status, "cannot take back memory that was lent out"));
   return false;
@@ -323,7 +324,7 @@ absl::Status CudaGpu::WaitForDevice(Device device) {
 }
 
 void CudaGpu::Trim() {
-  ReclaimWith(&CudaGpu::SettleAll);
+  ReclaimWith(&CudaGpu::FenceAllReturned);
   const BlockingScope blocking;
   for (const PerDevice& device : devices_) {
     std::unique_lock lock(mutex_);

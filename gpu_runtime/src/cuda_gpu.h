@@ -11,9 +11,10 @@
 
 #include "cuda_allocator.h"
 #include "device_fence.h"
-#include "gpu_backend.h"
+#include "gpu_runtime/internal/gpu_backend.h"
 #include "kernel_module.h"
 #include "staging.h"
+#include "host_runtime/internal/memory/buffer_state.h"
 
 namespace gangway::internal {
 
@@ -45,7 +46,7 @@ class CudaGpu final : public GpuBackend {
   void KeepStreams() override { driver_->keeps_streams = true; }
   absl::StatusOr<Ref<DeviceFence>> Fence(Device device) override;
   void TakeBack(Device device, Ref<Allocation> allocation, std::shared_ptr<void> outsider) override;
-  void SettleReturned(Device device) override;
+  void FenceReturned(Device device) override;
   absl::Status InContext(Device device, absl::FunctionRef<absl::Status()> function) override;
   absl::Status WaitForDevice(Device device) override;
   void ReclaimReady() override;
@@ -75,11 +76,11 @@ class CudaGpu final : public GpuBackend {
   };
 
   absl::Status Check(Device device) const;
-  // These return whether there was anything to settle.
-  bool SettleAll();
-  bool SettleIfAllowed();
-  void ReclaimWith(bool (CudaGpu::*settle)());
-  bool Settle(Device device);
+  // These return whether there was any memory to fence.
+  bool FenceAllReturned();
+  bool FenceIfAllowed();
+  void ReclaimWith(bool (CudaGpu::*fence)());
+  bool FenceAndRelease(Device device);
   void FlushAllocators();
   absl::Status CheckManagedAccess(Device device) const;
   // One that is in use if there is any, so that no device gets a context that it does not need.

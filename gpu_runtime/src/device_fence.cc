@@ -2,7 +2,8 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "cuda_stream.h"
-#include "host_runtime/src/blocking.h"
+#include "host_runtime/internal/base/blocking.h"
+#include "host_runtime/internal/memory/buffer_state.h"
 
 namespace gangway::internal {
 
@@ -45,7 +46,7 @@ bool ReturnedMemory::empty() {
   return entries_.empty();
 }
 
-absl::Status ReturnedMemory::Settle(DeviceFence& fence) {
+absl::Status ReturnedMemory::FenceAndRelease(DeviceFence& fence) {
   std::unique_lock lock(mutex_);
   const std::map<const Allocation*, Entry> entries = std::exchange(entries_, {});
   bytes_ = 0;

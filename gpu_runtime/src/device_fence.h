@@ -12,7 +12,8 @@
 #include <vector>
 
 #include "cuda_context.h"
-#include "gpu_backend.h"
+#include "gpu_runtime/internal/gpu_backend.h"
+#include "host_runtime/internal/memory/buffer_state.h"
 
 namespace gangway::internal {
 
@@ -37,7 +38,7 @@ class ReturnedMemory {
   bool empty();
   // Notes one event of `fence` as a use of each allocation, and lets go of them. If that event
   // cannot be had they stay, unless the device has failed.
-  absl::Status Settle(DeviceFence& fence);
+  absl::Status FenceAndRelease(DeviceFence& fence);
 
  private:
   struct Entry {

@@ -3,7 +3,7 @@
 #include <cstdlib>
 
 #include "gangway/internal/fork_stamp.h"
-#include "host_runtime/src/shared_library.h"
+#include "host_runtime/internal/base/shared_library.h"
 
 namespace gangway::internal {
 namespace {

@@ -6,8 +6,8 @@
 #include <memory>
 
 #include "cuda_context.h"
-#include "host_runtime/src/copy_plan.h"
-#include "host_runtime/src/elementwise.h"
+#include "host_runtime/internal/kernels/copy_plan.h"
+#include "host_runtime/internal/kernels/elementwise.h"
 
 namespace gangway::internal {
 

@@ -11,9 +11,9 @@
 #include <thread>
 
 #include "gangway/work_queue.h"
-#include "host_runtime/src/blocking.h"
-#include "host_runtime/src/fork.h"
-#include "host_runtime/src/late_release.h"
+#include "host_runtime/internal/base/blocking.h"
+#include "host_runtime/internal/base/fork.h"
+#include "host_runtime/internal/memory/late_release.h"
 
 namespace gangway::internal {
 namespace {

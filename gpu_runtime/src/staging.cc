@@ -2,7 +2,8 @@
 
 #include <algorithm>
 
-#include "host_runtime/src/guarded_stream.h"
+#include "host_runtime/internal/memory/guarded_stream.h"
+#include "host_runtime/internal/memory/buffer_state.h"
 
 namespace gangway::internal {
 namespace {

@@ -12,8 +12,8 @@
 #include "gangway/async.h"
 #include "gangway/dense_tensor.h"
 #include "gangway/work_queue.h"
-#include "host_runtime/src/cpu.h"
-#include "host_runtime/src/late_release.h"
+#include "host_runtime/internal/kernels/cpu.h"
+#include "host_runtime/internal/memory/late_release.h"
 
 namespace gangway::internal {
 

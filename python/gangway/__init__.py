@@ -5,11 +5,10 @@ The functions here use a default `Runtime`. No framework is imported until it is
 
 import importlib
 from types import ModuleType
-from typing import Any
 
-from gangway import _runtime
-from gangway._runtime import Destination, Plan, Report, Runtime
-from gangway._runtime import default as _default
+from gangway._frameworks import Destination
+from gangway._runtime import Plan, Report, Runtime
+from gangway._runtime import DEFAULT as _DEFAULT
 from gangway._tensor import Tensor
 
 __all__ = [
@@ -25,52 +24,18 @@ __all__ = [
     "from_dlpack",
     "report",
     "reset_report",
+    "synchronize",
 ]
 
 
-def as_tensor(x: object) -> Tensor:
-    """See `Runtime.as_tensor`."""
-    return _default().as_tensor(x)
-
-
-def from_dlpack(x: object, *, device: str | None = None, copy: bool | None = None) -> Tensor:
-    """See `Runtime.from_dlpack`."""
-    # Each Python call on the way would add a tenth to the import of a PyTorch tensor.
-    runtime = _runtime._default
-    if (
-        device is copy is None
-        and runtime
-        and (tensor := runtime._bridge.import_plain(x)) is not None
-    ):
-        return tensor
-    return _default().from_dlpack(x, device=device, copy=copy)
-
-
-def convert(
-    x: object, to: Destination, *, device: str | None = None, copy: bool | None = None
-) -> Any:
-    """See `Runtime.convert`."""
-    return _default().convert(x, to, device=device, copy=copy)
-
-
-def explain(x: object, to: Destination, *, device: str | None = None) -> Plan:
-    """See `Runtime.explain`."""
-    return _default().explain(x, to, device=device)
-
-
-def execute(op: str, /, *args: object, **attrs: object) -> Any:
-    """See `Runtime.execute`."""
-    return _default().execute(op, *args, **attrs)
-
-
-def report() -> Report:
-    """See `Runtime.report`."""
-    return _default().report()
-
-
-def reset_report() -> Report:
-    """See `Runtime.reset_report`."""
-    return _default().reset_report()
+as_tensor = _DEFAULT.as_tensor
+from_dlpack = _DEFAULT.from_dlpack
+convert = _DEFAULT.convert
+explain = _DEFAULT.explain
+execute = _DEFAULT.execute
+synchronize = _DEFAULT.synchronize
+report = _DEFAULT.report
+reset_report = _DEFAULT.reset_report
 
 
 def __dir__() -> list[str]:

@@ -1,80 +1,84 @@
-"""A call's arguments as the library takes them, and whether its writes will reach the caller."""
+"""An op's arguments: those that the extension module cannot read, and what calls have in common."""
 
+from collections.abc import Hashable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gangway import _narrow, _numpy
-from gangway._foreign import framework_of, is_tensor
-from gangway._framework import Call, Framework, StandIn
-from gangway._native import Handle
+from gangway import _frameworks, _narrow, _numpy
+from gangway._frameworks.protocol import Call, Plugin, StandIn
 from gangway._tensor import Tensor
 
 if TYPE_CHECKING:
     from gangway._runtime import Runtime
 
+_BY_VALUE = frozenset((bool, int, str))
+_LISTS = frozenset((list, tuple))
+_MOST_LEAVES = 64  # of a call whose plan is worth keeping
 
-class Arguments:
-    """Raises BufferError if the op writes an argument that crosses only as a copy."""
 
-    def __init__(self, runtime: "Runtime", framework: Framework, call: Call) -> None:
-        self._runtime = runtime
-        self._framework = framework
-        self._op = call.op
-        # By the argument's position: why it cannot be written, and its arrays.
-        self._refusals: dict[int, str] = {}
-        self._arrays: dict[int, list[Handle]] = {}
-        self.args = [self._lower(value, i) for i, value in enumerate(call.args)]
-        named = enumerate(call.attrs.items(), len(self.args))
-        self.attrs = {name: self._lower(value, i) for i, (name, value) in named}
+def lower(runtime: "Runtime", plugin: Plugin, value: Any) -> Any:
+    """A tensor gives its handle and a limit on writes to it. Anything else gives a Python value.
 
-        self._shapes: list[tuple[Handle, list[int]]] = []
-        if self._refusals or self._arrays:
-            for position in runtime._bridge.written(call.op, self.args, self.attrs):
-                if position in self._refusals:
-                    raise BufferError(f"{call.op} cannot write {self._refusals[position]}")
-                self._shapes += [(each, each.shape()) for each in self._arrays.get(position, ())]
-
-    def check_shapes(self) -> None:
-        """Raises BufferError if the op has given an array another shape."""
-        for handle, shape in self._shapes:
-            if handle.shape() != shape:
-                raise BufferError(
-                    f"{self._op} changed the shape of an array from {tuple(shape)} to "
-                    f"{tuple(handle.shape())}, and it cannot follow. Pass one of that shape, "
-                    "or a PyTorch or Gangway tensor."
-                )
-
-    def _lower(self, value: Any, position: int) -> Any:
-        if isinstance(value, (list, tuple)):
-            return [self._lower(item, position) for item in value]
-        if type(value) is Tensor and not value._handle.is_opaque():
-            return value._handle
-        if isinstance(value, np.generic):
-            return value.item()
-        if isinstance(value, StandIn):
-            self._refuse_copy(position, value.reason)
-            value = value.tensor
-        if not is_tensor(value):
-            return value
-        if isinstance(value, np.ndarray) and (reason := _numpy.copy_reason(value)):
-            self._refuse_copy(position, reason)
-        runtime, name = self._runtime, self._framework.NAME
-        tensor = runtime._import(value, itself=True)
-        handle = tensor._handle
-        if tensor._label or (handle.type() != name and _narrow.of_opaque(handle)):
-            self._refusals[position] = (
-                f"this {tensor.dtype} tensor, which {name} may get as a copy. "
-                f'Write to convert(x, "{name}").'
-            )
-            native = runtime.convert(tensor, "torch" if name == "torch" else "tensorflow")
-            return self._framework.adopt(runtime._bridge, native, itself=True)
-        if not isinstance(value, Tensor) and not framework_of(value):
-            self._arrays.setdefault(position, []).append(handle)
-        return handle
-
-    def _refuse_copy(self, position: int, reason: str) -> None:
-        self._refusals[position] = (
+    The limit is None, or says why it cannot be written, or is empty if only its shape is fixed.
+    """
+    if isinstance(value, np.generic):
+        return value.item()
+    reason = None
+    if isinstance(value, StandIn):
+        value, reason = value.tensor, value.reason
+    if not _frameworks.is_tensor(value):
+        return value
+    bridge, source = runtime._bridge, runtime._source(value)
+    if isinstance(source, Plugin):
+        tensor = Tensor(bridge, source.adopt_itself(bridge, value))
+    else:
+        tensor, _ = source.adopt(bridge, value, None, None)
+    handle = tensor._handle
+    if tensor._label or (handle.type() != plugin.name and _narrow.of_opaque(handle)):
+        return plugin.adopt_itself(bridge, plugin.export(bridge, tensor, None, None)), (
+            f"this {tensor.dtype} tensor, which {plugin.name} may get as a copy. "
+            f'Write to convert(x, "{plugin.name}").'
+        )
+    if reason := reason or (isinstance(value, np.ndarray) and _numpy.copy_reason(value)) or None:
+        return handle, (
             f"this array, which crosses only as a copy ({reason}). Write to a compact copy of the "
             "dtype that the op takes, and assign that back."
         )
+    return handle, None if isinstance(source, Plugin) or isinstance(value, Tensor) else ""
+
+
+def signature(values: Iterable[Any]) -> Hashable:
+    """Equal for two calls that a framework reads alike, if it leaves their arguments as given."""
+    parts: list[Hashable] = []
+    for value in values:
+        kind = type(value)
+        if kind in _BY_VALUE:
+            parts.append((kind, value))
+        else:
+            parts.append(signature(value) if kind in _LISTS else kind)
+    return tuple(parts)
+
+
+def is_as_given(call: Call, args: tuple[Any, ...], attrs: dict[str, Any]) -> bool:
+    """Whether the plan passes on the caller's arguments, as it would any with their signature."""
+    given, passed = [*args, *attrs.values()], [*call.args, *call.attrs.values()]
+    if list(attrs) != list(call.attrs) or signature(given) != signature(passed):
+        return False
+    pairs = list(zip(leaves(given), leaves(passed), strict=True))
+    return len(pairs) <= _MOST_LEAVES and all(a is b and _is_told_by_type(a) for a, b in pairs)
+
+
+def _is_told_by_type(value: object) -> bool:
+    """An array, for one, is cast or not according to its dtype."""
+    is_scalar = value is None or type(value) in (*_BY_VALUE, float)
+    return is_scalar or isinstance(value, Tensor) or _frameworks.plugin_of(value) is not None
+
+
+def leaves(values: Iterable[Any]) -> Iterator[Any]:
+    """The items of nested lists and tuples, of no subclass."""
+    for value in values:
+        if type(value) in _LISTS:
+            yield from leaves(value)
+        else:
+            yield value

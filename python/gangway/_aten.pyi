@@ -8,16 +8,14 @@ from typing import Any
 def objects() -> object:
     """A capsule for `Bridge.use_torch`."""
 
-def new_handle(tensor: object, /) -> int: ...
-def delete_handle(handle: int, /) -> None: ...
 def wrap(handle: int, /) -> Any:
     """An alias of the tensor, with a shape of its own and no gradient."""
 
 def carry(generator_stream_or_object: object, /) -> Any:
     """The opaque tensor in which the plugin takes it."""
 
-def enable_interception() -> str:
-    """Gives the name of the dispatch key that `set_runtime` switches on."""
+def dispatch_key() -> str:
+    """The name of the dispatch key that `set_dispatch` switches on."""
 
-def set_runtime(capsule: object, /) -> None:
-    """Sends this thread's ATen ops through the runtime in a capsule, or with None through none."""
+def set_dispatch(dispatch: object, /) -> None:
+    """Sends this thread's ATen ops through a `Bridge.torch_dispatch()`, or with None through none."""

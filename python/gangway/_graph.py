@@ -9,9 +9,10 @@ import tensorflow as tf
 from tensorflow.python.eager import context as eager
 from tensorflow.python.framework import op_def_registry
 
-from gangway import _tensorflow
-from gangway._framework import Call
-from gangway._runtime import Runtime, leaves
+from gangway._arguments import leaves
+from gangway._frameworks import tensorflow as _tensorflow
+from gangway._frameworks.protocol import Call
+from gangway._runtime import Runtime
 
 _CALLS = ("PartitionedCall", "StatefulPartitionedCall")
 # Stateful ops that change nothing.
@@ -62,7 +63,7 @@ class Program:
 
     def run(self, arguments: list[Any]) -> Any:
         runtime = self._runtime
-        framework = runtime._framework("tensorflow")
+        runtime._destination("tensorflow")
         _tensorflow.check_variables(self._concrete.trainable_variables)
         inputs = map(runtime.as_tensor, [*arguments, *self._concrete.captured_inputs])
         slots = dict(enumerate(inputs)) | self._constants
@@ -72,7 +73,7 @@ class Program:
             if step.has_effect:  # It must not happen if a control input has failed.
                 _check(unchecked)
             args = [[slots[i] for i in x] if isinstance(x, list) else slots[x] for x in step.inputs]
-            values = runtime._issue(framework, Call(step.op, args, step.attrs, step.results))
+            values = runtime._issue(Call(step.op, args, step.attrs, step.results))
             slots.update(zip(step.outputs, leaves([values]), strict=False))
             for slot in leaves(step.inputs):
                 unchecked.pop(slot, None)

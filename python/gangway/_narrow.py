@@ -4,14 +4,18 @@ These are the dtypes of under 8 bits, which the library packs, and TensorFlow's 
 a tensor crosses as a tensor of plain integers, its carrier, with a label that says what they mean.
 """
 
-import importlib
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
 from gangway import _native, _numpy
-from gangway._native import Bridge, ElementType, Handle
+from gangway._native import Bridge, Device, ElementType, Handle
+
+if TYPE_CHECKING:
+    from gangway._frameworks.protocol import Plugin
+
+Leg = tuple[str, list[str]]  # a part of a plan: its steps as text, and the reason for each copy
 
 FLOAT4 = "float4_e2m1fn"
 FLOAT4_PAIR = "float4_e2m1fn_x2"  # PyTorch's, of which each element is two
@@ -73,10 +77,10 @@ def of_capsule(bridge: Bridge, capsule: object) -> tuple[Handle, Label | None]:
 
 def of_opaque(handle: Handle) -> Label | None:
     """The label of a value that the library knows only as a framework's own."""
-    if handle.dtype() != "opaque":
+    if not handle.is_opaque():
         return None
     try:
-        name = _framework(handle).dtype_name(_framework(handle).wrap(handle))
+        name = _plugin(handle).dtype_name(_plugin(handle).wrap(handle.borrow()))
     except RuntimeError:  # It cannot be borrowed, so it is made of other tensors.
         return None
     if name not in _KNOWN_TO[handle.type()]:
@@ -85,15 +89,15 @@ def of_opaque(handle: Handle) -> Label | None:
 
 
 def carrier_of_opaque(bridge: Bridge, handle: Handle, label: Label) -> Handle:
-    framework = _framework(handle)
-    carrier: Handle = framework.adopt(
-        bridge, framework.relabel(framework.wrap(handle), label.carrier), itself=True
-    )
-    return carrier
+    plugin = _plugin(handle)
+    plugin.load(bridge)
+    return plugin.adopt_itself(bridge, plugin.relabel(plugin.wrap(handle.borrow()), label.carrier))
 
 
-def _framework(handle: Handle) -> Any:
-    return importlib.import_module(f"gangway._{handle.type()}")
+def _plugin(handle: Handle) -> "Plugin":
+    from gangway._frameworks import plugin_named
+
+    return plugin_named(handle.type())
 
 
 def route(handle: Handle, label: Label, to: str) -> Route:
@@ -135,6 +139,19 @@ def carry(
         strides = [int(np.prod(route.shape[dim + 1 :])) for dim in range(len(route.shape))]
         handle = handle.view(_native.dtypes["uint8"], route.shape, strides, None) or handle
     return handle, copy
+
+
+def explain(
+    bridge: Bridge, handle: Handle, label: Label, to: str, device: Device | None
+) -> tuple[Handle, list[Leg]]:
+    """The copies that `carry` would make, and a carrier like the one that it would give."""
+    way = route(handle, label, to)
+    if not way.recoding:
+        return carry(bridge, handle, way, None)[0], []
+    on_gpu = (device or handle.device()).is_gpu
+    legs = [bridge.explain(handle, "dense_host", bridge.find_device("cpu"))] if on_gpu else []
+    legs.append((f"{label.dtype} -> {way.dtype}: copies (format)\n", ["format"]))
+    return _numpy.adopt(bridge, _numpy.aligned_like(np.empty(1, np.uint8)), private=True), legs
 
 
 def to_numpy(bridge: Bridge, handle: Handle, label: Label, copy: bool | None) -> _numpy.Array:

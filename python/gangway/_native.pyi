@@ -1,6 +1,6 @@
 """The extension module. Calls that wait release the GIL and answer signals."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 from gangway._tensor import Tensor
@@ -19,11 +19,8 @@ class Device:
 
 class Handle:
     def is_ready(self) -> bool: ...
-    def is_opaque(self) -> bool: ...
     # These wait for the tensor, and raise its error.
-    def wait_for_users(self) -> None:
-        """Also waits for the ops that read it, in every runtime."""
-
+    def is_opaque(self) -> bool: ...
     def is_read_only(self) -> bool: ...
     def type(self) -> str: ...
     def dtype(self) -> str: ...
@@ -64,24 +61,17 @@ class Bridge:
     def is_inherited(self) -> bool:
         """Whether it was in use when this process was forked, and so refuses every call."""
 
-    def capsule(self) -> object:
-        """A capsule named "gangway.Runtime", of the gangway::Runtime*. Valid while this lives."""
+    @property
+    def allows_copies(self) -> bool: ...
+    def load_plugin(self, name: str, context: int, /) -> None:
+        """Does nothing the second time."""
 
-    def load_plugin(self, name: str, context: int, /) -> None: ...
     def use_torch(self, objects: object, /) -> None:
-        """Turns on the short paths for plain PyTorch tensors: see src/torch_objects.h."""
+        """Takes `_aten.objects()`, which the next two need."""
 
-    def import_plain(self, x: object, /) -> Tensor | None:
-        """Shares `x` if it is a plain PyTorch tensor."""
-
-    def export_plain(self, x: object, /) -> Any:
-        """A torch.Tensor, if `x` is a Tensor that converts to one at once. Else None."""
-
-    def execute_plain(self, op: str, args: tuple[object, ...], immutable: bool, /) -> Any:
-        """Runs an op that has one result, on Tensors and plain PyTorch tensors.
-
-        Returns NotImplemented, having done nothing, for other arguments.
-        """
+    def adopt_torch(self, tensor: object, itself: bool, /) -> Tensor: ...
+    def torch_dispatch(self) -> object:
+        """For `_aten.set_dispatch`. It may be used while this lives."""
 
     def recode(
         self,
@@ -101,12 +91,30 @@ class Bridge:
         """Takes a framework's C handle, unless it raises."""
 
     def execute(
-        self, op: str, args: list[Any], attrs: dict[str, Any], num_results: int | None, /
-    ) -> list[Any]:
-        """With `num_results`, returns that many tensors, out of their lists and perhaps pending."""
+        self,
+        op: str,
+        args: Sequence[Any],
+        attrs: dict[str, Any],
+        results: list[int | None] | None,
+        lower: Callable[[str, Any], Any],
+        /,
+    ) -> Any:
+        """Gives what `Runtime.execute` does. `results` is as in `protocol.Call`.
 
-    def written(self, op: str, args: list[Any], attrs: dict[str, Any], /) -> list[int]:
-        """The positions of the arguments that the call writes. Attributes count on from those."""
+        It reads Tensors, PyTorch's tensors, Python's own scalars, and lists of them. It asks
+        `_arguments.lower` about anything else.
+        """
+
+    def hand_out(
+        self,
+        tensor: Handle | Tensor,
+        plugin: str,
+        device: Device | None,
+        copy: bool | None,
+        wrap: Callable[[int], Any],
+        /,
+    ) -> Any:
+        """Converts it for a framework's user, and gives what `wrap` makes of the C handle."""
 
     def convert(
         self, tensor: Handle, to: str, device: Device | None, copy: bool | None, /
@@ -139,6 +147,9 @@ class TensorBase:
     def _bridge(self) -> Bridge: ...
     @property
     def _handle(self) -> Handle: ...
+    @property
+    def _may_be_narrow(self) -> bool:
+        """Whether it is opaque, or of a subclass. Waits for it."""
 
 def set_tensor_class(tensor: type[TensorBase], /) -> None: ...
 def narrow_name(capsule: object, /) -> str | None:

@@ -2,29 +2,22 @@
 
 import atexit
 import contextlib
-import importlib
 import json
 import os
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
-from typing import Any, Literal, cast, get_args
+from typing import Any, cast
 
-import numpy as np
+from gangway import _arguments, _frameworks, _native
+from gangway._frameworks import Destination
+from gangway._frameworks.protocol import Call, Framework, Plugin
+from gangway._native import Device
+from gangway._tensor import Tensor
 
-from gangway import _narrow, _native, _numpy
-from gangway._arguments import Arguments
-from gangway._foreign import framework_of, is_tensor
-from gangway._framework import Call, Framework
-from gangway._native import Device, Handle
-from gangway._tensor import DL_CPU, DL_CUDA, DL_CUDA_MANAGED, Tensor, make_tensor
-
-Destination = Literal["numpy", "torch", "tensorflow", "gangway"]
-
-_DESTINATIONS = get_args(Destination)
-_SCALARS = (int, float, complex, str, bytes)
-_FOR_NUMPY = (np.ndarray, np.generic, list, tuple, *_SCALARS)
 _NOTHING = "nothing to do"
+_MOST_PLANS = 4096
+_NO_PRODUCERS = (list, tuple, *_frameworks.SCALARS)
 
 atexit.register(_native.shutdown)
 
@@ -65,6 +58,10 @@ class Runtime:
     Beyond `max_pending_ops` unfinished ops, or `max_pending_bytes` of their inputs, `execute` waits.
     """
 
+    # Slots stay quick to read in the default runtime, which changes its class.
+    _STATE = ("_bridge", "_destinations", "_sources", "_plans", "_front_ends")
+    __slots__ = (*_STATE, "__dict__", "__weakref__")
+
     def __init__(
         self,
         *,
@@ -90,23 +87,20 @@ class Runtime:
             max_pending_ops,
             max_pending_bytes,
         )
-        self._allow_copies = allow_copies
-        self._frameworks: dict[str, Framework] = {}
-        self._loading = threading.Lock()
-        # The calls, by op and number of tensors, that have proved fit for Bridge.execute_plain.
-        self._plain_calls: dict[tuple[str, int], tuple[str, bool]] = {}
+        # Those whose plugins are loaded: by the name that `convert` takes, and by tensor class.
+        self._destinations: dict[str, Framework] = {}
+        self._sources: dict[type, Framework] = {}
+        # By signature, the op and the results of calls that need no reading: see `execute`.
+        self._plans: dict[Hashable, tuple[str, list[int | None] | None]] = {}
+        self._front_ends: dict[str, object] = {}  # what `dispatch()` has made for it
 
     def as_tensor(self, x: object) -> Tensor:
         """Shares an array, a tensor of either framework, or any DLPack producer or capsule.
 
         A TensorFlow variable gives a snapshot. Numbers, strings and lists are read as NumPy does.
         """
-        if (tensor := self._bridge.import_plain(x)) is not None:
-            return tensor
-        tensor = self._import(x)
-        if tensor._bridge is self._bridge:
-            return tensor
-        return make_tensor(self._bridge, tensor._handle, tensor._label)
+        source = self._sources.get(type(x)) or self._source(x)
+        return source.adopt(self._bridge, x, None, None)[0]
 
     def from_dlpack(
         self, x: object, *, device: str | None = None, copy: bool | None = None
@@ -115,7 +109,7 @@ class Runtime:
 
         `device` and `copy` are as in `convert`. A DLPack producer is asked to meet them first.
         """
-        if isinstance(x, (list, tuple, *_SCALARS)):
+        if not hasattr(x, "__dlpack__") and isinstance(x, _NO_PRODUCERS):
             raise TypeError(f"a {type(x).__name__} is no DLPack producer. Use as_tensor().")
         if device is None and copy is None:
             return self.as_tensor(x)
@@ -130,73 +124,27 @@ class Runtime:
         raises BufferError rather than copy. TensorFlow gets a copy of memory that the caller can
         write, unless `copy=False` gives their word that they will not.
         """
-        is_plain = to == "torch" and device is None and copy is None
-        if is_plain and (result := self._bridge.export_plain(x)) is not None:
-            return result
         if copy is not None and not isinstance(copy, bool):
             raise TypeError(f"copy is {copy!r}, but must be True, False or None")
-        if copy is False and isinstance(x, _FOR_NUMPY) and not isinstance(x, np.ndarray):
-            raise BufferError(f"a {type(x).__name__} has no memory to share. Allow a copy.")
-        if copy and self._allow_copies and _import_copies(x):
-            copy = None
-        if _is_producer(x):
-            x = self._request_capsule(x, device if to == "gangway" else None, copy)
-        if _native.is_copied(x):
-            if copy is False:
-                raise BufferError("the producer made a copy of this tensor. Allow a copy.")
-            copy = None
-        tensor = self._import(x, may_copy=copy is not False)
-        if to == "numpy":
-            self._destination(tensor._handle, to, device)
-            return tensor._to_numpy(self._bridge, copy)
-        handle, label = self._source(tensor, to, device, copy)
-        kind, place = self._destination(handle, to, device)
-        if to == "gangway":
-            if copy or str(place) != str(handle.device()):
-                handle = self._bridge.convert(handle, kind, place, copy)
-            return make_tensor(self._bridge, handle, label)
-        route = label and _narrow.route(handle, label, to)
-        if route:
-            place = place or (handle.device() if route.recoding else None)
-            handle, copy = _narrow.carry(self._bridge, handle, route, copy)
-        if to == "torch" and not copy and not handle.is_read_only():
-            handle.wait_for_users()  # The caller may write it next.
-        framework = self._framework(to)
-        result = framework.wrap(self._bridge.convert(handle, kind, place, copy))
-        return framework.relabel(result, route.dtype) if route and route.dtype else result
+        destination = self._destinations.get(to) or self._destination(to)
+        place = None if device is None else self._device(device)
+        if not isinstance(x, Tensor):
+            source = self._sources.get(type(x)) or self._source(x)
+            wish = place if destination.moves_at_source else None
+            x, copied = source.adopt(self._bridge, x, wish, copy)
+            copy = None if copied else copy
+        return destination.export(self._bridge, x, place, copy)
 
     def explain(self, x: object, to: Destination, *, device: str | None = None) -> Plan:
         """What `convert` would do, without doing it."""
-        steps, reasons = "", []
-        if reason := _import_copies(x):
-            steps, reasons = f"numpy -> gangway on cpu:0: copies ({reason})\n", [reason]
-            array = cast(_numpy.Array, x)
-            # What the copy would be like, in memory that nothing touches.
-            like = np.array(b"") if reason == "strings" else _numpy.aligned_like(array)
-            like, label = _narrow.of_array(like)
-            x = make_tensor(self._bridge, _numpy.adopt(self._bridge, like, private=True), label)
-        handle, label = self._source(self._import(x), to, device, None)
-        kind, place = self._destination(handle, to, device)
-        legs = []
-        if label and to != "gangway":
-            route = _narrow.route(handle, label, to)
-            if route.recoding:
-                place = place or handle.device()
-                host = self._bridge.find_device("cpu")
-                legs = [self._bridge.explain(handle, "dense_host", host)] if place.is_gpu else []
-                legs.append((f"{label.dtype} -> {route.dtype}: copies (format)\n", ["format"]))
-                like = _numpy.aligned_like(np.empty(1, np.uint8))
-                handle = _numpy.adopt(self._bridge, like, private=True)
-            else:
-                handle, _ = _narrow.carry(self._bridge, handle, route, None)
-        elif to == "numpy":
-            _numpy.dtype_for(handle)
-        if to != "gangway" or str(place) != str(handle.device()):
-            legs.append(self._bridge.explain(handle, kind, place))
+        destination = self._destination(to)
+        tensor, legs = self._source(x).explain_adopt(self._bridge, x)
+        legs += destination.explain_export(self._bridge, tensor, self._device(device))
+        steps, reasons = "", list[str]()
         for more_steps, more_reasons in legs:
             if reasons == ["strings"] and more_reasons:
                 steps, reasons = "", []  # Reading them is part of the copy that the report counts.
-            if not steps or more_steps.strip() != _NOTHING:
+            if more_steps.strip() != _NOTHING:
                 steps, reasons = steps + more_steps, reasons + more_reasons
         return Plan(len(reasons), ", ".join(reasons) or None, steps or _NOTHING)
 
@@ -210,17 +158,15 @@ class Runtime:
         can write. On a GPU that means that it is ordered with the caller's stream. The results of
         any other op may be pending.
         """
-        if not attrs and type(op) is str and (plain := self._plain_calls.get((op, len(args)))):
-            result = self._bridge.execute_plain(plain[0], args, plain[1])
-            if result is not NotImplemented:
-                return result
-        if not isinstance(op, str) or not (op.startswith("tf.") or "::" in op):
-            raise ValueError(f'{op!r} is not the name of an op, like "tf.AddV2" or "aten::relu"')
-        framework = self._framework("tensorflow" if op.startswith("tf.") else "torch")
-        call = framework.plan(op, args, attrs, self)
-        result = self._issue(framework, call)
-        if not attrs and _is_plain(call, args):
-            self._plain_calls[op, len(args)] = call.op, framework.IMMUTABLE
+        key = str(op), _arguments.signature((*args, *attrs.items()) if attrs else args)
+        if known := self._plans.get(key):
+            return self._bridge.execute(known[0], args, attrs, known[1], self._lower)
+        call = self._owner(op).plan(op, args, attrs, self)
+        result = self._issue(call)
+        if _arguments.is_as_given(call, args, attrs):
+            if len(self._plans) >= _MOST_PLANS:
+                self._plans.clear()
+            self._plans[key] = call.op, call.results
         return result
 
     def synchronize(self) -> None:
@@ -235,167 +181,66 @@ class Runtime:
         """Returns the report, and starts a new one."""
         return Report(*self._bridge.report(True))
 
-    def _framework(self, name: str) -> Framework:
+    def _destination(self, name: str) -> Framework:
         """Imports a framework and loads its plugin, the first time."""
-        if name not in self._frameworks:
-            framework = cast(Framework, importlib.import_module(f"gangway._{name}"))
-            with self._loading:
-                if name not in self._frameworks:
-                    framework.load(self._bridge)
-                    self._frameworks[name] = framework
-        return self._frameworks[name]
+        if name not in self._destinations:
+            if name not in _frameworks.DESTINATIONS:
+                choices = _frameworks.DESTINATIONS
+                raise ValueError(f"cannot convert to {name!r}. The choices are {choices}.")
+            _frameworks.named(name).load(self._bridge)
+            self._destinations[name] = _frameworks.named(name)
+        return self._destinations[name]
 
-    def _import(self, x: Any, *, may_copy: bool = True, itself: bool = False) -> Tensor:
-        """A Tensor is returned as it is, even another runtime's."""
-        if isinstance(x, Tensor):
-            return x
-        if isinstance(x, _FOR_NUMPY):
-            array, label = _narrow.of_array(_numpy.as_array(self._bridge, x))
-            if not (may_copy and self._allow_copies) and (reason := _numpy.copy_reason(array)):
-                raise BufferError(
-                    f"cannot share this {array.dtype} array ({reason}). Allow a copy."
-                )
-            handle = _numpy.adopt(self._bridge, array, private=not isinstance(x, np.ndarray))
-            return make_tensor(self._bridge, handle, label)
-        if name := framework_of(x):
-            return Tensor(self._bridge, self._framework(name).adopt(self._bridge, x, itself=itself))
-        if hasattr(x, "__dlpack__"):
-            x = self._request_capsule(x)
-        elif type(x).__name__ != "PyCapsule":
-            raise TypeError(
-                f"cannot make a tensor of a {type(x).__name__}. Pass a NumPy array, a dense "
-                "PyTorch or TensorFlow tensor, or an object with __dlpack__."
-            )
-        return make_tensor(self._bridge, *_narrow.of_capsule(self._bridge, x))
+    def _source(self, x: object) -> Framework:
+        name = _frameworks.source_of(x)
+        if name not in _frameworks.DESTINATIONS:  # Its class may not be what made it so.
+            return _frameworks.named(name)
+        return self._sources.setdefault(type(x), self._destination(name))
 
-    @staticmethod
-    def _source(
-        tensor: Tensor, to: str, device: str | None, copy: bool | None
-    ) -> tuple[Handle, _narrow.Label | None]:
-        """What to convert. A narrow tensor that stays in its framework needs no carrier."""
-        if device is None and not copy and to in ("gangway", tensor._handle.type()):
-            return tensor._handle, tensor._label
-        return tensor._carried()
+    def _owner(self, op: str) -> Plugin:
+        return cast(Plugin, self._destination(_frameworks.owner_of(op)))
 
-    def _request_capsule(
-        self, producer: Any, device: str | None = None, copy: bool | None = None
-    ) -> object:
-        """Asks for all that is wanted, and then for less. What is left is the caller's to do."""
+    def _device(self, name: str | None) -> Device | None:
+        return None if name is None else self._bridge.find_device(str(name))
 
-        def stream_on(kind: int | None, ordinal: int) -> dict[str, Any]:
-            if kind not in (DL_CUDA, DL_CUDA_MANAGED):
-                return {}
-            return {"stream": self._bridge.stream(self._bridge.find_device(f"gpu:{ordinal}"))}
+    def _issue(self, call: Call) -> Any:
+        return self._bridge.execute(call.op, call.args, call.attrs, call.results, self._lower)
 
-        wishes: dict[str, Any] = {"max_version": (1, 3)} | ({} if copy is None else {"copy": copy})
-        if device is not None:
-            place = self._bridge.find_device(str(device))
-            there = (DL_CUDA if place.is_gpu else DL_CPU, place.ordinal)
-            with contextlib.suppress(TypeError, BufferError):
-                return producer.__dlpack__(dl_device=there, **wishes, **stream_on(*there))
-        options = stream_on(*getattr(producer, "__dlpack_device__", lambda: (None, 0))())
-        try:
-            return producer.__dlpack__(**wishes, **options)
-        except TypeError:  # It is older than DLPack 1.0.
-            return producer.__dlpack__(**options)
-
-    def _destination(
-        self, handle: Handle, to: str, device: str | None
-    ) -> tuple[str, Device | None]:
-        """The tensor type and the device to convert to. Waits for the tensor."""
-        if to not in _DESTINATIONS:
-            raise ValueError(f"cannot convert to {to!r}. The choices are {_DESTINATIONS}.")
-        dtype = handle.dtype()
-        if to in ("torch", "tensorflow"):
-            self._framework(to)
-        place = None if device is None else self._bridge.find_device(str(device))
-        if to == "numpy":
-            if place is not None and place.is_gpu:
-                raise BufferError(f"NumPy cannot hold a tensor on {place}. Leave out the device.")
-            place = self._bridge.find_device("cpu")
-        elif to == "gangway":
-            place = place or handle.device()
-        else:
-            return to, place
-        if dtype == "string":
-            return "string_host", place
-        return "dense_gpu" if place.is_gpu else "dense_host", place
-
-    def _issue(self, framework: Framework, call: Call) -> Any:
-        arguments = Arguments(self, framework, call)
-        if call.results is None:
-            values = self._bridge.execute(call.op, arguments.args, arguments.attrs, None)
-        else:
-            count = sum(1 if length is None else length for length in call.results)
-            flat = iter(self._bridge.execute(call.op, arguments.args, arguments.attrs, count))
-            values = [
-                next(flat) if length is None else [next(flat) for _ in range(length)]
-                for length in call.results
-            ]
-        arguments.check_shapes()
-        results = self._lift(values)
-        return results[0] if len(results) == 1 else tuple(results) or None
-
-    def _lift(self, value: Any) -> Any:
-        """A result for the caller."""
-        if isinstance(value, list):
-            return [self._lift(item) for item in value]
-        return Tensor(self._bridge, value) if isinstance(value, Handle) else value
+    def _lower(self, op: str, value: object) -> Any:
+        return _arguments.lower(self, self._owner(op), value)
 
 
-def _is_producer(x: object) -> bool:
-    """Whether DLPack is the only way to reach it."""
-    is_known = isinstance(x, Tensor | np.ndarray) or framework_of(x)
-    return not is_known and hasattr(x, "__dlpack__")
+class _Unstarted(Runtime):
+    """The default runtime until its first use. Its methods are the module's functions."""
+
+    lock = threading.RLock()
+
+    def __init__(self) -> None:
+        pass
+
+    def __getattr__(self, name: str) -> Any:
+        with _Unstarted.lock:
+            if type(self) is _Unstarted and not name.startswith("__"):
+                Runtime.__init__(self)
+                self.__class__ = Runtime  # type: ignore[assignment]
+        return object.__getattribute__(self, name)
 
 
-def _is_plain(call: Call, args: tuple[Any, ...]) -> bool:
-    """Whether the call passes its tensors as they were given, and returns one."""
-    return (
-        call.results == [None]
-        and not call.attrs
-        and len(call.args) == len(args) > 0
-        and all(a is b for a, b in zip(call.args, args, strict=True))
-        and all(map(is_tensor, args))
-    )
-
-
-def _import_copies(x: object) -> str | None:
-    return _numpy.copy_reason(x) if isinstance(x, np.ndarray) else None
-
-
-def leaves(values: Iterable[object]) -> Iterator[Any]:
-    """The items of nested lists and tuples."""
-    for value in values:
-        if isinstance(value, (list, tuple)):
-            yield from leaves(value)
-        else:
-            yield value
-
-
-_default: Runtime | None = None
-_default_lock = threading.Lock()
+DEFAULT: Runtime = _Unstarted()
 
 
 def _forget_inherited_default() -> None:
-    global _default, _default_lock
-    _default_lock = threading.Lock()
-    if _default is not None and _default._bridge.is_inherited:
-        _default = None
+    _Unstarted.lock = threading.RLock()
+    if type(DEFAULT) is _Unstarted or DEFAULT._bridge.is_inherited:
+        for name in Runtime._STATE:
+            with contextlib.suppress(AttributeError):
+                delattr(DEFAULT, name)
+        DEFAULT.__class__ = _Unstarted
 
 
 os.register_at_fork(after_in_child=_forget_inherited_default)
 
 
-def default() -> Runtime:
-    """The runtime of the module-level functions."""
-    global _default
-    if _default is None:
-        with _default_lock:
-            _default = _default or Runtime()
-    return _default
-
-
 def export_for_exchange(tensor: Tensor) -> object:
     """For the C exchange API: a capsule that is ready on the default runtime's stream."""
-    return tensor._to_capsule(default()._bridge, tensor._handle.device(), None, None, True)
+    return tensor._to_capsule(DEFAULT._bridge, tensor._handle.device(), None, None, True)

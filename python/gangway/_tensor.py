@@ -1,5 +1,6 @@
 """Gangway's own tensor, and its side of the DLPack protocol."""
 
+import sys
 from typing import Any
 
 import numpy as np
@@ -55,6 +56,16 @@ class Tensor(_native.TensorBase):
             raise ValueError(f"cannot {what} without a copy")
         self._bridge.record_copy(what, True, array.size * wanted.itemsize)
         return array.astype(wanted)
+
+    def __tf_tensor__(self, dtype: Any = None, name: str | None = None) -> Any:
+        """Through `__array__`, TensorFlow would keep memory that can still be written."""
+        from gangway._frameworks import named
+
+        tf, framework = sys.modules["tensorflow"], named("tensorflow")
+        framework.load(self._bridge)
+        casts = dtype is not None and tf.as_dtype(dtype).name != self.dtype
+        value = self.numpy() if casts else framework.export(self._bridge, self, None, None)
+        return tf.convert_to_tensor(value, dtype, name=name)
 
     def __eq__(self, other: object) -> Any:
         """Compares elements on the host, as NumPy does."""
@@ -138,6 +149,13 @@ class Tensor(_native.TensorBase):
             return _narrow.carrier_of_opaque(self._bridge, self._handle, label), label
         return self._handle, self._label
 
+    def _for(self, plugin: str, *, moves: bool) -> tuple[Handle, Label | None]:
+        """`_carried`, but a narrow tensor that stays as it is in its framework needs no carrier."""
+        handle = self._handle
+        if not handle.is_opaque() or (not moves and handle.type() == plugin):
+            return handle, self._label
+        return self._carried()
+
     def _to_numpy(self, bridge: Bridge, copy: bool | None) -> _numpy.Array:
         handle, label = self._carried()
         if label:
@@ -153,7 +171,7 @@ class Tensor(_native.TensorBase):
 
 
 class _LabelledTensor(Tensor):
-    """Its class keeps it off the native short paths, which would take it for its carrier."""
+    """Its class keeps the extension module from taking it for its carrier."""
 
     __slots__ = ("_label",)
 

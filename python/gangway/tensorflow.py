@@ -9,9 +9,8 @@ import numpy as np
 import tensorflow as tf
 from tensorflow.python.ops.op_selector import UnliftableError
 
-from gangway import _runtime
 from gangway._graph import Program
-from gangway._runtime import Runtime
+from gangway._runtime import DEFAULT, Runtime
 
 __all__ = ["function"]
 
@@ -30,7 +29,7 @@ def function(fn: Callable[..., Any], *, runtime: Runtime | None = None) -> Calla
     def call(*args: Any, **kwargs: Any) -> Any:
         if not tf.executing_eagerly():
             return fn(*args, **kwargs)  # It is part of a larger graph.
-        bridge = runtime or _runtime.default()
+        bridge = runtime or DEFAULT
         structure = (args, kwargs)
         leaves = [_to_tensorflow(bridge, leaf) for leaf in tf.nest.flatten(structure)]
         tensors = [leaf for leaf in leaves if _is_traced(leaf)]

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 import torch
 
-from gangway._runtime import Runtime, default
+from gangway._runtime import DEFAULT, Runtime
 from gangway._torch_link import aten as _aten
 
 __all__ = ["dispatch"]
@@ -24,26 +24,31 @@ def _pass_over_higher_order_ops(key_name: str) -> None:
         op.fallthrough(key)
 
 
-_pass_over_higher_order_ops(_aten.enable_interception())
+_pass_over_higher_order_ops(_aten.dispatch_key())
 
 # A forked child, such as a data loader's worker, has none of the runtime's threads.
-os.register_at_fork(after_in_child=lambda: _aten.set_runtime(None))
+os.register_at_fork(after_in_child=lambda: _aten.set_dispatch(None))
 
 
 @contextmanager
 def dispatch(runtime: Runtime | None = None) -> Iterator[None]:
     """Sends every ATen op of this thread through `runtime`, or the default one.
 
-    Tensors stay `torch.Tensor`s, and each op has run when it returns. An op with an argument that
-    cannot cross, such as a named tensor, falls back and warns.
+    Tensors stay `torch.Tensor`s, and each op has run when it returns. An op goes to its native
+    kernel if it has one, and else on to PyTorch's own.
     """
-    runtime = runtime or default()
-    runtime._framework("torch")
-    outer = getattr(_thread, "capsule", None)
-    _thread.capsule = runtime._bridge.capsule()
-    _aten.set_runtime(_thread.capsule)
+    runtime = runtime or DEFAULT
+    if __name__ not in runtime._front_ends:
+        runtime._destination("torch")
+        runtime._front_ends[__name__] = runtime._bridge.torch_dispatch()
+    outer = getattr(_thread, "runtime", None)
+    _enter(runtime)
     try:
         yield
     finally:
-        _thread.capsule = outer
-        _aten.set_runtime(outer)
+        _enter(outer)
+
+
+def _enter(runtime: Runtime | None) -> None:
+    _aten.set_dispatch(runtime and runtime._front_ends[__name__])
+    _thread.runtime = runtime

@@ -4,10 +4,10 @@
 
 #include <memory>
 #include <optional>
+#include <string>
+#include <vector>
 
 #include "gpu.h"
-#include "interception.h"
-#include "internals.h"
 #include "interpreter.h"
 #include "torch_objects.h"
 
@@ -41,19 +41,18 @@ struct Bridge {
     return WithoutGil([&] { return function(*runtime); });
   }
 
-  // What is inside a plain PyTorch tensor, once that plugin is loaded. Else null.
-  c10::TensorImpl* BorrowPlain(nb::handle object) const {
-    return torch != nullptr ? torch->borrow_plain(object.ptr()) : nullptr;
-  }
-  // Shares a plain tensor. It needs the GIL, and never waits.
-  TensorHandle AdoptPlain(c10::TensorImpl* tensor) const;
+  // Shares a torch.Tensor, once that plugin is loaded. Raises BufferError.
+  TensorHandle AdoptTorch(nb::handle tensor, bool itself) const;
+  // Call it before giving the caller the tensor's memory to write. Waits for the ops that use it.
+  void PrepareToHandOut(const TensorHandle& tensor) const;
 
   // Runtime::Get. Raises BufferError.
   AnyTensor Get(const TensorHandle& tensor, TensorType to, const CallOptions& options = {}) const;
 
   std::shared_ptr<Runtime> runtime;
   Ref<Gpu> gpu;
-  std::shared_ptr<Interception> interception;
+  bool allows_copies;
+  std::vector<std::string> plugins;  // those that are loaded
   const TorchObjects* torch = nullptr;
 };
 
@@ -75,9 +74,7 @@ AnyTensor Ready(const TensorHandle& tensor, Access access = Access::kRead);
 
 // False while it is pending.
 bool IsOpaque(const TensorHandle& tensor);
-
-// Whether the tensor is idle and in ordinary host memory, so that converting it waits for nothing.
-bool IsAtHand(const TensorHandle& tensor);
+bool AwaitIsOpaque(const TensorHandle& tensor);
 
 void BindDLPack(nb::module_& module, nb::class_<Bridge>& bridge);
 void BindOps(nb::class_<Bridge>& bridge);

@@ -153,6 +153,7 @@ nb::object Produce(const Bridge& bridge, const TensorHandle& tensor, const CallO
       return Owned<Managed>(exported);
     }
   };
+  if (options.copy != CopyPolicy::kAlways) bridge.PrepareToHandOut(tensor);
   Owned<Managed> managed = Unwrap(bridge.Converting(tensor, produce), PyExc_BufferError);
   own_deleter<Managed> = managed->deleter;
   IssueWarnings();
@@ -234,7 +235,7 @@ absl::StatusOr<AnyTensor> AllocateLike(const Bridge& bridge, const DLTensor& pro
   return DenseGpuTensor::From(std::move(tensor));
 }
 
-Bridge DefaultBridge() { return nb::cast<Bridge>(ExchangeHook("default")().attr("_bridge")); }
+Bridge DefaultBridge() { return nb::cast<Bridge>(ExchangeHook("DEFAULT").attr("_bridge")); }
 
 int ExchangeAllocate(DLTensor* prototype, Versioned** out, void* context,
                      void (*set_error)(void*, const char*, const char*)) {
@@ -261,7 +262,7 @@ int ExchangeExport(void* tensor, Versioned** out) {
 int ExchangeImport(Versioned* managed, void** out) {
   return Exchange([&] {
     const nb::object capsule = ToCapsule(Owned<Versioned>(managed));
-    *out = ExchangeHook("default")().attr("from_dlpack")(capsule).release().ptr();
+    *out = ExchangeHook("DEFAULT").attr("from_dlpack")(capsule).release().ptr();
   });
 }
 

@@ -7,7 +7,6 @@
 #include <utility>
 
 #include "absl/cleanup/cleanup.h"
-#include "absl/strings/str_replace.h"
 #include "interpreter.h"
 
 namespace gangway::python {
@@ -58,7 +57,7 @@ absl::Status SynchronizeOutsideCapture(Runtime& runtime) {
   return runtime.Synchronize();
 }
 
-absl::StatusOr<Ref<Gpu>> OpenGpu() {
+Ref<Gpu> OpenGpu() {
   const char* variable = std::getenv("GANGWAY_CUDA_DRIVER");
   const std::string named = variable != nullptr ? variable : "";
   Opened& opened = Opened::Get();
@@ -68,26 +67,22 @@ absl::StatusOr<Ref<Gpu>> OpenGpu() {
       WithoutGil([] { return Gpu::Open({.may_release_returned = MayReleaseReturned}); });
   if (gpu.ok()) return known = known ? known : *gpu;
   if (!named.empty()) Raise(gpu.status(), PyExc_RuntimeError);
-  if (absl::IsUnavailable(gpu.status()) || absl::IsUnimplemented(gpu.status())) return gpu;
+  if (absl::IsUnavailable(gpu.status()) || absl::IsUnimplemented(gpu.status())) return nullptr;
   opened.why_unusable = absl::StrCat("Gangway cannot use the GPU: ", gpu.status().message());
   // A forked child, such as a data loader's worker, did not expect to have its parent's.
   const bool forked = opened.by_process_and_driver.begin()->first.first != getpid() ||
                       opened.by_process_and_driver.rbegin()->first.first != getpid();
   if (!forked && PyErr_WarnEx(PyExc_RuntimeWarning, opened.why_unusable.c_str(), 2) != 0)
     throw nb::python_error();
-  return absl::FailedPreconditionError(opened.why_unusable);
+  return nullptr;
 }
 
-std::string ExplainLackOfGpu(std::string message) {
-  const std::string& why = Opened::Get().why_unusable;
-  if (!why.empty()) absl::StrReplaceAll({{"Give it one with RuntimeOptions::gpu.", why}}, &message);
-  return message;
-}
+const std::string& WhyNoGpu() { return Opened::Get().why_unusable; }
 
 void RefuseCapture() {
   static nb::handle refuse;  // An initialiser's lock could deadlock with the GIL.
   if (!refuse)
-    refuse = nb::object(nb::module_::import_("gangway._foreign").attr("refuse_capture")).release();
+    refuse = nb::object(nb::module_::import_("gangway._hooks").attr("refuse_capture")).release();
   refuse();
 }
 

@@ -9,13 +9,13 @@
 
 namespace gangway::python {
 
-// The GPUs of the driver that GANGWAY_CUDA_DRIVER names, or of the system's, or why there are none.
+// The GPUs of the driver that GANGWAY_CUDA_DRIVER names, or of the system's, or else null.
 // Raises if a driver that was named does not open, and warns of a GPU that cannot be used. Runtimes
 // share them for good: closing them waits for the device, which a garbage collector must not do.
-absl::StatusOr<Ref<Gpu>> OpenGpu();
+Ref<Gpu> OpenGpu();
 
-// Gives an error about a runtime's lack of a GPU the cause, if there is one that cannot be used.
-std::string ExplainLackOfGpu(std::string message);
+// Empty unless OpenGpu has found a GPU that it cannot use.
+const std::string& WhyNoGpu();
 
 // Raises inside torch.cuda.graph, where an op would run now, and not when the graph is replayed.
 void RefuseCapture();

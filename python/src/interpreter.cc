@@ -108,10 +108,8 @@ void QueueWarning(std::string_view message) {
 }
 
 nb::object Decode(std::string_view text) {
-  nb::object decoded = nb::steal(PyUnicode_DecodeUTF8(
-      std::string(text).c_str(), static_cast<Py_ssize_t>(text.size()), "backslashreplace"));
-  if (!decoded.is_valid()) throw nb::python_error();
-  return decoded;
+  return Checked(PyUnicode_DecodeUTF8(std::string(text).c_str(),
+                                      static_cast<Py_ssize_t>(text.size()), "backslashreplace"));
 }
 
 PyObject* ExceptionFor(const absl::Status& error) {
@@ -178,7 +176,7 @@ ReleasedGil::~ReleasedGil() {
 }
 
 void Raise(const absl::Status& error, PyObject* type) {
-  const std::string message = InPythonTerms(ExplainLackOfGpu(std::string(error.message())));
+  const std::string message = InPythonTerms(error.message(), WhyNoGpu());
   PyErr_SetObject(type != nullptr ? type : ExceptionFor(error), Decode(message).ptr());
   throw nb::python_error();
 }
@@ -190,7 +188,7 @@ void IssueWarnings() {
   const std::vector<std::string> warnings = std::exchange(process.warnings, {});
   process.has_warnings = false;
   lock.unlock();
-  const nb::object warn = nb::module_::import_("gangway._foreign").attr("warn_caller");
+  const nb::object warn = nb::module_::import_("gangway._hooks").attr("warn_caller");
   for (const std::string& warning : warnings) warn(Decode(warning));
 }
 

@@ -10,7 +10,7 @@
 #include <memory>
 #include <utility>
 
-#include "gangway/internal/front_end.h"
+#include "bridge/internal/front_end.h"
 #include "gangway/runtime.h"
 
 namespace gangway::python {
@@ -24,6 +24,12 @@ template <typename T>
 T Unwrap(absl::StatusOr<T> result, PyObject* type = nullptr) {
   if (!result.ok()) Raise(result.status(), type);
   return *std::move(result);
+}
+
+// Takes a new reference, or raises the exception that is set if that is null.
+inline nb::object Checked(PyObject* object) {
+  if (object == nullptr) throw nb::python_error();
+  return nb::steal(object);
 }
 
 // Runs `release` with the GIL: now on one of Python's threads, and else soon. A worker must not

@@ -2,12 +2,14 @@
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
 #include <string>
 #include <vector>
 
 #include "binding.h"
+#include "remedies.h"
 #include "tensor.h"
 
 namespace gangway::python {
@@ -20,9 +22,33 @@ T ReadyAs(const TensorHandle& tensor) {
   throw nb::type_error("the tensor has not been converted to that type");
 }
 
-TensorHandle Convert(const Bridge& bridge, const TensorHandle& tensor, const std::string& to,
+// Whether the tensor is idle and in ordinary host memory, so that converting it waits for nothing.
+bool IsAtHand(const TensorHandle& tensor) {
+  const std::optional<AnyTensor> value = FrontEnd::Latest(tensor);
+  if (!value || value->device().is_gpu() || !FrontEnd::IsIdle(tensor)) return false;
+  const DenseTensor* memory = FrontEnd::KnownMemory(*value);
+  return memory == nullptr || memory->buffer()->memory_kind() == MemoryKind::kPageable;
+}
+
+TensorHandle Convert(const Bridge& bridge, const TensorHandle& tensor, std::string_view to,
                      std::optional<Device> device, std::optional<bool> copy) {
   return bridge.Get(tensor, TensorType(to), OptionsFor(device, copy));
+}
+
+uintptr_t Borrow(const AnyTensor& tensor) {
+  const auto* legacy = tensor.As<LegacyTensor>();
+  if (legacy == nullptr) throw nb::type_error("the tensor is not in a framework");
+  return reinterpret_cast<uintptr_t>(Unwrap(WithoutGil([&] { return legacy->Borrow(); })));
+}
+
+nb::object HandOut(const Bridge& bridge, nb::handle object, std::string_view to,
+                   std::optional<Device> device, std::optional<bool> copy, nb::handle wrap) {
+  const TensorHandle* own = HandleOf(object);
+  const TensorHandle& tensor = own != nullptr ? *own : nb::cast<const TensorHandle&>(object);
+  if (copy != true && TensorType(to) == kTorch) bridge.PrepareToHandOut(tensor);
+  const AnyTensor converted = bridge.Get(tensor, TensorType(to), OptionsFor(device, copy));
+  IssueWarnings();
+  return wrap(Borrow(converted));
 }
 
 void RecordCopy(const Bridge& bridge, const std::string& what, bool is_cast, size_t bytes) {
@@ -66,10 +92,8 @@ void MakeBridge(Bridge* self, const std::optional<std::vector<std::string>>& fal
   options.max_pending_bytes = max_pending_bytes;
   options.trace_path.assign(trace_path.c_str(), trace_path.size());
   if (fallback_ops) options.policy.fallback_ops.emplace(fallback_ops->begin(), fallback_ops->end());
-  absl::StatusOr<Ref<Gpu>> gpu = OpenGpu();
-  options.gpu = gpu.value_or(nullptr);
-  new (self) Bridge{.runtime = MakeRuntime(options), .gpu = options.gpu};
-  self->interception = std::make_shared<Interception>(*self->runtime, std::move(gpu));
+  options.gpu = OpenGpu();
+  new (self) Bridge{MakeRuntime(options), options.gpu, allow_copies};
   if (const absl::Status added = AddRecoding(self->runtime->registry()); !added.ok()) Raise(added);
 }
 
@@ -103,12 +127,11 @@ void BindValues(nb::module_& module) {
 
   nb::class_<TensorHandle>(module, "Handle")
       .def("is_ready", &TensorHandle::IsReady)
-      .def("is_opaque", IsOpaque)
-      .def("wait_for_users", [](const TensorHandle& self) { Ready(self, Access::kWrite); })
+      .def("is_opaque", AwaitIsOpaque)
       .def("is_read_only",
            [](const TensorHandle& self) {
              const AnyTensor ready = Ready(self);
-             return WithoutGil([&] { return IsReadOnly(ready); });
+             return WithoutGil([&] { return FrontEnd::IsReadOnly(ready); });
            })
       .def("type", [](const TensorHandle& self) { return std::string(Ready(self).type().name()); })
       .def("dtype", [](const TensorHandle& self) { return absl::StrCat(Ready(self).dtype()); })
@@ -127,10 +150,7 @@ void BindValues(nb::module_& module) {
                strings.append(nb::bytes(text.data(), text.size()));
              return strings;
            })
-      .def("borrow", [](const TensorHandle& self) {
-        const auto tensor = ReadyAs<LegacyTensor>(self);
-        return reinterpret_cast<uintptr_t>(Unwrap(WithoutGil([&] { return tensor.Borrow(); })));
-      });
+      .def("borrow", [](const TensorHandle& self) { return Borrow(Ready(self)); });
 
   module.def("from_strings", [](const std::vector<int64_t>& shape, const nb::list& items) {
     std::vector<std::string> strings;
@@ -148,16 +168,23 @@ void BindBridge(nb::class_<Bridge>& bridge) {
            nb::arg(), nb::arg())
       .def_prop_ro("is_inherited",
                    [](const Bridge& self) { return !self.runtime->FindDevice("cpu").ok(); })
-      .def("capsule",
+      .def_ro("allows_copies", &Bridge::allows_copies)
+      .def("torch_dispatch",
            [](const Bridge& self) {
-             return nb::capsule(self.interception.get(), Interception::kCapsuleName);
+             const auto reword = [why = WhyNoGpu()](std::string_view message) {
+               return InPythonTerms(message, why);
+             };
+             return Checked(self.torch->new_dispatch(*self.runtime, reword));
            })
       .def("load_plugin",
-           [](const Bridge& self, const std::string& name, uintptr_t context) {
+           [](Bridge& self, const std::string& name, uintptr_t context) {
+             if (std::ranges::count(self.plugins, name) != 0) return;
              const PluginOptions options = {.context = reinterpret_cast<void*>(context)};
              const absl::Status status =
                  WithoutGil([&] { return self.runtime->LoadPlugin(name, options); });
-             if (!status.ok()) Raise(status, PyExc_RuntimeError);
+             // Another thread may have got there first.
+             if (!status.ok() && !absl::IsAlreadyExists(status)) Raise(status, PyExc_RuntimeError);
+             self.plugins.push_back(name);
            })
       .def("use_torch",
            [](Bridge& self, const nb::capsule& objects) {
@@ -179,6 +206,11 @@ void BindBridge(nb::class_<Bridge>& bridge) {
                            }),
                            PyExc_BufferError);
            })
+      .def("adopt_torch",
+           [](nb::handle self, nb::handle tensor, bool itself) {
+             return MakeTensor(self, nb::inst_ptr<Bridge>(self)->AdoptTorch(tensor, itself));
+           })
+      .def("hand_out", HandOut, nb::arg(), nb::arg(), nb::arg().none(), nb::arg().none(), nb::arg())
       .def("convert", Convert, nb::arg(), nb::arg(), nb::arg().none(), nb::arg().none())
       .def("explain", Explain, nb::arg(), nb::arg(), nb::arg().none())
       .def("record_copy", RecordCopy)
@@ -191,12 +223,29 @@ void BindBridge(nb::class_<Bridge>& bridge) {
 
 }  // namespace
 
-TensorHandle Bridge::AdoptPlain(c10::TensorImpl* tensor) const {
-  std::unique_ptr<void, void (*)(void*)> own(torch->new_handle(tensor), torch->delete_handle);
-  absl::StatusOr<TensorHandle> adopted = runtime->Adopt(kTorch, own.get());
-  if (!adopted.ok()) return absl::StatusOr<AnyTensor>(adopted.status());
-  static_cast<void>(own.release());
-  return *std::move(adopted);
+TensorHandle Bridge::AdoptTorch(nb::handle tensor, bool itself) const {
+  if (!torch->is_tensor(tensor.ptr())) throw nb::type_error("expected a torch.Tensor");
+  std::unique_ptr<void, void (*)(void*)> handle(torch->new_handle(tensor.ptr(), itself),
+                                                torch->delete_handle);
+  if (!handle) throw nb::python_error();
+  const auto adopt = [&] { return runtime->Adopt(kTorch, handle.get(), {.eager = true}); };
+  // On the host it takes no lock, so no worker can be in its way.
+  TensorHandle adopted =
+      Unwrap(torch->is_on_host(handle.get()) ? adopt() : WithoutGil(adopt), PyExc_BufferError);
+  static_cast<void>(handle.release());
+  return adopted;
+}
+
+void Bridge::PrepareToHandOut(const TensorHandle& tensor) const {
+  if (!FrontEnd::IsIdle(tensor)) {
+    const AnyTensor value = Ready(tensor);
+    if (WithoutGil([&] { return FrontEnd::IsReadOnly(value); })) return;
+    Ready(tensor, Access::kWrite);
+  }
+  if (!FrontEnd::MayBeHeld(tensor)) return;
+  const absl::Status status = Converting(
+      tensor, [tensor](Runtime& runtime) { return FrontEnd(runtime).MoveIfHeld(tensor); });
+  if (!status.ok()) Raise(status, PyExc_BufferError);
 }
 
 AnyTensor Bridge::Get(const TensorHandle& tensor, TensorType to, const CallOptions& options) const {
@@ -209,25 +258,19 @@ AnyTensor Bridge::Get(const TensorHandle& tensor, TensorType to, const CallOptio
 }
 
 AnyTensor Ready(const TensorHandle& tensor, Access access) {
-  AnyTensor ready = Unwrap(Await(WithoutGil([&] { return Turn(tensor, access); })));
+  AnyTensor ready = Unwrap(Await(WithoutGil([&] { return FrontEnd::When(tensor, access); })));
   IssueWarnings();
   return ready;
 }
 
-bool IsOpaque(const TensorHandle& tensor) {
-  if (!tensor.IsReady()) return false;
-  const Async<AnyTensor> read = tensor.Read();
-  return read.IsReady() && read.Await().ok() && read.Await()->dtype() == DType::kOpaque;
+bool AwaitIsOpaque(const TensorHandle& tensor) {
+  const std::optional<AnyTensor> value = FrontEnd::Latest(tensor);
+  return (value ? *value : Ready(tensor)).dtype() == DType::kOpaque;
 }
 
-bool IsAtHand(const TensorHandle& tensor) {
-  if (!IsIdle(tensor)) return false;
-  const Async<AnyTensor> read = tensor.Read();
-  if (!read.IsReady()) return false;
-  const absl::StatusOr<AnyTensor>& value = read.Await();
-  if (!value.ok() || value->device().is_gpu()) return false;
-  const DenseTensor* memory = KnownMemory(*value);
-  return memory == nullptr || memory->buffer()->memory_kind() == MemoryKind::kPageable;
+bool IsOpaque(const TensorHandle& tensor) {
+  const std::optional<AnyTensor> value = FrontEnd::Latest(tensor);
+  return value && value->dtype() == DType::kOpaque;
 }
 
 }  // namespace gangway::python
@@ -242,6 +285,6 @@ NB_MODULE(_native, module) {
   python::BindDLPack(module, bridge);
   python::BindOps(bridge);
   python::BindRecoding(bridge);
-  python::BindTensor(module, bridge);
+  python::BindTensor(module);
   module.def("shutdown", python::Shutdown);
 }

@@ -1,87 +1,17 @@
-// Runs ops for Python: their arguments, their results, and waiting for them.
-#include <nanobind/stl/complex.h>
-#include <nanobind/stl/optional.h>
-#include <nanobind/stl/string.h>
-#include <nanobind/stl/string_view.h>
-#include <nanobind/stl/vector.h>
-
+// Runs ops for Python, and decides which of them to wait for.
 #include <string>
 #include <vector>
 
-#include "binding.h"
 #include "tensor.h"
+#include "values.h"
 
 namespace gangway::python {
 namespace {
 
-Value ToValue(nb::handle object) {
-  if (nb::isinstance<TensorHandle>(object)) return nb::cast<TensorHandle>(object);
-  if (object.is_none()) return {};
-  if (PyBool_Check(object.ptr())) return object.is(Py_True);
-  if (PyLong_Check(object.ptr())) {
-    const int64_t number = PyLong_AsLongLong(object.ptr());
-    if (number == -1 && PyErr_Occurred() != nullptr) throw nb::python_error();
-    return number;
-  }
-  if (PyFloat_Check(object.ptr())) return nb::cast<double>(object);
-  if (PyComplex_Check(object.ptr())) return nb::cast<std::complex<double>>(object);
-  if (nb::bytes text; nb::try_cast(object, text)) return std::string(text.c_str(), text.size());
-  if (std::string text; nb::try_cast(object, text)) return text;
-  if (nb::isinstance<ElementType>(object)) return nb::cast<ElementType>(object).dtype;
-  if (nb::isinstance<Device>(object)) return nb::cast<Device>(object);
-  if (!PyList_Check(object.ptr())) {
-    throw nb::type_error(
-        absl::StrCat("an op cannot take a ", nb::inst_name(object).c_str()).c_str());
-  }
-  Value::List list;
-  for (const nb::handle item : object) list.push_back(ToValue(item));
-  return list;
-}
-
-nb::list ToObjects(absl::Span<const Value> values) {
-  nb::list list;
-  for (const Value& value : values) {
-    const auto add = [&]<typename... T>() {
-      return ((value.As<T>() != nullptr && (list.append(*value.As<T>()), true)) || ...);
-    };
-    if (add.operator()<TensorHandle, bool, int64_t, double, std::complex<double>, std::string>())
-      continue;
-    if (const auto* items = value.As<Value::List>()) {
-      list.append(ToObjects(*items));
-    } else if (const auto* dtype = value.As<DType>()) {
-      list.append(absl::StrCat(*dtype));
-    } else if (const auto* device = value.As<Device>()) {
-      list.append(device->ToString());
-    } else {
-      list.append(nb::none());
-    }
-  }
-  return list;
-}
-
-// A call as Python made it. Attributes count on from the arguments.
-struct Call {
-  template <typename Visit>
-  void ForEachTensor(Visit visit) const {
-    for (size_t i = 0; i < args.size() + attrs.size(); ++i)
-      Walk(i < args.size() ? args[i] : attrs[i - args.size()].value, i, visit);
-  }
-  template <typename Visit>
-  static void Walk(const Value& value, size_t argument, Visit& visit) {
-    if (const auto* tensor = value.As<TensorHandle>()) visit(*tensor, argument);
-    if (const auto* items = value.As<Value::List>()) {
-      for (const Value& item : *items) Walk(item, argument, visit);
-    }
-  }
-
-  std::string_view op;
-  absl::Span<const Value> args;
-  absl::Span<const Attr> attrs;
-};
-
 FrontEnd::Effects EffectsOf(const Bridge& bridge, const Call& call) {
-  return Unwrap(WithoutGil(
-      [&] { return FrontEnd(*bridge.runtime).EffectsOf(call.op, call.args, call.attrs); }));
+  const FrontEnd front_end(*bridge.runtime);
+  if (front_end.IsPure(call.op)) return {};
+  return Unwrap(WithoutGil([&] { return front_end.EffectsOf(call.op, call.args, call.attrs); }));
 }
 
 // Waits until the op could start. A signal meanwhile leaves it unissued.
@@ -89,7 +19,7 @@ void AwaitArguments(const Call& call, const FrontEnd::Effects& effects) {
   call.ForEachTensor([&](const TensorHandle& tensor, size_t argument) {
     // After an op such as set_, the caller may be able to write what it has only read.
     const bool exclusive = effects.Writes(argument) || (effects.aliases && effects.writes());
-    if (!(exclusive ? IsIdle(tensor) : tensor.IsReady()))
+    if (!(exclusive ? FrontEnd::IsIdle(tensor) : tensor.IsReady()))
       Ready(tensor, exclusive ? Access::kWrite : Access::kRead);
   });
 }
@@ -159,9 +89,10 @@ Values RunPure(const Bridge& bridge, const Call& call, std::optional<size_t> num
 }
 
 // The one rule: only a pure op on memory that the caller cannot write may be left pending.
-Values Run(const Bridge& bridge, const Call& call, std::optional<size_t> num_pending) {
+Values Run(const Bridge& bridge, Call& call, std::optional<size_t> num_pending) {
   if (bridge.gpu) RefuseCapture();
   const FrontEnd::Effects effects = EffectsOf(bridge, call);
+  call.CheckWrites(effects);
   // Only this thread knows the caller's current stream, and what op it may be inside.
   bool here = FrontEnd::InsideOp();
   bool has_tensors = false;
@@ -172,6 +103,8 @@ Values Run(const Bridge& bridge, const Call& call, std::optional<size_t> num_pen
     has_tensors = true;
   });
   if (!has_tensors) num_pending.reset();
+  if (num_pending && bridge.torch != nullptr && !bridge.torch->has_default_settings())
+    num_pending.reset();
   Values values;
   if (!here && !effects.any()) {
     values = RunPure(bridge, call, num_pending);
@@ -180,85 +113,51 @@ Values Run(const Bridge& bridge, const Call& call, std::optional<size_t> num_pen
   } else {
     values = RunHere(bridge, call, effects);
   }
+  call.CheckShapes();
   IssueWarnings();
   return values;
 }
 
-// Owns the values of a call.
-struct ConvertedCall {
-  ConvertedCall(std::string_view op, const nb::list& positional, const nb::dict& named) : op(op) {
-    for (const nb::handle item : positional) args.push_back(ToValue(item));
-    for (const auto [name, item] : named)
-      attrs.push_back({nb::cast<std::string>(name), ToValue(item)});
+// How many tensors there are in results that are laid out so. See Bridge.execute.
+std::optional<size_t> CountTensors(nb::handle layout) {
+  if (layout.is_none()) return std::nullopt;
+  size_t count = 0;
+  for (const nb::handle length : nb::borrow<nb::list>(layout))
+    count += length.is_none() ? 1 : nb::cast<size_t>(length);
+  return count;
+}
+
+// Pending tensors come one after another, where the op itself would give lists.
+Values Grouped(Values tensors, const nb::list& layout) {
+  Values results;
+  auto next = std::make_move_iterator(tensors.begin());
+  for (const nb::handle length : layout) {
+    const auto first = std::exchange(next, next + (length.is_none() ? 1 : nb::cast<ssize_t>(length)));
+    results.push_back(length.is_none() ? *first : Value::List(first, next));
   }
-  Call call() const { return {op, args, attrs}; }
-
-  std::string_view op;
-  std::vector<Value> args;
-  std::vector<Attr> attrs;
-};
-
-void Flatten(absl::Span<const Value> values, Values& flat) {
-  for (const Value& value : values) {
-    const auto* items = value.As<Value::List>();
-    items != nullptr ? Flatten(*items, flat) : flat.push_back(value);
-  }
+  return results;
 }
 
-nb::list Execute(const Bridge& bridge, std::string_view op, const nb::list& positional,
-                 const nb::dict& named, std::optional<size_t> num_results) {
-  const Values values = Run(bridge, ConvertedCall(op, positional, named).call(), num_results);
-  if (!num_results) return ToObjects(values);
-  Values flat;
-  Flatten(values, flat);
-  return ToObjects(flat);
-}
-
-std::vector<size_t> Written(const Bridge& bridge, std::string_view op, const nb::list& positional,
-                            const nb::dict& named) {
-  const FrontEnd::Effects effects = EffectsOf(bridge, ConvertedCall(op, positional, named).call());
-  std::vector<size_t> written;
-  for (size_t argument = 0; argument < effects.written.size(); ++argument) {
-    if (effects.Writes(argument)) written.push_back(argument);
-  }
-  return written;
-}
-
-// The memory of a tensor that has just been adopted, which another framework needs nothing else of.
-// That spares the op a second look at a tensor that the caller cannot have changed.
-TensorHandle AsDense(const TensorHandle& adopted) {
-  const Async<AnyTensor> read = adopted.Read();
-  if (!read.IsReady()) return adopted;
-  const absl::StatusOr<AnyTensor>& value = read.Await();
-  const DenseTensor* memory = value.ok() ? KnownMemory(*value) : nullptr;
-  return memory != nullptr ? TensorHandle(DenseHostTensor::From(*memory)) : adopted;
-}
-
-nb::object ExecutePlain(nb::handle self, std::string_view op, const nb::tuple& given,
-                        bool immutable) {
+nb::object Execute(nb::handle self, nb::handle op, nb::handle positional, const nb::dict& named,
+                   nb::handle layout, nb::handle lower) {
   const Bridge& bridge = *nb::inst_ptr<Bridge>(self);
-  absl::InlinedVector<Value, 4> args;
-  for (const nb::handle item : given) {
-    if (IsPlainTensor(item) && !IsOpaque(HandleOf(item))) {
-      args.emplace_back(HandleOf(item));
-    } else if (c10::TensorImpl* raw = bridge.BorrowPlain(item)) {
-      TensorHandle adopted = bridge.AdoptPlain(raw);
-      args.emplace_back(immutable ? AsDense(adopted) : std::move(adopted));
-    } else {
-      return nb::not_implemented();
-    }
+  Call call(bridge, op, positional, named, lower);
+  const std::optional<size_t> count = CountTensors(layout);
+  Values values = Run(bridge, call, count);
+  const auto is_tensor = [](const Value& value) { return value.As<TensorHandle>() != nullptr; };
+  const auto is_list = [](nb::handle length) { return !length.is_none(); };
+  if (count == values.size() && std::ranges::all_of(values, is_tensor)) {
+    const auto lengths = nb::borrow<nb::list>(layout);
+    if (std::any_of(lengths.begin(), lengths.end(), is_list)) values = Grouped(std::move(values), lengths);
   }
-  Values values = Run(bridge, {op, args}, 1);
-  TensorHandle* result = values.size() == 1 ? values[0].As<TensorHandle>() : nullptr;
-  return result != nullptr ? MakeTensor(self, std::move(*result)) : nb::none();
+  if (values.size() <= 1) return values.empty() ? nb::none() : ToObject(self, std::move(values[0]));
+  return nb::tuple(ToObject(self, Value::List(values.begin(), values.end())));
 }
 
 }  // namespace
 
 void BindOps(nb::class_<Bridge>& bridge) {
-  bridge.def("execute", Execute, nb::arg(), nb::arg(), nb::arg(), nb::arg().none())
-      .def("execute_plain", ExecutePlain)
-      .def("written", Written);
+  bridge.def("execute", Execute, nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg());
 }
 
 }  // namespace gangway::python

@@ -16,7 +16,11 @@ inline bool IsAboutSharing(std::string_view message) {
          absl::StrContains(message, "could not follow a move");
 }
 
-inline std::string InPythonTerms(std::string_view message) {
+// `why_no_gpu` is empty unless there is a GPU that cannot be used.
+inline std::string InPythonTerms(std::string_view given, std::string_view why_no_gpu) {
+  std::string message(given);
+  if (!why_no_gpu.empty())
+    absl::StrReplaceAll({{"Give it one with RuntimeOptions::gpu.", why_no_gpu}}, &message);
   return absl::StrReplaceAll(
       message, {{"CopyPolicy::kAlways", "copy=True"},
                 {"CopyPolicy::kIfNeeded", "copy=None"},

@@ -1,5 +1,3 @@
-// A plain PyTorch tensor is imported in two steps. The Tensor takes an alias of it at once, which
-// fixes its shape and keeps its storage. The runtime adopts that when the handle is first needed.
 #include "tensor.h"
 
 #include <cstddef>
@@ -12,49 +10,18 @@ namespace {
 struct TensorObject {
   PyObject base;
   PyObject* bridge;
-  c10::TensorImpl* unadopted;  // the alias, until it is adopted
-  TensorHandle handle;         // from then on
+  TensorHandle handle;
 };
 
 PyTypeObject* tensor_type = nullptr;  // gangway.Tensor
 
 TensorObject& ObjectOf(nb::handle tensor) { return *reinterpret_cast<TensorObject*>(tensor.ptr()); }
-const Bridge& BridgeOf(nb::handle bridge) { return *nb::inst_ptr<Bridge>(bridge); }
 
-// Its memory is zeroed. The caller gives it an alias or a handle, before anything can throw.
-nb::object Allocate(PyTypeObject* type, nb::handle bridge) {
-  nb::object tensor = nb::steal(type->tp_alloc(type, 0));
-  if (!tensor.is_valid()) throw nb::python_error();
+nb::object Allocate(PyTypeObject* type, nb::handle bridge, TensorHandle handle) {
+  nb::object tensor = Checked(type->tp_alloc(type, 0));
   ObjectOf(tensor).bridge = bridge.inc_ref().ptr();
+  new (&ObjectOf(tensor).handle) TensorHandle(std::move(handle));
   return tensor;
-}
-
-nb::object ImportPlain(nb::handle bridge, nb::handle object) {
-  const TorchObjects* torch = BridgeOf(bridge).torch;
-  c10::TensorImpl* borrowed = torch != nullptr ? torch->borrow_plain(object.ptr()) : nullptr;
-  if (borrowed == nullptr) return nb::none();
-  std::unique_ptr<c10::TensorImpl, decltype(torch->release)> alias(torch->alias(borrowed),
-                                                                   torch->release);
-  nb::object tensor = Allocate(tensor_type, bridge);
-  ObjectOf(tensor).unadopted = alias.release();
-  return tensor;
-}
-
-nb::object ExportPlain(const Bridge& bridge, nb::handle tensor) {
-  if (bridge.torch == nullptr || !IsPlainTensor(tensor)) return nb::none();
-  const TensorHandle& handle = HandleOf(tensor);
-  if (!IsAtHand(handle)) return nb::none();
-  const auto lend = [&]() -> absl::StatusOr<std::pair<AnyTensor, void*>> {
-    GW_ASSIGN_OR_RETURN(AnyTensor converted, bridge.runtime->Get(handle, kTorch));
-    GW_ASSIGN_OR_RETURN(void* borrowed, converted.As<LegacyTensor>()->Borrow());
-    return std::pair(std::move(converted), borrowed);
-  };
-  const auto lent = WithoutGil(lend);
-  if (!lent.ok()) return nb::none();
-  nb::object result = nb::steal(bridge.torch->wrap(lent->second));
-  if (!result.is_valid()) throw nb::python_error();
-  IssueWarnings();
-  return result;
 }
 
 // Runs the body of a function that CPython calls directly.
@@ -78,21 +45,12 @@ PyObject* New(PyTypeObject* type, PyObject* arguments, PyObject* /*keywords*/) {
       !nb::isinstance<TensorHandle>(given[1])) {
     return PyErr_Format(PyExc_TypeError, "make a gangway.Tensor with gangway.as_tensor()");
   }
-  return ForCPython([&] {
-    auto handle = nb::cast<TensorHandle>(given[1]);
-    nb::object tensor = Allocate(type, given[0]);
-    new (&ObjectOf(tensor).handle) TensorHandle(std::move(handle));
-    return tensor;
-  });
+  return ForCPython([&] { return Allocate(type, given[0], nb::cast<TensorHandle>(given[1])); });
 }
 
 void Delete(PyObject* tensor) {
   TensorObject& self = ObjectOf(tensor);
-  if (self.unadopted != nullptr) {
-    BridgeOf(self.bridge).torch->release(self.unadopted);
-  } else {
-    self.handle.~TensorHandle();
-  }
+  self.handle.~TensorHandle();
   Py_DECREF(self.bridge);
   PyTypeObject* type = Py_TYPE(tensor);
   type->tp_free(tensor);
@@ -104,7 +62,13 @@ nb::object MakeBaseType() {
       {"_bridge", [](PyObject* self, void*) { return Py_NewRef(ObjectOf(self).bridge); }},
       {"_handle",
        [](PyObject* self, void*) {
-         return ForCPython([&] { return nb::cast(TensorHandle(HandleOf(self))); });
+         return ForCPython([&] { return nb::cast(TensorHandle(ObjectOf(self).handle)); });
+       }},
+      {"_may_be_narrow",
+       [](PyObject* self, void*) {
+         return ForCPython([&] {
+           return nb::bool_(HandleOf(self) == nullptr || AwaitIsOpaque(*HandleOf(self)));
+         });
        }},
       {}};
   static PyType_Slot slots[] = {{Py_tp_new, reinterpret_cast<void*>(New)},
@@ -113,48 +77,24 @@ nb::object MakeBaseType() {
                                 {}};
   static PyType_Spec spec = {"gangway._native.TensorBase", sizeof(TensorObject), 0,
                              Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE, slots};
-  nb::object type = nb::steal(PyType_FromSpec(&spec));
-  if (!type.is_valid()) throw nb::python_error();
-  return type;
+  return Checked(PyType_FromSpec(&spec));
 }
 
 }  // namespace
 
 nb::object MakeTensor(nb::handle bridge, TensorHandle handle) {
-  nb::object tensor = Allocate(tensor_type, bridge);
-  new (&ObjectOf(tensor).handle) TensorHandle(std::move(handle));
-  return tensor;
+  return Allocate(tensor_type, bridge, std::move(handle));
 }
 
-bool IsPlainTensor(nb::handle object) { return Py_TYPE(object.ptr()) == tensor_type; }
-
-const TensorHandle& HandleOf(nb::handle tensor) {
-  TensorObject& self = ObjectOf(tensor);
-  if (self.unadopted == nullptr) return self.handle;
-  const Bridge& bridge = BridgeOf(self.bridge);
-  TensorHandle adopted = bridge.AdoptPlain(self.unadopted);
-  // That can drop a Python owner, and so let another thread get here first.
-  if (self.unadopted != nullptr) {
-    new (&self.handle) TensorHandle(std::move(adopted));
-    bridge.torch->release(std::exchange(self.unadopted, nullptr));
-  }
-  return self.handle;
+const TensorHandle* HandleOf(nb::handle object) {
+  return Py_TYPE(object.ptr()) == tensor_type ? &ObjectOf(object).handle : nullptr;
 }
 
-void BindTensor(nb::module_& module, nb::class_<Bridge>& bridge) {
+void BindTensor(nb::module_& module) {
   module.attr("TensorBase") = MakeBaseType();
   module.def("set_tensor_class", [](const nb::type_object& type) {
     tensor_type = reinterpret_cast<PyTypeObject*>(type.inc_ref().ptr());
   });
-  // A method of CPython's own kind, which its interpreter calls with no detour.
-  static PyMethodDef import_plain = {"import_plain",
-                                     [](PyObject* self, PyObject* object) {
-                                       return ForCPython([&] { return ImportPlain(self, object); });
-                                     },
-                                     METH_O};
-  bridge.attr("import_plain") =
-      nb::steal(PyDescr_NewMethod(reinterpret_cast<PyTypeObject*>(bridge.ptr()), &import_plain));
-  bridge.def("export_plain", ExportPlain, nb::arg().none());
 }
 
 }  // namespace gangway::python

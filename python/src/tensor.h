@@ -9,11 +9,10 @@ namespace gangway::python {
 // `bridge` is the Python object of a Bridge.
 nb::object MakeTensor(nb::handle bridge, TensorHandle handle);
 
-// Whether it is a gangway.Tensor, and of no subclass.
-bool IsPlainTensor(nb::handle object);
-const TensorHandle& HandleOf(nb::handle tensor);
+// Null unless it is a gangway.Tensor, and of no subclass.
+const TensorHandle* HandleOf(nb::handle object);
 
-void BindTensor(nb::module_& module, nb::class_<Bridge>& bridge);
+void BindTensor(nb::module_& module);
 
 }  // namespace gangway::python
 

@@ -1,10 +1,11 @@
 #include "gangway/context.h"
 
-#include "environment.h"
+#include "host_runtime/internal/memory/buffer_state.h"
+#include "registry/internal/environment.h"
 
 namespace gangway {
 
-absl::Status internal::CheckDevice(Device device, int num_gpus) {
+[[gnu::noinline]] absl::Status internal::CheckDevice(Device device, int num_gpus) {
   if (!device.is_gpu() || (device.ordinal() >= 0 && device.ordinal() < num_gpus)) {
     return absl::OkStatus();
   }
@@ -17,7 +18,7 @@ absl::Status internal::CheckDevice(Device device, int num_gpus) {
       absl::StrCat("there is no ", device, ": the last GPU is gpu:", num_gpus - 1));
 }
 
-absl::StatusOr<Ref<Stream>> ConversionContext::stream(Device device) const {
+[[gnu::noinline]] absl::StatusOr<Ref<Stream>> ConversionContext::stream(Device device) const {
   if (stream_ && stream_->device() == device) return stream_;
   if (!device.is_gpu()) return absl::InvalidArgumentError("the host has no stream");
   GW_RETURN_IF_ERROR(environment_->Check(device));
@@ -27,12 +28,13 @@ absl::StatusOr<Ref<Stream>> ConversionContext::stream(Device device) const {
 
 absl::StatusOr<DenseTensor> ConversionContext::Allocate(DType dtype, Dims shape,
                                                         Device device) const {
-  Ref<Allocator> allocator =
-      allocator_ && allocator_->info().device == device ? allocator_ : nullptr;
-  if (!device.is_gpu()) {
-    return DenseTensor::Allocate(dtype, shape,
-                                 allocator ? allocator : environment_->host_allocator);
-  }
+  const bool given = allocator_ && allocator_->info().device == device;
+  if (device.is_gpu()) return AllocateOnGpu(dtype, shape, device, given ? allocator_ : nullptr);
+  return DenseTensor::Allocate(dtype, shape, given ? allocator_ : environment_->host_allocator);
+}
+
+[[gnu::noinline]] absl::StatusOr<DenseTensor> ConversionContext::AllocateOnGpu(
+    DType dtype, Dims shape, Device device, Ref<Allocator> allocator) const {
   GW_ASSIGN_OR_RETURN(const Ref<Stream> first_user, stream(device));
   if (!allocator) {
     GW_RETURN_IF_ERROR(environment_->Check(device));
@@ -50,7 +52,8 @@ absl::StatusOr<DenseTensor> ConversionContext::Allocate(DType dtype, Dims shape,
   return DenseTensor::Allocate(dtype, shape, allocator, first_user.get());
 }
 
-absl::Status ConversionContext::CheckHostSyncAllowed(internal::Trusted /*key*/) const {
+[[gnu::noinline]] absl::Status ConversionContext::CheckHostSyncAllowed(
+    internal::Trusted /*key*/) const {
   if (!environment_->allow_host_syncs) {
     return absl::FailedPreconditionError(
         "the host would have to wait for the device, and this runtime forbids that. Keep the work "
@@ -59,14 +62,18 @@ absl::Status ConversionContext::CheckHostSyncAllowed(internal::Trusted /*key*/) 
   return absl::OkStatus();
 }
 
-absl::Status ConversionContext::RecordHostSync() const {
+[[gnu::noinline]] absl::Status ConversionContext::RecordHostSync() const {
   GW_RETURN_IF_ERROR(CheckHostSyncAllowed(internal::Trusted()));
   counters_->RecordHostSync(op_);
   return absl::OkStatus();
 }
 
 absl::Status ConversionContext::WaitOnHost(const Buffer& buffer, Access access) const {
-  if (!buffer.allocation()->on_device()) return absl::OkStatus();
+  return buffer.allocation()->on_device() ? WaitForDevices(buffer, access) : absl::OkStatus();
+}
+
+[[gnu::noinline]] absl::Status ConversionContext::WaitForDevices(const Buffer& buffer,
+                                                                 Access access) const {
   GW_ASSIGN_OR_RETURN(const Events conflicts, buffer.allocation()->Conflicts(access, nullptr));
   if (conflicts.empty()) return absl::OkStatus();
   // Only a refusal asks the device, so that the count does not depend on timing.

@@ -1,4 +1,4 @@
-#include "graph.h"
+#include "registry/internal/graph.h"
 
 #include <algorithm>
 #include <bit>
@@ -88,7 +88,6 @@ absl::Status Graph::AddEdge(Edge edge, bool replace) {
 }
 
 void Graph::Remove(const Edge& edge) {
-  pristine_ = false;
   edges_by_name_.erase(edge.name);
   std::erase(types_.at(edge.from->id).edges, &edge);
 }

@@ -1,4 +1,4 @@
-#include "ledger.h"
+#include "registry/internal/ledger.h"
 
 #include <algorithm>
 #include <functional>

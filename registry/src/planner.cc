@@ -1,4 +1,4 @@
-#include "planner.h"
+#include "registry/internal/planner.h"
 
 #include <algorithm>
 #include <bit>
@@ -62,7 +62,7 @@ class Search {
     while (!frontier_.empty()) {
       const auto [price, index] = frontier_.extract(frontier_.begin()).value();
       const State state = states_[index];
-      if (!settled_.emplace(state.type->id, state.device, Pack(state.memory), state.copied)
+      if (!visited_.emplace(state.type->id, state.device, Pack(state.memory), state.copied)
                .second) {
         continue;
       }
@@ -169,7 +169,7 @@ class Search {
   std::vector<Device> devices_;
   std::vector<State> states_;
   std::set<std::pair<int64_t, size_t>> frontier_;  // price, then order of discovery
-  std::set<std::tuple<uint64_t, Device, uint32_t, bool>> settled_;
+  std::set<std::tuple<uint64_t, Device, uint32_t, bool>> visited_;
   std::map<uint64_t, CopyReason> refused_;  // by type, the last requirement that barred a share
 };
 

@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "gangway/string_tensor.h"
-#include "host_runtime/src/copy_plan.h"
-#include "router.h"
+#include "host_runtime/internal/kernels/copy_plan.h"
+#include "registry/internal/router.h"
 
 namespace gangway {
 namespace {

@@ -5,8 +5,8 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
-#include "host_runtime/src/utf8.h"
-#include "ledger.h"
+#include "host_runtime/internal/base/utf8.h"
+#include "registry/internal/ledger.h"
 #include "llvm/Support/JSON.h"
 #include "llvm/Support/raw_ostream.h"
 

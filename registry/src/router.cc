@@ -1,4 +1,4 @@
-#include "router.h"
+#include "registry/internal/router.h"
 
 #include <algorithm>
 
@@ -24,45 +24,75 @@ CopyReason ReasonFor(const Hop& hop, const Router::Request& request) {
   if (hop.reason) span.Note("reason", Name(ReasonFor(hop, request)));
 }
 
-Async<AnyTensor> RunHop(const Hop& hop, const AnyTensor& tensor, const ConversionContext& context) {
-  const auto call = [&] { return hop.edge->function(tensor, context); };
-  if (!hop.reason) {
-    const SampledTimer timer(hop.edge->counters->calls, hop.edge->counters->ns);
-    return Guarded<Async<AnyTensor>>(call);
-  }
-  const Stopwatch stopwatch;
-  auto result = Guarded<Async<AnyTensor>>(call);
-  hop.edge->counters->ns.Add(stopwatch.ElapsedNs());
-  return result;
+absl::Status RunHop(const Hop& hop, const AnyTensor& tensor, const ConversionContext& context,
+                    size_t shard, Produced& result) {
+  ConversionCounters& counters = *hop.edge->counters;
+  const SampledTimer timer(counters.ns, hop.reason ? 1 : SampleWeight(counters.calls, shard));
+  return Guarded<absl::Status>([&] { return hop.edge->function(tensor, context, result); });
 }
 
-// Checks and counts what a hop produced.
-absl::StatusOr<Router::Converted> Account(const Environment& environment, const Hop& hop,
-                                          const Router::Request& request,
-                                          const Router::Converted& source,
-                                          absl::StatusOr<AnyTensor> result) {
+[[gnu::cold, gnu::noinline]] absl::Status FailedHop(const Hop& hop, const AnyTensor& source,
+                                                    const absl::StatusOr<AnyTensor>& result) {
   const Edge& edge = *hop.edge;
+  absl::Status cause = result.status();
   if (result.ok() && (result->device() != hop.device || result->type().id() != edge.to->id)) {
-    result = absl::InternalError(absl::StrCat("it returned ", result->type().name(), " on ",
-                                              result->device(), ", not ", edge.to->name, " on ",
-                                              hop.device));
-  }
-  if (result.ok() &&
-      (result->dtype() != source.tensor.dtype() || result->shape() != source.tensor.shape())) {
-    result =
+    cause = absl::InternalError(absl::StrCat("it returned ", result->type().name(), " on ",
+                                             result->device(), ", not ", edge.to->name, " on ",
+                                             hop.device));
+  } else if (result.ok()) {
+    cause =
         absl::InternalError(absl::StrCat("it returned ", result->Describe(),
                                          ", but a conversion must keep the dtype and the shape"));
   }
-  if (!result.ok()) {
-    return Annotate(result.status(), "conversion ", edge.name, " of ", source.tensor.Describe());
+  return Annotate(cause, "conversion ", edge.name, " of ", source.Describe());
+}
+
+[[gnu::cold, gnu::noinline]] absl::Status NeverArrives(const AnyTensor& tensor, TensorType to) {
+  return absl::InternalError(absl::StrCat("cannot convert ", tensor.Describe(), " to ", to.name(),
+                                          ": copying it does not meet that type's requirements. "
+                                          "Check that the allocator aligns to 64 bytes."));
+}
+
+bool IsPageable(const AnyTensor& tensor) {
+  const DenseTensor* memory = tensor.box().memory();
+  return memory != nullptr && memory->buffer()->memory_kind() == MemoryKind::kPageable;
+}
+
+// Checks and counts what a hop produced, and makes that the current tensor.
+absl::Status Account(const Environment& environment, const Hop& hop, const Router::Request& request,
+                     Router::Converted& current, AnyTensor&& result, size_t shard) {
+  const Edge& edge = *hop.edge;
+  const AnyTensor& source = current.tensor;
+  if (result.device() != hop.device || result.type().id() != edge.to->id ||
+      result.dtype() != source.dtype() || !SameDims(result.shape(), source.shape())) [[unlikely]] {
+    return FailedHop(hop, source, result);
   }
-  if (!hop.reason) {
-    edge.counters->RecordShare(result->size_bytes(), request.op);
-    if (environment.on_share) environment.on_share(source.tensor, *result);
+  if (hop.reason) [[unlikely]] {
+    edge.counters->RecordCopy(ReasonFor(hop, request), result.size_bytes(), request.op);
+    current.copied = true;
   } else {
-    edge.counters->RecordCopy(ReasonFor(hop, request), result->size_bytes(), request.op);
+    edge.counters->RecordShare(result.size_bytes(), request.op, shard);
+    const auto is_other = [](const AnyTensor& each) {
+      return each.box().kind() == TensorBox::Kind::kOther;
+    };
+    if ((is_other(source) || is_other(result)) && environment.on_share &&
+        !(request.for_one_op && IsPageable(result))) [[unlikely]] {
+      environment.on_share(source, result);
+    }
   }
-  return Router::Converted{*std::move(result), source.copied || hop.reason};
+  current.tensor = std::move(result);
+  return absl::OkStatus();
+}
+
+bool Meets(const Router::Converted& current, const Router::Request& request) {
+  return current.tensor.type() == request.to && request.copy != CopyPolicy::kAlways &&
+         (!request.device || current.tensor.device() == *request.device);
+}
+
+[[gnu::noinline]] absl::Status AwaitInto(Router::Converted& tensor,
+                                         std::unique_ptr<Async<Router::Converted>> rest) {
+  GW_ASSIGN_OR_RETURN(tensor, std::move(*rest).Await());
+  return absl::OkStatus();
 }
 
 }  // namespace
@@ -74,17 +104,28 @@ Router::Request Router::RequestFor(TensorType to, const CallOptions& options) co
 
 absl::StatusOr<absl::Span<const Hop>> Router::Plan(const AnyTensor& tensor,
                                                    const Request& request) {
-  const MemoryTraits traits = tensor.box().traits();
-  const RouteQuery query(tensor, traits, request.to, request.device,
-                         request.copy == CopyPolicy::kAlways);
-  const CachedRoute* cached = routes_.Find(query);
+  const CachedRoute* cached =
+      routes_.Find(RouteQuery(tensor, tensor.box().traits(), request.to, request.device,
+                              request.copy == CopyPolicy::kAlways));
   const Route* route =
       cached != nullptr ? cached->current.load(std::memory_order_acquire) : nullptr;
+  if (route == nullptr || !route->ok() || request.copy == CopyPolicy::kNever) [[unlikely]] {
+    return PlanOrRefuse(tensor, request, route);
+  }
+  return **route;
+}
+
+[[gnu::noinline]] absl::StatusOr<absl::Span<const Hop>> Router::PlanOrRefuse(
+    const AnyTensor& tensor, const Request& request, const Route* cached) {
+  const MemoryTraits traits = tensor.box().traits();
+  const Route* route = cached;
   const auto refuse = [&](const absl::Status& cause) {
     return Annotate(cause, "cannot convert ", tensor.Describe(), " from ", tensor.type().name(),
                     " to ", request.to.name());
   };
   if (route == nullptr) {
+    const RouteQuery query(tensor, traits, request.to, request.device,
+                           request.copy == CopyPolicy::kAlways);
     const absl::StatusOr<const Route*> planned = PlanAndCache(tensor, request, query, traits);
     if (!planned.ok()) return refuse(planned.status());
     route = *planned;
@@ -125,7 +166,7 @@ absl::StatusOr<gangway::Plan> Router::Explain(const AnyTensor& tensor, const Req
                                             absl::StrJoin(graph_.TypeNames(), ", ")));
   }
   CachedRoute* cached = routes_.Find(query);
-  if (cached == nullptr) cached = &routes_.Add(query);
+  if (cached == nullptr) cached = &routes_.Add([](CachedRoute& /*route*/) {}, query);
   Route route = FindRoute(graph_, environment_.num_gpus, query, traits);
   auto same = std::ranges::find(cached->versions, route);
   const Route* current =
@@ -134,15 +175,29 @@ absl::StatusOr<gangway::Plan> Router::Explain(const AnyTensor& tensor, const Req
   return current;
 }
 
+[[gnu::noinline]] Async<Router::Converted> Router::Continue(Converted current, Request request,
+                                                            const CallOptions& options,
+                                                            int hops_run) {
+  std::unique_ptr<Async<Converted>> rest;
+  GW_RETURN_IF_ERROR(Advance(current, request, options, hops_run, rest));
+  return rest ? std::move(*rest) : std::move(current);
+}
+
+absl::Status Router::ConvertNow(Converted& tensor, Request& request, const CallOptions& options) {
+  if (Meets(tensor, request)) return absl::OkStatus();
+  request.awaited = true;
+  std::unique_ptr<Async<Converted>> rest;
+  GW_RETURN_IF_ERROR(Advance(tensor, request, options, 0, rest));
+  return rest ? AwaitInto(tensor, std::move(rest)) : absl::OkStatus();
+}
+
 // Plans again after every hop, so each is chosen for the tensor that it really gets.
-Async<Router::Converted> Router::Continue(Converted current, Request request,
-                                          const CallOptions& options, int hops_run) {
+[[gnu::flatten, gnu::noinline]] absl::Status Router::Advance(
+    Converted& current, Request& request, const CallOptions& options, int hops_run,
+    std::unique_ptr<Async<Converted>>& rest) {
   for (const Edge* previous = nullptr; hops_run < kMaxHops; ++hops_run) {
     if (current.copied && request.copy == CopyPolicy::kAlways) request.copy = CopyPolicy::kIfNeeded;
-    if (current.tensor.type() == request.to && request.copy != CopyPolicy::kAlways &&
-        current.tensor.device() == request.device.value_or(current.tensor.device())) {
-      return current;
-    }
+    if (Meets(current, request)) return absl::OkStatus();
     GW_ASSIGN_OR_RETURN(const absl::Span<const Hop> hops, Plan(current.tensor, request));
     const Hop& hop = hops.front();
     // A second copy would be no better than the first.
@@ -155,38 +210,45 @@ Async<Router::Converted> Router::Continue(Converted current, Request request,
     TraceSpan span(environment_.tracer,
                    hop.reason ? TraceCategory::kCopy : TraceCategory::kConversion, hop.edge->name);
     if (span.recording()) NoteHop(span, hop, request, current.tensor);
-    Async<AnyTensor> result =
-        RunHop(hop, current.tensor,
-               ConversionContext(environment_, options, hop.device, *hop.edge->counters, request.op,
-                                 request.awaited));
-    if (!result.IsReady()) [[unlikely]] {
-      return ContinueLater(result, hops, std::move(current), request, options, hops_run);
+    const size_t shard = ThisShard();
+    const ConversionContext context(environment_, options, hop.device, *hop.edge->counters,
+                                    request.op, request.awaited);
+    Produced result;
+    if (const absl::Status status = RunHop(hop, current.tensor, context, shard, result);
+        !status.ok())
+      return FailedHop(hop, current.tensor, status);
+    if (result.pending) [[unlikely]] {
+      ContinueLater(*result.pending, hops, current, request, options, hops_run, rest);
+      return absl::OkStatus();
     }
-    GW_ASSIGN_OR_RETURN(current,
-                        Account(environment_, hop, request, current, std::move(result).Await()));
+    GW_RETURN_IF_ERROR(
+        Account(environment_, hop, request, current, *std::move(result.ready), shard));
   }
-  return absl::InternalError(absl::StrCat("cannot convert ", current.tensor.Describe(), " to ",
-                                          request.to.name(),
-                                          ": copying it does not meet that type's requirements. "
-                                          "Check that the allocator aligns to 64 bytes."));
+  return NeverArrives(current.tensor, request.to);
 }
 
-Async<Router::Converted> Router::ContinueLater(const Async<AnyTensor>& result,
-                                               absl::Span<const Hop> hops, Converted source,
-                                               Request request, const CallOptions& options,
-                                               int hops_run) {
+[[gnu::noinline]] void Router::ContinueLater(const Async<AnyTensor>& result,
+                                             absl::Span<const Hop> hops, const Converted& current,
+                                             const Request& so_far, const CallOptions& options,
+                                             int hops_run,
+                                             std::unique_ptr<Async<Converted>>& rest) {
+  Request request = so_far;
   request.to =
       TensorType(hops.back().edge->to->name);  // the caller's name may not outlive the call
   request.awaited = false;
   Promise<Converted> promise;
   Async<Converted> next = promise.async();
-  result.OnReady([this, &hop = hops.front(), request, source = std::move(source),
+  result.OnReady([this, &hop = hops.front(), request, source = current,
                   promise = std::move(promise)](const absl::StatusOr<AnyTensor>& value) mutable {
-    promise.Set(Account(environment_, hop, request, source, value));
+    const absl::Status status =
+        value.ok() ? Account(environment_, hop, request, source, AnyTensor(*value), ThisShard())
+                   : FailedHop(hop, source.tensor, value);
+    status.ok() ? promise.Set(std::move(source)) : promise.Set(status);
   });
-  return next.Then([this, request, options, hops_run](const Converted& converted) {
-    return Continue(converted, request, options, hops_run + 1);
-  });
+  rest = std::make_unique<Async<Converted>>(
+      next.Then([this, request, options, hops_run](const Converted& converted) {
+        return Continue(converted, request, options, hops_run + 1);
+      }));
 }
 
 }  // namespace gangway::internal

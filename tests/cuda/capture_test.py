@@ -1,4 +1,4 @@
-"""Inside torch.cuda.graph, Gangway's ops are refused, and the capture goes on unharmed."""
+"""Inside torch.cuda.graph, Gangway's own work is refused, and the capture goes on unharmed."""
 
 import gc
 from contextlib import contextmanager
@@ -37,17 +37,19 @@ def capture_that_must_replay(stream=None):
     assert value_of(counter) == 6
 
 
-@pytest.mark.parametrize("op", [torch.relu_, torch.neg_], ids=["native", "fallback"])
-def test_an_op_under_dispatch_is_refused(runtime, op):
-    x, y, graph = in_torch(-1), in_torch(0), torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
-        with pytest.raises(RuntimeError, match="being captured"), dispatch(runtime):
-            op(x)
-        y.add_(1)
-    graph.replay()
-    assert (value_of(x), value_of(y)) == (-1, 1)
-    with dispatch(runtime):
-        assert value_of(op(x)) >= 0
+@pytest.mark.parametrize("op", [torch.relu_, torch.abs_], ids=["native", "fallback"])
+def test_an_op_under_dispatch_is_captured_as_pytorchs_own(runtime, op):
+    x, graph = in_torch(-1), torch.cuda.CUDAGraph()
+    runtime.reset_report()
+    with torch.cuda.graph(graph), dispatch(runtime):
+        op(x)
+    assert value_of(x) == -1
+    report = runtime.report().to_dict()
+    assert (report["native_ops"], report["fallback_ops"]) == (0, 1)
+    for start in (-2, -3):
+        x.fill_(start)
+        graph.replay()
+        assert value_of(x) == op(torch.tensor(start))
 
 
 @pytest.mark.parametrize(

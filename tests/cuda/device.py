@@ -10,7 +10,7 @@ from unittest import mock
 import numpy as np
 import torch
 
-from gangway._framework import capsule_pointer
+from gangway._frameworks.protocol import capsule_pointer
 
 SIMULATED = os.environ["GANGWAY_CUDA_DRIVER"] == "simulated"
 COUNT = 1024  # elements in a test's tensor

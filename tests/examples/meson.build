@@ -21,3 +21,7 @@ if is_variable('embed')
     timeout: 300,
   )
 endif
+
+if is_variable('torch_dispatch_example')
+  test('torch_dispatch', torch_dispatch_example, suite: 'examples', depends: modules)
+endif

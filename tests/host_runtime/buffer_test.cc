@@ -7,6 +7,7 @@
 #include <thread>
 
 #include "tests/support/checks.h"
+#include "host_runtime/internal/memory/buffer_state.h"
 
 namespace gangway::test {
 namespace {
@@ -155,7 +156,7 @@ TEST_CASE("a foreign owner is released exactly once on every path") {
     CHECK(releases.count() == 0);
   }
   SECTION("when a frozen buffer outlives the first") {
-    const Ref<Buffer> frozen = Buffer::Frozen(Ok(adopt(memory, 16))->allocation());
+    const Ref<Buffer> frozen = internal::BufferState::Frozen(Ok(adopt(memory, 16))->allocation());
     CHECK(releases.count() == 0);
   }
   SECTION("when it can only be moved") {

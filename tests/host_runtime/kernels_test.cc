@@ -7,8 +7,8 @@
 #include <numeric>
 #include <random>
 
-#include "host_runtime/src/copy_plan.h"
-#include "host_runtime/src/elementwise.h"
+#include "host_runtime/internal/kernels/copy_plan.h"
+#include "host_runtime/internal/kernels/elementwise.h"
 #include "tests/support/runtimes.h"
 
 namespace gangway::test {

@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "tests/support/checks.h"
+#include "host_runtime/internal/memory/buffer_state.h"
 
 namespace gangway::test {
 namespace {
@@ -104,7 +105,7 @@ TEST_CASE("read-only and frozen bytes cannot be written directly") {
         {"float32[2] on cpu:0", "read-only"});
 
   const DenseHostTensor tensor = Iota({2});
-  Ref<Buffer> frozen = Buffer::Frozen(tensor.buffer()->allocation());
+  Ref<Buffer> frozen = internal::BufferState::Frozen(tensor.buffer()->allocation());
   CHECK(frozen->read_only());
   Fails(tensor.MutableData(), {"immutable runtime"});
   frozen = nullptr;

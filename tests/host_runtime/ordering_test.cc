@@ -1,5 +1,5 @@
 // Handles, and the ordering of the tasks that use them, with a scheduler that the test controls.
-#include "gangway/internal/ordering.h"
+#include "host_runtime/internal/async/handle_state.h"
 
 #include <functional>
 #include <random>
@@ -7,6 +7,7 @@
 #include "gangway/string_tensor.h"
 #include "gangway/tensor_handle.h"
 #include "tests/support/checks.h"
+#include "host_runtime/internal/memory/buffer_state.h"
 
 namespace gangway::test {
 namespace {
@@ -66,8 +67,8 @@ class Machine {
           body_(std::move(body)) {}
 
     TensorHandle Start() {
-      Issue({{a_.state().storage(&sequencer()), access_},
-             {b_.state().storage(&sequencer()), Access::kRead}});
+      Issue({{a_.state().order(&sequencer()), access_},
+             {b_.state().order(&sequencer()), Access::kRead}});
       result_ = MakeRef<internal::HandleState>(AddResult());
       return TensorHandle(result_);
     }
@@ -76,7 +77,7 @@ class Machine {
       const absl::StatusOr<AnyTensor> b = b_.state().Get(number());
       const absl::StatusOr<AnyTensor> value = !a.ok() ? a : !b.ok() ? b : body_(*a, *b);
       if (!value.ok() && access_ == Access::kWrite) {
-        a_.state().storage()->Poison(
+        a_.state().order()->Poison(
             MakeRef<internal::Failure>(value.status(), sequencer(), number()));
       }
       const std::optional<Alias> alias = result_->Set(value);
@@ -155,7 +156,7 @@ TEST_CASE("a write to a pending view holds back later readers of its base") {
 }
 
 TEST_CASE(
-    "a failed write poisons its storage until someone hears of it, and a failed read does not") {
+    "a failed write poisons its order until someone hears of it, and a failed read does not") {
   Machine machine;
   const TensorHandle x = Cell(1);
   const TensorHandle view = machine.View(x, x);
@@ -221,19 +222,20 @@ TEST_CASE("random programs on two sequencers, run in any order, give the results
   }
 }
 
-TEST_CASE("a write drops the cached forms of every handle of the buffer") {
+TEST_CASE("a write drops the cached conversions of every handle of the buffer") {
   const Releases releases;
   const DenseHostTensor tensor = Iota({2});
   std::vector<TensorHandle> handles = {tensor, tensor, tensor};
   for (const TensorHandle& handle : handles) {
-    handle.state().AddForm({releases.Lend(tensor), /*copied=*/true}, tensor.buffer());
+    handle.state().CacheConversion({releases.Lend(tensor), /*copied=*/true}, &tensor);
   }
+  const auto any = [](const auto& /*conversion*/) { return true; };
   handles.erase(handles.begin() + 1);
   CHECK(releases.count() == 1);
-  CHECK(handles[0].state().FindForm("dense_host", Device::Cpu()));
+  CHECK(handles[0].state().FindConversion(any));
   Ok(tensor.MutableData());
   CHECK(releases.count() == 3);
-  CHECK_FALSE(handles[0].state().FindForm("dense_host", Device::Cpu()));
+  CHECK_FALSE(handles[0].state().FindConversion(any));
 }
 
 }  // namespace

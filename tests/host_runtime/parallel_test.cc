@@ -1,5 +1,5 @@
 // Loops that are shared with a work queue, whatever that queue does with them.
-#include "host_runtime/src/parallel.h"
+#include "host_runtime/internal/kernels/parallel.h"
 
 #include <algorithm>
 #include <filesystem>

@@ -13,6 +13,7 @@ LIBRARY = BUILD / "libgangway.so.0"
 FROZEN = ROOT / "tests/install/abi_v1/gangway"
 
 LAYERS = ("host_runtime", "registry", "gpu_runtime", "bridge", "gpu_runtime/simulator")
+LAYERS += ("bridge/testing", "bridge/plugins/sdk")
 # By the name that includes each.
 HEADERS = {
     str(header.relative_to(ROOT / layer / "include")): header.read_text()
@@ -115,6 +116,7 @@ def test_the_library_exports_the_c_api_and_the_namespace_gangway_alone() -> None
     assert {name for name in exported if not IN_GANGWAY.match(name)} == set(declared)
 
     words = set(re.findall(r"\w+", without_comments("".join(HEADERS.values()))))
+    words.add("ConversionProbe")  # for the testing library
     for name in readable({name for name in exported if IN_GANGWAY.match(name)}):
         assert set(re.findall(r"gangway::(?:internal::)?(\w+)", name)) <= words, name
         assert "llvm::" not in name and "hwy::" not in name
@@ -123,10 +125,8 @@ def test_the_library_exports_the_c_api_and_the_namespace_gangway_alone() -> None
 def test_the_library_exports_just_the_internals_that_the_headers_need(tmp_path: Path) -> None:
     """Links all public inline code, and lets the linker drop what that does not reach."""
     source, script, probe = tmp_path / "probe.cc", tmp_path / "probe.map", tmp_path / "probe.so"
-    headers = [*PUBLIC, ROOT / "python/src/internals.h"]
-    source.write_text("".join(f'#include "{header}"\n' for header in headers) + TEMPLATES)
+    source.write_text("".join(f'#include "{header}"\n' for header in PUBLIC) + TEMPLATES)
     roots = "".join(f"_Z{n}7gangway{size}[A-Z]*;" for n in ("N", "NK") for size in ("?", "??"))
-    roots += "_ZN7gangway6python*;"
     script.write_text(f"{{ global: {roots} local: *; }};")
     # A user's build may have this sanitizer, which refers to the type information of each class.
     options = (

@@ -3,7 +3,6 @@
 import os
 import re
 import shlex
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -66,15 +65,17 @@ def test_a_c_program_builds_through_pkg_config(lib: Path, tmp_path: Path) -> Non
 
 def test_the_manual_s_recipe_makes_a_plugin(prefix: Path, lib: Path, tmp_path: Path) -> None:
     manual = (ROOT / "docs/plugins.md").read_text()
-    (recipe,) = re.findall(r"```sh\n(cp -r bridge.*?)```", manual, re.DOTALL)
-    shutil.copytree(ROOT / "bridge/plugins/reference", tmp_path / "bridge/plugins/reference")
-    path = f"{lib}/pkgconfig:{BUILDING['PKG_CONFIG_PATH']}"
-    env = NO_FLAGS | {"PKG_CONFIG_PATH": path, "CXX": shlex.join(CXX)}
-    run("sh", "-ec", recipe, env=env, cwd=tmp_path)
-    ops = run(
-        prefix / "bin/gangway", "ops", "my.*", env={"GANGWAY_PLUGIN_PATH": f"{tmp_path}/mine"}
-    )
-    assert "my.AddInPlace" in ops
+    recipe = re.findall(r"```sh\n(.*?)```", manual, re.DOTALL)[0]
+    env = NO_FLAGS | {"PKG_CONFIG_PATH": f"{lib}/pkgconfig", "CXX": shlex.join(CXX)}
+    env["PATH"] = f"{prefix}/bin:{env['PATH']}"
+    assert " passed, 0 failed" in run("sh", "-ec", recipe, env=env, cwd=tmp_path)
+
+
+def test_a_program_checks_a_conversion_through_pkg_config(lib: Path, tmp_path: Path) -> None:
+    source, program = ROOT / "examples/checked_conversion.cc", tmp_path / "program"
+    flags = pkg_config(lib, "--cflags", "--libs", "gangway")
+    run(*CXX, "-std=c++20", source, *flags, "-o", program, env=NO_FLAGS)
+    assert "ok       values" in run(program, env={})
 
 
 def test_a_consumer_builds_through_cmake(prefix: Path, tmp_path: Path) -> None:

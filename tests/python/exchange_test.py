@@ -13,7 +13,7 @@ import torch
 from torch.autograd import forward_ad
 
 import gangway
-from gangway._framework import capsule_pointer
+from gangway._frameworks.protocol import capsule_pointer
 
 
 def test_a_tensor_describes_itself() -> None:

@@ -234,7 +234,7 @@ def test_ctrl_c_withdraws_a_write_and_leaves_its_tensor() -> None:
             pass
         gangway.execute("aten::add_", x, 1)
         assert x.numpy() == 2
-        gangway._default().synchronize()
+        gangway.synchronize()
     """)
 
 
@@ -264,3 +264,65 @@ def test_back_pressure_is_set_by_keyword() -> None:
     assert sum("pending" in repr(each) for each in results) <= 1
     with pytest.raises(ValueError, match="at least 1"):
         gangway.Runtime(max_pending_ops=0)
+
+
+def test_a_file_is_read_before_the_caller_can_change_it(tmp_path) -> None:
+    file, contents = tmp_path / "file", []
+    for i in range(50):
+        file.write_text(str(i))
+        contents.append(execute("tf.ReadFile", str(file)))
+    assert [each.numpy().item() for each in contents] == [b"%d" % i for i in range(50)]
+
+
+@pytest.mark.parametrize("hand_out", [np.asarray, torch.from_dlpack, lambda x: convert(x, "torch")])
+def test_a_write_to_memory_that_was_handed_out_reaches_it_though_tensorflow_held_it(hand_out):
+    w = execute("aten::zeros", [16])
+    held = execute("tf.Reshape", w, [4, 4])
+    hand_out(w)[0] += 1
+    assert w.numpy()[0] == 1
+    assert not held.numpy().any()
+
+
+def test_tensorflow_s_own_conversion_keeps_the_value_that_it_was_given() -> None:
+    w = execute("aten::zeros", [16])
+    taken = [tf.convert_to_tensor(w), tf.identity(w), tf.convert_to_tensor(w, tf.float64)]
+    execute("aten::add_", w, 4)
+    assert not any(each.numpy().any() for each in taken)
+
+
+def test_an_op_that_only_checks_raises_at_once() -> None:
+    with pytest.raises(ValueError, match="nonzero"):
+        execute("aten::_assert_async", private(np.zeros(1)))
+
+
+def test_an_op_has_finished_while_a_setting_of_pytorch_s_is_changed() -> None:
+    x = private(np.zeros(4_000_000))
+    with torch.backends.mkldnn.flags(enabled=False, allow_tf32=None):
+        assert "pending" not in repr(execute("aten::logcumsumexp", x, 0))
+
+
+def test_a_callback_may_synchronize_the_runtime_that_runs_it() -> None:
+    runtime = gangway.Runtime()
+
+    def callback(x):
+        runtime.synchronize()
+        return x
+
+    call = gangway.tensorflow.function(
+        lambda x: tf.numpy_function(callback, [x], tf.float32), runtime=runtime
+    )
+    assert call(np.float32(1)) == 1
+
+
+def test_calls_that_look_alike_are_each_read_for_themselves() -> None:
+    x = torch.arange(6.0).reshape(2, 3)
+    for _ in range(2):
+        for other in (2, 2.5, True, torch.tensor(2), torch.ones(3), np.float32(2)):
+            expected = x * (other.item() if isinstance(other, np.generic) else other)
+            assert torch.equal(convert(execute("aten::mul", x, other), "torch"), expected)
+        for size in (torch.tensor(1), torch.tensor(2), 3):
+            assert execute("aten::narrow", x, 1, 0, size).shape == (2, int(size))
+        for count in (1, 3):
+            assert len(execute("tf.Split", as_tensor(np.int32(1)), x, num_split=count)) == count
+        for dtype in (np.float32, np.float64):
+            assert execute("tf.Add", x, np.ones(3, dtype)).dtype == "float32"

@@ -11,7 +11,7 @@ import tensorflow as tf
 from tensorflow.python.framework import load_library
 
 import gangway
-from gangway._framework import capsule_pointer
+from gangway._frameworks.protocol import capsule_pointer
 
 load_library.load_pluggable_device_library(os.environ["GANGWAY_TEST_DEVICE"])
 simulator = ctypes.CDLL(os.environ["GANGWAY_TEST_DRIVER"])

@@ -21,7 +21,8 @@ SNIPPETS = {
 
 
 @pytest.mark.parametrize("name", SNIPPETS)
-def test_a_snippet_runs(name: str) -> None:
+def test_a_snippet_runs(name: str, tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
+    monkeypatch.chdir(tmp_path)
     given: dict[str, Any] = {"gangway": gangway, "np": np, "torch": torch}
     given |= {"x": np.arange(4, dtype=np.int32)}
     given |= {"model": torch.nn.Conv2d(3, 2, 1), "images": torch.ones(1, 3, 2, 2)}

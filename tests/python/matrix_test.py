@@ -11,7 +11,7 @@ import tensorflow as tf
 import torch
 
 import gangway
-from gangway._runtime import Destination
+from gangway import Destination
 
 FRAMEWORKS: list[Destination] = ["numpy", "torch", "tensorflow"]
 EVERYWHERE = [

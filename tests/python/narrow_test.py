@@ -11,7 +11,7 @@ import tensorflow as tf
 import torch
 
 import gangway
-from gangway._framework import capsule_pointer
+from gangway._frameworks.protocol import capsule_pointer
 
 FLOAT4 = "float4_e2m1fn"
 BITS = {"int2": 2, "uint2": 2, "int4": 4, "uint4": 4, FLOAT4: 4}

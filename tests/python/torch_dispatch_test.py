@@ -199,22 +199,24 @@ def test_a_tensor_that_requires_grad_is_refused_with_remedies_that_work(op: Any)
 
 
 @pytest.mark.parametrize(
-    ("program", "obstacle"),
+    ("program", "op"),
     [
-        (lambda: torch.full((1,), 2**63, dtype=torch.uint64), "an integer above"),
-        *[(lambda: torch.ones(2, names=["a"]).relu(), "a named tensor")] * HAS_NAMES,
+        (lambda: torch.full((1,), 2**63, dtype=torch.uint64), "aten::full"),
+        *[(lambda: torch.ones(2, names=["a"]).relu(), "aten::relu")] * HAS_NAMES,
     ],
 )
-def test_an_op_that_cannot_cross_falls_back_with_a_warning(program: Any, obstacle: str) -> None:
-    with pytest.warns(UserWarning, match=f"falls back.* is {obstacle}"), dispatch():
+def test_an_op_that_no_kernel_could_take_falls_back_on_the_record(program: Any, op: str) -> None:
+    runtime = gangway.Runtime()
+    with dispatch(runtime):
         actual = program()
     assert actual.tolist() == program().tolist()
+    calls = {each["name"]: each["fallback_calls"] for each in runtime.report().to_dict()["ops"]}
+    assert calls[op] == 1
 
 
-@pytest.mark.filterwarnings("error:.*cannot cross the bridge")
-def test_a_warnings_filter_forbids_such_an_op_before_it_runs() -> None:
+def test_the_policy_forbids_such_an_op_before_it_runs() -> None:
     x = torch.zeros(2)
-    with pytest.raises(RuntimeError, match="an integer above"), dispatch():
+    with pytest.raises(RuntimeError, match="forbids"), dispatch(gangway.Runtime(fallback_ops=[])):
         x.fill_(2**63)
     assert x.tolist() == [0, 0]
 

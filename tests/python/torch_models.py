@@ -1,4 +1,4 @@
-"""ResNet-18 and a transformer encoder, and a way to run a model through the bridge."""
+"""ResNet-18, a transformer encoder and a small GPT-2, and a way to run a model through the bridge."""
 
 # mypy: allow-subclassing-any
 
@@ -66,6 +66,50 @@ class Encoder(nn.Module):
     def forward(self, tokens: torch.Tensor) -> Any:
         positions = torch.arange(tokens.shape[1], device=tokens.device).expand_as(tokens)
         return self.layers((self.tokens(tokens) + self.positions(positions)).transpose(0, 1))
+
+
+class DecoderBlock(nn.Module):
+    def __init__(self, width: int, heads: int) -> None:
+        super().__init__()
+        self.heads = heads
+        self.ln_1, self.ln_2 = nn.LayerNorm(width), nn.LayerNorm(width)
+        self.attend, self.project = nn.Linear(width, 3 * width), nn.Linear(width, width)
+        self.mlp = nn.Sequential(
+            nn.Linear(width, 4 * width), nn.GELU("tanh"), nn.Linear(4 * width, width)
+        )
+
+    def forward(self, x: torch.Tensor, cache: list[torch.Tensor]) -> Any:
+        parts = self.attend(self.ln_1(x)).split(x.shape[2], dim=2)
+        q, *new = (part.unflatten(2, (self.heads, -1)).transpose(1, 2) for part in parts)
+        is_first = not cache
+        cache[:] = new if is_first else [torch.cat(p, 2) for p in zip(cache, new, strict=True)]
+        y = nn.functional.scaled_dot_product_attention(q, *cache, is_causal=is_first)
+        x = x + self.project(y.transpose(1, 2).flatten(2))
+        return x + self.mlp(self.ln_2(x))
+
+
+class TinyGPT2(nn.Module):
+    """GPT-2's architecture, with two layers of width 32 and a cache of keys and values."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.tokens, self.positions = nn.Embedding(256, 32), nn.Embedding(64, 32)
+        self.blocks = nn.ModuleList(DecoderBlock(32, 2) for _ in range(2))
+        self.ln_f = nn.LayerNorm(32)
+
+    def generate(self, text: torch.Tensor, count: int) -> torch.Tensor:
+        """Greedily."""
+        caches: list[list[torch.Tensor]] = [[] for _ in self.blocks]
+        new = text
+        for _ in range(count):
+            end = text.shape[1]
+            x = self.tokens(new) + self.positions(torch.arange(end - new.shape[1], end))
+            for block, cache in zip(self.blocks, caches, strict=True):
+                x = block(x, cache)
+            logits = nn.functional.linear(self.ln_f(x[:, -1]), self.tokens.weight)
+            new = logits.argmax(1, keepdim=True)
+            text = torch.cat([text, new], 1)
+        return text
 
 
 def check_inference(infer: Callable[[], torch.Tensor]) -> tuple[float, dict[str, Any]]:

@@ -5,8 +5,8 @@
 #include <string>
 
 #include "gangway/registry.h"
-#include "host_runtime/src/copy_plan.h"
-#include "registry/src/environment.h"
+#include "host_runtime/internal/kernels/copy_plan.h"
+#include "registry/internal/environment.h"
 #include "tests/support/checks.h"
 
 namespace gangway::test {

@@ -16,7 +16,7 @@
 #include "worker.h"
 
 // See tests/support/checks.cc.
-extern "C" const char* __tsan_default_suppressions() { return "race:absl::*::Status::Unref\n"; }
+extern "C" const char* __tsan_default_suppressions() { return "race:absl::*::Status*::Unref\n"; }
 
 namespace soak {
 namespace {

@@ -7,7 +7,7 @@
 
 // Abseil is prebuilt, so ThreadSanitizer misses the atomic decrement under Status::Unref, and takes
 // the last reference's free for a race with other threads' earlier reads of the error.
-extern "C" const char* __tsan_default_suppressions() { return "race:absl::*::Status::Unref\n"; }
+extern "C" const char* __tsan_default_suppressions() { return "race:absl::*::Status*::Unref\n"; }
 
 namespace gangway::test {
 

@@ -17,6 +17,18 @@ foreach plugin, have_plugin : plugins
   )
 endforeach
 
+test(
+  'conformance_skeleton',
+  gangway_command,
+  args: [
+    ['check', skeleton, '--identity', 'my.Identity', '--add', 'my.Add', '--stateful', 'none'],
+    ['--driver', have_cuda ? 'simulated' : 'none'],
+  ],
+  suite: 'conformance',
+  depends: modules,
+  timeout: 300,
+)
+
 if is_variable('checked_conversion')
   test('checked_conversion', checked_conversion, suite: 'examples')
 endif
@@ -41,7 +53,7 @@ stranger = shared_module(
 test(
   'command',
   python3,
-  args: ['-m', 'pytest', '-q', files('command_test.py')],
+  args: ['-m', 'pytest', '-q', files('command_test.py', 'layers_test.py')],
   env: {
     'GANGWAY_TEST_COMMAND': gangway_command.full_path(),
     'GANGWAY_TEST_FRAMEWORKS': ' '.join(frameworks),

@@ -3,12 +3,17 @@
 #include <set>
 
 #include "absl/strings/str_join.h"
-#include "child.h"
-#include "instance.h"
+#include "bridge/testing/plugin/child.h"
+#include "bridge/testing/plugin/instance.h"
 #include "loading.h"
 
 namespace gangway::cli {
 namespace {
+
+using testing::DeviceOf;
+using testing::Instance;
+using testing::PluginLibrary;
+using testing::RunInChild;
 
 // A function that prints its findings with SendToParent, and says whether all is well.
 using Probe = absl::FunctionRef<bool()>;

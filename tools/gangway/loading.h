@@ -18,10 +18,6 @@ inline constexpr Command::Option kPluginOption = {
 // Null for the driver "none".
 absl::StatusOr<Ref<Gpu>> OpenGpu(const GpuOptions& options);
 
-// Runtime::LoadPlugin, with a remedy for what the system's loader refuses.
-absl::Status LoadPlugin(Runtime& runtime, const std::string& plugin,
-                        const PluginOptions& options = {});
-
 // A runtime with the plugins of kPluginOption. Without that option it has all that are found, and
 // one that fails to load is only a warning.
 absl::StatusOr<std::unique_ptr<Runtime>> RuntimeFor(const Arguments& arguments, Ref<Gpu> gpu);

@@ -22,6 +22,8 @@ typedef struct gw_status gw_status;
 typedef struct gw_runtime gw_runtime;
 // A tensor of any type, which may be pending. It may outlive its runtime.
 typedef struct gw_tensor gw_tensor;
+// An op that has been looked up, with its attributes.
+typedef struct gw_bound_op gw_bound_op;
 // What an op gives back, possibly before it has run.
 typedef struct gw_results gw_results;
 
@@ -173,6 +175,17 @@ typedef struct gw_operand {
 GW_EXPORT gw_status* gw_execute(gw_runtime* runtime, const char* op, const gw_operand* args,
                                 size_t num_args, const gw_call_options* options,
                                 gw_results** results);
+
+// Looks an op up once, for many calls. Each of `attrs` has a name. Fails if no kernel or plugin has
+// the op. The caller releases it, and does not call it once the runtime has been destroyed.
+GW_EXPORT gw_status* gw_bind(gw_runtime* runtime, const char* op, const gw_operand* attrs,
+                             size_t num_attrs, const gw_call_options* options, gw_bound_op** bound);
+// gw_execute, with the bound attributes and options. Thread-safe.
+GW_EXPORT gw_status* gw_bound_op_execute(const gw_bound_op* bound, const gw_operand* args,
+                                         size_t num_args, gw_results** results);
+// Accepts null.
+GW_EXPORT void gw_bound_op_release(gw_bound_op* bound);
+
 // The op's `index`th tensor, counting through any lists. Never waits. The caller releases it.
 GW_EXPORT gw_status* gw_results_tensor(const gw_results* results, size_t index, gw_tensor** tensor);
 // Waits for the op. `values` and `count` may both be null. If not, they get all its results,

@@ -1,5 +1,5 @@
 // The C interface between Gangway and a legacy runtime. A plugin is a shared library that exports
-// gw_get_plugin and nothing else. bridge/plugins/reference is a complete one to copy from.
+// gw_get_plugin and nothing else. docs/plugins.md shows how to start one.
 //
 // Rules that hold for every function:
 //  - Ownership. Arguments are borrowed for the call unless their comment says "takes". A call that
@@ -121,7 +121,7 @@ enum {
   GW_TENSOR_LAZY = 1U << 1,
   // The runtime differentiates through it, so Gangway's built-in kernels leave it to the runtime.
   GW_TENSOR_REQUIRES_GRAD = 1U << 2,
-  // No other live handle has its `storage_id`. Optional: it lets an op's result take a short path.
+  // No other live handle has its `storage_id`. Optional: it spares a result the search for aliases.
   GW_TENSOR_UNALIASED = 1U << 3,
 };
 
@@ -154,6 +154,10 @@ typedef struct gw_memory {
   // Given to `wrap` with read-only memory, or else null. A runtime that copies such memory in order
   // to write it first calls this with `owner.context`, and fails the write if this does.
   gw_code (*before_copy)(void* context, gw_error* error);
+  // Given to `view`, or else null. The caller keeps these bytes alive already, so an allocation
+  // that has bytes and lies within them needs no `owner`.
+  const void* kept_data;
+  size_t kept_size;
 } gw_memory;
 
 // ---- Ops ---------------------------------------------------------------------------------------
@@ -169,6 +173,9 @@ enum {
   GW_VALUE_DTYPE = 7,
   GW_VALUE_DEVICE = 8,
   GW_VALUE_LIST = 9,
+  // A result that is a written argument, whose own handle is in `as.tensor`. Nobody takes that.
+  // Only for a call with GW_CALL_TAKES_ARGUMENTS_BACK.
+  GW_VALUE_ARGUMENT = 10,
 };
 
 // An argument or a result. What has no kind of its own travels as a string (a function, a memory
@@ -208,12 +215,28 @@ enum {
   // A stateful op that may wait without limit, as for a queue. A front end that answers signals
   // runs it on another thread.
   GW_OP_BLOCKS = 1U << 3,
+  // What `effects` says depends only on the number of arguments and their names, so it is asked
+  // once.
+  GW_OP_FIXED_EFFECTS = 1U << 4,
 };
 
 enum {
   GW_ARG_WRITTEN = 1U << 0,  // from `effects`: every tensor in the argument may be written
   GW_ARG_ON_HOST = 1U << 1,  // from `place`: the kernel takes the argument in host memory
 };
+
+enum {
+  GW_CALL_TAKES_ARGUMENTS_BACK = 1U << 0,  // see GW_VALUE_ARGUMENT
+};
+
+// What `execute` may say of a call, to spare Gangway from assuming the worst.
+enum {
+  GW_OUTCOME_WROTE_NOTHING = 1U << 0,  // it failed before it can have written anything
+  GW_OUTCOME_KEPT_LAYOUTS = 1U << 1,  // each written tensor is dense, and lies exactly where it did
+};
+
+// The plugin's own state for calls that are alike. See `prepare`.
+typedef struct gw_prepared gw_prepared;
 
 typedef struct gw_call {
   size_t struct_size;
@@ -237,8 +260,10 @@ typedef struct gw_call {
   void* release_args_context;
   // May be null. `execute` gives it each warning of the framework's, on its own thread.
   gw_error* warnings;
-  // May be null. An `execute` that fails before it can have written anything sets it to 1.
-  uint8_t* wrote_nothing;
+  uint32_t flags;     // GW_CALL_*
+  uint32_t* outcome;  // may be null; `execute` sets GW_OUTCOME_* in it
+  // What `prepare` gave for a call like this one. Null if it was not asked.
+  gw_prepared* prepared;
 } gw_call;
 
 typedef struct gw_result_sink {
@@ -352,6 +377,15 @@ typedef struct gw_plugin {
   // Nonzero if an op's name, which starts with no plugin's prefix, is of the framework's kind. May
   // be null.
   int (*owns_op)(const char* name);
+
+  // Both may be null. `prepare` does the work that calls which are alike have in common: those of
+  // one op on one device, whose arguments differ only in their tensors' shapes and contents. It
+  // gets the first such call, just before `execute` does. Gangway keeps the results of an op's last
+  // 32 kinds of call, and gives each to one `execute` at a time, which may change it. It also keeps
+  // what `place` said of them, unless they have an opaque argument.
+  gw_code (*prepare)(gw_legacy* legacy, const gw_call* call, gw_prepared** prepared,
+                     gw_error* error);
+  void (*release_prepared)(gw_legacy* legacy, gw_prepared* prepared);
 } gw_plugin;
 
 // The plugin's one export. The table lives as long as the process.

@@ -16,6 +16,7 @@
 #include <string_view>
 #include <vector>
 
+#include "gangway/bound_op.h"
 #include "gangway/gpu.h"
 #include "gangway/gpu_tensor.h"
 #include "gangway/kernel.h"
@@ -130,6 +131,11 @@ class Runtime {
 
   // ---- Ops ----
 
+  // Looks an op up once, for many calls with these attributes and options. Fails if no kernel or
+  // plugin has it.
+  absl::StatusOr<BoundOp> Bind(std::string_view op, absl::Span<const Attr> attrs = {},
+                               const CallOptions& options = {});
+
   // Issues an op, and never waits for an input. A cheap op with ready inputs runs here and now.
   // It may wait for room: see RuntimeOptions::max_pending_ops.
   //
@@ -179,7 +185,7 @@ class Runtime {
 
   // Makes a tensor of a plugin's own C handle, such as a TFE_TensorHandle, and takes that handle
   // unless it fails. Gangway's work on it comes after what the framework has queued by then. Of
-  // `options`, only `stream` and `intercepted` count.
+  // `options`, only `stream`, `intercepted` and `eager` count.
   absl::StatusOr<TensorHandle> Adopt(TensorType plugin, void* handle,
                                      const CallOptions& options = {});
   // Shares a DLPack tensor, and takes it: its deleter runs once, even on failure. A GPU tensor must
@@ -233,10 +239,6 @@ class Runtime {
 
   std::unique_ptr<internal::Core> core_;
 };
-
-template <>
-absl::StatusOr<DenseHostTensor> Runtime::Get(const TensorHandle& tensor,
-                                             const CallOptions& options);
 
 }  // namespace gangway
 

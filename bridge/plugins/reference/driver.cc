@@ -1,23 +1,11 @@
 #include "driver.h"
 
 #include "elementwise.h"
-#include "error.h"
+#include "gangway/sdk/cuda_loader.h"
 #include "gangway/simulator.h"
 
 namespace reference {
 namespace {
-
-// The CUDA version whose signatures we ask for.
-constexpr int kCudaVersion = 12000;
-
-// Null if the driver has no such entry point.
-template <typename Function>
-Function Find(void* get_proc_address, const char* name) {
-  void* address = nullptr;
-  const CUresult result = reinterpret_cast<decltype(&cuGetProcAddress)>(get_proc_address)(
-      name, &address, kCudaVersion, CU_GET_PROC_ADDRESS_DEFAULT, nullptr);
-  return result == CUDA_SUCCESS ? reinterpret_cast<Function>(address) : nullptr;
-}
 
 // Device memory as one simulated thread sees it. After a fault it touches nothing more.
 class SimulatedMemory {
@@ -52,15 +40,12 @@ void RunSimulatedThread(const gw_sim_thread* thread, const void* const* params) 
 }  // namespace
 
 Driver::Driver(void* get_proc_address) {
-#define REF_FIND(name)                                                                          \
-  (name) = Find<decltype(name)>(get_proc_address, #name);                                       \
-  if ((name) == nullptr) {                                                                      \
-    Fail(GW_UNAVAILABLE, "the CUDA driver lacks " #name ". Install one for CUDA 12 or later."); \
-  }
+  const gangway::sdk::CudaLoader loader(get_proc_address);
+#define REF_FIND(name) loader.Need(#name, name);
   REF_FOR_EACH_ENTRY_POINT(REF_FIND)
 #undef REF_FIND
 
-  if (auto offer = Find<gw_sim_register_kernel_fn>(get_proc_address, "gw_sim_register_kernel")) {
+  if (gw_sim_register_kernel_fn offer = nullptr; loader.Find("gw_sim_register_kernel", offer)) {
     const size_t param_size = sizeof(Elementwise);
     offer(kKernelName, RunSimulatedThread, &param_size, 1);
   }
@@ -70,7 +55,7 @@ void Driver::Check(CUresult result, const char* action) const {
   if (result == CUDA_SUCCESS) return;
   const char* name = nullptr;
   if (cuGetErrorName(result, &name) != CUDA_SUCCESS) name = "an unknown CUDA error";
-  Fail(result == CUDA_ERROR_OUT_OF_MEMORY ? GW_RESOURCE_EXHAUSTED : GW_INTERNAL, "cannot ", action,
+  gangway::sdk::Fail(result == CUDA_ERROR_OUT_OF_MEMORY ? GW_RESOURCE_EXHAUSTED : GW_INTERNAL, "cannot ", action,
        ": ", name);
 }
 

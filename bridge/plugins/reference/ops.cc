@@ -4,7 +4,6 @@
 #include <utility>
 
 #include "elementwise.h"
-#include "error.h"
 
 namespace reference {
 namespace {

@@ -1,5 +1,5 @@
-// The reference plugin: a small eager runtime behind Gangway's plugin ABI, to copy from. This file
-// is the ABI's side of it. The other files stand for the framework that a real plugin would call.
+// The reference plugin: a small eager runtime behind Gangway's plugin ABI, with all that the skeleton
+// leaves out: strides, writes, strings and GPUs. This file is the ABI's side of it. The other files stand for the framework that a real plugin would call.
 #include <algorithm>
 #include <atomic>
 #include <memory>
@@ -7,7 +7,6 @@
 #include <utility>
 #include <vector>
 
-#include "error.h"
 #include "gangway/plugin_abi.h"
 #include "gpu.h"
 #include "ops.h"
@@ -25,6 +24,8 @@ struct gw_legacy {
 
 namespace reference {
 namespace {
+
+using gangway::sdk::Guarded;
 
 // ---- The runtime --------------------------------------------------------------------------------
 
@@ -81,12 +82,8 @@ Gpu* GpuOf(const gw_legacy& legacy, DLDevice device) {
 gw_code Wrap(gw_legacy* legacy, const gw_memory* memory, gw_handle** handle, gw_error* error) {
   return Guarded(error, [&] {
     CheckDevice(*legacy, memory->tensor.device);
-    std::function<void()> drop_owner = [owner = memory->owner] {
-      if (owner.drop != nullptr) owner.drop(owner.context);
-    };
     *handle = new gw_handle{Tensor::Over(*memory)};
-    // A call that fails takes nothing, so the owner is taken once nothing more can fail.
-    (*handle)->tensor.allocation->free.swap(drop_owner);
+    (*handle)->tensor.allocation->owner.Take(memory->owner);
   });
 }
 
@@ -105,7 +102,6 @@ gw_code Inspect(gw_legacy* /*legacy*/, gw_handle* handle, gw_tensor_info* info,
 }
 
 gw_code View(gw_legacy* /*legacy*/, gw_handle* handle, gw_memory* memory, gw_error* error) {
-  using Pin = std::shared_ptr<Allocation>;
   return Guarded(error, [&] {
     const Tensor& tensor = handle->tensor;
     if (tensor.has_strings()) Fail(GW_INVALID_ARGUMENT, tensor, " has no dense form");
@@ -118,7 +114,7 @@ gw_code View(gw_legacy* /*legacy*/, gw_handle* handle, gw_memory* memory, gw_err
     std::ranges::copy(tensor.strides, memory->tensor.strides);
     memory->allocation_size = tensor.allocation->size;
     memory->flags = tensor.allocation->read_only ? DLPACK_FLAG_BITMASK_READ_ONLY : 0;
-    memory->owner = {new Pin(tensor.allocation), [](void* pin) { delete static_cast<Pin*>(pin); }};
+    memory->owner = gangway::sdk::MakeOwner(tensor.allocation);
   });
 }
 

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <new>
 
-#include "error.h"
 
 namespace reference {
 namespace {

@@ -12,9 +12,12 @@
 #include <string>
 #include <vector>
 
-#include "gangway/plugin_abi.h"
+#include "gangway/sdk/error.h"
+#include "gangway/sdk/owner.h"
 
 namespace reference {
+
+using gangway::sdk::Fail;
 
 inline constexpr int32_t kMaxRank = 254;
 inline constexpr DLDevice kHost = {kDLCPU, 0};
@@ -47,7 +50,8 @@ struct Allocation {
   size_t size = 0;
   bool read_only = false;
   std::vector<std::string> strings;  // the elements of a string tensor, in place of `data`
-  std::function<void()> free;
+  std::function<void()> free;        // if it is ours
+  gangway::sdk::Owner owner;         // if it is Gangway's
 };
 
 std::shared_ptr<Allocation> AllocateOnHost(size_t size);

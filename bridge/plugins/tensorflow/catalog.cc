@@ -17,6 +17,10 @@ using tensorflow::OpDef;
 constexpr auto kWriters = std::to_array<std::string_view>(
     {"InplaceAdd", "InplaceSub", "InplaceUpdate", "_ParallelConcatUpdate"});
 
+// These depend on files, and their definitions do not say that they are stateful.
+constexpr auto kReadFiles = std::to_array<std::string_view>(
+    {"GenerateVocabRemapping", "ImmutableConst", "MatchingFiles", "ReadFile"});
+
 // Switch leaves an output unset, and Recv waits for ever for a peer.
 constexpr auto kGraphOnly = std::to_array<std::string_view>(
     {"Enter", "Exit", "LoopCond", "Merge", "NextIteration", "Recv", "Send", "Switch"});
@@ -112,7 +116,7 @@ absl::StatusOr<const Op*> Catalog::FindPrimitive(std::string_view name) {
   auto op = std::make_unique<Op>();
   GW_TF_RETURN_IF_ERROR(Parse(*buffer, op->def));
   op->takes_functions = std::ranges::any_of(op->def.attr(), IsFunctionAttr);
-  op->stateful = op->def.is_stateful();
+  op->stateful = op->def.is_stateful() || std::ranges::count(kReadFiles, op->def.name()) != 0;
   op->aborts = name == kAbort;
   if (std::ranges::count(kAddOneDimension, name) != 0) op->max_input_rank = kMaxRank - 1;
   if (std::ranges::count(kJoinDimensions, name) != 0) op->max_input_rank = kMaxRank / 2;

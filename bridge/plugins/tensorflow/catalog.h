@@ -12,7 +12,6 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "call_cache.h"
 #include "context.h"
 #include "tensorflow/core/framework/kernel_def.pb.h"
 #include "tensorflow/core/framework/op_def.pb.h"
@@ -37,9 +36,6 @@ struct Op {
   std::vector<tensorflow::KernelDef> gpu_kernels;
   // For a function, whether every node has a GPU kernel.
   bool body_runs_on_gpu = false;
-
-  mutable PreparedCallPool prepared;
-  mutable PlacementCache placements;
 
   // The index of an attribute or an input, or -1.
   int FindAttr(std::string_view name) const;

@@ -6,31 +6,21 @@
 #include <set>
 #include <string>
 
+#include "gangway/sdk/cuda_loader.h"
+
 namespace gangway::tf {
 namespace {
 
 constexpr int kSuccess = 0;        // CUDA_SUCCESS
 constexpr int kDeviceOrdinal = 9;  // CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
-constexpr int kApiVersion = 12000;
-
-template <typename Function>
-void Resolve(void* get_proc_address, const char* name, Function*& function) {
-  using GetProcAddress = int(const char*, void**, int, uint64_t, int*);
-  void* address = nullptr;
-  int outcome = 0;
-  if (reinterpret_cast<GetProcAddress*>(get_proc_address)(name, &address, kApiVersion, 0,
-                                                          &outcome) == kSuccess) {
-    function = reinterpret_cast<Function*>(address);
-  }
-}
 
 }  // namespace
 
 CudaDriver::CudaDriver(void* get_proc_address) {
-  if (get_proc_address == nullptr) return;
-  Resolve(get_proc_address, "cuPointerGetAttribute", pointer_get_attribute_);
-  Resolve(get_proc_address, "cuCtxGetCurrent", get_current_);
-  Resolve(get_proc_address, "cuCtxSetCurrent", set_current_);
+  const sdk::CudaLoader loader(get_proc_address);
+  loader.Find("cuPointerGetAttribute", pointer_get_attribute_);
+  loader.Find("cuCtxGetCurrent", get_current_);
+  loader.Find("cuCtxSetCurrent", set_current_);
 }
 
 std::vector<CudaDriver> CudaDriver::Loaded() {

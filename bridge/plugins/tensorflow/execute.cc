@@ -39,7 +39,7 @@ absl::Status CheckTout(const Op& callee, const AttrValue& tout) {
                  " results");
 }
 
-absl::Status CountOutputs(const Op& op, std::span<const AttrValue> attrs, PreparedCall& prepared) {
+absl::Status CountOutputs(const Op& op, std::span<const AttrValue> attrs, gw_prepared& prepared) {
   for (const OpDef::ArgDef& output : op.def.output_arg()) {
     int64_t count = 1;
     if (IsList(output)) {
@@ -58,9 +58,25 @@ absl::Status CountOutputs(const Op& op, std::span<const AttrValue> attrs, Prepar
   return absl::OkStatus();
 }
 
-[[gnu::cold]] absl::StatusOr<std::unique_ptr<PreparedCall>> Prepare(Catalog& catalog, const Op& op,
-                                                                    const gw_call& call,
-                                                                    const Device& device) {
+auto OpaqueTypes(const gw_call& call) {
+  decltype(gw_prepared::opaque_types) types;
+  for (const gw_value& argument : std::span(call.args, call.num_args)) {
+    for (const gw_value& item : Flatten(argument)) {
+      if (item.kind == GW_VALUE_TENSOR && item.as.tensor.form == GW_FORM_OPAQUE) [[unlikely]] {
+        types.push_back(static_cast<TF_DataType>(TypeOf(item)));
+      }
+    }
+  }
+  return types;
+}
+
+[[gnu::cold]] absl::Status PrepareOn(const Device& device, Catalog& catalog, const Op& op,
+                                     const gw_call& call, gw_prepared* prepared) {
+  prepared->op = nullptr;
+  prepared->device = &device;
+  prepared->opaque_types = OpaqueTypes(call);
+  prepared->outputs.clear();
+  prepared->num_results = 0;
   const absl::StatusOr<Arguments> arguments = MatchArguments(op, call);
   if (!arguments.ok()) return arguments.status();
   const absl::StatusOr<std::vector<AttrValue>> attrs =
@@ -75,15 +91,13 @@ absl::Status CountOutputs(const Op& op, std::span<const AttrValue> attrs, Prepar
     }
   }
 
-  auto prepared = std::make_unique<PreparedCall>();
   prepared->inputs = arguments->inputs;
   GW_TF_RETURN_IF_ERROR(CountOutputs(op, *attrs, *prepared));
   absl::StatusOr<OpPtr> made = catalog.context().NewOp(op.def.name(), device);
   if (!made.ok()) return made.status();
-  prepared->op = *std::move(made);
 
   // TensorFlow may point a function call at a copy that is specialised for its inputs' values.
-  // And a key leaves out the contents of tensors, which an attribute can hold.
+  // And calls that are alike may differ in the contents of a tensor that an attribute holds.
   prepared->reusable = !op.is_function && !op.takes_functions;
   const CallStatus status;
   std::string bytes;
@@ -92,10 +106,11 @@ absl::Status CountOutputs(const Op& op, std::span<const AttrValue> attrs, Prepar
     const std::string& name = op.def.attr(i).name();
     if (value.has_tensor() || value.list().tensor_size() != 0) prepared->reusable = false;
     if (!value.SerializeToString(&bytes)) return Invalid("attribute '", name, "' is too large");
-    TFE_OpSetAttrValueProto(prepared->op.get(), name.c_str(), bytes.data(), bytes.size(), status);
+    TFE_OpSetAttrValueProto(made->get(), name.c_str(), bytes.data(), bytes.size(), status);
     GW_TF_RETURN_IF_ERROR(Prefix(status.Get(), "attribute '", name, "': "));
   }
-  return prepared;
+  prepared->op = *std::move(made);
+  return absl::OkStatus();
 }
 
 // TensorFlow treats two logical devices in one place as strangers, and Gangway cannot tell them
@@ -113,7 +128,7 @@ absl::Status CountOutputs(const Op& op, std::span<const AttrValue> attrs, Prepar
 }
 
 [[gnu::noinline]] absl::Status CheckRanks(const Op& op, const gw_call& call,
-                                          const PreparedCall& prepared, const CallStatus& status) {
+                                          const gw_prepared& prepared, const CallStatus& status) {
   for (size_t i = 0; i < op.input_ranks.size(); ++i) {
     const int rank =
         TFE_TensorHandleNumDims(FromAbi(call.args[prepared.inputs[i]].as.tensor.handle), status);
@@ -126,7 +141,7 @@ absl::Status CountOutputs(const Op& op, std::span<const AttrValue> attrs, Prepar
 }
 
 absl::Status AddInputs(const Context& context, const Op& op, const gw_call& call,
-                       const Device& device, const PreparedCall& prepared,
+                       const Device& device, const gw_prepared& prepared, TFE_Op* to,
                        const CallStatus& status) {
   if (!op.input_ranks.empty()) GW_TF_RETURN_IF_ERROR(CheckRanks(op, call, prepared, status));
   for (const int index : prepared.inputs) {
@@ -149,7 +164,7 @@ absl::Status AddInputs(const Context& context, const Op& op, const gw_call& call
         if (!relabelled.ok()) return relabelled.status();
         aligned = *std::move(relabelled);
       }
-      TFE_OpAddInput(prepared.op.get(), aligned ? aligned.get() : handle, status);
+      TFE_OpAddInput(to, aligned ? aligned.get() : handle, status);
       GW_TF_RETURN_IF_ERROR(status.Get());
     }
   }
@@ -180,7 +195,7 @@ class Results {
                      " when it was looked up. Register a changed function under a new name"));
   }
 
-  void Deliver(std::span<const PreparedCall::Output> outputs, gw_result_sink& sink) {
+  void Deliver(std::span<const gw_prepared::Output> outputs, gw_result_sink& sink) {
     if (outputs.size() != 1 || outputs[0].is_list) return DeliverSeveral(outputs, sink);
     const gw_value only = {.kind = GW_VALUE_TENSOR, .as = {.tensor = {ToAbi(handles_[0])}}};
     handles_.clear();
@@ -188,7 +203,7 @@ class Results {
   }
 
  private:
-  [[gnu::noinline]] void DeliverSeveral(std::span<const PreparedCall::Output> outputs,
+  [[gnu::noinline]] void DeliverSeveral(std::span<const gw_prepared::Output> outputs,
                                         gw_result_sink& sink) {
     absl::InlinedVector<gw_value, 4> tensors;
     for (TFE_TensorHandle* handle : handles_) {
@@ -217,46 +232,54 @@ absl::StatusOr<const Device*> ChooseDevice(const Context& context, const gw_call
   return context.DeviceAt(call.device);
 }
 
-}  // namespace
-
-absl::Status Execute(Catalog& catalog, const Op& op, const gw_call& call, gw_result_sink& sink) {
+absl::Status Run(Catalog& catalog, const Op& op, const gw_call& call, gw_prepared& prepared,
+                 uint32_t& outcome, gw_result_sink& sink) {
   const Context& context = catalog.context();
-  uint8_t ignored = 0;
-  const bool asked =
-      call.struct_size > offsetof(gw_call, wrote_nothing) && call.wrote_nothing != nullptr;
-  uint8_t& wrote_nothing = (asked ? *call.wrote_nothing : ignored) = 1;
   const absl::StatusOr<const Device*> device = ChooseDevice(context, call);
   if (!device.ok()) return device.status();
-
-  CallKey key;
-  const bool keyed = MakeKey(call, **device, key);
-  std::unique_ptr<PreparedCall> prepared = keyed ? op.prepared.Take(key) : nullptr;
-  if (prepared == nullptr) [[unlikely]] {
-    absl::StatusOr<std::unique_ptr<PreparedCall>> made = Prepare(catalog, op, call, **device);
-    if (!made.ok()) return made.status();
-    prepared = *std::move(made);
-    prepared->key = std::move(key);
+  if (prepared.op == nullptr || prepared.device != *device ||
+      (!prepared.opaque_types.empty() && prepared.opaque_types != OpaqueTypes(call))) [[unlikely]] {
+    GW_TF_RETURN_IF_ERROR(PrepareOn(**device, catalog, op, call, &prepared));
   }
-
+  // An op that still holds inputs would keep their memory alive, so it goes unless all goes well.
+  OpPtr running = std::move(prepared.op);
   const CallStatus status;
-  GW_TF_RETURN_IF_ERROR(AddInputs(context, op, call, **device, *prepared, status));
+  GW_TF_RETURN_IF_ERROR(AddInputs(context, op, call, **device, prepared, running.get(), status));
   // TensorFlow writes over an input only if it owns the memory and nothing else refers to it.
   if (call.release_args != nullptr) call.release_args(call.release_args_context);
-  Results results(prepared->num_results);
-  wrote_nothing = 0;
+  Results results(prepared.num_results);
+  outcome = 0;
   {
     const Context::ExecutionScope scope(context, **device);
-    GW_TF_RETURN_IF_ERROR(results.Run(prepared->op.get(), status));
+    GW_TF_RETURN_IF_ERROR(results.Run(running.get(), status));
   }
-
-  results.Deliver(prepared->outputs, sink);
-
-  // A run drops the op's inputs and keeps the rest, unless TensorFlow ran a rewritten op in its
-  // place. An op that still holds inputs would keep their memory alive, so it goes now.
-  if (keyed && prepared->reusable && TFE_OpGetFlatInputCount(prepared->op.get(), status) == 0) {
-    op.prepared.Return(std::move(prepared));
-  }
+  results.Deliver(prepared.outputs, sink);
+  // A run drops the op's inputs and keeps the rest, unless TensorFlow ran a rewritten op instead.
+  if (prepared.reusable && TFE_OpGetFlatInputCount(running.get(), status) == 0)
+    prepared.op = std::move(running);
   return absl::OkStatus();
+}
+
+[[gnu::noinline]] absl::Status RunUnprepared(Catalog& catalog, const Op& op, const gw_call& call,
+                                             gw_result_sink& sink) {
+  gw_prepared once;
+  uint32_t ignored = 0;
+  return Run(catalog, op, call, once, ignored, sink);
+}
+
+}  // namespace
+
+absl::Status Prepare(Catalog& catalog, const Op& op, const gw_call& call, gw_prepared& prepared) {
+  const absl::StatusOr<const Device*> device = ChooseDevice(catalog.context(), call);
+  return device.ok() ? PrepareOn(**device, catalog, op, call, &prepared) : device.status();
+}
+
+absl::Status Execute(Catalog& catalog, const Op& op, const gw_call& call, gw_result_sink& sink) {
+  if (call.struct_size <= offsetof(gw_call, prepared) || call.prepared == nullptr ||
+      call.outcome == nullptr) {
+    return RunUnprepared(catalog, op, call, sink);
+  }
+  return Run(catalog, op, call, *call.prepared, *call.outcome = GW_OUTCOME_WROTE_NOTHING, sink);
 }
 
 }  // namespace gangway::tf

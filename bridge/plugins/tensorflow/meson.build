@@ -23,7 +23,6 @@ modules += shared_module(
   'attributes.cc',
   'binding.cc',
   'c_api.cc',
-  'call_cache.cc',
   'catalog.cc',
   'context.cc',
   'cuda_driver.cc',

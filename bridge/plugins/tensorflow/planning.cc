@@ -144,24 +144,19 @@ absl::Status Place(Catalog& catalog, const Op& op, const gw_call& call, std::spa
   if (*resource == nullptr) {
     const absl::StatusOr<const Device*> device = context.DeviceAt(call.device);
     if (!device.ok()) return absl::UnimplementedError(device.status().message());
-    CallKey key;
-    const bool keyed = !op.takes_functions && MakeKey(call, **device, key);
-    if (absl::Status known; keyed && op.placements.Find(key, known, flags)) return known;
-    absl::Status status = PlaceOnGpu(catalog, op, call, /*pinned=*/false, flags);
-    if (keyed) op.placements.Add(std::move(key), status, flags);
-    return status;
+    return PlaceOnGpu(catalog, op, call, /*pinned=*/false, flags);
   }
 
-  const Device& home = **resource;
-  if (!home.is_gpu()) return absl::UnimplementedError("its resource is on the host");
+  const Device& holder = **resource;
+  if (!holder.is_gpu()) return absl::UnimplementedError("its resource is on the host");
   absl::Status status = PlaceOnGpu(catalog, op, call, /*pinned=*/true, flags);
   if (absl::IsUnimplemented(status)) {
-    return absl::FailedPreconditionError(absl::StrCat("its resource is on ", home.name, ", but ",
+    return absl::FailedPreconditionError(absl::StrCat("its resource is on ", holder.name, ", but ",
                                                       status.message(),
                                                       ". Create the resource on the host"));
   }
-  if (status.ok() && !SamePlace(home.place, call.device) && UsesDeviceMemory(call, flags)) {
-    return Invalid("its resource is on CUDA device ", home.place.device_id, ", not ",
+  if (status.ok() && !SamePlace(holder.place, call.device) && UsesDeviceMemory(call, flags)) {
+    return Invalid("its resource is on CUDA device ", holder.place.device_id, ", not ",
                    call.device.device_id, ". Run the op there");
   }
   return status;

@@ -3,9 +3,7 @@
 #include <pthread.h>
 
 #include <atomic>
-#include <exception>
 #include <memory>
-#include <new>
 #include <span>
 #include <string>
 #include <string_view>
@@ -18,7 +16,7 @@
 #include "context.h"
 #include "dtypes.h"
 #include "execute.h"
-#include "gangway/plugin_abi.h"
+#include "gangway/sdk/error.h"
 #include "planning.h"
 #include "tensors.h"
 
@@ -40,6 +38,8 @@ struct gw_legacy {
 namespace gangway::tf {
 namespace {
 
+using sdk::Guarded;
+
 constexpr char kPrefix[] = "tf.";
 
 // TensorFlow's thread pools serve the whole process, and a forked child does not have them. An op
@@ -50,25 +50,6 @@ std::atomic<bool> threads_lost{false};
   return absl::FailedPreconditionError(
       "TensorFlow cannot run ops in a process that was forked after it had started. Start the "
       "child as a new program, or fork before loading TensorFlow.");
-}
-
-// Runs the body of an ABI function, and reports its status or its exception.
-template <typename Body>
-gw_code Guard(gw_error* error, Body body) noexcept {
-  try {
-    const absl::Status status = body();
-    if (status.ok()) [[likely]] {
-      return GW_OK;
-    }
-    error->set(error, std::string(status.message()).c_str());
-    return status.raw_code();
-  } catch (const std::bad_alloc&) {
-    error->set(error, "TensorFlow ran out of host memory");
-    return GW_RESOURCE_EXHAUSTED;
-  } catch (const std::exception& exception) {
-    error->set(error, exception.what());
-    return GW_INTERNAL;
-  }
 }
 
 absl::Status HandOver(absl::StatusOr<HandlePtr> made, gw_handle** handle) {
@@ -82,7 +63,7 @@ gw_code Create(const gw_create_args* args, gw_legacy** legacy, gw_legacy_info* i
                gw_error* error) {
   [[maybe_unused]] static const int kWatching =
       pthread_atfork(nullptr, nullptr, [] { threads_lost = true; });
-  return Guard(error, [&] {
+  return Guarded(error, [&] {
     absl::StatusOr<std::unique_ptr<Context>> context = Context::Create(*args);
     if (!context.ok()) return context.status();
     *legacy = new gw_legacy(*std::move(context));
@@ -100,7 +81,7 @@ gw_code Create(const gw_create_args* args, gw_legacy** legacy, gw_legacy_info* i
 
 gw_code FindOp(gw_legacy* legacy, const char* name, const gw_op** op, uint32_t* flags,
                gw_error* error) {
-  return Guard(error, [&] {
+  return Guarded(error, [&] {
     std::string_view bare_name = name;
     if (!absl::ConsumePrefix(&bare_name, kPrefix)) {
       return absl::NotFoundError(absl::StrCat("TensorFlow's ops start with '", kPrefix, "'"));
@@ -124,14 +105,11 @@ gw_code FindOp(gw_legacy* legacy, const char* name, const gw_op** op, uint32_t* 
 }
 
 void ListOps(gw_legacy* /*legacy*/, gw_bytes_sink* sink) {
-  // There is no way to report a failure, and the list only serves suggestions and tools.
-  gw_error ignored = {[](gw_error* /*self*/, const char* /*message*/) {}};
-  Guard(&ignored, [&] {
+  Guarded([&] {
     for (const std::string& name : Catalog::List()) {
       const std::string full_name = absl::StrCat(kPrefix, name);
       sink->add(sink, {full_name.data(), full_name.size()});
     }
-    return absl::OkStatus();
   });
 }
 
@@ -147,15 +125,15 @@ constexpr gw_plugin kPlugin = {
         },
     .wrap =
         [](gw_legacy* legacy, const gw_memory* memory, gw_handle** handle, gw_error* error) {
-          return Guard(error, [&] { return HandOver(Wrap(*legacy->context, *memory), handle); });
+          return Guarded(error, [&] { return HandOver(Wrap(*legacy->context, *memory), handle); });
         },
     .inspect =
         [](gw_legacy* legacy, gw_handle* handle, gw_tensor_info* info, gw_error* error) {
-          return Guard(error, [&] { return Inspect(*legacy->context, FromAbi(handle), *info); });
+          return Guarded(error, [&] { return Inspect(*legacy->context, FromAbi(handle), *info); });
         },
     .view =
         [](gw_legacy* legacy, gw_handle* handle, gw_memory* memory, gw_error* error) {
-          return Guard(error, [&] { return View(*legacy->context, FromAbi(handle), *memory); });
+          return Guarded(error, [&] { return View(*legacy->context, FromAbi(handle), *memory); });
         },
     .retain = [](gw_legacy* /*legacy*/,
                  gw_handle* handle) { return ToAbi(Share(FromAbi(handle)).release()); },
@@ -164,42 +142,53 @@ constexpr gw_plugin kPlugin = {
     .make_strings =
         [](gw_legacy* legacy, const int64_t* shape, int32_t rank, const gw_bytes* strings,
            gw_handle** handle, gw_error* error) {
-          return Guard(error, [&] {
+          return Guarded(error, [&] {
             if (rank < 0) return Invalid("rank ", rank, " is negative");
             return HandOver(MakeStrings(*legacy->context, std::span(shape, rank), strings), handle);
           });
         },
     .read_strings =
         [](gw_legacy* legacy, gw_handle* handle, gw_bytes_sink* sink, gw_error* error) {
-          return Guard(error,
+          return Guarded(error,
                        [&] { return ReadStrings(*legacy->context, FromAbi(handle), *sink); });
         },
     .find_op = FindOp,
     .list_ops = ListOps,
     .effects =
         [](gw_legacy* legacy, const gw_call* call, uint8_t* flags, gw_error* error) {
-          return Guard(error, [&] {
+          return Guarded(error, [&] {
             if (!threads_lost) legacy->context->AwaitEmbedder();
             return Effects(legacy->catalog, OpOf(call), *call, {flags, call->num_args});
           });
         },
     .place =
         [](gw_legacy* legacy, const gw_call* call, uint8_t* flags, gw_error* error) {
-          return Guard(error, [&] {
+          return Guarded(error, [&] {
             return Place(legacy->catalog, OpOf(call), *call, {flags, call->num_args});
           });
         },
     .execute =
         [](gw_legacy* legacy, const gw_call* call, gw_result_sink* sink, gw_error* error) {
-          return Guard(error, [&] {
+          return Guarded(error, [&] {
             if (threads_lost.load(std::memory_order_relaxed)) return ThreadsLost();
             return Execute(legacy->catalog, OpOf(call), *call, *sink);
           });
         },
     .fence =
         [](gw_legacy* legacy, DLDevice device, void* /*stream*/, gw_error* error) {
-          return Guard(error, [&] { return legacy->context->Fence(device); });
+          return Guarded(error, [&] { return legacy->context->Fence(device); });
         },
+    .prepare =
+        [](gw_legacy* legacy, const gw_call* call, gw_prepared** prepared, gw_error* error) {
+          return Guarded(error, [&] {
+            if (threads_lost) return ThreadsLost();
+            auto made = std::make_unique<gw_prepared>();
+            GW_TF_RETURN_IF_ERROR(Prepare(legacy->catalog, OpOf(call), *call, *made));
+            *prepared = made.release();
+            return absl::OkStatus();
+          });
+        },
+    .release_prepared = [](gw_legacy* /*legacy*/, gw_prepared* prepared) { delete prepared; },
 };
 
 }  // namespace

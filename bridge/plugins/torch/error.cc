@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <array>
-#include <new>
 #include <string_view>
 
 namespace gangway::pytorch {
@@ -38,20 +37,10 @@ gw_code Report(const c10::Error& failure, gw_error* error) {
 gw_code ReportException(gw_error* error) noexcept {
   try {
     throw;
-  } catch (const Error& failure) {
-    error->set(error, failure.what());
-    return failure.code();
   } catch (const c10::Error& failure) {
     return Report(failure, error);
-  } catch (const std::bad_alloc&) {
-    error->set(error, "out of host memory");
-    return GW_RESOURCE_EXHAUSTED;
-  } catch (const std::exception& failure) {
-    error->set(error, failure.what());
-    return GW_UNKNOWN;
   } catch (...) {
-    error->set(error, "PyTorch threw something other than a std::exception");
-    return GW_UNKNOWN;
+    return sdk::ReportException(error);
   }
 }
 

@@ -1,6 +1,5 @@
 // Runs an op, after making its tensors look to PyTorch as they would in a plain PyTorch program.
 #include <c10/core/impl/LocalDispatchKeySet.h>
-#include <c10/util/ScopeExit.h>
 
 #include <algorithm>
 #include <map>
@@ -24,7 +23,7 @@ template <typename Visit>
 void ForEachDense(c10::IValue& value, const Visit& visit) {
   if (value.isTensor()) {
     if (OpaqueKind(value.toTensor()) == nullptr) visit(value.toTensor());
-  } else if (value.isTensorList() || value.isOptionalTensorList()) {
+  } else if (value.isList() && (value.isTensorList() || value.isOptionalTensorList())) {
     const c10::impl::GenericList list = value.toList();
     for (size_t i = 0; i < list.size(); ++i) {
       c10::IValue item = list.extract(i);
@@ -44,13 +43,14 @@ struct Bytes {
   uintptr_t begin;
   uintptr_t end;
 
+  bool operator==(const Bytes&) const = default;
   bool Overlap(Bytes other) const {
     return std::max(begin, other.begin) < std::min(end, other.end);
   }
 };
 
 Bytes BytesOf(const c10::Storage& storage) {
-  const auto begin = reinterpret_cast<uintptr_t>(storage.data());
+  const auto begin = reinterpret_cast<uintptr_t>(DataOf(storage).get());
   return {begin, begin + storage.nbytes()};
 }
 
@@ -63,15 +63,19 @@ Bytes BytesOf(const at::Tensor& tensor) {
 // The dense tensors that a call writes.
 class Writes {
  public:
-  void Add(const at::Tensor& tensor) {
-    writes_.push_back({tensor, tensor.storage(), at::DimVector(tensor.sizes()),
-                       at::DimVector(tensor.strides()), tensor.storage_offset()});
-  }
+  void Add(const at::Tensor& tensor) { writes_.emplace_back(tensor); }
+  void AddOpaque() { all_dense_ = false; }
+  bool all_dense() const { return all_dense_; }
   // Call it after the last Add.
   void Sort() {
-    std::ranges::sort(writes_, {}, Start);
-    uintptr_t reach = 0;
-    for (Write& write : writes_) write.reach = reach = std::max(reach, BytesOf(write.storage).end);
+    if (writes_.size() > 1) SortSeveral();
+  }
+
+  // A quick test of whether Join has anything to do.
+  bool MayOverlap(const c10::Storage& storage) const {
+    if (writes_.empty()) return false;
+    const Bytes written = {writes_.front().bytes.begin, writes_.back().reach};
+    return storage.is_alias_of(writes_.front().storage) || written.Overlap(BytesOf(storage));
   }
 
   // PyTorch finds overlap between an input and an output only within one StorageImpl, and Gangway
@@ -85,7 +89,7 @@ class Writes {
     const auto shares = [&](const Write& write) { return input.is_alias_of(write.tensor); };
     if (std::ranges::any_of(near, shares)) return true;
     for (const Write& write : near) {
-      const Bytes storage = BytesOf(write.storage);
+      const Bytes storage = write.bytes;
       if (!storage.Overlap(own)) continue;
       const Bytes read = BytesOf(input);
       const uintptr_t offset = read.begin - storage.begin;
@@ -104,31 +108,86 @@ class Writes {
     return false;
   }
 
+  void Count() const {
+    for (const Write& write : writes_) write.tensor.unsafeGetTensorImpl()->bump_version();
+  }
+
+  // See GW_OUTCOME_KEPT_LAYOUTS.
+  bool KeptLayouts() const { return all_dense_ && std::ranges::all_of(writes_, &Write::Unchanged); }
+
   // PyTorch changes a shape before it grows the storage, so a resize that fails would leave a
   // tensor that reaches past its memory.
-  void UndoFailedResizes() const {
+  [[gnu::noinline]] void UndoFailedResizes() const {
     for (const Write& write : writes_) {
       if (FitsStorage(write.tensor)) continue;
       c10::TensorImpl* impl = write.tensor.unsafeGetTensorImpl();
       impl->set_storage_keep_dtype(write.storage);
-      impl->set_sizes_and_strides(write.shape, write.strides, write.offset);
+      at::DimVector shape;
+      at::DimVector strides;
+      for (const auto [size, stride] : write.dims) {
+        shape.push_back(size);
+        strides.push_back(stride);
+      }
+      impl->set_sizes_and_strides(shape, strides, write.offset);
     }
   }
 
  private:
   // A tensor, and what it was before the call.
   struct Write {
+    explicit Write(const at::Tensor& tensor)
+        : tensor(tensor),
+          storage(tensor.unsafeGetTensorImpl()->unsafe_storage()),
+          bytes(BytesOf(storage)),
+          offset(tensor.storage_offset()),
+          dtype(tensor.dtype()),
+          keys(tensor.key_set()) {
+      const c10::IntArrayRef sizes = tensor.sizes();
+      const c10::IntArrayRef strides = tensor.strides();
+      dims.resize_for_overwrite(sizes.size());
+      for (size_t i = 0; i < sizes.size(); ++i) dims[i] = {sizes[i], strides[i]};
+    }
+
+    bool Unchanged() const {
+      const c10::TensorImpl& impl = *tensor.unsafeGetTensorImpl();
+      if (impl.key_set() != keys || impl.autograd_meta() != nullptr || impl.dtype() != dtype ||
+          !impl.unsafe_storage().is_alias_of(storage) || BytesOf(storage) != bytes ||
+          impl.storage_offset() != offset || impl.sizes().size() != dims.size()) {
+        return false;
+      }
+      const c10::IntArrayRef sizes = impl.sizes();
+      const c10::IntArrayRef strides = impl.strides();
+      for (size_t i = 0; i < sizes.size(); ++i) {
+        if (sizes[i] != dims[i].size || strides[i] != dims[i].stride) return false;
+      }
+      return true;
+    }
+
+    struct Dimension {
+      int64_t size;
+      int64_t stride;
+    };
+
     at::Tensor tensor;
     c10::Storage storage;
-    at::DimVector shape;
-    at::DimVector strides;
+    Bytes bytes;
+    c10::SmallVector<Dimension, 5> dims;
     int64_t offset;
-    uintptr_t reach = 0;  // the furthest end of its storage and of those before it
+    caffe2::TypeMeta dtype;
+    c10::DispatchKeySet keys;
+    uintptr_t reach = bytes.end;  // the furthest end of its storage and of those before it
   };
 
-  static uintptr_t Start(const Write& write) { return BytesOf(write.storage).begin; }
+  [[gnu::noinline]] void SortSeveral() {
+    std::ranges::sort(writes_, {}, Start);
+    uintptr_t reach = 0;
+    for (Write& write : writes_) write.reach = reach = std::max(reach, write.bytes.end);
+  }
+
+  static uintptr_t Start(const Write& write) { return write.bytes.begin; }
 
   c10::SmallVector<Write, 2> writes_;
+  bool all_dense_ = true;
 };
 
 // Some kernels ask for a mutable pointer to an input that they only read, which makes a
@@ -136,8 +195,6 @@ class Writes {
 // other readers. So each call reads such memory through storages of its own.
 class Loans {
  public:
-  bool empty() const { return loans_.empty(); }
-
   void Lend(at::Tensor& input) {
     Loan& loan = loans_[input.storage().unsafeGetStorageImpl()];
     if (!loan.lent) {
@@ -149,11 +206,15 @@ class Loans {
 
   // Makes a result that aliases a lent storage alias the original. If only Gangway has that, the
   // result gets a storage of its own, so that a PyTorch user who writes it changes no other tensor.
-  void Return(at::Tensor& result) const {
-    const auto found = originals_.find(result.storage().unsafeGetStorageImpl());
-    if (found == originals_.end()) return;
-    const c10::Storage& original = *found->second;
-    result = OnStorage(result, IsPrivateReadOnly(original) ? ShareCopyOnWrite(original) : original);
+  [[gnu::noinline]] void Return(c10::Stack& results) const {
+    const auto give_back = [&](at::Tensor& result) {
+      const auto found = originals_.find(result.storage().unsafeGetStorageImpl());
+      if (found == originals_.end()) return;
+      const c10::Storage& original = *found->second;
+      result =
+          OnStorage(result, IsPrivateReadOnly(original) ? ShareCopyOnWrite(original) : original);
+    };
+    for (c10::IValue& result : results) ForEachDense(result, give_back);
   }
 
  private:
@@ -178,92 +239,120 @@ class WarningScope final : c10::WarningHandler {
   const c10::WarningUtils::WarningHandlerGuard guard_{this};
 };
 
-// Whether a pure op's argument could need a loan: a quick test for the common call.
-bool MayBeCopyOnWrite(const c10::IValue& value) {
-  if (!value.isTensor()) return true;
-  return value.toTensor().has_storage() && IsCopyOnWrite(value.toTensor().storage());
-}
-
-bool HasLazyTensor(const c10::IValue& value) {
-  if (value.isTensorList()) return std::ranges::any_of(value.toListRef(), HasLazyTensor);
-  return value.isTensor() && (value.toTensor().is_conj() || value.toTensor().is_neg());
-}
-
-// Sets `began` as it calls the kernel.
-void Invoke(const gw_op& op, const Arguments& arguments, c10::Stack& stack, bool& began) {
-  const bool writing = (op.flags & GW_OP_WRITES) != 0;
-  const bool view = (op.flags & GW_OP_VIEW) != 0;
-  Writes writes;
-  for (size_t i = 0; writing && i < stack.size(); ++i) {
-    if (!IsWritten(op.parameters[i], arguments)) continue;
-    ForEachDense(stack[i], [&](const at::Tensor& tensor) { writes.Add(tensor); });
+// Calls `visit(const at::Tensor&)` on each tensor of an argument.
+template <typename Visit>
+void ForEachTensor(const c10::IValue& value, const Visit& visit) {
+  if (value.isTensor()) return visit(value.toTensor());
+  if (!value.isList()) return;
+  for (const c10::IValue& item : value.toListRef()) {
+    if (item.isTensor()) visit(item.toTensor());
   }
-  writes.Sort();
-  Loans loans;
-  for (size_t i = 0; i < stack.size(); ++i) {
-    if (op.parameters[i].kind != Kind::kTensor || arguments[i] == nullptr) continue;
-    if (writing ? IsWritten(op.parameters[i], arguments) : !MayBeCopyOnWrite(stack[i])) continue;
-    ForEachDense(stack[i], [&](at::Tensor& input) {
-      // A view touches no elements, and must keep a user's own storage.
-      const bool lend = view ? IsReadOnly(input.storage())
-                             : !writes.Join(input) && IsCopyOnWrite(input.storage());
-      if (lend) loans.Lend(input);
+}
+
+// Gives the inputs in `argument` the storages that they need. See Writes::Join and Loans.
+[[gnu::noinline]] void AssignStorages(const gw_op& op, c10::IValue& argument, const Writes& writes,
+                                      std::optional<Loans>& loans) {
+  ForEachDense(argument, [&](at::Tensor& input) {
+    // A view touches no elements, and must keep a user's own storage.
+    const bool lend = (op.flags & GW_OP_VIEW) != 0
+                          ? IsReadOnly(input.storage())
+                          : !writes.Join(input) && IsCopyOnWrite(input.storage());
+    if (!lend) return;
+    if (!loans) loans.emplace();
+    loans->Lend(input);
+  });
+}
+
+void ShareVersion(const c10::VariableVersion& version, const c10::Stack& results) {
+  for (const c10::IValue& result : results) {
+    ForEachTensor(result, [&](const at::Tensor& view) {
+      if (!view.is_inference()) view.unsafeGetTensorImpl()->set_version_counter(version);
     });
   }
+}
 
+// Gives each input that needs one another storage. Returns whether any tensor is lazy.
+bool PrepareInputs(const gw_op& op, const Arguments& arguments, c10::Stack& stack,
+                   const Writes& writes, std::optional<Loans>& loans) {
+  bool has_lazy = false;
+  for (size_t i = 0; i < arguments.size(); ++i) {
+    if (op.parameters[i].kind != Kind::kTensor || arguments[i] == nullptr) continue;
+    bool needs_storage = false;
+    ForEachTensor(stack[i], [&](const at::Tensor& tensor) {
+      has_lazy |= tensor.is_conj() || tensor.is_neg();
+      const c10::Storage& storage = tensor.unsafeGetTensorImpl()->unsafe_storage();
+      needs_storage |= storage && (IsCopyOnWrite(storage) || writes.MayOverlap(storage));
+    });
+    if (needs_storage && !IsWritten(op.parameters[i], arguments))
+      AssignStorages(op, stack[i], writes, loans);
+  }
+  return has_lazy;
+}
+
+[[gnu::noinline]] void Dispatch(const gw_op& op, c10::Stack& stack) { op.handle.callBoxed(stack); }
+
+void Invoke(const gw_op& op, const Arguments& arguments, bool all_ordinary, c10::Stack& stack,
+            uint32_t& outcome) {
+  Writes writes;
+  for (const size_t i : op.may_be_written) {
+    if (!IsWritten(op.parameters[i], arguments)) continue;
+    ForEachTensor(stack[i], [&](const at::Tensor& tensor) {
+      OpaqueKind(tensor) == nullptr ? writes.Add(tensor) : writes.AddOpaque();
+    });
+  }
+  writes.Sort();
+  std::optional<Loans> loans;
+  const bool has_lazy = (!all_ordinary || !op.may_be_written.empty()) &&
+                        PrepareInputs(op, arguments, stack, writes, loans);
+
+  const Versioning versioning =
+      all_ordinary && writes.all_dense() ? op.versioning : Versioning::kLeftToPyTorch;
+  std::optional<c10::VariableVersion> base_version;
+  if (versioning == Versioning::kShareWithSelf)
+    base_version = stack[0].toTensor().unsafeGetTensorImpl()->version_counter();
+  // No argument needs autograd, so its kernels would only cost time. But below autograd a composite
+  // op gets a copy of a lazy tensor, and cannot return an alias.
+  c10::DispatchKeySet skipped = has_lazy ? c10::DispatchKeySet() : c10::autograd_dispatch_keyset;
+  if (versioning != Versioning::kLeftToPyTorch)
+    skipped = c10::autograd_dispatch_keyset_with_ADInplaceOrView;
+  const OwnCalls own_calls(skipped);
+  if (op.guard.before != nullptr) op.guard.before(op.schema, stack);
+  outcome = 0;
   try {
-    began = true;
-    op.handle.callBoxed(stack);
+    Dispatch(op, stack);
   } catch (...) {
     writes.UndoFailedResizes();
     throw;
   }
-
-  if (loans.empty()) return;
-  for (c10::IValue& result : stack) {
-    ForEachDense(result, [&](at::Tensor& tensor) { loans.Return(tensor); });
-  }
-}
-
-bool Has(const gw_call& call, size_t field) { return call.struct_size > field; }
-
-[[gnu::noinline]] void ExecuteBoxed(const Gpus& gpus, const gw_call& call, gw_result_sink* sink) {
-  const gw_op& op = *call.op;
-  bool began = false;
-  const auto on_exit = c10::make_scope_exit([&] {
-    if (!began && Has(call, offsetof(gw_call, wrote_nothing)) && call.wrote_nothing != nullptr)
-      *call.wrote_nothing = 1;
-  });
-  if (!op.IsStillDefined()) {
-    Fail(GW_FAILED_PRECONDITION, "it has been removed, or given another schema, since this runtime",
-         " first ran it. Use a new runtime, or a new name.");
-  }
-  const Arguments arguments = Bind(call);
-  const ThreadStateScope with_state(call.thread_state);
-  const OwnCalls own_calls;
-  const Gpus::Scope on_stream(gpus, ToTorch(call.device), call.stream);
-  c10::Stack stack;
-  PushArguments(gpus, call, arguments, stack);
-
-  // No argument needs autograd, so its kernels would only cost time. Version counters still count.
-  // But below autograd a composite op gets a copy of a lazy tensor, and cannot return an alias.
-  const c10::impl::ExcludeDispatchKeyGuard below_autograd(std::ranges::any_of(stack, HasLazyTensor)
-                                                              ? c10::DispatchKeySet()
-                                                              : c10::autograd_dispatch_keyset);
-  if (op.guard.before != nullptr) op.guard.before(op.schema, stack);
-  Invoke(op, arguments, stack, began);
   if (op.guard.after != nullptr) op.guard.after(stack.front().toTensor());
-  DeliverResults(op, stack, sink);
+  if (versioning == Versioning::kCountWrites) writes.Count();
+  if (writes.KeptLayouts()) outcome = GW_OUTCOME_KEPT_LAYOUTS;
+  if (base_version) ShareVersion(*base_version, stack);
+  if (loans) loans->Return(stack);
 }
 
 }  // namespace
 
-void Execute(const Gpus& gpus, const gw_call& call, gw_result_sink* sink) {
+[[gnu::flatten]] void Execute(const Gpus& gpus, const gw_call& call, gw_result_sink* sink) {
+  const gw_op& op = *call.op;
+  const bool is_recent = call.struct_size > offsetof(gw_call, outcome);
+  uint32_t ignored = 0;
+  uint32_t& outcome = is_recent && call.outcome != nullptr ? *call.outcome : ignored;
+  outcome = GW_OUTCOME_WROTE_NOTHING;
+  if (!op.IsStillDefined()) {
+    Fail(GW_FAILED_PRECONDITION, "it has been removed, or given another schema, since this runtime",
+         " first ran it. Use a new runtime, or a new name.");
+  }
   std::optional<WarningScope> warnings;
-  if (Has(call, offsetof(gw_call, warnings)) && call.warnings != nullptr)
-    warnings.emplace(*call.warnings);
-  const UnboxedCall* unboxed = call.op->unboxed.get();
-  if (unboxed == nullptr || !unboxed->Try(call, sink)) ExecuteBoxed(gpus, call, sink);
+  if (is_recent && call.warnings != nullptr) warnings.emplace(*call.warnings);
+  const Arguments arguments = Bind(call);
+  const ThreadStateScope with_state(call.thread_state);
+  const Gpus::Scope on_stream(gpus, ToTorch(call.device), call.stream);
+  c10::Stack stack;
+  const bool all_ordinary = PushArguments(gpus, call, arguments, stack);
+  Invoke(op, arguments, all_ordinary, stack, outcome);
+  const bool gives_back = is_recent && (call.flags & GW_CALL_TAKES_ARGUMENTS_BACK) != 0;
+  DeliverResults(op, gives_back ? &arguments : nullptr, stack, sink);
 }
 
 }  // namespace gangway::pytorch

@@ -9,13 +9,14 @@
 #include <memory>
 
 #include "error.h"
+#include "gangway/sdk/cuda_loader.h"
 
 namespace gangway::pytorch {
 namespace {
 
 template <typename Function>
-bool Find(void* library, const char* name, Function& function) {
-  function = reinterpret_cast<Function>(dlsym(library, name));
+bool FindInTorch(const char* name, Function& function) {
+  function = reinterpret_cast<Function>(dlsym(RTLD_DEFAULT, name));
   return function != nullptr;
 }
 
@@ -23,13 +24,12 @@ bool Find(void* library, const char* name, Function& function) {
 
 Gpus::Gpus(void* get_proc_address) {
   if (get_proc_address == nullptr || !c10::impl::hasDeviceGuardImpl(c10::kCUDA)) return;
-  // Gangway keeps its driver loaded, so what we find in it outlasts this reference.
   const std::unique_ptr<void, int (*)(void*)> driver(
       dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD), dlclose);
   if (driver == nullptr || dlsym(driver.get(), "cuGetProcAddress_v2") != get_proc_address) return;
-  if (!Find(driver.get(), "cuStreamIsCapturing", is_capturing_) ||
-      !Find(RTLD_DEFAULT, "aoti_torch_create_cuda_stream_guard", create_stream_guard_) ||
-      !Find(RTLD_DEFAULT, "aoti_torch_delete_cuda_stream_guard", delete_stream_guard_)) {
+  if (!sdk::CudaLoader(get_proc_address).Find("cuStreamIsCapturing", is_capturing_) ||
+      !FindInTorch("aoti_torch_create_cuda_stream_guard", create_stream_guard_) ||
+      !FindInTorch("aoti_torch_delete_cuda_stream_guard", delete_stream_guard_)) {
     return;
   }
   // NOLINTNEXTLINE(bugprone-signed-char-misuse): c10::DeviceIndex is a number.
@@ -38,7 +38,7 @@ Gpus::Gpus(void* get_proc_address) {
   if (count_ > 0) at::globalContext().lazyInitDevice(c10::kCUDA);
 }
 
-void Gpus::CheckGpu(c10::Device device) const {
+[[gnu::noinline]] void Gpus::CheckGpu(c10::Device device) const {
   if (count_ > 0 && device.index() < count_) return;
   Fail(GW_INVALID_ARGUMENT, "there is no device ", device, ": PyTorch shares ", count_,
        " GPUs with this runtime. It needs a CUDA build, and Gangway needs the system's driver.");
@@ -96,7 +96,7 @@ void Gpus::Follow(c10::Device device, void* stream) const {
   event.block(theirs.stream);
 }
 
-void Gpus::Scope::Enter(c10::Device device, void* stream) {
+[[gnu::noinline]] void Gpus::Scope::Enter(c10::Device device, void* stream) {
   gpus_.CheckGpu(device);
   // PyTorch would take its own stream for an external one, and so for a different one.
   if (CurrentStream(device).native == stream) return;

@@ -12,7 +12,8 @@
 #include <utility>
 
 #include "error.h"
-#include "tensors.h"
+#include "tensor_facts.h"
+#include "types.h"
 
 namespace gangway::pytorch {
 namespace {
@@ -25,10 +26,12 @@ class Call {
 
   const c10::FunctionSchema& schema() const { return schema_; }
 
-  // None if this overload has no such parameter.
+  // None if this overload has no such parameter, or it is an undefined tensor.
   c10::IValue operator[](std::string_view name) const {
     const std::optional<int> index = schema_.argumentIndexWithName(name);
-    return index ? arguments_[*index] : c10::IValue();
+    if (!index) return {};
+    const c10::IValue& value = arguments_[*index];
+    return value.isTensor() && !value.toTensor().defined() ? c10::IValue() : value;
   }
 
   template <typename... Parts>
@@ -44,7 +47,7 @@ class Call {
     for (std::string_view name : names) {
       const std::optional<int> index = schema_.argumentIndexWithName(name);
       if (!index || schema_.arguments()[*index].is_out()) continue;
-      const c10::IValue& value = arguments_[*index];
+      const c10::IValue value = (*this)[name];
       Require(!value.isTensor() || value.toTensor().numel() == count, name, "have ", count,
               " elements, one for each channel");
     }

@@ -59,12 +59,15 @@ modules += shared_module(
   install_rpath: ':'.join(torch_library_dirs),
 )
 
+# dispatch() refuses the same bad input. These keep no state, so it compiles them too.
+torch_guards = files('guards.cc', 'tensor_facts.cc', 'types.cc')
+
 modules += shared_module(
   'gangway_aten',
+  torch_guards,
   'error.cc',
   'execute.cc',
   'gpus.cc',
-  'guards.cc',
   'op.cc',
   'parts.cc',
   'pins.cc',
@@ -72,8 +75,6 @@ modules += shared_module(
   'storage.cc',
   'tensors.cc',
   'thread_state.cc',
-  'types.cc',
-  'unboxed.cc',
   'values.cc',
   'wrappers.cc',
   name_prefix: '',  # It is no plugin by itself.
@@ -82,7 +83,7 @@ modules += shared_module(
   dependencies: [plugin_abi, torch, threads, dl],
   gnu_symbol_visibility: 'inlineshidden',
   # ATen's headers take far longer to compile than these files do, so parse them once.
-  override_options: ['unity=on', 'unity_size=100'],
+  override_options: unity,
   install: true,
   install_dir: module_dir,
   install_rpath: ':'.join(torch_library_dirs),

@@ -151,7 +151,7 @@ Parameter Digest(const c10::Argument& argument) {
     parameter.optional_items = Unwrap(type, c10::TypeKind::OptionalType);
   }
   parameter.kind = KindOf(*type);
-  parameter.written = argument.alias_info() != nullptr && argument.alias_info()->isWrite();
+  parameter.written = IsWritten(argument);
   return parameter;
 }
 
@@ -234,7 +234,9 @@ void ListOps(gw_bytes_sink* sink) {
 
 Arguments Bind(const gw_call& call) {
   const gw_op& op = *call.op;
-  Arguments arguments(op.parameters.size(), nullptr);
+  Arguments arguments;
+  arguments.resize_for_overwrite(op.parameters.size());
+  for (const gw_value*& argument : arguments) argument = nullptr;
   for (size_t i = 0; i < call.num_args; ++i) {
     const char* name = call.names != nullptr ? call.names[i] : nullptr;
     if (name == nullptr && i >= op.num_positional) {
@@ -311,11 +313,19 @@ gw_op::gw_op(c10::OperatorHandle op)
     }
   }
 
-  if (std::ranges::any_of(parameters, &pytorch::Parameter::written)) flags |= GW_OP_WRITES;
+  for (size_t i = 0; i < parameters.size(); ++i) {
+    if (parameters[i].written) may_be_written.push_back(i);
+  }
+  if (!may_be_written.empty()) flags |= GW_OP_WRITES;
+  if (std::ranges::none_of(parameters,
+                           [](const auto& each) { return each.written_if.has_value(); }))
+    flags |= GW_OP_FIXED_EFFECTS;
   // After t_ or resize_, callers rely on the tensor still aliasing what it did.
   if (pytorch::IsView(schema, name) || handle.hasTag(at::Tag::inplace_view)) flags |= GW_OP_VIEW;
-  // An extension's op may do anything, and its schema need not say so.
-  if (!is_aten || handle.hasTag(at::Tag::nondeterministic_seeded) ||
+  // An extension's op may do anything, and its schema need not say so. Nor does that of an op that
+  // has nothing to show, such as an assertion.
+  if (!is_aten || (schema.returns().empty() && (flags & GW_OP_WRITES) == 0) ||
+      handle.hasTag(at::Tag::nondeterministic_seeded) ||
       std::ranges::count(parameters, pytorch::Kind::kGenerator, &pytorch::Parameter::kind) != 0 ||
       pytorch::Contains(pytorch::kStateful, name)) {
     flags |= GW_OP_STATEFUL;
@@ -325,7 +335,17 @@ gw_op::gw_op(c10::OperatorHandle op)
     device_index = IndexOf("device");
   }
   guard = pytorch::GuardFor(name);
-  unboxed = pytorch::UnboxedCall::For(*this);
+  for (const c10::Argument& result : schema.returns())
+    returned.push_back(pytorch::WrittenAndReturned(schema, result));
+
+  // PyTorch generates that kernel alike for all such ops, but for those that change a layout.
+  if (!is_aten || !handle.hasKernelForDispatchKey(c10::DispatchKey::ADInplaceOrView)) return;
+  const auto is_returned = [&](size_t i) { return std::ranges::count(returned, i) == 1; };
+  const uint32_t effects = flags & (GW_OP_VIEW | GW_OP_WRITES);
+  if (effects == GW_OP_WRITES && std::ranges::all_of(may_be_written, is_returned))
+    versioning = pytorch::Versioning::kCountWrites;
+  if (effects == GW_OP_VIEW && schema.arguments()[0].type()->kind() == c10::TypeKind::TensorType)
+    versioning = pytorch::Versioning::kShareWithSelf;
 }
 
 std::optional<size_t> gw_op::IndexOf(std::string_view parameter) const {

@@ -11,7 +11,7 @@
 
 #include "gangway/plugin_abi.h"
 #include "guards.h"
-#include "unboxed.h"
+#include "schema.h"
 
 namespace gangway::pytorch {
 
@@ -35,6 +35,10 @@ enum class Kind : uint8_t {
 
 // When the op's CUDA kernel is given a tensor on the host.
 enum class HostUse : uint8_t { kNever, kAlways, kIfThere, kIfScalarThere };
+
+// All that ordinary tensors need of the op's ADInplaceOrView kernel, which for a view takes as long
+// as the op itself.
+enum class Versioning : uint8_t { kLeftToPyTorch, kCountWrites, kShareWithSelf };
 
 struct Parameter {
   const c10::Argument* schema = nullptr;
@@ -64,8 +68,9 @@ struct gw_op {
   std::optional<size_t> IndexOf(std::string_view parameter) const;
 
   // False if an extension has taken the op away or changed its schema since it was looked up.
-  bool IsStillDefined() const {
-    return is_aten || (handle.hasSchema() && handle.schema() == schema);
+  bool IsStillDefined() const { return is_aten || HasSameSchema(); }
+  [[gnu::noinline]] bool HasSameSchema() const {
+    return handle.hasSchema() && handle.schema() == schema;
   }
 
   c10::OperatorHandle handle;
@@ -75,9 +80,12 @@ struct gw_op {
   size_t num_positional = 0;
   uint32_t flags = 0;                  // GW_OP_*
   std::optional<size_t> device_index;  // of a factory's `device` parameter
-  bool takes_host_tensors = false;     // some parameter has a HostUse
+  std::vector<size_t> may_be_written;  // parameters
+  gangway::pytorch::Versioning versioning = gangway::pytorch::Versioning::kLeftToPyTorch;
+  bool takes_host_tensors = false;  // some parameter has a HostUse
   gangway::pytorch::Guard guard;
-  std::unique_ptr<gangway::pytorch::UnboxedCall> unboxed;
+  // For each result, the parameter that the op writes and returns as it, if any.
+  std::vector<std::optional<size_t>> returned;
 };
 
 #endif  // GANGWAY_BRIDGE_PLUGINS_TORCH_OP_H_

@@ -96,11 +96,7 @@ constexpr gw_plugin kPlugin = {
                   gw_error* error) {
       return Guarded(error, [&] { *op = FindOp(name, flags); });
     },
-    .list_ops = [](gw_legacy*, gw_bytes_sink* sink) {
-      // The ABI has no way to fail here. If memory runs out, the list is short.
-      gw_error ignored = {[](gw_error*, const char*) {}};
-      Guarded(&ignored, [&] { ListOps(sink); });
-    },
+    .list_ops = [](gw_legacy*, gw_bytes_sink* sink) { sdk::Guarded([&] { ListOps(sink); }); },
     .effects = [](gw_legacy*, const gw_call* call, uint8_t* arg_flags, gw_error* error) {
       return Guarded(error, [&] { Effects(*call, arg_flags); });
     },

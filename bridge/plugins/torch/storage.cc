@@ -267,12 +267,19 @@ ForeignStorage::ForeignStorage(void* data, size_t size, c10::Device device, cons
 
 void ForeignStorage::Adopt(gw_owner owner) noexcept { allocation_->owner = owner; }
 
-void Pin(const c10::Storage& storage, gw_memory* memory) {
+[[gnu::noinline]] void Pin(const c10::Storage& storage, gw_memory* memory) {
   const bool copy_on_write = IsCopyOnWrite(storage);
-  c10::DataPtr pin = copy_on_write ? ShareReadOnly(storage).first : ShareWritable(storage);
-  memory->allocation_size = storage.nbytes();
-  memory->tensor.data = pin.get();
+  const size_t size = memory->allocation_size = storage.nbytes();
   memory->flags = copy_on_write ? DLPACK_FLAG_BITMASK_READ_ONLY : 0;
+  if (memory->struct_size > offsetof(gw_memory, kept_size) && size != 0 &&
+      size <= memory->kept_size) {
+    memory->tensor.data = DataOf(storage).get();
+    const uintptr_t offset = reinterpret_cast<uintptr_t>(memory->tensor.data) -
+                             reinterpret_cast<uintptr_t>(memory->kept_data);
+    if (offset <= memory->kept_size - size) return;
+  }
+  c10::DataPtr pin = copy_on_write ? ShareReadOnly(storage).first : ShareWritable(storage);
+  memory->tensor.data = pin.get();
   memory->owner.drop = pin.get_deleter();
   memory->owner.context = pin.release_context();
 }

@@ -1,13 +1,11 @@
 #include "tensors.h"
 
-#include <ATen/ScalarOps.h>
 #include <ATen/core/Tensor.h>
 #include <c10/core/GradMode.h>
 #include <c10/core/InferenceMode.h>
 
 #include <algorithm>
 #include <cstring>
-#include <limits>
 #include <optional>
 
 #include "error.h"
@@ -18,14 +16,6 @@ namespace gangway::pytorch {
 namespace {
 
 using c10::DispatchKey;
-
-// What Extent gives for elements that no allocation can hold.
-constexpr size_t kUnbounded = std::numeric_limits<size_t>::max();
-
-bool HasPlainShape(const at::Tensor& tensor) {
-  return tensor.defined() && !tensor.is_nested() &&
-         !tensor.unsafeGetTensorImpl()->has_symbolic_sizes_strides();
-}
 
 uintptr_t StorageId(const at::Tensor& tensor) {
   // A sparse tensor aliases the values that it was made from, and those that it gives out.
@@ -84,7 +74,7 @@ void SetLayout(c10::TensorImpl& impl, const DLTensor& source, int64_t offset) {
     info->flags |= GW_TENSOR_UNALIASED;
   }
   info->storage_id = StorageId(tensor);
-  if (!HasPlainShape(tensor)) return;
+  if (!HasConcreteShape(tensor)) return;
   const c10::IntArrayRef shape = tensor.sizes();
   info->rank = static_cast<int32_t>(shape.size());
   if (info->rank <= info->shape_capacity) std::ranges::copy(shape, info->shape);
@@ -121,7 +111,7 @@ void SetLayout(c10::TensorImpl& impl, const DLTensor& source, int64_t offset) {
   return handle;
 }
 
-void Inspect(const at::Tensor& tensor, gw_tensor_info* info) {
+[[gnu::flatten]] void Inspect(const at::Tensor& tensor, gw_tensor_info* info) {
   const c10::TensorImpl& impl = *tensor.unsafeGetTensorImpl();
   const std::optional<DLDataType> dtype =
       IsOrdinary(impl) ? ToDlpack(impl.dtype().toScalarType()) : std::nullopt;
@@ -138,7 +128,7 @@ void Inspect(const at::Tensor& tensor, gw_tensor_info* info) {
   for (size_t i = 0; i < shape.size(); ++i) info->shape[i] = shape[i];
 }
 
-void View(const at::Tensor& tensor, gw_memory* memory) {
+[[gnu::flatten]] void View(const at::Tensor& tensor, gw_memory* memory) {
   if (const char* kind = OpaqueKind(tensor)) [[unlikely]] {
     Fail(GW_INVALID_ARGUMENT, "a PyTorch ", kind, " has no dense form. Make a dense tensor of it",
          " first, with an op such as aten::to_dense or aten::dequantize.self.");
@@ -219,66 +209,10 @@ int CountWrites(void* counter, int writes) {
 
 gw_handle* Retain(gw_handle* handle) { return ToHandle(new at::Tensor(*FromHandle(handle))); }
 
-const char* OpaqueKind(const at::Tensor& tensor) {
-  const c10::TensorImpl& impl = *tensor.unsafeGetTensorImpl();
-  if (IsOrdinary(impl) && ToDlpack(impl.dtype().toScalarType())) [[likely]] {
-    return nullptr;
-  }
-  if (!tensor.defined()) return "undefined tensor";
-  if (tensor.is_sparse() || tensor.is_sparse_csr()) return "sparse tensor";
-  if (tensor.is_meta()) return "meta tensor";
-  if (tensor.is_quantized()) return "quantised tensor";
-  if (tensor.is_nested()) return "nested tensor";
-  if (tensor.is_mkldnn()) return "mkldnn tensor";
-  if (tensor._is_zerotensor()) return "zero tensor";
-  const c10::DispatchKeySet keys = tensor.key_set();
-  if (keys.has(DispatchKey::Python) || keys.has(DispatchKey::Functionalize) ||
-      !tensor.has_storage() || !HasPlainShape(tensor)) {
-    return "tensor subclass or wrapper";
-  }
-  if (!tensor.is_cpu() && !tensor.is_cuda()) return "tensor on another kind of device";
-  if (!ToDlpack(tensor.scalar_type())) return "tensor of a dtype that DLPack lacks";
-  return nullptr;
-}
-
-size_t Extent(const at::Tensor& tensor) {
-  if (tensor.numel() == 0) return 0;
-  const c10::IntArrayRef shape = tensor.sizes();
-  const c10::IntArrayRef strides = tensor.strides();
-  size_t extent = 1;
-  for (size_t i = 0; i < shape.size(); ++i) {
-    size_t step = 0;  // A negative product overflows too.
-    if (__builtin_mul_overflow(shape[i] - 1, strides[i], &step) ||
-        __builtin_add_overflow(extent, step, &extent)) {
-      return kUnbounded;
-    }
-  }
-  return __builtin_mul_overflow(extent, tensor.itemsize(), &extent) ? kUnbounded : extent;
-}
-
-bool FitsStorage(const at::Tensor& tensor) {
-  if (tensor.numel() == 0) return true;
-  size_t end = 0;
-  return !__builtin_mul_overflow(tensor.storage_offset(), tensor.itemsize(), &end) &&
-         !__builtin_add_overflow(end, Extent(tensor), &end) && end <= tensor.storage().nbytes() &&
-         tensor.storage().data() != nullptr;
-}
-
-at::Tensor Alias(const at::Tensor& tensor) {
+[[gnu::noinline]] at::Tensor Alias(const at::Tensor& tensor) {
   const c10::TensorImpl* impl = tensor.unsafeGetTensorImpl();
   return at::Tensor(impl->shallow_copy_and_detach(impl->version_counter(),
                                                   /*allow_tensor_metadata_change=*/true));
-}
-
-at::Tensor WrappedNumber(const c10::Scalar& number) {
-  at::Tensor tensor = at::detail::scalar_tensor_static(number, number.type(), c10::kCPU);
-  tensor.unsafeGetTensorImpl()->set_wrapped_number(true);
-  return tensor;
-}
-
-std::string Describe(const at::Tensor& tensor) {
-  if (!HasPlainShape(tensor)) return OpaqueKind(tensor);
-  return c10::str(DtypeName(tensor.scalar_type()), tensor.sizes(), " on ", tensor.device());
 }
 
 }  // namespace gangway::pytorch

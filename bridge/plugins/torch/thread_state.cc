@@ -76,7 +76,7 @@ gw_thread_state* CaptureThreadState() noexcept {
   return std::bit_cast<gw_thread_state*>(settings);
 }
 
-void ThreadStateScope::Enter(const gw_thread_state* state) {
+[[gnu::noinline]] void ThreadStateScope::Enter(const gw_thread_state* state) {
   const gw_thread_state* current = CaptureThreadState();
   const auto settings = std::bit_cast<Settings>(state);
   if (settings.default_dtype != std::bit_cast<Settings>(current).default_dtype) {
@@ -97,7 +97,7 @@ void ThreadStateScope::Enter(const gw_thread_state* state) {
   at::autocast::set_autocast_cache_enabled(false);
 }
 
-void ThreadStateScope::Leave() {
+[[gnu::noinline]] void ThreadStateScope::Leave() {
   SetThreads(std::bit_cast<Settings>(previous_).num_threads, mkl_threads_);
   if (!inference_mode_) return;
   at::autocast::set_autocast_cache_enabled(cached_casts_);

@@ -1,5 +1,6 @@
 #include "types.h"
 
+#include <ATen/ScalarOps.h>
 #include <algorithm>
 #include <array>
 #include <limits>
@@ -103,6 +104,12 @@ std::optional<ScalarType> DtypeNamed(std::string_view name) {
 std::string_view DtypeName(ScalarType dtype) {
   const Dtype* found = std::ranges::find(kDtypes, dtype, &Dtype::type);
   return found != std::end(kDtypes) ? found->name : c10::toString(dtype);
+}
+
+at::Tensor WrappedNumber(const c10::Scalar& number) {
+  at::Tensor tensor = at::detail::scalar_tensor_static(number, number.type(), c10::kCPU);
+  tensor.unsafeGetTensorImpl()->set_wrapped_number(true);
+  return tensor;
 }
 
 }  // namespace gangway::pytorch

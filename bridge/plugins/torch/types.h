@@ -2,6 +2,7 @@
 #ifndef GANGWAY_BRIDGE_PLUGINS_TORCH_TYPES_H_
 #define GANGWAY_BRIDGE_PLUGINS_TORCH_TYPES_H_
 
+#include <ATen/core/ATen_fwd.h>
 #include <c10/core/Device.h>
 #include <c10/core/ScalarType.h>
 
@@ -29,6 +30,9 @@ inline DLDevice ToDlpack(c10::Device device) {
 // By Python's names, such as "float32" and "qint8".
 std::optional<c10::ScalarType> DtypeNamed(std::string_view name);
 std::string_view DtypeName(c10::ScalarType dtype);
+
+// A rank-0 host tensor that takes part in type promotion as a Python number does.
+at::Tensor WrappedNumber(const c10::Scalar& number);
 
 }  // namespace gangway::pytorch
 

@@ -63,8 +63,8 @@ std::string DescribeValue(const gw_value& value) {
 // Converts the argument for one parameter.
 class ArgumentReader {
  public:
-  ArgumentReader(const Gpus& gpus, const Parameter& parameter)
-      : gpus_(gpus), parameter_(parameter) {}
+  ArgumentReader(const Gpus& gpus, const Parameter& parameter, bool& all_ordinary)
+      : gpus_(gpus), parameter_(parameter), all_ordinary_(all_ordinary) {}
 
   c10::IValue Read(const gw_value& value) const {
     if (value.kind == GW_VALUE_NONE && parameter_.optional) return {};
@@ -73,15 +73,15 @@ class ArgumentReader {
 
  private:
   template <typename... Parts>
-  [[noreturn]] void Reject(gw_code code, const Parts&... cause) const {
+  [[noreturn, gnu::noinline]] void Reject(gw_code code, const Parts&... cause) const {
     Fail(code, "argument '", parameter_.schema->name(), "' ", cause...);
   }
 
-  [[noreturn]] void Expected(std::string_view wanted, const gw_value& value) const {
+  [[noreturn, gnu::noinline]] void Expected(std::string_view wanted, const gw_value& value) const {
     Reject(GW_INVALID_ARGUMENT, "needs ", wanted, ", but was given ", DescribeValue(value));
   }
 
-  c10::IValue ReadList(const gw_value& value) const {
+  [[gnu::noinline]] c10::IValue ReadList(const gw_value& value) const {
     c10::impl::GenericList list(parameter_.item_type);
     if (value.kind == GW_VALUE_LIST) {
       list.reserve(value.as.list.size);
@@ -98,9 +98,11 @@ class ArgumentReader {
   }
 
   c10::IValue ReadItem(const gw_value& value) const {
+    return parameter_.kind == Kind::kTensor ? ReadTensor(value) : ReadOther(value);
+  }
+
+  [[gnu::noinline]] c10::IValue ReadOther(const gw_value& value) const {
     switch (parameter_.kind) {
-      case Kind::kTensor:
-        return ReadTensor(value);
       case Kind::kInt:
         if (value.kind != GW_VALUE_INT) Expected("an integer", value);
         return value.as.integer;
@@ -133,6 +135,7 @@ class ArgumentReader {
         return ReadStorage(value);
       case Kind::kObject:
         return ReadObject(value);
+      case Kind::kTensor:
       case Kind::kUnsupported:
         break;
     }
@@ -141,6 +144,16 @@ class ArgumentReader {
   }
 
   at::Tensor ReadTensor(const gw_value& value) const {
+    if (value.kind == GW_VALUE_TENSOR) [[likely]] {
+      const at::Tensor& tensor = *FromHandle(value.as.tensor.handle);
+      const c10::TensorImpl& impl = *tensor.unsafeGetTensorImpl();
+      if (IsOrdinary(impl) && !IsCopyOnWrite(impl.unsafe_storage())) return tensor;
+      all_ordinary_ = false;
+    }
+    return CheckedTensor(value);
+  }
+
+  [[gnu::noinline]] at::Tensor CheckedTensor(const gw_value& value) const {
     if (value.kind != GW_VALUE_TENSOR) {
       const std::optional<c10::Scalar> scalar = ScalarOf(value);
       if (!scalar || parameter_.written) Expected("a tensor", value);
@@ -225,6 +238,7 @@ class ArgumentReader {
 
   const Gpus& gpus_;
   const Parameter& parameter_;
+  bool& all_ordinary_;
 };
 
 // ---- Results ------------------------------------------------------------------------------------
@@ -271,7 +285,7 @@ class ResultWriter {
     return {.kind = GW_VALUE_LIST, .as = {.list = {items.data(), items.size()}}};
   }
 
-  gw_value WriteValue(c10::IValue value) {
+  [[gnu::noinline]] gw_value WriteValue(c10::IValue value) {
     if (value.isNone()) return {.kind = GW_VALUE_NONE};
     if (value.isTensor()) return WriteTensor(std::move(value).toTensor());
     if (value.isList()) return WriteList(value.toList());
@@ -295,16 +309,42 @@ class ResultWriter {
   std::forward_list<std::string> strings_;
 };
 
+// The argument that the op's `index`th result is, if it may go back as that. Else null.
+const gw_value* WrittenArgument(const gw_op& op, const Arguments* arguments, size_t index,
+                                const c10::IValue& result) {
+  if (arguments == nullptr || !op.returned[index]) return nullptr;
+  const gw_value* given = (*arguments)[*op.returned[index]];
+  const bool same = given != nullptr && given->kind == GW_VALUE_TENSOR &&
+                    given->as.tensor.form == GW_FORM_DENSE &&
+                    result.toTensor().is_same(*FromHandle(given->as.tensor.handle));
+  return same ? given : nullptr;
+}
+
+[[gnu::noinline]] void DeliverSeveral(const gw_op& op, const Arguments* arguments,
+                                      c10::Stack& stack, gw_result_sink* sink) {
+  const std::vector<c10::Argument>& schemas = op.schema.returns();
+  ResultWriter writer;
+  c10::SmallVector<gw_value, 4> results;
+  for (size_t i = 0; i < schemas.size(); ++i) {
+    const gw_value* given = WrittenArgument(op, arguments, i, stack.at(i));
+    results.push_back(given != nullptr ? gw_value{GW_VALUE_ARGUMENT, given->as}
+                                       : writer.Write(std::move(stack[i]), schemas[i]));
+  }
+  sink->set(sink, results.data(), results.size());
+  writer.Disown();
+}
+
 }  // namespace
 
-void PushArguments(const Gpus& gpus, const gw_call& call, const Arguments& arguments,
+bool PushArguments(const Gpus& gpus, const gw_call& call, const Arguments& arguments,
                    c10::Stack& stack) {
   const gw_op& op = *call.op;
+  bool all_ordinary = true;
   stack.reserve(arguments.size());
   for (size_t i = 0; i < arguments.size(); ++i) {
     const Parameter& parameter = op.parameters[i];
     if (arguments[i] != nullptr) {
-      stack.push_back(ArgumentReader(gpus, parameter).Read(*arguments[i]));
+      stack.push_back(ArgumentReader(gpus, parameter, all_ordinary).Read(*arguments[i]));
     } else if (const std::optional<c10::IValue>& otherwise = parameter.schema->default_value()) {
       stack.push_back(*otherwise);
     } else {
@@ -315,17 +355,20 @@ void PushArguments(const Gpus& gpus, const gw_call& call, const Arguments& argum
   if (op.device_index && stack[*op.device_index].isNone()) {
     stack[*op.device_index] = ToTorch(call.device);
   }
+  return all_ordinary;
 }
 
-void DeliverResults(const gw_op& op, c10::Stack& stack, gw_result_sink* sink) {
-  const std::vector<c10::Argument>& schemas = op.schema.returns();
-  ResultWriter writer;
-  c10::SmallVector<gw_value, 4> results;
-  for (size_t i = 0; i < schemas.size(); ++i) {
-    results.push_back(writer.Write(std::move(stack.at(i)), schemas[i]));
+void DeliverResults(const gw_op& op, const Arguments* arguments, c10::Stack& stack,
+                    gw_result_sink* sink) {
+  if (stack.size() != 1 || !stack[0].isTensor() || !stack[0].toTensor().defined())
+    return DeliverSeveral(op, arguments, stack, sink);
+  gw_value result = {GW_VALUE_TENSOR};
+  if (const gw_value* given = WrittenArgument(op, arguments, 0, stack[0])) {
+    result = {GW_VALUE_ARGUMENT, given->as};
+  } else {
+    result.as.tensor.handle = ToHandle(OwnResult(std::move(stack[0]).toTensor()).release());
   }
-  sink->set(sink, results.data(), results.size());
-  writer.Disown();
+  sink->set(sink, &result, 1);
 }
 
 }  // namespace gangway::pytorch

@@ -124,7 +124,7 @@ bool LiesWithin(const gw_memory& memory, size_t element_size) {
 
 }  // namespace
 
-at::Tensor* TryWrapOnHost(const gw_memory& memory) {
+[[gnu::flatten]] at::Tensor* TryWrapOnHost(const gw_memory& memory) {
   // A DataPtr does not call its deleter for a null context.
   if (memory.tensor.device.device_type != kDLCPU || memory.flags != 0 ||
       memory.owner.drop == nullptr || memory.owner.context == nullptr) {

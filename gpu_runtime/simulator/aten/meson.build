@@ -6,7 +6,7 @@ modules += shared_module(
   name_prefix: '',  # It is no plugin.
   cpp_args: '-DAT_PER_OPERATOR_HEADERS',
   dependencies: [simulator, cuda_headers, torch],
-  override_options: {'optimization': '0', 'unity': 'on', 'unity_size': 100},
+  override_options: unity + {'optimization': '0'},
   install: true,
   install_dir: module_dir,
   install_rpath: '$ORIGIN',

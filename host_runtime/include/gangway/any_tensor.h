@@ -2,6 +2,7 @@
 #ifndef GANGWAY_ANY_TENSOR_H_
 #define GANGWAY_ANY_TENSOR_H_
 
+#include <atomic>
 #include <concepts>
 #include <cstdint>
 #include <string>
@@ -10,6 +11,7 @@
 #include <utility>
 
 #include "gangway/dense_tensor.h"
+#include "gangway/internal/order_slot.h"
 
 namespace gangway {
 
@@ -79,10 +81,12 @@ class TensorBox : public RefCounted {
   Dims shape() const { return shape_; }
   size_t size_bytes() const { return size_bytes_; }
   // The dense memory that the tensor is known to be made of, or null.
-  virtual const DenseTensor* memory() const = 0;
+  const DenseTensor* memory() const { return memory_.load(std::memory_order_acquire); }
   virtual MemoryTraits traits() = 0;
-  // What orders access to that memory. See StorageSlot::Get.
-  virtual Storage* storage(Sequencer* sequencer) = 0;
+  // What orders access to that memory. See OrderSlot::Get.
+  AccessOrder* order(Sequencer* sequencer);
+  // Gives it that order if it has none, and returns the one that it has.
+  AccessOrder* OfferOrder(AccessOrder* order);
   // A newer description of a tensor that its owner has changed behind Gangway's back, or null.
   virtual absl::StatusOr<Ref<TensorBox>> Changed() { return Ref<TensorBox>(); }
 
@@ -96,6 +100,10 @@ class TensorBox : public RefCounted {
     shape_ = shape;
     size_bytes_ = size_bytes;
   }
+  virtual AccessOrder* MakeOrder(Sequencer& sequencer) { return own_order_.Get(&sequencer); }
+
+  std::atomic<const DenseTensor*> memory_{nullptr};
+  OrderSlot own_order_;  // while there is no memory
 
  private:
   const Kind kind_;
@@ -116,6 +124,8 @@ class TypedBox final : public TensorBox {
     requires std::same_as<std::remove_cvref_t<Source>, T>
   explicit TypedBox(Source&& value)
       : TensorBox(kKind, kTypeOf<T>), tensor(std::forward<Source>(value)) {
+    if constexpr (std::derived_from<T, DenseTensor>)
+      memory_.store(&tensor, std::memory_order_relaxed);
     if constexpr (requires { tensor.size_bytes(); }) {
       Describe(tensor.dtype(), tensor.device(), tensor.shape(), tensor.size_bytes());
     } else {
@@ -130,27 +140,11 @@ class TypedBox final : public TensorBox {
     return box.type() == kTypeOf<T> && typeid(box) == typeid(TypedBox);
   }
 
-  const DenseTensor* memory() const override {
-    if constexpr (std::derived_from<T, DenseTensor>) return &tensor;
-    return nullptr;
-  }
   MemoryTraits traits() override {
     return memory() != nullptr ? MemoryTraits::Of(*memory()) : MemoryTraits::Fresh(device());
   }
-  Storage* storage(Sequencer* sequencer) override {
-    if constexpr (std::derived_from<T, DenseTensor>) {
-      return tensor.buffer()->storage().Get(sequencer);
-    } else {
-      return storage_.Get(sequencer);
-    }
-  }
 
   const T tensor;
-
- private:
-  struct InBuffer {};
-  [[no_unique_address]] std::conditional_t<std::derived_from<T, DenseTensor>, InBuffer, StorageSlot>
-      storage_;
 };
 
 // How a T gets into a box and out again. Specialised for legacy tensors, which are boxes already.

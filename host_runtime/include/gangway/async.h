@@ -12,7 +12,6 @@
 #include "absl/container/inlined_vector.h"
 #include "absl/functional/any_invocable.h"
 #include "absl/status/statusor.h"
-#include "gangway/internal/failure.h"
 #include "gangway/internal/fork_stamp.h"
 #include "gangway/internal/status.h"
 #include "gangway/internal/trusted.h"
@@ -34,6 +33,9 @@ using Continuation = absl::AnyInvocable<void() &&>;
 // Runs `continuation` on this thread: now, or after the one that is running. That keeps the stack
 // flat however long a chain is.
 void RunFlat(Continuation continuation);
+
+// Says that a caller has been given `error`, in case it is that of a write or a stateful op.
+void NoteHeard(const absl::Status& error);
 
 // The error for a wait that only the waiting thread could end.
 absl::Status WaitsForItself();

@@ -50,8 +50,6 @@ class DenseTensor {
 
   DenseTensor(internal::Trusted key, Ref<Buffer> buffer, DType dtype, Layout&& layout,
               size_t byte_offset, size_t size_bytes);
-  DenseTensor(internal::Trusted key, Ref<Buffer> buffer, DType dtype, Dims shape,
-              int64_t num_elements, size_t byte_offset, size_t size_bytes);
 
  private:
   Ref<Buffer> buffer_;

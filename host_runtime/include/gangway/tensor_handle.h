@@ -7,9 +7,12 @@
 #include "absl/status/statusor.h"
 #include "gangway/any_tensor.h"
 #include "gangway/async.h"
-#include "gangway/internal/handle_state.h"
 
 namespace gangway {
+
+namespace internal {
+class HandleState;
+}
 
 // Copies are the same tensor: a write through one, or a change of shape, shows in all. Handles are
 // thread-safe, but two threads have no issue order, so they must not race a write with another use.
@@ -25,7 +28,7 @@ class TensorHandle {
   // An error becomes the handle's, and reaches whatever depends on it.
   template <std::convertible_to<AnyTensor> T>
   TensorHandle(absl::StatusOr<T> tensor)
-      : state_(MakeRef<internal::HandleState>(absl::StatusOr<AnyTensor>(std::move(tensor)))) {}
+      : TensorHandle(Async<AnyTensor>(absl::StatusOr<AnyTensor>(std::move(tensor)))) {}
   TensorHandle(const Async<AnyTensor>& tensor);
   template <TensorLike T>
   TensorHandle(const Async<T>& tensor)
@@ -49,13 +52,13 @@ class TensorHandle {
   }
 
   // For the library's own use.
-  explicit TensorHandle(Ref<internal::HandleState> state) : state_(std::move(state)) {}
-  internal::HandleState& state() const { return *state_; }
+  explicit TensorHandle(Ref<internal::HandleState> state);
+  internal::HandleState& state() const;
   // Read, once no op issued so far stands in the way of `access`.
   Async<AnyTensor> When(internal::Trusted key, Access access) const;
 
  private:
-  Ref<internal::HandleState> state_;
+  Ref<RefCounted> state_;
 };
 
 static_assert(sizeof(TensorHandle) == sizeof(void*));

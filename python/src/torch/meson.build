@@ -18,16 +18,12 @@ python_sources += configure_file(
 )
 python_modules += python.extension_module(
   '_aten',
-  'gpu_call.cc',
-  'intercept.cc',
-  'keys.cc',
   'module.cc',
-  'values.cc',
   include_directories: root_include,
   cpp_args: ['-DAT_PER_OPERATOR_HEADERS', '-fvisibility-inlines-hidden'],
-  dependencies: [gangway, torch, torch_python, python.dependency(include_type: 'system')],
+  dependencies: [torch_dispatch, torch_python, python.dependency(include_type: 'system')],
   gnu_symbol_visibility: 'default',
-  override_options: {'optimization': '1', 'unity': 'on', 'unity_size': '100'},
+  override_options: unity,
   install: true,
   install_rpath: python_rpath,
   subdir: 'gangway',

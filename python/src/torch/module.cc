@@ -2,86 +2,96 @@
 // described in gangway/_aten.pyi.
 #include <Python.h>
 // Python's header must come first.
+#include <ATen/Context.h>
 #include <c10/core/GradMode.h>
-#include <c10/core/impl/TorchDispatchModeTLS.h>
 #include <torch/csrc/autograd/python_variable.h>
 #include <torch/csrc/jit/api/object.h>
 
+#include <optional>
+
 #include "../torch_objects.h"
 #include "bridge/plugins/torch/carrier.h"
-#include "intercept.h"
-#include "values.h"
+#include "bridge/plugins/torch/tensor_facts.h"
+#include "gangway/torch_dispatch.h"
 
 namespace gangway::python {
 namespace {
 
 using pytorch::CarrierOf;
-using ImplPointer = c10::intrusive_ptr<c10::TensorImpl, c10::UndefinedTensorImpl>;
 
-bool IsDenseOnHost(const c10::TensorImpl& impl) {
-  using c10::DispatchKey;
-  constexpr c10::DispatchKeySet kKeys({DispatchKey::CPU, DispatchKey::AutogradCPU,
-                                       DispatchKey::AutocastCPU, DispatchKey::ADInplaceOrView});
-  return (impl.key_set() | kKeys) == kKeys && impl.has_storage();
-}
+constexpr const char* kDispatchName = "gangway.TorchDispatch";
 
-// What detach() gives for a dense tensor, without a call through the dispatcher.
-c10::intrusive_ptr<c10::TensorImpl> Detached(const c10::TensorImpl& impl) {
-  return impl.shallow_copy_and_detach(impl.version_counter(),
-                                      /*allow_tensor_metadata_change=*/true);
-}
+at::Tensor& TensorAt(void* handle) { return *static_cast<at::Tensor*>(handle); }
 
-c10::TensorImpl* BorrowPlain(PyObject* object) {
-  if (!THPVariable_CheckExact(object)) return nullptr;
-  const at::Tensor& tensor = THPVariable_Unpack(object);
-  c10::TensorImpl& impl = *tensor.unsafeGetTensorImpl();
-  if (!IsDenseOnHost(impl) || c10::impl::TorchDispatchModeTLS::any_modes_set()) return nullptr;
-  // The later dtypes of one byte include the narrow ones. A storage of no bytes may have been
-  // freed.
-  if ((impl.itemsize() == 1 && tensor.scalar_type() > c10::kBool) || impl.storage().nbytes() == 0)
-    return nullptr;
-  if (impl.autograd_meta() != nullptr && ((tensor.requires_grad() && c10::GradMode::is_enabled()) ||
-                                          tensor._fw_grad(/*level=*/0).defined())) {
-    return nullptr;
-  }
-  return &impl;
-}
-
-PyObject* Wrap(void* handle) {
-  HANDLE_TH_ERRORS
-  const at::Tensor& tensor = *static_cast<at::Tensor*>(handle);
+// An alias with a shape of its own and no gradient. An ordinary tensor needs no dispatcher for that.
+at::Tensor Detached(const at::Tensor& tensor) {
   const c10::TensorImpl& impl = *tensor.unsafeGetTensorImpl();
-  return THPVariable_Wrap(IsDenseOnHost(impl) ? at::Tensor(Detached(impl)) : tensor.detach());
+  if (!pytorch::IsOrdinary(impl)) return tensor.detach();
+  return at::Tensor(impl.shallow_copy_and_detach(impl.version_counter(),
+                                                 /*allow_tensor_metadata_change=*/true));
+}
+
+const char* WhyAutogradForbids(const at::Tensor& tensor) {
+  if (tensor.unsafeGetTensorImpl()->autograd_meta() == nullptr) return nullptr;
+  if (tensor.requires_grad() && c10::GradMode::is_enabled()) {
+    return "this tensor requires grad, and autograd does not cross the bridge. Pass x.detach(), or "
+           "work under torch.no_grad().";
+  }
+  if (!tensor._fw_grad(/*level=*/0).defined()) return nullptr;
+  return "this tensor has a forward-mode tangent, and autograd does not cross the bridge. Pass "
+         "x.detach().";
+}
+
+void* NewHandle(PyObject* object, bool itself) {
+  HANDLE_TH_ERRORS
+  const at::Tensor& tensor = THPVariable_Unpack(object);
+  if (const char* why = WhyAutogradForbids(tensor)) return PyErr_Format(PyExc_BufferError, why);
+  return new at::Tensor(itself ? tensor : Detached(tensor));
   END_HANDLE_TH_ERRORS
+}
+
+PyObject* NewDispatch(Runtime& runtime, std::function<std::string(std::string_view)> reword) {
+  HANDLE_TH_ERRORS
+  return PyCapsule_New(new TorchDispatch(runtime, std::move(reword)), kDispatchName,
+                       [](PyObject* self) {
+                         delete static_cast<TorchDispatch*>(PyCapsule_GetPointer(self, kDispatchName));
+                       });
+  END_HANDLE_TH_ERRORS
+}
+
+// Those that PyTorch's context managers set and restore, and that can change a result.
+bool HasDefaultSettings() {
+  const at::Context& context = at::globalContext();
+  const auto is_exact = [&](at::Float32Backend backend) {
+    return context.float32Precision(backend, at::Float32Op::MATMUL) <= at::Float32Precision::IEEE;
+  };
+  return !context.deterministicAlgorithms() && context.userEnabledMkldnn() &&
+         !context.deterministicMkldnn() && context.userEnabledNNPACK() &&
+         context.userEnabledCuDNN() && !context.deterministicCuDNN() && !context.benchmarkCuDNN() &&
+         context.userEnabledFlashSDP() && context.userEnabledMemEfficientSDP() &&
+         context.userEnabledMathSDP() && context.userEnabledCuDNNSDP() &&
+         is_exact(at::Float32Backend::CUDA) && is_exact(at::Float32Backend::MKLDNN) &&
+         c10::get_default_dtype_as_scalartype() == c10::kFloat;
 }
 
 constinit TorchObjects objects = {
-    .borrow_plain = BorrowPlain,
-    .alias = [](c10::TensorImpl* tensor) { return Detached(*tensor).release(); },
-    .release = [](c10::TensorImpl* tensor) { ImplPointer::reclaim(tensor); },
-    .new_handle = [](c10::TensorImpl* tensor) -> void* {
-      return new at::Tensor(ImplPointer::reclaim_copy(tensor));
-    },
-    .delete_handle = [](void* handle) { delete static_cast<at::Tensor*>(handle); },
-    .wrap = Wrap,
-    .unshare = [](void* handle) { static_cast<at::Tensor*>(handle)->storage().mutable_data(); },
+    .is_tensor =
+        [](PyObject* object) {
+          return PyObject_TypeCheck(object, reinterpret_cast<PyTypeObject*>(THPVariableClass)) != 0;
+        },
+    .new_handle = NewHandle,
+    .is_on_host = [](void* handle) { return TensorAt(handle).is_cpu(); },
+    .delete_handle = [](void* handle) { delete &TensorAt(handle); },
+    .new_dispatch = NewDispatch,
+    .has_default_settings = HasDefaultSettings,
+    .unshare = [](void* handle) { TensorAt(handle).storage().mutable_data(); },
 };
 
-PyObject* NewHandle(PyObject* /*module*/, PyObject* tensor) {
+PyObject* Wrap(PyObject* /*module*/, PyObject* address) {
   HANDLE_TH_ERRORS
-  TORCH_CHECK_TYPE(THPVariable_Check(tensor), "expected a torch.Tensor");
-  return PyLong_FromVoidPtr(new at::Tensor(THPVariable_Unpack(tensor)));
-  END_HANDLE_TH_ERRORS
-}
-
-PyObject* DeleteHandle(PyObject* /*module*/, PyObject* address) {
-  objects.delete_handle(PyLong_AsVoidPtr(address));
-  return PyErr_Occurred() == nullptr ? Py_NewRef(Py_None) : nullptr;
-}
-
-PyObject* WrapHandle(PyObject* /*module*/, PyObject* address) {
   void* handle = PyLong_AsVoidPtr(address);
-  return handle != nullptr ? Wrap(handle) : nullptr;
+  return handle != nullptr ? THPVariable_Wrap(Detached(TensorAt(handle))) : nullptr;
+  END_HANDLE_TH_ERRORS
 }
 
 PyObject* Carry(PyObject* /*module*/, PyObject* object) {
@@ -96,20 +106,23 @@ PyObject* Carry(PyObject* /*module*/, PyObject* object) {
   END_HANDLE_TH_ERRORS
 }
 
-PyObject* EnableInterception(PyObject* /*module*/, PyObject* /*unused*/) {
+PyObject* DispatchKeyName(PyObject* /*module*/, PyObject* /*unused*/) {
   try {
-    return PyUnicode_FromString(toString(RegisterInterception()));
+    return PyUnicode_FromString(std::string(TorchDispatch::KeyName()).c_str());
   } catch (const c10::Error& error) {
     return PyErr_Format(PyExc_ImportError, "gangway.torch cannot intercept ATen ops: %s",
                         error.what_without_backtrace());
   }
 }
 
-PyObject* SetRuntime(PyObject* /*module*/, PyObject* capsule) {
-  void* interception =
-      capsule != Py_None ? PyCapsule_GetPointer(capsule, Interception::kCapsuleName) : nullptr;
-  if (capsule != Py_None && interception == nullptr) return nullptr;
-  InterceptThisThread(static_cast<Interception*>(interception));
+// Python's blocks need not end in order, so it does the nesting itself.
+PyObject* SetDispatch(PyObject* /*module*/, PyObject* capsule) {
+  thread_local std::optional<TorchDispatch::Scope> scope;
+  scope.reset();
+  if (capsule == Py_None) Py_RETURN_NONE;
+  const void* dispatch = PyCapsule_GetPointer(capsule, kDispatchName);
+  if (dispatch == nullptr) return nullptr;
+  scope.emplace(static_cast<const TorchDispatch*>(dispatch));
   Py_RETURN_NONE;
 }
 
@@ -117,11 +130,12 @@ PyObject* Objects(PyObject* /*module*/, PyObject* /*unused*/) {
   return PyCapsule_New(&objects, TorchObjects::kCapsuleName, nullptr);
 }
 
-PyMethodDef methods[] = {
-    {"carry", Carry, METH_O},          {"delete_handle", DeleteHandle, METH_O},
-    {"new_handle", NewHandle, METH_O}, {"enable_interception", EnableInterception, METH_NOARGS},
-    {"objects", Objects, METH_NOARGS}, {"set_runtime", SetRuntime, METH_O},
-    {"wrap", WrapHandle, METH_O},      {}};
+PyMethodDef methods[] = {{"carry", Carry, METH_O},
+                         {"dispatch_key", DispatchKeyName, METH_NOARGS},
+                         {"objects", Objects, METH_NOARGS},
+                         {"set_dispatch", SetDispatch, METH_O},
+                         {"wrap", Wrap, METH_O},
+                         {}};
 PyModuleDef definition = {PyModuleDef_HEAD_INIT, "_aten", nullptr, -1, methods};
 
 }  // namespace

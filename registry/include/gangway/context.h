@@ -33,10 +33,9 @@ struct CallOptions {
   // runtime's allocator.
   Ref<Stream> stream;
   Ref<Allocator> allocator;
-  // For a front end that intercepts a framework's ops: the call stands in for one that its user
-  // made, and `stream` is their current one. The framework's own rules then hold. A fallback gets
-  // each tensor where it is, and Gangway orders nothing and keeps nothing alive for that user's
-  // sake.
+  // For a front end that intercepts a framework's ops: the tensor is an argument or a result of one
+  // call that its user made, and `stream` is their current one. The framework's own rules then
+  // hold, and Gangway orders nothing and keeps nothing alive for that user's sake.
   bool intercepted = false;
   // For a front end whose user goes straight on to write the memory that they share with Gangway,
   // as Python's does. An immutable runtime keeps none of it, unless `copy` is kNever, and an export
@@ -83,6 +82,10 @@ class ConversionContext {
   bool awaited(internal::Trusted /*key*/) const { return awaited_; }
 
  private:
+  absl::StatusOr<DenseTensor> AllocateOnGpu(DType dtype, Dims shape, Device device,
+                                            Ref<Allocator> allocator) const;
+  absl::Status WaitForDevices(const Buffer& buffer, Access access) const;
+
   const internal::Environment* environment_;
   Ref<Stream> stream_;
   Ref<Allocator> allocator_;

@@ -78,23 +78,38 @@ namespace internal {
 
 class Router;
 
+// What a conversion that has not failed gives: one or the other.
+struct Produced {
+  template <typename T>
+  absl::Status Set(T tensor) {
+    ready.emplace(std::move(tensor));
+    return absl::OkStatus();
+  }
+  template <typename T>
+  absl::Status Set(absl::StatusOr<T>&& tensor) {
+    if (!tensor.ok()) return std::move(tensor).status();
+    ready.emplace(*std::move(tensor));
+    return absl::OkStatus();
+  }
+  template <typename T>
+  absl::Status Set(Async<T> tensor) {
+    if (tensor.IsReady()) return Set(std::move(tensor).Await());
+    pending = std::make_unique<Async<AnyTensor>>(
+        tensor.Then([](const T& value) { return AnyTensor(value); }));
+    return absl::OkStatus();
+  }
+
+  std::optional<AnyTensor> ready;
+  std::unique_ptr<Async<AnyTensor>> pending;
+};
+
 using ConversionFunction =
-    std::function<Async<AnyTensor>(const AnyTensor&, const ConversionContext&)>;
+    std::function<absl::Status(const AnyTensor&, const ConversionContext&, Produced&)>;
 
 // Declared only to deduce a conversion's types from its std::function.
 template <typename Result, typename Source>
 std::type_identity<std::pair<std::remove_cvref_t<Source>, typename Payload<Result>::type>> TypesOf(
     const std::function<Result(Source, const ConversionContext&)>&);
-
-template <typename T>
-Async<AnyTensor> Erase(T result) {
-  return absl::StatusOr<AnyTensor>(std::move(result));
-}
-template <typename T>
-Async<AnyTensor> Erase(Async<T> result) {
-  if (result.IsReady()) return Erase(std::move(result).Await());
-  return result.Then([](const T& tensor) { return AnyTensor(tensor); });
-}
 
 }  // namespace internal
 
@@ -120,18 +135,21 @@ class Registry {
     using Types = decltype(internal::TypesOf(std::function(function)))::type;
     using Source = Types::first_type;
     using Destination = Types::second_type;
+    using Result = std::decay_t<
+        std::invoke_result_t<const Function&, const Source&, const ConversionContext&>>;
     static_assert(TensorLike<Source> && TensorLike<Destination>,
                   "a tensor type needs kTypeName, dtype(), shape() and device()");
-    return Add(name, cost, options.from.value_or(kTypeOf<Source>), typeid(Source),
-               options.to.value_or(kTypeOf<Destination>), typeid(Destination), options.replace,
-               [function = std::move(function)](
-                   const AnyTensor& tensor, const ConversionContext& context) -> Async<AnyTensor> {
-                 const Source* source = tensor.As<Source>();
-                 if (source == nullptr) {
-                   return internal::InvalidArgument("two classes are named ", Source::kTypeName);
-                 }
-                 return internal::Erase(function(*source, context));
-               });
+    return Add(
+        name, cost, options.from.value_or(kTypeOf<Source>), typeid(Source),
+        options.to.value_or(kTypeOf<Destination>), typeid(Destination), options.replace,
+        [function = std::move(function)](const AnyTensor& tensor, const ConversionContext& context,
+                                         internal::Produced& result) {
+          const Source* source = tensor.As<Source>();
+          if (source == nullptr) {
+            return internal::InvalidArgument("two classes are named ", Source::kTypeName);
+          }
+          return result.Set(Result(function(*source, context)));
+        });
   }
 
   // Runs the cheapest route on this thread, as far as its steps are synchronous. It knows nothing

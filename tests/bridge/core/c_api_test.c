@@ -102,6 +102,34 @@ static void TestExecuteOnSharedMemory(gw_runtime* runtime, const char* add) {
   free(json);
 }
 
+static void TestBoundOp(gw_runtime* runtime, const char* add) {
+  gw_bound_op* op = NULL;
+  const gw_operand nameless = {NULL, GW_OPERAND_INT, {.integer = 1}};
+  FAILS(gw_bind(runtime, "no such op", NULL, 0, NULL, &op), GW_NOT_FOUND, "cannot bind");
+  FAILS(gw_bind(runtime, add, &nameless, 1, NULL, &op), GW_INVALID_ARGUMENT, "name");
+  OK(gw_bind(runtime, add, NULL, 0, NULL, &op));
+  Source source;
+  gw_tensor* x = NULL;
+  OK(gw_tensor_from_dlpack(runtime, Describe(&source), NULL, &x));
+  for (int i = 0; i < 3; ++i) {
+    const gw_operand args[] = {{NULL, GW_OPERAND_TENSOR, {.tensor = x}},
+                               {NULL, GW_OPERAND_TENSOR, {.tensor = x}}};
+    gw_results* results = NULL;
+    OK(gw_bound_op_execute(op, args, 2, &results));
+    gw_tensor_release(x);
+    OK(gw_results_tensor(results, 0, &x));
+    gw_results_release(results);
+  }
+  gw_bound_op_release(op);
+  DLManagedTensorVersioned* exported = NULL;
+  OK(gw_tensor_to_dlpack(runtime, x, NULL, &exported));
+  gw_tensor_release(x);
+  CHECK(((const float*)exported->dl_tensor.data)[3] == 32);
+  exported->deleter(exported);
+  OK(gw_runtime_synchronize(runtime));
+  CHECK(source.deleted == 1);
+}
+
 static void TestLegacyRoundTrip(gw_runtime* runtime, const gw_plugin* table) {
   const char* plugin = table->name;
   Source source;
@@ -345,6 +373,7 @@ int main(int argc, char** argv) {
   TestExecuteOnSharedMemory(runtime, argv[2]);
   const gw_plugin* (*get_plugin)(void) = NULL;
   *(void**)&get_plugin = dlsym(dlopen(argv[1], RTLD_NOW), "gw_get_plugin");
+  TestBoundOp(runtime, argv[2]);
   TestLegacyRoundTrip(runtime, get_plugin());
   TestBorrowOfACopy(runtime, get_plugin());
   if (strcmp(get_plugin()->name, "reference") == 0) {

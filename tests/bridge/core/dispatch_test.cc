@@ -315,7 +315,7 @@ TEST_CASE("a plugin that is missing, or loaded already, is refused with the caus
   Fails(runtime->Adopt("reference", nullptr), {"null"});
 }
 
-TEST_CASE("a weight is wrapped once, and again after it is written") {
+TEST_CASE("a weight is wrapped once, and its wrapper shows a write") {
   const auto runtime = MakeRuntime({"reference"});
   const DenseHostTensor memory = Iota({4});
   const TensorHandle weight = memory;
@@ -323,7 +323,7 @@ TEST_CASE("a weight is wrapped once, and again after it is written") {
   CHECK(runtime->ResetReport().bytes_shared == 16);
   *static_cast<float*>(Ok(memory.MutableData())) = 10;
   const Values sum = Ok(runtime->ExecuteSync("ref.Sum", {weight}));
-  CHECK(runtime->report().bytes_shared == 16);
+  CHECK(runtime->report().bytes_shared == 0);
   CHECK(Read(*runtime, *sum[0].As<TensorHandle>()) == Floats{16});
 }
 

@@ -4,13 +4,13 @@ endif
 
 core_sources = files(
   'back_pressure_test.cc',
+  'bind_test.cc',
   'dispatch_test.cc',
   'dlpack_test.cc',
   'embedding_test.cc',
   'exit_test.cc',
   'failed_writes_test.cc',
   'fork_test.cc',
-  'shortcuts_test.cc',
   'trace_test.cc',
   'user_memory_test.cc',
   'waiting_test.cc',

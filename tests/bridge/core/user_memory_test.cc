@@ -2,7 +2,7 @@
 #include <catch2/generators/catch_generators_range.hpp>
 #include <random>
 
-#include "bridge/src/address_index.h"
+#include "bridge/src/legacy/address_index.h"
 #include "gate.h"
 
 namespace gangway::test {
@@ -58,6 +58,17 @@ TEST_CASE_METHOD(SharedWithMine, "a write to a share comes between the reads of 
   queue->Drain();
   CHECK(Read(*runtime, before) == Floats{1});
   CHECK(Read(*runtime, after) == Floats{12});
+}
+
+TEST_CASE_METHOD(SharedWithMine, "a write waits for a read that was issued before the share") {
+  Promise<DenseHostTensor> addend;
+  const TensorHandle before = runtime->Execute("ref.Add", {mine, addend.async()})[0];
+  (void)runtime->Execute("ref.AddInPlace", {runtime->Convert(mine, "dense_host"), one});
+  queue->Drain();
+  addend.Set(Host({1}, {10}));
+  queue->Drain();
+  CHECK(Read(*runtime, before) == Floats{11});
+  CHECK(*mine.data == 2);
 }
 
 TEST_CASE_METHOD(SharedWithMine, "the original is not ready until a write to its share has run") {

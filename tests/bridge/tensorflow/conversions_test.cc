@@ -6,6 +6,7 @@
 
 #include "gangway/views.h"
 #include "tests/bridge/tensorflow/embedder.h"
+#include "host_runtime/internal/memory/buffer_state.h"
 
 namespace gangway::test {
 namespace {

@@ -4,6 +4,7 @@
 
 #include "gangway/views.h"
 #include "tests/bridge/tensorflow_device/fixture.h"
+#include "host_runtime/internal/memory/buffer_state.h"
 
 namespace gangway::test {
 namespace {

@@ -70,6 +70,16 @@ TEST_CASE_METHOD(Torch, "the manual's refill comes after the op that reads its m
   CHECK(Get(batch).back() == 0);
 }
 
+TEST_CASE_METHOD(Torch, "the manual's bound op writes its first argument") {
+  const TensorHandle x = Iota({3});
+  const TensorHandle y = Iota({3});
+  const BoundOp sub = runtime->Bind("aten::sub_.Tensor", {{"alpha", 2}}).value();
+  const Results results = sub({x, y});  // x -= 2 * y
+  CHECK(Get(results[0]) == Floats{0, -1, -2});
+  CHECK(Get(x) == Floats{0, -1, -2});
+  CHECK(Copies() == 0);
+}
+
 TEST_CASE_METHOD(Torch, "a handle has the shape that PyTorch's user gave its tensor") {
   const Aten theirs = Aten::CopyOf(Iota({2, 3}));
   const TensorHandle adopted = Adopt(theirs);

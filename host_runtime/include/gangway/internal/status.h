@@ -51,17 +51,26 @@ template <typename... Parts>
   return {status.code(), absl::StrCat(context..., ": ", status.message())};
 }
 
-// Calls code that may throw, such as a user's callback. `Result` can hold a status.
-template <typename Result, typename Function>
-Result Guarded(Function&& function) {
+// The error for the exception that is being handled.
+[[gnu::cold, gnu::noinline]] inline absl::Status CaughtException() {
   try {
-    return std::forward<Function>(function)();
+    throw;
   } catch (const std::bad_alloc&) {
     return absl::ResourceExhaustedError("out of host memory");
   } catch (const std::exception& exception) {
     return absl::UnknownError(absl::StrCat("a callback threw: ", exception.what()));
   } catch (...) {
     return absl::UnknownError("a callback threw something other than a std::exception");
+  }
+}
+
+// Calls code that may throw, such as a user's callback. `Result` can hold a status.
+template <typename Result, typename Function>
+Result Guarded(Function&& function) {
+  try {
+    return std::forward<Function>(function)();
+  } catch (...) {
+    return CaughtException();
   }
 }
 

@@ -1,0 +1,76 @@
+// What the C API's opaque pointers point to, and how its functions report errors.
+#ifndef GANGWAY_BRIDGE_SRC_API_C_OBJECTS_H_
+#define GANGWAY_BRIDGE_SRC_API_C_OBJECTS_H_
+
+#include <deque>
+#include <mutex>
+#include <string>
+#include <vector>
+
+#include "gangway/c_api.h"
+#include "gangway/runtime.h"
+
+struct gw_status {
+  gw_code code;
+  std::string message;
+};
+
+struct gw_runtime {
+  std::unique_ptr<gangway::Runtime> runtime;
+};
+
+struct gw_tensor {
+  // A legacy handle that has been given out, and the value that it stands for.
+  struct Borrowed {
+    gangway::AnyTensor source;
+    const void* data;  // of that value then, if it was known
+    gangway::AnyTensor legacy;
+    bool reusable;  // false for a copy of memory that may be written
+  };
+
+  explicit gw_tensor(gangway::TensorHandle handle) : handle(std::move(handle)) {}
+
+  const gangway::TensorHandle handle;
+  std::mutex mutex;
+  std::vector<Borrowed> borrowed;  // the latest for each plugin
+};
+
+struct gw_bound_op {
+  const gangway::BoundOp op;
+  const std::string name;
+};
+
+struct gw_results {
+  explicit gw_results(gangway::Results results) : results(std::move(results)) {}
+
+  const gangway::Results results;
+  // The values as C sees them, made by the first wait that asks for them.
+  std::once_flag exported;
+  std::deque<std::vector<gw_operand>> lists;
+  std::deque<gw_tensor> tensors;
+};
+
+namespace gangway::internal {
+
+// Runs the body of a C function, unless one of the pointers that it needs is null.
+template <typename Body>
+gw_status* CallFromC(const char* function, std::initializer_list<const void*> required, Body body) {
+  absl::Status status;
+  for (const void* pointer : required) {
+    if (pointer == nullptr) status = InvalidArgument(function, " was given a null pointer");
+  }
+  if (status.ok()) status = Guarded<absl::Status>(body);
+  if (status.ok()) return nullptr;
+  return new gw_status{static_cast<gw_code>(status.code()), std::string(status.message())};
+}
+
+// Makes an output null, if there is somewhere to put it.
+template <typename T>
+T* Cleared(T* output) {
+  if (output != nullptr) *output = {};
+  return output;
+}
+
+}  // namespace gangway::internal
+
+#endif  // GANGWAY_BRIDGE_SRC_API_C_OBJECTS_H_

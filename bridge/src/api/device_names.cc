@@ -1,0 +1,89 @@
+// Resolves the names that Gangway and the legacy runtimes give devices.
+#include <algorithm>
+#include <map>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/escaping.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
+#include "bridge/src/dispatch/core.h"
+
+namespace gangway {
+namespace {
+
+using NamedDevice = internal::Plugin::NamedDevice;
+
+// The parts of a name such as "/job:localhost/replica:0/task:0/device:GPU:0". "/device:GPU:0",
+// "/gpu:0" and "GPU:0" have only the last. Empty if the name is not of that form.
+using NameParts = std::map<std::string, std::string>;
+
+NameParts ParseLegacyName(std::string_view name) {
+  NameParts parts;
+  if (name.starts_with('/')) name.remove_prefix(1);
+  for (const std::string_view part : absl::StrSplit(name, '/')) {
+    auto [key, value] =
+        std::pair<std::string, std::string>(absl::StrSplit(part, absl::MaxSplits(':', 1)));
+    if (key != "job" && key != "replica" && key != "task") {
+      value = absl::AsciiStrToUpper(key == "device" ? value : part);
+      key = "device";
+    }
+    if (!parts.emplace(std::move(key), std::move(value)).second) return {};
+  }
+  return parts.contains("device") ? parts : NameParts();
+}
+
+// The plugins' own long names. For a kind of device that no plugin names that way, the names that
+// TensorFlow would give by default.
+std::vector<NamedDevice> LegacyNames(internal::Core& core, const std::vector<Device>& devices) {
+  std::vector<NamedDevice> names;
+  for (const internal::LoadedPlugin* loaded : core.plugins.All()) {
+    const Ref<internal::Plugin>& plugin = loaded->plugin;
+    std::ranges::copy_if(plugin->named_devices(), std::back_inserter(names),
+                         [](const NamedDevice& named) { return named.name.starts_with('/'); });
+  }
+  const size_t num_given = names.size();
+  for (const Device device : devices) {
+    const auto same_kind = [&](const NamedDevice& named) {
+      return named.device.is_gpu() == device.is_gpu();
+    };
+    if (std::ranges::any_of(absl::MakeSpan(names).first(num_given), same_kind)) continue;
+    names.push_back(
+        {"/job:localhost/replica:0/task:0/device:" + absl::AsciiStrToUpper(device.ToString()),
+         device});
+  }
+  return names;
+}
+
+}  // namespace
+
+absl::StatusOr<Device> Runtime::FindDevice(std::string_view name) const {
+  GW_RETURN_IF_ERROR(core_->CheckProcess());
+  std::vector<Device> devices = {Device::Cpu()};
+  for (int i = 0; i < core_->host.devices->num_gpus(); ++i) devices.push_back(Device::Gpu(i));
+  if (name == "cpu") return Device::Cpu();
+  for (const Device device : devices) {
+    if (name == device.ToString() ||
+        (device.is_gpu() && name == absl::StrCat("cuda:", device.ordinal())))
+      return device;
+  }
+  for (const internal::LoadedPlugin* loaded : core_->plugins.All()) {
+    const Ref<internal::Plugin>& plugin = loaded->plugin;
+    const auto exact = std::ranges::find(plugin->named_devices(), name, &NamedDevice::name);
+    if (exact != plugin->named_devices().end()) return exact->device;
+  }
+
+  std::string known = absl::StrJoin(devices, ", ");
+  // "gpu:2" is Gangway's own name, whatever a plugin calls GPU:2.
+  const NameParts wanted = name.starts_with("gpu:") ? NameParts() : ParseLegacyName(name);
+  for (const NamedDevice& named : LegacyNames(*core_, devices)) {
+    if (!wanted.empty() && std::ranges::includes(ParseLegacyName(named.name), wanted))
+      return named.device;
+    absl::StrAppend(&known, ", ", named.name, " (", named.device, ")");
+  }
+  if (devices.size() == 1 && (name.starts_with("gpu:") || name.starts_with("cuda:")))
+    known += ". This runtime has no GPU. Give it one with RuntimeOptions::gpu.";
+  return absl::NotFoundError(absl::StrCat("there is no device \"", absl::CHexEscape(name),
+                                          "\" in this process. The devices are: ", known));
+}
+
+}  // namespace gangway

@@ -1,0 +1,47 @@
+// What the library keeps with each Buffer.
+#ifndef GANGWAY_HOST_RUNTIME_INTERNAL_MEMORY_BUFFER_STATE_H_
+#define GANGWAY_HOST_RUNTIME_INTERNAL_MEMORY_BUFFER_STATE_H_
+
+#include <utility>
+#include <vector>
+
+#include "absl/functional/any_invocable.h"
+#include "allocation.h"
+#include "conversion_holders.h"
+#include "gangway/buffer.h"
+#include "gangway/internal/order_slot.h"
+#include "write_counters.h"
+
+namespace gangway::internal {
+
+// Every Buffer is one of these.
+class BufferState final : public Buffer {
+ public:
+  BufferState(Ref<Allocation> allocation, bool read_only)
+      : Buffer(std::move(allocation), read_only) {}
+  ~BufferState() override;
+
+  // A read-only buffer of the same bytes, which stay as they are while it lives.
+  static Ref<Buffer> Frozen(Ref<Allocation> allocation);
+
+  // Whether someone outside Gangway may write its bytes. Those of a frozen buffer are taken to stay
+  // as they are, whoever could reach them.
+  bool writable_outside() const { return allocation_->exposed() && !freeze_.allocation(); }
+
+  // Gives every tensor of this buffer other memory. The caller has sole access to the buffer.
+  void MoveTo(Ref<Allocation> allocation);
+  // Runs `callback` first thing in the destructor. The caller serialises calls.
+  void OnDestroy(absl::AnyInvocable<void() &&> callback);
+
+  OrderSlot order;
+  ConversionHolders conversion_holders;
+  WriteCounters write_counters;
+
+ private:
+  Freeze freeze_;
+  std::vector<absl::AnyInvocable<void() &&>> on_destroy_;
+};
+
+}  // namespace gangway::internal
+
+#endif  // GANGWAY_HOST_RUNTIME_INTERNAL_MEMORY_BUFFER_STATE_H_

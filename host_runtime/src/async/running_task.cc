@@ -1,0 +1,64 @@
+#include "host_runtime/internal/async/running_task.h"
+
+#include <algorithm>
+
+namespace gangway::internal {
+
+thread_local RunningTask* RunningTask::innermost_ = nullptr;
+
+RunningTask::RunningTask(Task& task, std::atomic<int>& num_active, Role role)
+    : task_(task), num_active_(num_active), role_(role), outer_(std::exchange(innermost_, this)) {
+  num_active_.fetch_add(1, std::memory_order_relaxed);
+}
+
+RunningTask::~RunningTask() {
+  num_active_.fetch_sub(1, std::memory_order_relaxed);
+  innermost_ = outer_;
+}
+
+bool RunningTask::Has(const Task& task) {
+  for (const RunningTask* running = innermost_; running != nullptr; running = running->outer_) {
+    if (&running->task_ == &task) return true;
+  }
+  return false;
+}
+
+const Task* RunningTask::HolderOf(const Task::Use& use) {
+  for (const RunningTask* running = innermost_; running != nullptr && !running->has_issued_;
+       running = running->role_ == Role::kWithinOuter ? running->outer_ : nullptr) {
+    if (running->task_.Holds(use)) return &running->task_;
+  }
+  return nullptr;
+}
+
+void RunningTask::NoteIssued() {
+  for (RunningTask* running = innermost_; running != nullptr; running = running->outer_)
+    running->has_issued_ = true;
+}
+
+RunningTask::Awaiting::Awaiting(Task& awaited) : awaited_(awaited) {
+  for (const RunningTask* running = innermost_; running != nullptr; running = running->outer_)
+    earlier_.push_back(running->task_.SetAwaited(&awaited));
+}
+
+// Backwards, since one task may be on the stack twice.
+RunningTask::Awaiting::~Awaiting() {
+  std::vector<Task*> tasks;
+  for (const RunningTask* running = innermost_; running != nullptr; running = running->outer_)
+    tasks.push_back(&running->task_);
+  for (size_t i = tasks.size(); i-- > 0;) tasks[i]->SetAwaited(earlier_[i]);
+}
+
+std::optional<std::vector<Ref<Task>>> RunningTask::Awaiting::Prerequisites() const {
+  std::vector<Ref<Task>> tasks = Task::Prerequisites({&awaited_});
+  if (std::ranges::any_of(tasks, [](const Ref<Task>& task) { return Has(*task); }))
+    return std::nullopt;
+  return tasks;
+}
+
+void RunningTask::Paused::Count(int change) {
+  for (const RunningTask* running = innermost_; running != nullptr; running = running->outer_)
+    running->num_active_.fetch_add(change, std::memory_order_relaxed);
+}
+
+}  // namespace gangway::internal

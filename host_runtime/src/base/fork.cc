@@ -1,0 +1,60 @@
+#include "host_runtime/internal/base/fork.h"
+
+#include <pthread.h>
+
+#include <mutex>
+#include <set>
+
+#include "gangway/internal/fork_stamp.h"
+
+namespace gangway::internal {
+namespace {
+
+struct ForkWatch {
+  // Never destroyed: runtimes may outlive static destructors.
+  static ForkWatch& Get() {
+    static auto* const kInstance = new ForkWatch;
+    return *kInstance;
+  }
+
+  ForkWatch() {
+    pthread_atfork([] { Get().mutex.lock(); }, [] { Get().mutex.unlock(); },
+                   [] { Get().EnterChild(); });
+  }
+
+  void EnterChild() {
+    ++generation;
+    for (ClearedByFork* flag : flags) flag->set(false);
+    mutex.unlock();
+  }
+
+  std::atomic<uint32_t> generation{0};
+  std::mutex mutex;
+  std::set<ClearedByFork*> flags;
+};
+
+}  // namespace
+
+uint32_t ForkStamp::Generation() {
+  return ForkWatch::Get().generation.load(std::memory_order_relaxed);
+}
+
+absl::Status LostInFork() {
+  return absl::FailedPreconditionError(
+      "this needs work that was pending when the process forked, and only the parent runs that. "
+      "Wait for results before forking, or start the child as a new program.");
+}
+
+ClearedByFork::ClearedByFork(bool value) : value_(value) {
+  ForkWatch& watch = ForkWatch::Get();
+  const std::lock_guard lock(watch.mutex);
+  watch.flags.insert(this);
+}
+
+ClearedByFork::~ClearedByFork() {
+  ForkWatch& watch = ForkWatch::Get();
+  const std::lock_guard lock(watch.mutex);
+  watch.flags.erase(this);
+}
+
+}  // namespace gangway::internal

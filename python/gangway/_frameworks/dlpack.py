@@ -1,0 +1,56 @@
+"""Any other DLPack producer, and bare capsules. A Tensor is a producer itself."""
+
+import contextlib
+from typing import Any, NoReturn
+
+from gangway import _narrow, _native
+from gangway._frameworks.protocol import Framework
+from gangway._native import Bridge, Device
+from gangway._tensor import DL_CPU, DL_CUDA, DL_CUDA_MANAGED, Tensor, make_tensor
+
+
+class DLPack(Framework):
+    def adopt(
+        self, bridge: Bridge, x: Any, device: Device | None, copy: bool | None, /
+    ) -> tuple[Tensor, bool]:
+        if hasattr(x, "__dlpack__"):
+            x = _request_capsule(bridge, x, device, copy)
+        elif type(x).__name__ != "PyCapsule":
+            raise TypeError(
+                f"cannot make a tensor of a {type(x).__name__}. Pass a NumPy array, a dense "
+                "PyTorch or TensorFlow tensor, or an object with __dlpack__."
+            )
+        copied = _native.is_copied(x)
+        if copied and copy is False:
+            raise BufferError("the producer made a copy of this tensor. Allow a copy.")
+        return make_tensor(bridge, *_narrow.of_capsule(bridge, x)), copied
+
+    def export(self, *_: object) -> NoReturn:
+        raise TypeError("DLPack is no destination. A consumer calls Tensor.__dlpack__.")
+
+    explain_export = export
+
+
+def _request_capsule(
+    bridge: Bridge, producer: Any, device: Device | None, copy: bool | None
+) -> object:
+    """Asks for all that is wanted, and then for less. What is left is the caller's to do."""
+
+    def stream_on(kind: int | None, ordinal: int) -> dict[str, Any]:
+        if kind not in (DL_CUDA, DL_CUDA_MANAGED):
+            return {}
+        return {"stream": bridge.stream(bridge.find_device(f"gpu:{ordinal}"))}
+
+    wishes: dict[str, Any] = {"max_version": (1, 3)} | ({} if copy is None else {"copy": copy})
+    if device is not None:
+        there = (DL_CUDA if device.is_gpu else DL_CPU, device.ordinal)
+        with contextlib.suppress(TypeError, BufferError):
+            return producer.__dlpack__(dl_device=there, **wishes, **stream_on(*there))
+    options = stream_on(*getattr(producer, "__dlpack_device__", lambda: (None, 0))())
+    try:
+        return producer.__dlpack__(**wishes, **options)
+    except TypeError:  # It is older than DLPack 1.0.
+        return producer.__dlpack__(**options)
+
+
+FRAMEWORK = DLPack()

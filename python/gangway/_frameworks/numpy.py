@@ -1,0 +1,62 @@
+"""NumPy's arrays, and the numbers, strings and lists that NumPy can read."""
+
+from typing import Any
+
+import numpy as np
+
+from gangway import _narrow, _numpy
+from gangway._frameworks.protocol import Framework, dense_type
+from gangway._narrow import Leg
+from gangway._native import Bridge, Device
+from gangway._tensor import Tensor, make_tensor
+
+
+class NumPy(Framework):
+    def adopt(
+        self, bridge: Bridge, x: Any, device: Device | None, copy: bool | None, /
+    ) -> tuple[Tensor, bool]:
+        is_array = isinstance(x, np.ndarray)
+        if copy is False and not is_array:
+            raise BufferError(f"a {type(x).__name__} has no memory to share. Allow a copy.")
+        array, label = _narrow.of_array(_numpy.as_array(bridge, x))
+        reason = _numpy.copy_reason(array)
+        if reason and (copy is False or not bridge.allows_copies):
+            raise BufferError(f"cannot share this {array.dtype} array ({reason}). Allow a copy.")
+        handle = _numpy.adopt(bridge, array, private=not is_array)
+        return make_tensor(bridge, handle, label), is_array and reason is not None
+
+    def explain_adopt(self, bridge: Bridge, x: Any, /) -> tuple[Tensor, list[Leg]]:
+        reason = _numpy.copy_reason(x) if isinstance(x, np.ndarray) else None
+        if not reason:
+            return super().explain_adopt(bridge, x)
+        # What the copy would be like, in memory that nothing touches.
+        like, label = _narrow.of_array(
+            np.array(b"") if reason == "strings" else _numpy.aligned_like(x)
+        )
+        tensor = make_tensor(bridge, _numpy.adopt(bridge, like, private=True), label)
+        return tensor, [(f"numpy -> gangway on cpu:0: copies ({reason})\n", [reason])]
+
+    def export(
+        self, bridge: Bridge, tensor: Tensor, device: Device | None, copy: bool | None, /
+    ) -> _numpy.Array:
+        _refuse_gpu(device)
+        return tensor._to_numpy(bridge, copy)
+
+    def explain_export(self, bridge: Bridge, tensor: Tensor, device: Device | None, /) -> list[Leg]:
+        _refuse_gpu(device)
+        host = bridge.find_device("cpu")
+        handle, label = tensor._carried()
+        legs: list[Leg] = []
+        if label:
+            handle, legs = _narrow.explain(bridge, handle, label, "numpy", host)
+        else:
+            _numpy.dtype_for(handle)
+        return [*legs, bridge.explain(handle, dense_type(handle, host), host)]
+
+
+def _refuse_gpu(device: Device | None) -> None:
+    if device is not None and device.is_gpu:
+        raise BufferError(f"NumPy cannot hold a tensor on {device}. Leave out the device.")
+
+
+FRAMEWORK = NumPy()

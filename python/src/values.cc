@@ -1,0 +1,111 @@
+#include "values.h"
+
+#include <nanobind/stl/complex.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+
+#include "absl/strings/str_join.h"
+#include "tensor.h"
+
+namespace gangway::python {
+namespace {
+
+std::optional<Value> ToScalar(nb::handle object) {
+  if (object.is_none()) return Value();
+  if (PyBool_Check(object.ptr())) return object.is(Py_True);
+  if (PyLong_Check(object.ptr())) {
+    const int64_t number = PyLong_AsLongLong(object.ptr());
+    if (number == -1 && PyErr_Occurred() != nullptr) throw nb::python_error();
+    return number;
+  }
+  if (PyFloat_Check(object.ptr())) return nb::cast<double>(object);
+  if (PyComplex_Check(object.ptr())) return nb::cast<std::complex<double>>(object);
+  if (nb::bytes text; nb::try_cast(object, text)) return std::string(text.c_str(), text.size());
+  if (std::string text; nb::try_cast(object, text)) return text;
+  if (nb::isinstance<ElementType>(object)) return nb::cast<ElementType>(object).dtype;
+  if (nb::isinstance<Device>(object)) return nb::cast<Device>(object);
+  return std::nullopt;
+}
+
+std::vector<int64_t> ShapeOf(const TensorHandle& tensor) {
+  const AnyTensor ready = Ready(tensor);
+  return {ready.shape().begin(), ready.shape().end()};
+}
+
+std::string AsTuple(const std::vector<int64_t>& shape) {
+  return absl::StrCat("(", absl::StrJoin(shape, ", "), shape.size() == 1 ? ",)" : ")");
+}
+
+}  // namespace
+
+Call::Call(const Bridge& bridge, nb::handle op, nb::handle positional, const nb::dict& named,
+           nb::handle lower)
+    : op(nb::cast<std::string_view>(op)), bridge_(bridge), op_object_(op), lower_(lower) {
+  const nb::object items = Checked(PySequence_Tuple(positional.ptr()));
+  for (const nb::handle item : nb::borrow<nb::tuple>(items)) args.push_back(ToValue(item, args.size()));
+  for (const auto [name, item] : named)
+    attrs.push_back({nb::cast<std::string>(name), ToValue(item, args.size() + attrs.size())});
+}
+
+Value Call::ToValue(nb::handle object, size_t argument) {
+  // An opaque one may be of a narrow dtype, which only Python knows.
+  if (const TensorHandle* tensor = HandleOf(object)) {
+    if (!IsOpaque(*tensor)) return *tensor;
+  } else if (bridge_.torch != nullptr && bridge_.torch->is_tensor(object.ptr())) {
+    if (TensorHandle own = bridge_.AdoptTorch(object, /*itself=*/true); !IsOpaque(own)) return own;
+  } else if (PyList_Check(object.ptr()) || PyTuple_Check(object.ptr())) {
+    Value::List list;
+    for (const nb::handle item : object) list.push_back(ToValue(item, argument));
+    return list;
+  } else if (std::optional<Value> scalar = ToScalar(object)) {
+    return *std::move(scalar);
+  }
+
+  const nb::object lowered = lower_(op_object_, object);
+  if (!PyTuple_Check(lowered.ptr())) {
+    if (std::optional<Value> scalar = ToScalar(lowered)) return *std::move(scalar);
+    throw nb::type_error(absl::StrCat("an op cannot take a ", nb::inst_name(object).c_str()).c_str());
+  }
+  auto tensor = nb::cast<TensorHandle>(lowered[0]);
+  if (!lowered[1].is_none()) limited_.push_back({argument, tensor, nb::cast<std::string>(lowered[1])});
+  return tensor;
+}
+
+void Call::CheckWrites(const FrontEnd::Effects& effects) {
+  std::erase_if(limited_, [&](const Limited& each) { return !effects.Writes(each.argument); });
+  for (Limited& each : limited_) {
+    if (!each.refusal.empty())
+      Raise(internal::FailedPrecondition(op, " cannot write ", each.refusal), PyExc_BufferError);
+    each.shape = ShapeOf(each.tensor);
+  }
+}
+
+void Call::CheckShapes() const {
+  for (const Limited& each : limited_) {
+    const std::vector<int64_t> shape = ShapeOf(each.tensor);
+    if (shape == each.shape) continue;
+    Raise(internal::FailedPrecondition(op, " changed the shape of an array from ",
+                                       AsTuple(each.shape), " to ", AsTuple(shape),
+                                       ", and it cannot follow. Pass one of that shape, or a "
+                                       "PyTorch or Gangway tensor."),
+          PyExc_BufferError);
+  }
+}
+
+nb::object ToObject(nb::handle bridge, Value value) {
+  if (auto* tensor = value.As<TensorHandle>()) return MakeTensor(bridge, std::move(*tensor));
+  if (auto* items = value.As<Value::List>()) {
+    nb::list list;
+    for (Value& item : *items) list.append(ToObject(bridge, std::move(item)));
+    return list;
+  }
+  if (const auto* dtype = value.As<DType>()) return nb::cast(absl::StrCat(*dtype));
+  if (const auto* device = value.As<Device>()) return nb::cast(device->ToString());
+  nb::object scalar = nb::none();
+  [&]<typename... T>() {
+    ((value.As<T>() != nullptr ? void(scalar = nb::cast(*value.As<T>())) : void()), ...);
+  }.operator()<bool, int64_t, double, std::complex<double>, std::string>();
+  return scalar;
+}
+
+}  // namespace gangway::python

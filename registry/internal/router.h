@@ -1,0 +1,93 @@
+// The registry's engine: it caches planned routes and runs them.
+#ifndef GANGWAY_REGISTRY_INTERNAL_ROUTER_H_
+#define GANGWAY_REGISTRY_INTERNAL_ROUTER_H_
+
+#include <atomic>
+#include <deque>
+#include <mutex>
+#include <optional>
+
+#include "environment.h"
+#include "graph.h"
+#include "planner.h"
+#include "published_map.h"
+
+namespace gangway::internal {
+
+class Router {
+ public:
+  struct Request {
+    TensorType to;
+    std::optional<Device> device;
+    CopyPolicy copy;
+    // The op that the conversion is for, and what to call a transfer that it causes.
+    OpCounters* op = nullptr;
+    std::optional<CopyReason> transfer_reason;
+    // What to call the copy that CopyPolicy::kAlways causes.
+    CopyReason always_reason = CopyReason::kRequested;
+    bool awaited = false;  // the thread that asks will block for the result
+    // The result is for one op. If it shares ordinary host memory, Environment::on_share is not
+    // told.
+    bool for_one_op = false;
+  };
+  struct Converted {
+    AnyTensor tensor;
+    bool copied;
+  };
+
+  explicit Router(Environment environment) : environment_(std::move(environment)) {}
+
+  const Environment& environment() const { return environment_; }
+  Request RequestFor(TensorType to, const CallOptions& options) const;
+
+  // Calls `edit(Graph&)` under the lock, and forgets the cached routes.
+  template <typename Editor>
+  absl::Status Edit(Editor edit) {
+    const std::lock_guard lock(mutex_);
+    routes_.ForEach([](CachedRoute& cached) { cached.current.store(nullptr); });
+    return edit(graph_);
+  }
+
+  // The route that the request allows. Takes no lock if one like it has been planned before.
+  absl::StatusOr<absl::Span<const Hop>> Plan(const AnyTensor& tensor, const Request& request);
+  absl::StatusOr<gangway::Plan> Explain(const AnyTensor& tensor, const Request& request);
+  // Only the stream and the allocator are taken from `options`.
+  Async<Converted> Convert(AnyTensor tensor, Request request, const CallOptions& options) {
+    return Continue({std::move(tensor), false}, request, options, 0);
+  }
+  // The same in place, for a caller who waits for it on this thread. It uses `request` up.
+  absl::Status ConvertNow(Converted& tensor, Request& request, const CallOptions& options);
+
+ private:
+  struct CachedRoute {
+    explicit CachedRoute(const RouteQuery& key) : key(key) {}
+
+    const RouteQuery key;
+    std::atomic<const Route*> current{nullptr};
+    std::deque<Route> versions;  // a reader may still hold an earlier one
+  };
+
+  absl::StatusOr<const Route*> PlanAndCache(const AnyTensor& tensor, const Request& request,
+                                            const RouteQuery& query, const MemoryTraits& traits);
+  // The rest of Plan, for a route that is not cached, is an error, or may not copy.
+  absl::StatusOr<absl::Span<const Hop>> PlanOrRefuse(const AnyTensor& tensor,
+                                                     const Request& request, const Route* cached);
+  // Runs hops on this thread until it is done, or one is pending. Then `rest` gives the result.
+  absl::Status Advance(Converted& current, Request& request, const CallOptions& options,
+                       int hops_run, std::unique_ptr<Async<Converted>>& rest);
+  Async<Converted> Continue(Converted current, Request request, const CallOptions& options,
+                            int hops_run);
+  // Goes on once the first of `hops` has given its `result`.
+  void ContinueLater(const Async<AnyTensor>& result, absl::Span<const Hop> hops,
+                     const Converted& current, const Request& so_far, const CallOptions& options,
+                     int hops_run, std::unique_ptr<Async<Converted>>& rest);
+
+  const Environment environment_;
+  std::mutex mutex_;
+  Graph graph_;
+  PublishedMap<CachedRoute> routes_;
+};
+
+}  // namespace gangway::internal
+
+#endif  // GANGWAY_REGISTRY_INTERNAL_ROUTER_H_

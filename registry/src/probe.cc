@@ -1,0 +1,39 @@
+#include "registry/internal/probe.h"
+
+#include "absl/strings/str_join.h"
+#include "registry/internal/router.h"
+
+namespace gangway {
+
+absl::StatusOr<ConversionProbe> ConversionProbe::Find(Registry& registry, std::string_view name) {
+  const internal::Edge* edge = nullptr;
+  GW_RETURN_IF_ERROR(registry.router().Edit([&](const internal::Graph& graph) {
+    const auto& edges = graph.edges_by_name();
+    if (edges.contains(name)) edge = edges.at(name);
+    if (edge != nullptr) return absl::OkStatus();
+    const auto name_of = [](std::string* text, const auto& entry) { *text += entry.first; };
+    return absl::NotFoundError(
+        absl::StrCat("there is none. The conversions are: ", absl::StrJoin(edges, ", ", name_of)));
+  }));
+  return ConversionProbe{*edge, registry.router().environment()};
+}
+
+bool ConversionProbe::ComesFrom(Device device) const { return edge.from->LivesOn(device); }
+
+bool ConversionProbe::GoesTo(Device device) const { return edge.to->LivesOn(device); }
+
+bool ConversionProbe::Takes(const AnyTensor& source, Device to) const {
+  return CanTake(edge, source.dtype(), source.device(), source.box().traits(), to);
+}
+
+absl::StatusOr<AnyTensor> ConversionProbe::Call(const AnyTensor& source, Device to,
+                                                Ref<Allocator> allocator) const {
+  const ConversionContext context(environment, {.allocator = std::move(allocator)}, to,
+                                  *edge.counters, nullptr);
+  internal::Produced result;
+  GW_RETURN_IF_ERROR(
+      internal::Guarded<absl::Status>([&] { return edge.function(source, context, result); }));
+  return result.pending ? result.pending->Await() : *std::move(result.ready);
+}
+
+}  // namespace gangway

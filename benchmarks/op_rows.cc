@@ -63,7 +63,8 @@ std::vector<Row> OpRows() {
           "op_in_place", [](Ours x) { return OpCall{"aten::sub_.Tensor", {x.a, x.b}}; },
           [](Theirs x) -> const at::Tensor& { return x.a.sub_(x.b); }),
       OpRow(
-          "op_out", [](Ours x) { return OpCall{"aten::sub.out", {x.a, x.b}, {}, {{"out", x.out}}}; },
+          "op_out",
+          [](Ours x) { return OpCall{"aten::sub.out", {x.a, x.b}, {}, {{"out", x.out}}}; },
           [](Theirs x) -> const at::Tensor& {
             return at::sub_out(const_cast<at::Tensor&>(x.out), x.a, x.b);
           }),

@@ -1,7 +1,7 @@
 """Checks the sources with clang-format, clang-tidy, ruff and mypy, and the direction of includes.
 
-`./dev lint` runs it. Most of clang-tidy's time goes on library headers, so it reads each Meson target as one translation
-unit that includes all the target's sources.
+`./dev lint` runs it. Most of clang-tidy's time goes on library headers, so it reads each Meson
+target as one translation unit that includes all the target's sources.
 """
 
 import argparse
@@ -54,8 +54,8 @@ def built_units(build: Path, sources: set[Path]) -> list[Unit]:
         for group in target["target_sources"]:
             if (suffix := {"c": ".c", "cpp": ".cc"}.get(group.get("language"))) is None:
                 continue
-            listed = [Path(name).resolve() for name in group["sources"] + group["unity_sources"]]
-            own = tuple(source for source in having({suffix}, listed) if source in remaining)
+            listed = {Path(name).resolve() for name in group["sources"] + group["unity_sources"]}
+            own = tuple(having({suffix}, sorted(listed & remaining)))
             remaining -= set(own)
             # The compiler's path tells clang which standard library to use.
             compiler = shutil.which(group["compiler"][-1]) or group["compiler"][-1]

@@ -63,8 +63,11 @@ std::vector<Arrangement> Sample::OddArrangements() const {
 }
 
 std::string_view Describe(Arrangement arrangement) {
-  constexpr std::string_view kNames[] = {"compact",   "transposed",   "with gaps",  "reversed",
-                                         "broadcast", "at an offset", "misaligned", "read-only", "one element in", "with strides that mean nothing"};
+  constexpr std::string_view kNames[] = {"compact",        "transposed",
+                                         "with gaps",      "reversed",
+                                         "broadcast",      "at an offset",
+                                         "misaligned",     "read-only",
+                                         "one element in", "with strides that mean nothing"};
   return kNames[static_cast<size_t>(arrangement)];
 }
 
@@ -108,8 +111,8 @@ void FillElements(DType dtype, unsigned seed, absl::Span<uint8_t> bytes) {
 }
 
 // It reads each element by its index, so as not to rely on the copy that it may be checking.
-absl::Status CompareElements(const DenseHostTensor& actual,
-                                           const DenseHostTensor& expected, double tolerance) {
+absl::Status CompareElements(const DenseHostTensor& actual, const DenseHostTensor& expected,
+                             double tolerance) {
   if (actual.dtype() != expected.dtype() || actual.shape() != expected.shape()) {
     return InvalidArgument("its values are read as ", actual.dtype(), ToString(actual.shape()));
   }

@@ -111,7 +111,8 @@ void CudaGpu::FenceReturned(Device device) {
 
 bool CudaGpu::FenceAllReturned() {
   bool any = false;
-  for (int ordinal = 0; ordinal < num_devices(); ++ordinal) any |= FenceAndRelease(Device::Gpu(ordinal));
+  for (int ordinal = 0; ordinal < num_devices(); ++ordinal)
+    any |= FenceAndRelease(Device::Gpu(ordinal));
   return any;
 }
 

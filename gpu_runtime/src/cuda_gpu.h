@@ -12,9 +12,9 @@
 #include "cuda_allocator.h"
 #include "device_fence.h"
 #include "gpu_runtime/internal/gpu_backend.h"
+#include "host_runtime/internal/memory/buffer_state.h"
 #include "kernel_module.h"
 #include "staging.h"
-#include "host_runtime/internal/memory/buffer_state.h"
 
 namespace gangway::internal {
 

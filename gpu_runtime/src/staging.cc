@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "host_runtime/internal/memory/guarded_stream.h"
 #include "host_runtime/internal/memory/buffer_state.h"
+#include "host_runtime/internal/memory/guarded_stream.h"
 
 namespace gangway::internal {
 namespace {

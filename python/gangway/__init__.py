@@ -7,8 +7,8 @@ import importlib
 from types import ModuleType
 
 from gangway._frameworks import Destination
-from gangway._runtime import Plan, Report, Runtime
 from gangway._runtime import DEFAULT as _DEFAULT
+from gangway._runtime import Plan, Report, Runtime
 from gangway._tensor import Tensor
 
 __all__ = [

@@ -50,7 +50,7 @@ def lower(runtime: "Runtime", plugin: Plugin, value: Any) -> Any:
 
 def signature(values: Iterable[Any]) -> Hashable:
     """Equal for two calls that a framework reads alike, if it leaves their arguments as given."""
-    parts: list[Hashable] = []
+    parts: list[object] = []
     for value in values:
         kind = type(value)
         if kind in _BY_VALUE:

@@ -18,4 +18,4 @@ def dispatch_key() -> str:
     """The name of the dispatch key that `set_dispatch` switches on."""
 
 def set_dispatch(dispatch: object, /) -> None:
-    """Sends this thread's ATen ops through a `Bridge.torch_dispatch()`, or with None through none."""
+    """Sends this thread's ATen ops through a `Bridge.torch_dispatch()`, or none for None."""

@@ -55,7 +55,7 @@ class Runtime:
     `fallback_ops` names the ops that may fall back, by default all. Whatever is forbidden raises.
     It has the machine's GPUs, or those of the driver that GANGWAY_CUDA_DRIVER names.
     `trace_path` gets a timeline for Perfetto, which is up to date after `synchronize` and at exit.
-    Beyond `max_pending_ops` unfinished ops, or `max_pending_bytes` of their inputs, `execute` waits.
+    Beyond `max_pending_ops` pending ops, or `max_pending_bytes` of their inputs, `execute` waits.
     """
 
     # Slots stay quick to read in the default runtime, which changes its class.

@@ -99,6 +99,6 @@ def _trace(fn: Callable[..., Any], structure: Any, leaves: list[Any]) -> tuple[A
     try:
         return None, graphs.get_concrete_function(*specs)
     except UnliftableError:
-        # A variable's first value depends on an argument. TensorFlow has traced a graph that sets it.
+        # A variable's first value depends on an argument. TensorFlow has traced a graph to set it.
         first = graphs._concrete_variable_creation_fn
         return first, graphs.get_concrete_function(*specs)

@@ -132,7 +132,8 @@ Values Grouped(Values tensors, const nb::list& layout) {
   Values results;
   auto next = std::make_move_iterator(tensors.begin());
   for (const nb::handle length : layout) {
-    const auto first = std::exchange(next, next + (length.is_none() ? 1 : nb::cast<ssize_t>(length)));
+    const auto first =
+        std::exchange(next, next + (length.is_none() ? 1 : nb::cast<ssize_t>(length)));
     results.push_back(length.is_none() ? *first : Value::List(first, next));
   }
   return results;
@@ -148,7 +149,8 @@ nb::object Execute(nb::handle self, nb::handle op, nb::handle positional, const 
   const auto is_list = [](nb::handle length) { return !length.is_none(); };
   if (count == values.size() && std::ranges::all_of(values, is_tensor)) {
     const auto lengths = nb::borrow<nb::list>(layout);
-    if (std::any_of(lengths.begin(), lengths.end(), is_list)) values = Grouped(std::move(values), lengths);
+    if (std::any_of(lengths.begin(), lengths.end(), is_list))
+      values = Grouped(std::move(values), lengths);
   }
   if (values.size() <= 1) return values.empty() ? nb::none() : ToObject(self, std::move(values[0]));
   return nb::tuple(ToObject(self, Value::List(values.begin(), values.end())));

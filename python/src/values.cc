@@ -42,7 +42,8 @@ Call::Call(const Bridge& bridge, nb::handle op, nb::handle positional, const nb:
            nb::handle lower)
     : op(nb::cast<std::string_view>(op)), bridge_(bridge), op_object_(op), lower_(lower) {
   const nb::object items = Checked(PySequence_Tuple(positional.ptr()));
-  for (const nb::handle item : nb::borrow<nb::tuple>(items)) args.push_back(ToValue(item, args.size()));
+  for (const nb::handle item : nb::borrow<nb::tuple>(items))
+    args.push_back(ToValue(item, args.size()));
   for (const auto [name, item] : named)
     attrs.push_back({nb::cast<std::string>(name), ToValue(item, args.size() + attrs.size())});
 }
@@ -64,10 +65,12 @@ Value Call::ToValue(nb::handle object, size_t argument) {
   const nb::object lowered = lower_(op_object_, object);
   if (!PyTuple_Check(lowered.ptr())) {
     if (std::optional<Value> scalar = ToScalar(lowered)) return *std::move(scalar);
-    throw nb::type_error(absl::StrCat("an op cannot take a ", nb::inst_name(object).c_str()).c_str());
+    throw nb::type_error(
+        absl::StrCat("an op cannot take a ", nb::inst_name(object).c_str()).c_str());
   }
   auto tensor = nb::cast<TensorHandle>(lowered[0]);
-  if (!lowered[1].is_none()) limited_.push_back({argument, tensor, nb::cast<std::string>(lowered[1])});
+  if (!lowered[1].is_none())
+    limited_.push_back({argument, tensor, nb::cast<std::string>(lowered[1])});
   return tensor;
 }
 

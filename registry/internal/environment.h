@@ -9,8 +9,8 @@
 #include "gangway/allocator.h"
 #include "gangway/any_tensor.h"
 #include "gangway/stream.h"
-#include "host_runtime/internal/kernels/cpu.h"
 #include "host_runtime/internal/base/trace.h"
+#include "host_runtime/internal/kernels/cpu.h"
 #include "ledger.h"
 
 namespace gangway::internal {

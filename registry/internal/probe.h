@@ -22,7 +22,8 @@ class ConversionProbe {
   // Whether the planner might give it this tensor, to convert to that device.
   bool Takes(const AnyTensor& source, Device to) const;
   // Calls the function itself, with no route before it.
-  absl::StatusOr<AnyTensor> Call(const AnyTensor& source, Device to, Ref<Allocator> allocator) const;
+  absl::StatusOr<AnyTensor> Call(const AnyTensor& source, Device to,
+                                 Ref<Allocator> allocator) const;
 
   const internal::Edge& edge;
   const internal::Environment& environment;

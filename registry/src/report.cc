@@ -6,9 +6,9 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "host_runtime/internal/base/utf8.h"
-#include "registry/internal/ledger.h"
 #include "llvm/Support/JSON.h"
 #include "llvm/Support/raw_ostream.h"
+#include "registry/internal/ledger.h"
 
 namespace gangway {
 namespace {

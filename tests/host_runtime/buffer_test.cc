@@ -6,8 +6,8 @@
 #include <stdexcept>
 #include <thread>
 
-#include "tests/support/checks.h"
 #include "host_runtime/internal/memory/buffer_state.h"
+#include "tests/support/checks.h"
 
 namespace gangway::test {
 namespace {

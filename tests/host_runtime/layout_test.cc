@@ -3,8 +3,8 @@
 
 #include <limits>
 
-#include "tests/support/checks.h"
 #include "host_runtime/internal/memory/buffer_state.h"
+#include "tests/support/checks.h"
 
 namespace gangway::test {
 namespace {

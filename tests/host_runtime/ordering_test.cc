@@ -6,8 +6,8 @@
 
 #include "gangway/string_tensor.h"
 #include "gangway/tensor_handle.h"
-#include "tests/support/checks.h"
 #include "host_runtime/internal/memory/buffer_state.h"
+#include "tests/support/checks.h"
 
 namespace gangway::test {
 namespace {

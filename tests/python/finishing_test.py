@@ -253,7 +253,7 @@ def test_a_stateful_op_runs_inside_another_ops_callback() -> None:
             helper.join()
             return gangway.execute("aten::neg", x).numpy()
 
-        function = gangway.tensorflow.function(lambda x: tf.numpy_function(callback, [x], "float32"))
+        function = gangway.tensorflow.function(lambda x: tf.numpy_function(callback, [x], x.dtype))
         assert function(np.ones(2, "f")).numpy().tolist() == [-1, -1] and variable == 2
     """)
 

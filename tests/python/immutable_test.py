@@ -89,7 +89,8 @@ def test_no_export_aborts_its_consumer() -> None:
     run("""
         import gangway, numpy as np, pytest, tensorflow as tf, torch
         base = gangway.convert(np.arange(64, dtype="f"), "numpy", copy=True)
-        for array in base[1:], base[::-1], np.frombuffer(bytearray(b"x" + base.tobytes()), "f", offset=1):
+        misaligned = np.frombuffer(bytearray(b"x" + base.tobytes()), "f", offset=1)
+        for array in base[1:], base[::-1], misaligned:
             x = gangway.as_tensor(array)
             theirs = tf.experimental.dlpack.from_dlpack(x.__dlpack__())
             assert np.array_equal(theirs + theirs, array + array)

@@ -1,4 +1,4 @@
-"""A PyTorch tensor that has crossed behaves as it did, and no op of PyTorch's escapes the report."""
+"""A PyTorch tensor that has crossed behaves as it did, and none of its ops escapes the report."""
 
 import copy
 import warnings

@@ -1,4 +1,4 @@
-"""ResNet-18, a transformer encoder and a small GPT-2, and a way to run a model through the bridge."""
+"""ResNet-18, a transformer encoder and a small GPT-2, and a way to run one through the bridge."""
 
 # mypy: allow-subclassing-any
 

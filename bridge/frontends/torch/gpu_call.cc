@@ -54,7 +54,8 @@ TensorHandle Adopt(Interception& interception, at::Tensor tensor) {
   const CallOptions options = tensor.is_cuda() ? InterceptedOn(interception, tensor.device())
                                                : CallOptions{.intercepted = true};
   auto handle = std::make_unique<at::Tensor>(std::move(tensor));
-  TensorHandle adopted = interception.OrThrow(interception.runtime().Adopt(kTorchType, handle.get(), options));
+  TensorHandle adopted =
+      interception.OrThrow(interception.runtime().Adopt(kTorchType, handle.get(), options));
   std::ignore = handle.release();
   return adopted;
 }

@@ -34,9 +34,9 @@ const Interception::Op& Interception::Find(const c10::OperatorHandle& op) {
   std::string_view name = op.schema().name();
   Op made = {.is_aten = name.starts_with("aten::"), .detaches = name == "aten::detach"};
   // Autograd expands such an op before it gets here, except in inference mode.
-  const bool composite =
-      made.is_aten && op.hasKernelForDispatchKey(c10::DispatchKey::CompositeImplicitAutograd) &&
-      !op.hasKernelForDispatchKey(c10::DispatchKey::CPU);
+  const bool composite = made.is_aten &&
+                         op.hasKernelForDispatchKey(c10::DispatchKey::CompositeImplicitAutograd) &&
+                         !op.hasKernelForDispatchKey(c10::DispatchKey::CPU);
   if (!composite) made.bound = OrThrow(runtime_.Bind(toString(op.operator_name())));
   // What the plugin cannot do with _lazy_clone is between PyTorch and its user here.
   if (made.is_aten && name != "aten::_lazy_clone")

@@ -1,6 +1,6 @@
 // Up to PyTorch 2.11 the low key is free: it gets a fallback, and a thread switches it on. Later
-// versions have a fallback there for their own fake tensors, and no other free key that low. A thread
-// then switches on a key above autograd, which adds the low one to each call as it goes by.
+// versions have a fallback there for their own fake tensors, and no other free key that low. A
+// thread then switches on a key above autograd, which adds the low one to each call as it goes by.
 #include "keys.h"
 
 #include <c10/util/flat_hash_map.h>

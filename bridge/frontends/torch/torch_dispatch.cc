@@ -43,7 +43,12 @@ class InterceptedCall {
  public:
   InterceptedCall(Interception& interception, const Interception::Op& known, DispatchKey key,
                   const c10::OperatorHandle& op, c10::DispatchKeySet keys, c10::Stack& stack)
-      : interception_(interception), known_(known), key_(key), op_(op), keys_(keys), stack_(stack) {}
+      : interception_(interception),
+        known_(known),
+        key_(key),
+        op_(op),
+        keys_(keys),
+        stack_(stack) {}
 
   // Replaces the arguments with the results.
   void Run() {
@@ -59,7 +64,8 @@ class InterceptedCall {
     return torch::jit::last(stack_, op_.schema().arguments().size());
   }
 
-  // Looks at each tensor. False if PyTorch is only tracing the op, as torch.export and torch.cond do.
+  // Looks at each tensor. False if PyTorch is only tracing the op, as torch.export and torch.cond
+  // do.
   bool Survey() {
     constexpr int64_t kTinyElements = 256;
     if (keys_.has(DispatchKey::Python) &&
@@ -214,7 +220,8 @@ void Intercept(DispatchKey key, const c10::OperatorHandle& op, c10::DispatchKeyS
   Interception* const interception = thread_interception;
   if (interception == nullptr) return RunBelow(op, keys, stack);
   const bool is_aten = op.schema().name().starts_with("aten::");
-  const Interception::Op* known = is_aten || !IsOnlyAWrapper(op) ? &interception->Find(op) : nullptr;
+  const Interception::Op* known =
+      is_aten || !IsOnlyAWrapper(op) ? &interception->Find(op) : nullptr;
   if (known == nullptr || !known->bound) return op.redispatchBoxed(keys & Below(key), stack);
   InterceptedCall(*interception, *known, key, op, keys, *stack).Run();
 }

@@ -5,10 +5,10 @@
 #include <optional>
 #include <string>
 
+#include "bridge/internal/front_end.h"
 #include "bridge/plugins/torch/carrier.h"
 #include "bridge/plugins/torch/schema.h"
 #include "bridge/plugins/torch/storage.h"
-#include "bridge/internal/front_end.h"
 
 namespace gangway::pytorch {
 namespace {

@@ -55,8 +55,8 @@ void Driver::Check(CUresult result, const char* action) const {
   if (result == CUDA_SUCCESS) return;
   const char* name = nullptr;
   if (cuGetErrorName(result, &name) != CUDA_SUCCESS) name = "an unknown CUDA error";
-  gangway::sdk::Fail(result == CUDA_ERROR_OUT_OF_MEMORY ? GW_RESOURCE_EXHAUSTED : GW_INTERNAL, "cannot ", action,
-       ": ", name);
+  gangway::sdk::Fail(result == CUDA_ERROR_OUT_OF_MEMORY ? GW_RESOURCE_EXHAUSTED : GW_INTERNAL,
+                     "cannot ", action, ": ", name);
 }
 
 }  // namespace reference

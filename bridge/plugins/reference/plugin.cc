@@ -1,5 +1,6 @@
-// The reference plugin: a small eager runtime behind Gangway's plugin ABI, with all that the skeleton
-// leaves out: strides, writes, strings and GPUs. This file is the ABI's side of it. The other files stand for the framework that a real plugin would call.
+// The reference plugin: a small eager runtime behind Gangway's plugin ABI, with all that the
+// skeleton leaves out: strides, writes, strings and GPUs. This file is the ABI's side of it. The
+// other files stand for the framework that a real plugin would call.
 #include <algorithm>
 #include <atomic>
 #include <memory>

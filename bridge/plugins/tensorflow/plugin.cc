@@ -150,7 +150,7 @@ constexpr gw_plugin kPlugin = {
     .read_strings =
         [](gw_legacy* legacy, gw_handle* handle, gw_bytes_sink* sink, gw_error* error) {
           return Guarded(error,
-                       [&] { return ReadStrings(*legacy->context, FromAbi(handle), *sink); });
+                         [&] { return ReadStrings(*legacy->context, FromAbi(handle), *sink); });
         },
     .find_op = FindOp,
     .list_ops = ListOps,

@@ -4,9 +4,9 @@
 #include <cstring>
 
 #include "absl/cleanup/cleanup.h"
+#include "bridge/src/legacy/legacy_value.h"
 #include "c_objects.h"
 #include "c_options.h"
-#include "bridge/src/legacy/legacy_value.h"
 
 using gangway::AnyTensor;
 using gangway::internal::CallFromC;

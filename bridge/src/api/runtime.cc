@@ -2,10 +2,10 @@
 
 #include <tuple>
 
-#include "bridge/src/handlers/builtin_kernels.h"
 #include "bridge/src/dispatch/core.h"
-#include "bridge/src/schedule/exit.h"
+#include "bridge/src/handlers/builtin_kernels.h"
 #include "bridge/src/legacy/legacy_value.h"
+#include "bridge/src/schedule/exit.h"
 
 namespace gangway {
 namespace {
@@ -25,8 +25,9 @@ void TearDown(std::unique_ptr<internal::Core> core) {
 absl::Status AddBuiltinKernels(internal::Core& core) {
   for (const internal::BuiltinKernel& builtin : internal::BuiltinKernels(core)) {
     for (const bool on_gpu : {false, true}) {
-      GW_ASSIGN_OR_RETURN(const internal::NativeKernel* kernel,
-                          core.ops.AddKernel(builtin.op, builtin.function, {on_gpu, builtin.writes}));
+      GW_ASSIGN_OR_RETURN(
+          const internal::NativeKernel* kernel,
+          core.ops.AddKernel(builtin.op, builtin.function, {on_gpu, builtin.writes}));
       kernel->cost.Note(0);  // known to be quick
     }
   }

@@ -44,8 +44,8 @@ absl::StatusOr<AnyTensor> ReadVariable(VariableState& variable, uint64_t number,
   const DenseTensor* own = variable.value->box().memory();
   if (own == nullptr) return *variable.value;
   GW_ASSIGN_OR_RETURN(DenseTensor view,
-                      DenseTensor::Create(BufferState::Frozen(own->buffer()->allocation()), own->dtype(),
-                                          own->layout(), own->byte_offset()));
+                      DenseTensor::Create(BufferState::Frozen(own->buffer()->allocation()),
+                                          own->dtype(), own->layout(), own->byte_offset()));
   return OnDevice(std::move(view), variable.device);
 }
 

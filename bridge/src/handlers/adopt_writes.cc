@@ -88,14 +88,15 @@ absl::Status Fallback::WriteBack(Operand& operand, const AnyTensor& before) {
   return absl::OkStatus();
 }
 
-// Gives a copied operand the shape that the op gave its copy. It keeps its buffer and its offset, so
-// that the write reaches its aliases.
+// Gives a copied operand the shape that the op gave its copy. It keeps its buffer and its offset,
+// so that the write reaches its aliases.
 absl::Status Fallback::Resize(Operand& operand, const DenseTensor& written) {
   const Ref<Buffer> buffer = operand.target()->buffer();
   const size_t offset = operand.target()->byte_offset();
   if (const size_t size = offset + written.size_bytes(); size > buffer->size()) {
     if (buffer->allocation()->exposed()) return Outgrown(*operand.target(), written.shape());
-    GW_RETURN_IF_ERROR(MoveToPrivateCopy(services_, *call_.options, call_.counters, buffer, size, CopyReason::kWriteBack));
+    GW_RETURN_IF_ERROR(MoveToPrivateCopy(services_, *call_.options, call_.counters, buffer, size,
+                                         CopyReason::kWriteBack));
   }
   GW_ASSIGN_OR_RETURN(
       DenseTensor resized,

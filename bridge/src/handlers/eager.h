@@ -3,8 +3,8 @@
 #ifndef GANGWAY_BRIDGE_SRC_HANDLERS_EAGER_H_
 #define GANGWAY_BRIDGE_SRC_HANDLERS_EAGER_H_
 
-#include "services.h"
 #include "bridge/src/legacy/legacy_value.h"
+#include "services.h"
 
 namespace gangway::internal {
 
@@ -16,8 +16,8 @@ absl::StatusOr<bool> KeepsWritableMemory(LegacyValue& result);
 // Has `request` give an immutable runtime a copy of `tensor`. Fails if copies are forbidden.
 absl::Status RequireCopy(const AnyTensor& tensor, Router::Request& request);
 // Router::RequestFor, for a conversion whose result the caller gets.
-absl::StatusOr<Router::Request> RequestFor(Services& services, const AnyTensor& tensor, TensorType to,
-                                           const CallOptions& options);
+absl::StatusOr<Router::Request> RequestFor(Services& services, const AnyTensor& tensor,
+                                           TensorType to, const CallOptions& options);
 
 // Has whoever else can write the tensors wait for the device work that Gangway has queued on them.
 class HandBack {

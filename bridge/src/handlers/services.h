@@ -1,4 +1,5 @@
-// What a runtime offers to the code that runs its ops. Its jobs refer to it, and end before it does.
+// What a runtime offers to the code that runs its ops. Its jobs refer to it, and end before it
+// does.
 #ifndef GANGWAY_BRIDGE_SRC_HANDLERS_SERVICES_H_
 #define GANGWAY_BRIDGE_SRC_HANDLERS_SERVICES_H_
 
@@ -7,11 +8,11 @@
 #include <source_location>
 #include <string>
 
-#include "host_runtime/internal/base/fork.h"
-#include "bridge/src/schedule/job.h"
 #include "bridge/src/legacy/plugin_set.h"
-#include "registry/internal/router.h"
+#include "bridge/src/schedule/job.h"
 #include "bridge/src/schedule/user_memory.h"
+#include "host_runtime/internal/base/fork.h"
+#include "registry/internal/router.h"
 
 namespace gangway::internal {
 
@@ -38,7 +39,7 @@ struct Services {
   };
 
   Services(RuntimeOptions options, std::shared_ptr<Devices> devices, Ref<Allocator> host_allocator,
-       std::shared_ptr<Tracer> tracer);
+           std::shared_ptr<Tracer> tracer);
   Services(const Services&) = delete;
   Services& operator=(const Services&) = delete;
   ~Services();

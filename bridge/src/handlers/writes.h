@@ -15,7 +15,8 @@ absl::Status PrepareWrites(Invocation& invocation);
 bool StillHeld(Services& services, const Buffer& buffer);
 
 // Gives the buffer, and so all its tensors, a private copy of its bytes with room for `size`.
-absl::Status MoveToPrivateCopy(Services& services, const CallOptions& options, OpCounters* op, const Ref<Buffer>& buffer, size_t size, CopyReason reason);
+absl::Status MoveToPrivateCopy(Services& services, const CallOptions& options, OpCounters* op,
+                               const Ref<Buffer>& buffer, size_t size, CopyReason reason);
 
 // Copies between tensors of one dtype and shape on the context's device.
 absl::Status CopyInto(Services& services, const ConversionContext& context, const DenseTensor& from,

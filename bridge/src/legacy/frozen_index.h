@@ -10,8 +10,8 @@
 #include <mutex>
 
 #include "abi.h"
-#include "host_runtime/internal/base/spin_lock.h"
 #include "host_runtime/internal/base/shards.h"
+#include "host_runtime/internal/base/spin_lock.h"
 
 namespace gangway::internal {
 

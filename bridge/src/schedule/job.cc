@@ -26,7 +26,8 @@ absl::Status NoSuchResult(size_t index, size_t count) {
       absl::StrCat("there is no result ", index, ": the op returned ", count, " tensors"));
 }
 
-AccessOrder* Job::Spec::Add(UserMemory& user_memory, const TensorHandle& tensor, Access access, bool is_tensor) {
+AccessOrder* Job::Spec::Add(UserMemory& user_memory, const TensorHandle& tensor, Access access,
+                            bool is_tensor) {
   HandleState& state = tensor.state();
   AccessOrder* order = state.order(&user_memory.sequencer());
   uses.push_back({order, access, is_tensor});
@@ -45,7 +46,8 @@ Job::Job(std::shared_ptr<Scheduler> scheduler, Spec spec)
 Results Job::Enqueue(std::shared_ptr<Scheduler> scheduler, Spec spec) {
   if (UsesLostOrder(spec)) {
     absl::Status lost = Annotate(LostInFork(), spec.describe());
-    return {Trusted(), spec.has_effects ? scheduler->NoteFailure(lost, spec.describe())->error() : lost};
+    return {Trusted(),
+            spec.has_effects ? scheduler->NoteFailure(lost, spec.describe())->error() : lost};
   }
   RunningTask::NoteIssued();
   auto job = Ref<Job>::Adopt(new Job(std::move(scheduler), std::move(spec)));

@@ -21,7 +21,8 @@ class Job final : public Task {
 
   struct Spec {
     // Claims a tensor, and counts its memory as held. Gives its order.
-    AccessOrder* Add(UserMemory& user_memory, const TensorHandle& tensor, Access access, bool is_tensor = true);
+    AccessOrder* Add(UserMemory& user_memory, const TensorHandle& tensor, Access access,
+                     bool is_tensor = true);
 
     absl::InlinedVector<Use, 3> uses;
     absl::InlinedVector<Backlog::Input, 2> inputs;
@@ -98,7 +99,7 @@ class Job final : public Task {
   bool caller_knows_ = false;  // that it has failed
   absl::InlinedVector<Alias, 1> aliases_;
   absl::InlinedVector<Ref<AccessOrder>, 1> aliased_;  // keeps those alive
-  std::optional<Promise<Unit>> turn_;             // for RunHere
+  std::optional<Promise<Unit>> turn_;                 // for RunHere
   Promise<Values> values_{this};
   std::atomic<bool> handing_over_{false};
   Promise<Unit> finished_{this};

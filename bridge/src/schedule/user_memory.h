@@ -1,8 +1,8 @@
 // Orders the tensors of users' own types with the memory that they share.
 //
 // Gangway cannot see what such a tensor is made of, until a conversion shares it. From then on the
-// two have one order. But a user may wrap one tensor many times, so while that could matter, because
-// a write is pending too, each is converted at once to find out where it lies.
+// two have one order. But a user may wrap one tensor many times, so while that could matter,
+// because a write is pending too, each is converted at once to find out where it lies.
 #ifndef GANGWAY_BRIDGE_SRC_SCHEDULE_USER_MEMORY_H_
 #define GANGWAY_BRIDGE_SRC_SCHEDULE_USER_MEMORY_H_
 

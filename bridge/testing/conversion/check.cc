@@ -59,7 +59,8 @@ class Tally {
 
 class ConversionChecker {
  public:
-  ConversionChecker(Runtime& runtime, const ConversionProbe& probe, const ConversionCheckOptions& options)
+  ConversionChecker(Runtime& runtime, const ConversionProbe& probe,
+                    const ConversionCheckOptions& options)
       : rig_(runtime, probe, options) {}
 
   absl::StatusOr<ConversionCheck> Run() {
@@ -334,8 +335,8 @@ std::string ConversionCheck::ToString() const {
   return text;
 }
 
-absl::StatusOr<ConversionCheck> CheckConversion(
-    Runtime& runtime, std::string_view name, const ConversionCheckOptions& options) {
+absl::StatusOr<ConversionCheck> CheckConversion(Runtime& runtime, std::string_view name,
+                                                const ConversionCheckOptions& options) {
   const auto check = [&]() -> absl::StatusOr<ConversionCheck> {
     if (!(options.tolerance >= 0))
       return internal::InvalidArgument("the tolerance must be 0 or more");

@@ -17,8 +17,7 @@ absl::StatusOr<AnyTensor> ConversionRig::SourceOf(const DenseTensor& lent, Devic
   return runtime.Get(dense, TensorType(edge.from->name), call);
 }
 
-absl::StatusOr<ConversionRig::Subject> ConversionRig::Make(
-    const Sample& sample) const {
+absl::StatusOr<ConversionRig::Subject> ConversionRig::Make(const Sample& sample) const {
   GW_ASSIGN_OR_RETURN(
       Specimen specimen,
       Specimen::Create(runtime, sample, options.allocator ? options.allocator : HostAllocator()));
@@ -81,7 +80,8 @@ absl::StatusOr<DenseHostTensor> ConversionRig::Read(const AnyTensor& result) con
   if (!options.read_result) {
     return runtime.Get<DenseHostTensor>(result, {.copy = CopyPolicy::kIfNeeded});
   }
-  return internal::Guarded<absl::StatusOr<DenseHostTensor>>([&] { return options.read_result(result); });
+  return internal::Guarded<absl::StatusOr<DenseHostTensor>>(
+      [&] { return options.read_result(result); });
 }
 
 absl::Status ConversionRig::Compare(const AnyTensor& result, const Specimen& expected) const {

@@ -21,7 +21,8 @@ class ConversionRig {
     bool holds_specimen;
   };
 
-  ConversionRig(Runtime& runtime, const ConversionProbe& probe, const ConversionCheckOptions& options)
+  ConversionRig(Runtime& runtime, const ConversionProbe& probe,
+                const ConversionCheckOptions& options)
       : runtime(runtime), probe(probe), edge(probe.edge), options(options) {}
 
   bool shares() const { return edge.cost == Cost::kShare; }

@@ -14,15 +14,16 @@ void* BytesToWrite(const DenseTensor& tensor) { return const_cast<void*>(tensor.
 }  // namespace
 
 absl::StatusOr<Specimen> Specimen::Create(Runtime& runtime, const Sample& sample,
-                                                        const Ref<Allocator>& allocator) {
+                                          const Ref<Allocator>& allocator) {
   GW_ASSIGN_OR_RETURN(const Sample::Placement placement, sample.Place());
   const int64_t size = placement.allocation_size;
   GW_ASSIGN_OR_RETURN(const auto bytes, DenseHostTensor::Allocate(DType::kUInt8, {size}));
   const auto all = absl::MakeSpan(static_cast<uint8_t*>(BytesToWrite(bytes)), size);
   std::ranges::fill(all, kSpoiltByte);
   FillElements(sample.dtype, sample.seed, all.subspan(placement.lowest_byte));
-  GW_ASSIGN_OR_RETURN(DenseHostTensor values, DenseHostTensor::Create(bytes.buffer(), sample.dtype,
-                                                                      placement.layout, placement.byte_offset));
+  GW_ASSIGN_OR_RETURN(DenseHostTensor values,
+                      DenseHostTensor::Create(bytes.buffer(), sample.dtype, placement.layout,
+                                              placement.byte_offset));
   if (sample.device.is_gpu()) {
     GW_ASSIGN_OR_RETURN(
         DenseGpuTensor block,

@@ -276,8 +276,8 @@ void WritesShowInAliases(const Subject& subject, Device device) {
   Ok(runtime.Execute(add_in_place, {reversed, Counting({4})}).Await());
   ExpectFloats(with.Fetch(x), {3, 3, 13, 3}, "the base of a reversed view");
 
-  const TensorHandle constant =
-      HandleOf(Place({.dtype = DType::kFloat32, .shape = {4}, .arrangement = Arrangement::kReadOnly}, base));
+  const TensorHandle constant = HandleOf(
+      Place({.dtype = DType::kFloat32, .shape = {4}, .arrangement = Arrangement::kReadOnly}, base));
   ExpectError(runtime.Execute(add_in_place, {constant, Counting({4})}).Await().status(),
               "writing read-only memory", {"read-only"});
   ExpectFloats(with.Fetch(constant), {3, 3, 13, 3}, "the read-only tensor");

@@ -51,8 +51,8 @@ DenseTensor Place(const Sample& sample, const DenseTensor& memory,
   Ref<Buffer> buffer = Ok(Buffer::Adopt(const_cast<void*>(memory.data()), memory.size_bytes(),
                                         std::pair(owner, memory), info));
   const Sample::Placement placement = Ok(sample.Place());
-  return Ok(
-      DenseTensor::Create(std::move(buffer), sample.dtype, placement.layout, placement.byte_offset));
+  return Ok(DenseTensor::Create(std::move(buffer), sample.dtype, placement.layout,
+                                placement.byte_offset));
 }
 
 DenseHostTensor PlaceOnHost(const Sample& sample, const DenseTensor& memory) {

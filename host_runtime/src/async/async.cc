@@ -5,8 +5,8 @@
 #include <future>
 #include <list>
 
-#include "host_runtime/internal/base/blocking.h"
 #include "host_runtime/internal/async/running_task.h"
+#include "host_runtime/internal/base/blocking.h"
 #include "host_runtime/internal/base/trace.h"
 
 namespace gangway::internal {

@@ -3,8 +3,8 @@
 #include <map>
 
 #include "gangway/async.h"
-#include "host_runtime/internal/base/fork.h"
 #include "host_runtime/internal/async/ordering.h"
+#include "host_runtime/internal/base/fork.h"
 
 namespace gangway::internal {
 namespace {

@@ -290,7 +290,8 @@ void Task::Finish(absl::Span<const Alias> aliases) {
   {
     const Sequencer::Lock lock(*sequencer_);
     self = std::move(self_);
-    for (const Alias& alias : aliases) AccessOrder::Merge(alias.actual->Root(), alias.claimed->Root());
+    for (const Alias& alias : aliases)
+      AccessOrder::Merge(alias.actual->Root(), alias.claimed->Root());
     if (stalled_) Unstall();
     claims.swap(claims_);
     for (const Claim& claim : claims) {
@@ -305,8 +306,8 @@ void Task::Finish(absl::Span<const Alias> aliases) {
 bool Task::Holds(const Use& use) const {
   const Sequencer::Lock lock(*sequencer_);
   return num_waiting_ == 0 && std::ranges::any_of(claims_, [&](const Claim& claim) {
-           return &claim.order->Root() == &use.order->Root() &&
-                  claim.order->producer_ != this && (claim.writes || use.access == Access::kRead);
+           return &claim.order->Root() == &use.order->Root() && claim.order->producer_ != this &&
+                  (claim.writes || use.access == Access::kRead);
          });
 }
 

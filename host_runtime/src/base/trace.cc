@@ -13,8 +13,8 @@
 
 #include "absl/strings/str_format.h"
 #include "gangway/internal/status.h"
-#include "llvm/Support/raw_ostream.h"
 #include "host_runtime/internal/base/utf8.h"
+#include "llvm/Support/raw_ostream.h"
 
 namespace gangway::internal {
 namespace {

@@ -11,9 +11,9 @@
 #include <cstring>
 #include <utility>
 
+#include "host_runtime/internal/kernels/vector_kernels.h"
 #include "hwy/cache_control.h"
 #include "hwy/highway.h"
-#include "host_runtime/internal/kernels/vector_kernels.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace gangway::internal::HWY_NAMESPACE {

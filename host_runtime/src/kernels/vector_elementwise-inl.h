@@ -6,8 +6,8 @@
 #define GANGWAY_HOST_RUNTIME_SRC_VECTOR_ELEMENTWISE_INL_H_
 #endif
 
-#include "hwy/highway.h"
 #include "host_runtime/internal/kernels/vector_kernels.h"
+#include "hwy/highway.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace gangway::internal::HWY_NAMESPACE {

@@ -56,7 +56,7 @@ class Framework(ABC):
     def adopt(
         self, bridge: Bridge, x: Any, device: Device | None, copy: bool | None, /
     ) -> tuple[Tensor, bool]:
-        """Makes a Tensor of `x`, and says if that is a copy. `device` and `copy=True` are wishes."""
+        """Makes a Tensor of `x`, and says if it is a copy. `device` and `copy=True` are wishes."""
 
     def explain_adopt(self, bridge: Bridge, x: Any, /) -> tuple[Tensor, list[Leg]]:
         """The copies that `adopt` would make, and a tensor like the one that it would give."""

@@ -74,7 +74,7 @@ class TensorFlow(Plugin):
     def load(self, bridge: Bridge, /) -> None:
         eager.ensure_initialized()
         capsule = eager.context()._handle
-        # It has to outlive every tensor that has been in it, and tensors can outlive the interpreter.
+        # It must outlive every tensor that has been in it, and those can outlive the interpreter.
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(capsule))
         bridge.load_plugin(self.name, capsule_pointer(capsule, None))
 
@@ -107,7 +107,7 @@ class TensorFlow(Plugin):
         _refuse_if_recorded([tensor])
         if "CPU" not in tensor.backing_device:
             raise BufferError(
-                "TensorFlow's 4-bit and quantised dtypes cross only on the host. Move the tensor there."
+                "TensorFlow's 4-bit and quantised dtypes cross only on the host. Move it there."
             )
         status, own = _new_status(), None
 

@@ -23,7 +23,8 @@ constexpr const char* kDispatchName = "gangway.TorchDispatch";
 
 at::Tensor& TensorAt(void* handle) { return *static_cast<at::Tensor*>(handle); }
 
-// An alias with a shape of its own and no gradient. An ordinary tensor needs no dispatcher for that.
+// An alias with a shape of its own and no gradient. An ordinary tensor needs no dispatcher for
+// that.
 at::Tensor Detached(const at::Tensor& tensor) {
   const c10::TensorImpl& impl = *tensor.unsafeGetTensorImpl();
   if (!pytorch::IsOrdinary(impl)) return tensor.detach();
@@ -52,10 +53,10 @@ void* NewHandle(PyObject* object, bool itself) {
 
 PyObject* NewDispatch(Runtime& runtime, std::function<std::string(std::string_view)> reword) {
   HANDLE_TH_ERRORS
-  return PyCapsule_New(new TorchDispatch(runtime, std::move(reword)), kDispatchName,
-                       [](PyObject* self) {
-                         delete static_cast<TorchDispatch*>(PyCapsule_GetPointer(self, kDispatchName));
-                       });
+  return PyCapsule_New(
+      new TorchDispatch(runtime, std::move(reword)), kDispatchName, [](PyObject* self) {
+        delete static_cast<TorchDispatch*>(PyCapsule_GetPointer(self, kDispatchName));
+      });
   END_HANDLE_TH_ERRORS
 }
 

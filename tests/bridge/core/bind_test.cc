@@ -30,7 +30,8 @@ std::string TranscriptOf(unsigned seed, bool bound) {
     if (const auto shared = runtime->Get(a, "reference", options); random() % 4 == 0)
       tensors.emplace_back(shared);
     const auto& [op, args] = calls[random() % std::size(calls)];
-    const absl::StatusOr<Values> values = bound ? Ok(runtime->Bind(op)).Sync(args, {}, here) : runtime->ExecuteSync(op, args, {}, options, here);
+    const absl::StatusOr<Values> values = bound ? Ok(runtime->Bind(op)).Sync(args, {}, here)
+                                                : runtime->ExecuteSync(op, args, {}, options, here);
     seen += values.status().ToString();
     if (!values.ok()) continue;
     tensors.push_back(*values->front().As<TensorHandle>());

@@ -5,8 +5,8 @@
 #include <optional>
 
 #include "gangway/views.h"
-#include "tests/bridge/tensorflow/embedder.h"
 #include "host_runtime/internal/memory/buffer_state.h"
+#include "tests/bridge/tensorflow/embedder.h"
 
 namespace gangway::test {
 namespace {

@@ -3,8 +3,8 @@
 #include <optional>
 
 #include "gangway/views.h"
-#include "tests/bridge/tensorflow_device/fixture.h"
 #include "host_runtime/internal/memory/buffer_state.h"
+#include "tests/bridge/tensorflow_device/fixture.h"
 
 namespace gangway::test {
 namespace {

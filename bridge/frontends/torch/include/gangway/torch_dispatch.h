@@ -18,9 +18,9 @@ class Interception;
 
 class TorchDispatch {
  public:
-  // The runtime must have loaded the plugin "torch", and must outlive every Scope. `reword` is given
-  // the text of each of Gangway's errors, before that is thrown as a c10::Error. Throws if another
-  // extension has the dispatch keys that this needs.
+  // The runtime must have loaded the plugin "torch", and must outlive every Scope. `reword` is
+  // given the text of each of Gangway's errors, before that is thrown as a c10::Error. Throws if
+  // another extension has the dispatch keys that this needs.
   explicit TorchDispatch(Runtime& runtime,
                          std::function<std::string(std::string_view)> reword = nullptr);
 

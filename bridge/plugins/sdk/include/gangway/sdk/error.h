@@ -47,8 +47,8 @@ inline gw_code ReportException(gw_error* error) noexcept {
   return GW_UNKNOWN;
 }
 
-// Runs the body of an ABI function, which returns nothing or an absl::Status. Give it a `kReport` of
-// your own to tell your framework's exceptions apart.
+// Runs the body of an ABI function, which returns nothing or an absl::Status. Give it a `kReport`
+// of your own to tell your framework's exceptions apart.
 template <gw_code (*kReport)(gw_error*) noexcept = ReportException, typename Body>
 gw_code Guarded(gw_error* error, const Body& body) noexcept {
   try {

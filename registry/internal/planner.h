@@ -21,7 +21,9 @@ struct RouteQuery {
   // The ids of the types are hashes already.
   size_t Hash() const {
     const uint64_t rest = uint64_t{memory} << 8 | static_cast<uint64_t>(dtype);
-    return (from + 3 * to + rest + (uint64_t(device.ordinal()) << 40)) * 0x9e3779b97f4a7c15 >> 32;
+    return (from + 3 * to + rest + (static_cast<uint64_t>(device.ordinal()) << 40)) *
+               0x9e3779b97f4a7c15 >>
+           32;
   }
 
   uint64_t from;

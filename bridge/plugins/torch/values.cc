@@ -246,7 +246,7 @@ class ArgumentReader {
 // Converts results, and owns what the converted values point to.
 class ResultWriter {
  public:
-  gw_value Write(c10::IValue result, const c10::Argument& schema) {
+  gw_value Write(c10::IValue&& result, const c10::Argument& schema) {
     if (result.isTensor()) return WriteTensor(std::move(result).toTensor());
     switch (schema.real_type()->kind()) {
       case c10::TypeKind::ScalarTypeType:

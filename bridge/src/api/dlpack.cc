@@ -12,8 +12,8 @@ struct CallDeleter {
 using Imported = std::unique_ptr<DLManagedTensorVersioned, CallDeleter>;
 
 // Someone who works on `stream`, or if that is null on any stream of the device.
-absl::StatusOr<Allocation::Outsider> OutsiderOn(Core& core, Device device, Ref<Stream> stream,
-                                                Access access) {
+absl::StatusOr<Allocation::Outsider> OutsiderOn(Core& core, Device device,
+                                                const Ref<Stream>& stream, Access access) {
   if (stream) {
     const auto mark = [stream](const Stream* consumer) -> absl::StatusOr<Ref<Event>> {
       return consumer == stream.get() ? Ref<Event>() : stream->Record();
@@ -50,9 +50,9 @@ absl::StatusOr<Allocation::Outsider> OutsiderOn(Core& core, Device device, Ref<S
 struct DeviceUse {
   // `stream` is the one that the consumer works on, or null if that is not known.
   static absl::StatusOr<std::unique_ptr<DeviceUse>> Begin(Core& core, Ref<Allocation> allocation,
-                                                          Device device, Ref<Stream> stream,
+                                                          Device device, const Ref<Stream>& stream,
                                                           Access access) {
-    GW_ASSIGN_OR_RETURN(auto consumer, OutsiderOn(core, device, std::move(stream), access));
+    GW_ASSIGN_OR_RETURN(auto consumer, OutsiderOn(core, device, stream, access));
     std::unique_ptr<DeviceUse> use(
         new DeviceUse{Ref<GpuBackend>::Share(core.gpu()), std::move(allocation), device});
     consumer.key = use->key.get();

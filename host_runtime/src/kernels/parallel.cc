@@ -39,7 +39,7 @@ class SharedLoop : public std::enable_shared_from_this<SharedLoop> {
         if (!share.next.compare_exchange_weak(begin, end)) continue;
         for (; recruits > 0; --recruits) Recruit();
         body_(begin, end);
-        if ((done_ += end - begin) == count_) done_.notify_one();
+        if (done_.fetch_add(end - begin) + end - begin == count_) done_.notify_one();
         begin = share.next.load();
       }
     }

@@ -194,6 +194,7 @@ Exit RunCheck(const Arguments& arguments) {
 
 Command CheckCommand() {
   std::vector<Command::Option> options;
+  options.reserve(std::size(kRoles));
   for (const auto& [option, meaning] : kRoles) options.push_back({option, "OP", meaning});
   options.insert(options.end(),
                  {{"set", "KEY=VALUE", "one of the plugin's own settings; may be repeated"},

@@ -1,6 +1,7 @@
 // The least that a plugin needs, to start yours from. Its "framework" has immutable, compact
 // float32 tensors on the host, and two ops. gangway/plugin_abi.h says what each function must do.
 #include <algorithm>
+#include <atomic>
 #include <functional>
 #include <memory>
 #include <numeric>
@@ -15,7 +16,7 @@
 
 struct gw_legacy {};
 
-struct gw_handle {
+struct Tensor {
   size_t size() const {
     return std::accumulate(shape.begin(), shape.end(), size_t{1}, std::multiplies());
   }
@@ -24,10 +25,14 @@ struct gw_handle {
   std::vector<int64_t> shape;
 };
 
+struct gw_handle : Tensor {
+  std::atomic<int> references = 1;
+};
+
 struct gw_op {
   std::string_view name;
   size_t num_inputs;
-  gw_handle (*run)(const std::vector<gw_handle>& inputs);
+  Tensor (*run)(const std::vector<Tensor>& inputs);
 };
 
 namespace {
@@ -40,9 +45,9 @@ constexpr DLDevice kHost = {kDLCPU, 0};
 constexpr const char* kHostName = "cpu";
 constexpr int32_t kMaxRank = 8;
 
-gw_handle Add(const std::vector<gw_handle>& inputs) {
-  const gw_handle& a = inputs[0];
-  const gw_handle& b = inputs[1];
+Tensor Add(const std::vector<Tensor>& inputs) {
+  const Tensor& a = inputs[0];
+  const Tensor& b = inputs[1];
   if (a.shape != b.shape) Fail(GW_INVALID_ARGUMENT, "the shapes differ. Broadcast one first.");
   const auto sum = std::make_shared<float[]>(a.size());
   std::transform(a.data.get(), a.data.get() + a.size(), b.data.get(), sum.get(), std::plus());
@@ -50,7 +55,7 @@ gw_handle Add(const std::vector<gw_handle>& inputs) {
 }
 
 constexpr gw_op kOps[] = {
-    {"my.Identity", 1, [](const std::vector<gw_handle>& inputs) { return inputs[0]; }},
+    {"my.Identity", 1, [](const std::vector<Tensor>& inputs) { return inputs[0]; }},
     {"my.Add", 2, Add},
 };
 
@@ -90,8 +95,8 @@ gw_code Wrap(gw_legacy* /*legacy*/, const gw_memory* memory, gw_handle** out, gw
     }
     const auto owner = std::make_shared<gangway::sdk::Owner>();
     const char* first = static_cast<const char*>(tensor.data) + tensor.byte_offset;
-    *out = new gw_handle{{owner, reinterpret_cast<const float*>(first)},
-                         {tensor.shape, tensor.shape + tensor.ndim}};
+    *out = new gw_handle{{{owner, reinterpret_cast<const float*>(first)},
+                          {tensor.shape, tensor.shape + tensor.ndim}}};
     owner->Take(memory->owner);
   });
 }
@@ -123,6 +128,15 @@ gw_code View(gw_legacy* /*legacy*/, gw_handle* handle, gw_memory* memory, gw_err
   });
 }
 
+gw_handle* Retain(gw_legacy* /*legacy*/, gw_handle* handle) {
+  ++handle->references;
+  return handle;
+}
+
+void Release(gw_legacy* /*legacy*/, gw_handle* handle) {
+  if (--handle->references == 0) delete handle;
+}
+
 gw_code FindOp(gw_legacy* /*legacy*/, const char* name, const gw_op** op, uint32_t* flags,
                gw_error* error) {
   return Guarded(error, [&] {
@@ -139,14 +153,14 @@ void ListOps(gw_legacy* /*legacy*/, gw_bytes_sink* sink) {
 
 gw_code Execute(gw_legacy* /*legacy*/, const gw_call* call, gw_result_sink* sink, gw_error* error) {
   return Guarded(error, [&] {
-    std::vector<gw_handle> inputs;
+    std::vector<Tensor> inputs;
     for (size_t i = 0; i < call->num_args; ++i) {
       if (call->names[i] != nullptr) Fail(GW_INVALID_ARGUMENT, "it has no ", call->names[i]);
       if (call->args[i].kind == GW_VALUE_TENSOR) inputs.push_back(*call->args[i].as.tensor.handle);
     }
     if (inputs.size() != call->num_args || inputs.size() != call->op->num_inputs)
       Fail(GW_INVALID_ARGUMENT, "it takes ", call->op->num_inputs, " tensors, by position");
-    const gw_value result = {GW_VALUE_TENSOR, {.tensor = {new gw_handle(call->op->run(inputs))}}};
+    const gw_value result = {GW_VALUE_TENSOR, {.tensor = {new gw_handle{call->op->run(inputs)}}}};
     sink->set(sink, &result, 1);
   });
 }
@@ -161,8 +175,8 @@ constexpr gw_plugin kPlugin = {
     .wrap = Wrap,
     .inspect = Inspect,
     .view = View,
-    .retain = [](gw_legacy*, gw_handle* handle) noexcept { return new gw_handle(*handle); },
-    .release = [](gw_legacy*, gw_handle* handle) { delete handle; },
+    .retain = Retain,
+    .release = Release,
     .find_op = FindOp,
     .list_ops = ListOps,
     .execute = Execute,

@@ -28,7 +28,7 @@ inline DenseTensor CopyOn(Device device, const DenseTensor& tensor) {
   const DenseHostTensor host = DenseHostTensor::Allocate(tensor.dtype(), tensor.shape()).value();
   void* data = host.MutableData().value();
   const auto plan = internal::CopyPlan::Gather(tensor);
-  plan.Run(tensor.data(), data, 0, plan.count);
+  plan.Run(internal::Cpu(), tensor.data(), data, 0, plan.count);
   const MemoryInfo info = {device, device.is_gpu() ? MemoryKind::kDevice : MemoryKind::kPageable};
   return DenseTensor::Create(Buffer::Adopt(data, host.size_bytes(), host.buffer(), info).value(),
                              host.dtype(), host.layout())

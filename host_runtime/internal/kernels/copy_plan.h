@@ -21,8 +21,6 @@ struct CopyPlan {
 
   // Copies units `first` to `first + n` on the host. `from` and `to` are where unit 0 is.
   void Run(const Cpu& cpu, const void* from, void* to, int64_t first, int64_t n) const;
-  // The same, on this thread alone.
-  void Run(const void* from, void* to, int64_t first, int64_t n) const;
 
   bool contiguous() const {
     return dims.size() == 1 && dims[0].from_stride == unit && dims[0].to_stride == unit;

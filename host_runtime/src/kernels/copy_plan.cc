@@ -83,13 +83,9 @@ void CopyPlan::Run(const Cpu& cpu, const void* from, void* to, int64_t first, in
   }
 }
 
-void CopyPlan::Run(const void* from, void* to, int64_t first, int64_t n) const {
-  Run(Cpu(), from, to, first, n);
-}
-
 }  // namespace gangway::internal
 
 void gangway::DenseHostTensor::CopyTo(void* destination) const {
   const internal::CopyPlan plan = internal::CopyPlan::Gather(*this);
-  plan.Run(data(), destination, 0, plan.count);
+  plan.Run(internal::Cpu(), data(), destination, 0, plan.count);
 }

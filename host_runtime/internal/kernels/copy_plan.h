@@ -4,16 +4,25 @@
 
 #include <cstdint>
 
+#include "absl/container/inlined_vector.h"
+#include "cpu.h"
 #include "gangway/dense_tensor.h"
-#include "strided_copy.h"
 
 namespace gangway::internal {
+
+using CopyDimensions = absl::InlinedVector<CopyDimension, 6>;
+
+// Adds `outer` to `dims`, which are innermost first. It merges with the last if both sides allow.
+void AppendMerged(CopyDimensions& dims, const CopyDimension& outer);
+
+// Copies elements of `element` bytes. `dims` may come in any order, and none may be empty. `from`
+// and `to` are where the first element is: they need no alignment, and the two sides must not
+// overlap. Where the destination has two elements in one place, either may end up there.
+void CopyStrided(const Cpu& cpu, const char* from, char* to, CopyDimensions dims, int64_t element);
 
 // A copy reduced to its simplest form: size-1 dimensions dropped, neighbours merged where both
 // sides allow, and elements regrouped into the widest unit that both sides are aligned to.
 struct CopyPlan {
-  using Dimension = CopyDimension;
-
   // Between two tensors of one dtype and shape.
   static CopyPlan Between(const DenseTensor& from, const DenseTensor& to);
   // From a tensor to compact memory. A GPU needs that to be 16-byte aligned.

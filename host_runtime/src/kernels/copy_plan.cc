@@ -6,8 +6,6 @@
 namespace gangway::internal {
 namespace {
 
-using Dimension = CopyPlan::Dimension;
-
 CopyPlan MakePlan(const DenseTensor& from, const Layout& to_layout, uintptr_t to_address) {
   CopyPlan plan;
   const auto total = static_cast<int64_t>(from.size_bytes());
@@ -17,15 +15,8 @@ CopyPlan MakePlan(const DenseTensor& from, const Layout& to_layout, uintptr_t to
   plan.dims.push_back({flat ? total : element, 1, 1});
   for (size_t dim = flat ? 0 : to_layout.rank(); dim-- > 0;) {
     if (from.shape()[dim] == 1) continue;
-    const Dimension outer = {from.shape()[dim], from.strides()[dim] * element,
-                             to_layout.strides()[dim] * element};
-    Dimension& inner = plan.dims.back();
-    if (outer.from_stride == inner.size * inner.from_stride &&
-        outer.to_stride == inner.size * inner.to_stride) {
-      inner.size *= outer.size;
-    } else {
-      plan.dims.push_back(outer);
-    }
+    AppendMerged(plan.dims, {from.shape()[dim], from.strides()[dim] * element,
+                             to_layout.strides()[dim] * element});
   }
 
   uintptr_t bits = 16 | reinterpret_cast<uintptr_t>(from.data()) | to_address | plan.dims[0].size;
@@ -41,6 +32,16 @@ CopyPlan MakePlan(const DenseTensor& from, const Layout& to_layout, uintptr_t to
 }
 
 }  // namespace
+
+void AppendMerged(CopyDimensions& dims, const CopyDimension& outer) {
+  CopyDimension& inner = dims.back();
+  if (outer.from_stride == inner.size * inner.from_stride &&
+      outer.to_stride == inner.size * inner.to_stride) {
+    inner.size *= outer.size;
+  } else {
+    dims.push_back(outer);
+  }
+}
 
 CopyPlan CopyPlan::Between(const DenseTensor& from, const DenseTensor& to) {
   return MakePlan(from, to.layout(), reinterpret_cast<uintptr_t>(to.data()));

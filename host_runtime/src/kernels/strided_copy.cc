@@ -1,5 +1,4 @@
-#include "host_runtime/internal/kernels/strided_copy.h"
-
+// Copies between any two layouts on the host, in tiles that suit the cache.
 #include <algorithm>
 #include <array>
 #include <cstdlib>
@@ -7,6 +6,8 @@
 #include <new>
 #include <numeric>
 #include <utility>
+
+#include "host_runtime/internal/kernels/copy_plan.h"
 
 namespace gangway::internal {
 namespace {
@@ -69,13 +70,7 @@ class TiledCopy {
       extent += (dim.size - 1) * dim.to_stride;
       bytes_ *= dim.size;
       if (dim.from_stride != 0) bytes_read_ *= dim.size;
-      CopyDimension& inner = merged.back();
-      if (dim.from_stride == inner.size * inner.from_stride &&
-          dim.to_stride == inner.size * inner.to_stride) {
-        inner.size *= dim.size;
-      } else {
-        merged.push_back(dim);
-      }
+      AppendMerged(merged, dim);
     }
     // A short run of bytes is copied as one element, and a long one as a row.
     const bool as_element = merged[0].size <= kLargestElement;
@@ -150,7 +145,7 @@ class TiledCopy {
   void CopyTiles(int64_t begin, int64_t end) const {
     std::unique_ptr<Line[]> stage;  // without one, the copy is only slower
     if (staged_) {
-      const int64_t size = tile_rows_ * (tile_columns_ * whole_.element + Padding(tile_columns_));
+      const int64_t size = tile_rows_ * (tile_columns_ * whole_.element + Padding());
       stage.reset(new (std::nothrow) Line[size / kCacheLineBytes + 1]);
     }
     const auto direct = streaming_ && !staged_ ? cpu_.vectors->stream_rows : cpu_.vectors->copy;
@@ -179,13 +174,13 @@ class TiledCopy {
   }
 
   // What keeps the stage's own rows from being crowded.
-  int64_t Padding(int64_t columns) const {
-    return columns * whole_.element % kCrowdedStride == 0 ? kCacheLineBytes : 0;
+  int64_t Padding() const {
+    return tile_columns_ * whole_.element % kCrowdedStride == 0 ? kCacheLineBytes : 0;
   }
 
   void CopyThrough(char* stage, const Tile& tile) const {
     const int64_t row_bytes = tile.columns.size * tile.element;
-    const int64_t pitch = row_bytes + Padding(tile_columns_);
+    const int64_t pitch = row_bytes + Padding();
     Tile in = tile;
     in.to = stage;
     in.rows.to_stride = pitch;

@@ -4,6 +4,7 @@
 #define GANGWAY_HOST_RUNTIME_INTERNAL_MEMORY_LATE_RELEASE_H_
 
 #include <atomic>
+#include <utility>
 
 #include "absl/functional/any_invocable.h"
 #include "absl/status/status.h"
@@ -12,8 +13,10 @@ namespace gangway::internal {
 
 using LateRelease = absl::AnyInvocable<void(absl::Status) &&>;
 
-// Runs a release where it may call the driver. Null until a driver has been opened.
-inline std::atomic<void (*)(LateRelease)> release_elsewhere{nullptr};
+inline void ReleaseHere(LateRelease release) { std::move(release)(absl::OkStatus()); }
+
+// Runs a release where it may call the driver. Until a driver has been opened, that is anywhere.
+inline constinit std::atomic<void (*)(LateRelease)> release_elsewhere{&ReleaseHere};
 
 }  // namespace gangway::internal
 

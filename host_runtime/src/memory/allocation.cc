@@ -102,15 +102,11 @@ Allocation::Allocation(Ref<Allocator> allocator, Source source, void* data, size
     GiveBack(*allocator, data, size, stream.get());
   };
   if (stream_ordered_ && pending.empty() && any_stream->entered()) {
-    std::move(release)(absl::OkStatus());
-    return;
-  }
-  if (any_stream != nullptr) {
+    ReleaseHere(std::move(release));
+  } else if (any_stream != nullptr) {
     GuardedWhenDone(*any_stream, std::move(pending), std::move(release));
-  } else if (const auto elsewhere = release_elsewhere.load(std::memory_order_acquire)) {
-    elsewhere(std::move(release));
   } else {
-    std::move(release)(absl::OkStatus());
+    release_elsewhere.load(std::memory_order_acquire)(std::move(release));
   }
 }
 

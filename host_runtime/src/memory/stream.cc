@@ -59,9 +59,7 @@ void internal::GuardedWhenDone(Stream& stream, Events events, LateRelease callba
   };
   const auto hand_over = [&] { stream.WhenDone(std::move(events), call(/*wait_first=*/false)); };
   if (GuardedInBackground("Stream::WhenDone", hand_over)) return;
-  const auto elsewhere = release_elsewhere.load(std::memory_order_acquire);
-  const auto stand_in = call(/*wait_first=*/true);
-  elsewhere != nullptr ? elsewhere(stand_in) : stand_in(absl::OkStatus());
+  release_elsewhere.load(std::memory_order_acquire)(call(/*wait_first=*/true));
 }
 
 absl::Status Stream::Run(absl::FunctionRef<absl::Status()> function) {

@@ -87,6 +87,7 @@ class Allocation final : public RefCounted {
 
   void ReleaseLater();
   Events Uses(Access access, const Stream* stream);
+  void Record(Access access, bool replaces_all, Ref<Event> event);
   // Makes the record if there is none. Needs Shared::mutex.
   const std::shared_ptr<Shared>& Share();
 

@@ -41,12 +41,6 @@ struct Allocation::Shared {
     return *root;
   }
 
-  static void Note(const std::shared_ptr<Shared>& record, Access access, Ref<Event> event) {
-    const std::lock_guard lock(mutex);
-    Shared& root = *Root(record);
-    KeepLatest(access == Access::kRead ? root.reads : root.writes, event);
-  }
-
   // Leaves in `outsider` the one that it replaces, if any.
   void Admit(Outsider& outsider) {
     const auto same = std::ranges::find_if(outsiders, [&](const Outsider& old) {
@@ -158,32 +152,32 @@ std::vector<Allocation::Outsider> Allocation::outsiders() {
   return conflicts;
 }
 
-// Replaced events are dropped after the lock, since one may be its stream's last reference.
 void Allocation::RecordUse(Access access, Ref<Event> event) {
+  Record(access, /*replaces_all=*/access == Access::kWrite, std::move(event));
+}
+
+void Allocation::RecordForeignUse(Ref<Event> event) {
+  Record(Access::kWrite, /*replaces_all=*/false, std::move(event));
+}
+
+// Replaced events are dropped after the locks, since one may be its stream's last reference.
+void Allocation::Record(Access access, bool replaces_all, Ref<Event> event) {
   Events replaced_reads;
   Events replaced_writes;
   std::unique_lock lock(mutex_);
   on_device_.store(true, std::memory_order_release);
   Ref<Event> to_share = shared_ ? event : nullptr;
-  if (access == Access::kRead) {
-    KeepLatest(reads_, event);
-  } else {
+  if (replaces_all) {
     replaced_reads.swap(reads_);
     replaced_writes.swap(writes_);
-    writes_.push_back(std::move(event));
     ordered_write_ = true;
   }
+  KeepLatest(access == Access::kRead ? reads_ : writes_, event);
   lock.unlock();
-  if (to_share) Shared::Note(shared_, access, std::move(to_share));
-}
-
-void Allocation::RecordForeignUse(Ref<Event> event) {
-  std::unique_lock lock(mutex_);
-  on_device_.store(true, std::memory_order_release);
-  Ref<Event> to_share = shared_ ? event : nullptr;
-  KeepLatest(writes_, event);
-  lock.unlock();
-  if (to_share) Shared::Note(shared_, Access::kWrite, std::move(to_share));
+  if (!to_share) return;
+  const std::lock_guard shared_lock(Shared::mutex);
+  Shared& root = *Shared::Root(shared_);
+  KeepLatest(access == Access::kRead ? root.reads : root.writes, to_share);
 }
 
 const std::shared_ptr<Allocation::Shared>& Allocation::Share() {

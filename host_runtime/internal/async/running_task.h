@@ -4,6 +4,7 @@
 
 #include <atomic>
 #include <optional>
+#include <utility>
 #include <vector>
 
 #include "ordering.h"
@@ -45,7 +46,7 @@ class RunningTask {
 
    private:
     Task& awaited_;
-    std::vector<Task*> earlier_;  // what each of the thread's tasks awaited before
+    std::vector<std::pair<Task*, Task*>> earlier_;  // each of the tasks, and what it awaited before
   };
 
   // While one exists, this thread's tasks do not count as active.

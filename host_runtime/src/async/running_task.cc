@@ -1,6 +1,7 @@
 #include "host_runtime/internal/async/running_task.h"
 
 #include <algorithm>
+#include <ranges>
 
 namespace gangway::internal {
 
@@ -38,15 +39,12 @@ void RunningTask::NoteIssued() {
 
 RunningTask::Awaiting::Awaiting(Task& awaited) : awaited_(awaited) {
   for (const RunningTask* running = innermost_; running != nullptr; running = running->outer_)
-    earlier_.push_back(running->task_.SetAwaited(&awaited));
+    earlier_.emplace_back(&running->task_, running->task_.SetAwaited(&awaited));
 }
 
 // Backwards, since one task may be on the stack twice.
 RunningTask::Awaiting::~Awaiting() {
-  std::vector<Task*> tasks;
-  for (const RunningTask* running = innermost_; running != nullptr; running = running->outer_)
-    tasks.push_back(&running->task_);
-  for (size_t i = tasks.size(); i-- > 0;) tasks[i]->SetAwaited(earlier_[i]);
+  for (const auto& [task, awaited] : std::views::reverse(earlier_)) task->SetAwaited(awaited);
 }
 
 std::optional<std::vector<Ref<Task>>> RunningTask::Awaiting::Prerequisites() const {

@@ -62,7 +62,7 @@ class RunningTask {
   };
 
  private:
-  static thread_local RunningTask* innermost_;
+  static inline thread_local constinit RunningTask* innermost_ = nullptr;
 
   Task& task_;
   std::atomic<int>& num_active_;

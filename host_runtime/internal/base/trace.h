@@ -91,7 +91,7 @@ class TraceSpan {
   void Begin(Tracer& tracer, TraceCategory category, std::string_view name);
   void End();
 
-  static thread_local Record* innermost_;
+  static inline thread_local constinit Record* innermost_ = nullptr;
   Record* record_ = nullptr;
 };
 

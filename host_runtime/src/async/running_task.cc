@@ -5,8 +5,6 @@
 
 namespace gangway::internal {
 
-thread_local RunningTask* RunningTask::innermost_ = nullptr;
-
 RunningTask::RunningTask(Task& task, std::atomic<int>& num_active, Role role)
     : task_(task), num_active_(num_active), role_(role), outer_(std::exchange(innermost_, this)) {
   num_active_.fetch_add(1, std::memory_order_relaxed);

@@ -50,7 +50,7 @@ class Workers : public std::enable_shared_from_this<Workers> {
     }
   }
 
-  static thread_local Workers* current;
+  static inline thread_local Workers* current = nullptr;
   static inline thread_local bool stays_awake = false;
 
  private:
@@ -107,8 +107,6 @@ class Workers : public std::enable_shared_from_this<Workers> {
   size_t spinning_ = 0;  // each of these will take work without being woken
   bool stopping_ = false;
 };
-
-thread_local Workers* Workers::current = nullptr;
 
 class ThreadPool final : public WorkQueue {
  public:

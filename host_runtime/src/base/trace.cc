@@ -74,8 +74,6 @@ struct TraceSpan::Record {
   int64_t start_ns = TraceClockNs();
 };
 
-thread_local TraceSpan::Record* TraceSpan::innermost_ = nullptr;
-
 absl::StatusOr<std::shared_ptr<Tracer>> Tracer::Open(const std::string& path) {
   if (path.find('\0') != std::string::npos)
     return InvalidArgument("the trace's path has a NUL byte in it");

@@ -1,6 +1,7 @@
 #include "gangway/views.h"
 
-#include <bitset>
+#include <algorithm>
+#include <ranges>
 
 #include "llvm/Support/MathExtras.h"
 
@@ -83,18 +84,15 @@ absl::StatusOr<DenseTensor> Slice(const DenseTensor& base, size_t dim, int64_t s
 }
 
 absl::StatusOr<DenseTensor> Permute(const DenseTensor& base, Dims order) {
-  const size_t rank = base.shape().size();
-  std::bitset<Layout::kMaxRank> seen;
+  const int64_t rank = std::ssize(base.shape());
+  if (!std::ranges::is_permutation(order, std::views::iota(int64_t{0}, rank))) {
+    return Refuse("permute", base, ToString(order), " does not list each dimension once");
+  }
   DimVector shape;
   DimVector strides;
   for (const int64_t dim : order) {
-    if (static_cast<size_t>(dim) >= rank) break;
-    seen.set(dim);
     shape.push_back(base.shape()[dim]);
     strides.push_back(base.strides()[dim]);
-  }
-  if (order.size() != rank || seen.count() != rank) {
-    return Refuse("permute", base, ToString(order), " does not list each dimension once");
   }
   return View(base, shape, strides);
 }

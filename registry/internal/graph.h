@@ -16,6 +16,8 @@ namespace gangway::internal {
 struct Edge;
 
 struct TypeNode {
+  bool Accepts(MemoryKind kind) const;
+  bool Holds(DType dtype) const;
   bool LivesOnHost() const;
   bool LivesOnGpus() const;
   bool LivesOn(Device device) const;

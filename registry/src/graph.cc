@@ -4,13 +4,6 @@
 #include <bit>
 
 namespace gangway::internal {
-namespace {
-
-bool Accepts(const Requirements& requirements, MemoryKind kind) {
-  return std::ranges::count(requirements.memory_kinds, kind) != 0;
-}
-
-}  // namespace
 
 std::vector<DType> DenseDTypes() {
   std::vector<DType> dtypes;
@@ -18,13 +11,20 @@ std::vector<DType> DenseDTypes() {
   return dtypes;
 }
 
+bool TypeNode::Accepts(MemoryKind kind) const {
+  return std::ranges::count(requirements.memory_kinds, kind) != 0;
+}
+
+bool TypeNode::Holds(DType dtype) const {
+  return !requirements.dtypes || std::ranges::count(*requirements.dtypes, dtype) != 0;
+}
+
 bool TypeNode::LivesOnHost() const {
-  return Accepts(requirements, MemoryKind::kPageable) || Accepts(requirements, MemoryKind::kPinned);
+  return Accepts(MemoryKind::kPageable) || Accepts(MemoryKind::kPinned);
 }
 
 bool TypeNode::LivesOnGpus() const {
-  return Accepts(requirements, MemoryKind::kDevice) ||
-         (Accepts(requirements, MemoryKind::kManaged) && !LivesOnHost());
+  return Accepts(MemoryKind::kDevice) || (Accepts(MemoryKind::kManaged) && !LivesOnHost());
 }
 
 bool TypeNode::LivesOn(Device device) const {

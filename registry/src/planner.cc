@@ -26,10 +26,10 @@ size_t AlignmentOf(const Requirements& requirements, DType dtype) {
 }
 
 // The requirement that keeps a type from adopting this memory, if any.
-std::optional<CopyReason> Unmet(const Requirements& needs, DType dtype,
-                                const MemoryTraits& memory) {
+std::optional<CopyReason> Unmet(const TypeNode& type, DType dtype, const MemoryTraits& memory) {
+  const Requirements& needs = type.requirements;
   if (memory.lazy) return CopyReason::kLazy;
-  if (std::ranges::count(needs.memory_kinds, memory.kind) == 0) return CopyReason::kMemoryKind;
+  if (!type.Accepts(memory.kind)) return CopyReason::kMemoryKind;
   if (needs.compact && !memory.compact) return CopyReason::kStrided;
   if (!needs.negative_strides && memory.negative_strides) return CopyReason::kNegativeStrides;
   if (memory.address % AlignmentOf(needs, dtype) != 0) return CopyReason::kMisaligned;
@@ -38,8 +38,7 @@ std::optional<CopyReason> Unmet(const Requirements& needs, DType dtype,
 }
 
 bool Carries(const Edge& edge, DType dtype, const MemoryTraits& memory) {
-  const std::optional<std::vector<DType>>& dtypes = edge.to->requirements.dtypes;
-  return (!dtypes || std::ranges::count(*dtypes, dtype) != 0) && edge.resolves_lazy == memory.lazy;
+  return edge.to->Holds(dtype) && edge.resolves_lazy == memory.lazy;
 }
 
 bool Leads(const Edge& edge, Device from, const MemoryTraits& memory, Device to) {
@@ -91,10 +90,9 @@ class Search {
   }
 
   void Follow(const Edge& edge, const State& state, size_t index, int64_t price) {
-    const Requirements& needs = edge.to->requirements;
     if (!Carries(edge, query_.dtype, state.memory)) return;
     const bool shares = edge.cost == Cost::kShare;
-    if (const auto unmet = shares ? Unmet(needs, query_.dtype, state.memory) : std::nullopt) {
+    if (const auto unmet = shares ? Unmet(*edge.to, query_.dtype, state.memory) : std::nullopt) {
       refused_[edge.to->id] = *unmet;
       return;
     }
@@ -128,7 +126,7 @@ class Search {
     }
     for (const Hop& next : later) {
       hop.demanded_by = next.edge->to;
-      hop.reason = Unmet(next.edge->to->requirements, query_.dtype, before);
+      hop.reason = Unmet(*next.edge->to, query_.dtype, before);
       if (hop.reason) return;
     }
     hop.demanded_by = nullptr;
@@ -141,13 +139,12 @@ class Search {
     const std::string list = absl::StrJoin(reached, ", ", [](std::string* text, const auto& entry) {
       absl::StrAppend(text, entry.first, " (", absl::StrJoin(entry.second, " "), ")");
     });
-    const std::optional<std::vector<DType>>& dtypes = to.requirements.dtypes;
     std::string cause = "no conversion leads there. Register one with Registry::Add";
     if (query_.dtype == DType::kOpaque) {
       cause =
           "it has no dense form, as with a resource or a sparse, quantised or meta tensor. Use "
           "it in its own runtime's ops, or make it dense there";
-    } else if (dtypes && std::ranges::count(*dtypes, query_.dtype) == 0) {
+    } else if (!to.Holds(query_.dtype)) {
       cause = absl::StrCat(to.name, " cannot hold ", query_.dtype, ". Cast it first");
     } else if (query_.to_device && !to.LivesOn(*query_.to_device)) {
       cause =
@@ -192,7 +189,7 @@ Route FindRoute(const Graph& graph, int num_gpus, const RouteQuery& query,
 
 bool CanTake(const Edge& edge, DType dtype, Device from, const MemoryTraits& memory, Device to) {
   return Carries(edge, dtype, memory) && Leads(edge, from, memory, to) &&
-         (edge.cost != Cost::kShare || !Unmet(edge.to->requirements, dtype, memory));
+         (edge.cost != Cost::kShare || !Unmet(*edge.to, dtype, memory));
 }
 
 std::string ExplainCopy(const Hop& hop, DType dtype, const MemoryTraits& traits) {

@@ -58,8 +58,6 @@ class Graph {
   const std::map<std::string_view, const Edge*>& edges_by_name() const { return edges_by_name_; }
 
  private:
-  void Remove(const Edge& edge);
-
   std::map<uint64_t, TypeNode> types_;
   std::deque<Edge> edges_;
   std::map<std::string_view, const Edge*> edges_by_name_;

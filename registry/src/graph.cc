@@ -79,17 +79,13 @@ absl::Status Graph::AddEdge(Edge edge, bool replace) {
           "conversion ", edge.name, " duplicates ", old->name, ", from ", old->from->name, " to ",
           old->to->name, ". Set ConversionOptions::replace to take its place."));
     }
-    Remove(*old);
+    edges_by_name_.erase(old->name);
+    std::erase(types_.at(old->from->id).edges, old);
   }
   const Edge& added = edges_.emplace_back(std::move(edge));
   edges_by_name_[added.name] = &added;
   siblings.insert(std::ranges::upper_bound(siblings, added.name, {}, &Edge::name), &added);
   return absl::OkStatus();
-}
-
-void Graph::Remove(const Edge& edge) {
-  edges_by_name_.erase(edge.name);
-  std::erase(types_.at(edge.from->id).edges, &edge);
 }
 
 const TypeNode* Graph::Find(uint64_t id) const {

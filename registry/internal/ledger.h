@@ -24,7 +24,6 @@ inline constexpr size_t kNumCopyReasons = static_cast<size_t>(CopyReason::kPacke
 class Counter {
  public:
   void Add(uint64_t amount = 1) { value_.fetch_add(amount, std::memory_order_relaxed); }
-  uint64_t value() const { return value_.load(std::memory_order_relaxed); }
   uint64_t Read(bool reset) {
     return reset ? value_.exchange(0, std::memory_order_relaxed)
                  : value_.load(std::memory_order_relaxed);

@@ -71,11 +71,10 @@ size_t Charged(const Allocation& allocation) {
 }  // namespace
 
 std::string Allocation::Describe() const {
-  const std::string where = kind == Kind::kDevice   ? "device " + std::to_string(device)
+  const std::string where = kind == Kind::kDevice   ? StrCat("device ", device)
                             : kind == Kind::kPinned ? "pinned"
                                                     : "managed";
-  return "the " + std::to_string(size) + "-byte " + where + " buffer at " + Hex(base) + " from " +
-         allocated->name;
+  return StrCat("the ", size, "-byte ", where, " buffer at ", Hex(base), " from ", allocated->name);
 }
 
 std::shared_ptr<Allocation> Memory::Create(Allocation::Kind kind, int device, size_t size,
@@ -146,9 +145,9 @@ void Memory::Record(Allocation& allocation, Access access) {
   }
   for (const Range range : access.ranges) {
     if (IsMapped(allocation, range)) continue;
-    reports_.Add(GW_SIM_USE_AFTER_FREE, user->name + " uses offset " + std::to_string(range.begin) +
-                                            " of " + allocation.Describe() +
-                                            ", where nothing is mapped.");
+    reports_.Add(GW_SIM_USE_AFTER_FREE,
+                 StrCat(user->name, " uses offset ", range.begin, " of ", allocation.Describe(),
+                        ", where nothing is mapped."));
     return;
   }
   CheckAllocatedBefore(allocation, *user);
@@ -157,11 +156,12 @@ void Memory::Record(Allocation& allocation, Access access) {
     std::string first = other->operation->name + Verb(other->mode);
     std::string second = user->name + Verb(mode);
     if (user->call < other->operation->call) first.swap(second);
-    reports_.Add(GW_SIM_RACE,
-                 first + ", and " + second + ", bytes [" + std::to_string(other->overlap.begin) +
-                     ", " + std::to_string(other->overlap.end) + ") of " + allocation.Describe() +
-                     ". Nothing orders them: make the second wait for an event "
-                     "recorded after the first.");
+    reports_.Add(
+        GW_SIM_RACE,
+        StrCat(
+            first, ", and ", second, ", bytes [", other->overlap.begin, ", ", other->overlap.end,
+            ") of ", allocation.Describe(),
+            ". Nothing orders them: make the second wait for an event recorded after the first."));
   }
 }
 
@@ -218,12 +218,11 @@ void Memory::ReportEarlyFree(const Allocation& allocation, const Operation& free
 
 std::string DescribeOutOfBounds(const std::string& user, const Allocation* allocation,
                                 CUdeviceptr address, size_t size) {
-  const std::string what = user + " accesses " + std::to_string(size) + " bytes at ";
+  const std::string what = StrCat(user, " accesses ", size, " bytes at ");
   if (allocation == nullptr) {
     return what + Hex(address) + ", which is not device, pinned or managed memory.";
   }
-  return what + "offset " + std::to_string(address - allocation->base) + " of " +
-         allocation->Describe() + ".";
+  return StrCat(what, "offset ", address - allocation->base, " of ", allocation->Describe(), ".");
 }
 
 std::string DescribeUseAfterFree(const std::string& user, const Allocation& allocation) {
@@ -233,9 +232,9 @@ std::string DescribeUseAfterFree(const std::string& user, const Allocation& allo
 
 std::string DescribeNoPeerAccess(const std::string& user, int device,
                                  const Allocation& allocation) {
-  return user + " runs on device " + std::to_string(device) + ", which has no access to " +
-         allocation.Describe() + ". Copy the data, or call " +
-         (allocation.pool ? "cuMemPoolSetAccess" : "cuCtxEnablePeerAccess") + " first.";
+  return StrCat(user, " runs on device ", device, ", which has no access to ",
+                allocation.Describe(), ". Copy the data, or call ",
+                allocation.pool ? "cuMemPoolSetAccess" : "cuCtxEnablePeerAccess", " first.");
 }
 
 }  // namespace gangway::simulator

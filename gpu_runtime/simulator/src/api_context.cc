@@ -127,9 +127,8 @@ CUresult cuDevicePrimaryCtxRelease(CUdevice device) {
   return Enter("cuDevicePrimaryCtxRelease", [&](Call& call) {
     Context& context = PrimaryContext(call, device);
     if (context.references == 0) {
-      call.driver.reports.Fail(CUDA_ERROR_INVALID_CONTEXT, GW_SIM_DOUBLE_FREE,
-                               call.name() + " releases the primary context of device " +
-                                   std::to_string(device) + ", which nobody has retained.");
+      call.Fail(CUDA_ERROR_INVALID_CONTEXT, GW_SIM_DOUBLE_FREE,
+                "releases the primary context of device ", device, ", which nobody has retained");
     }
     --context.references;
     context.inherited_references = std::min(context.inherited_references, context.references);
@@ -153,8 +152,8 @@ CUresult cuCtxPopCurrent(CUcontext* ctx) {
   return Enter("cuCtxPopCurrent", [&](Call& call) {
     ThreadState& thread = ThisThread();
     if (thread.depth == 0) {
-      call.driver.reports.Fail(CUDA_ERROR_INVALID_CONTEXT, GW_SIM_WRONG_CONTEXT,
-                               call.name() + " has no context to pop on this thread.");
+      call.Fail(CUDA_ERROR_INVALID_CONTEXT, GW_SIM_WRONG_CONTEXT,
+                "has no context to pop on this thread");
     }
     if (ctx != nullptr) *ctx = thread.current()->handle();
     --thread.depth;

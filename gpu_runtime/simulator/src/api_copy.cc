@@ -88,10 +88,8 @@ void Copy(Call& call, const Endpoint& destination, const Endpoint& source, size_
   Region from = Resolve(call, source, size, *target);
   if (to.address != from.address && to.address < from.address + size &&
       from.address < to.address + size) {
-    call.driver.reports.Fail(CUDA_ERROR_INVALID_VALUE, GW_SIM_RACE,
-                             call.name() + " on " + target->name + " copies " +
-                                 std::to_string(size) + " bytes from " + Hex(from.address) +
-                                 " to " + Hex(to.address) + ", which overlap.");
+    call.Fail(CUDA_ERROR_INVALID_VALUE, GW_SIM_RACE, "on ", target->name, " copies ", size,
+              " bytes from ", Hex(from.address), " to ", Hex(to.address), ", which overlap");
   }
 
   // A pageable source is staged: the call returns once it has been read, before the bytes arrive.

@@ -73,10 +73,8 @@ CUresult cuModuleGetFunction(CUfunction* func, CUmodule hmod, const char* name) 
     const std::string symbol = &Out(name);
     const auto kernel = call.driver.kernels.find(symbol);
     if (kernel == call.driver.kernels.end()) {
-      call.driver.reports.Fail(CUDA_ERROR_NOT_FOUND, GW_SIM_UNSUPPORTED,
-                               call.name() + " asks for the kernel " + symbol +
-                                   ", which has no host body. Give it one with "
-                                   "gw_sim_register_kernel.");
+      call.Fail(CUDA_ERROR_NOT_FOUND, GW_SIM_UNSUPPORTED, "asks for the kernel ", symbol,
+                ", which has no host body. Give it one with gw_sim_register_kernel");
     }
     auto& functions = entry.object->functions;
     if (!functions.contains(symbol)) {

@@ -34,22 +34,20 @@ CUdeviceptr AllocateAsync(Call& call, size_t size, CUmemoryPool handle, Stream& 
 // The live allocation that starts at `address`, if it is of one of the kinds that the call frees.
 std::shared_ptr<Allocation> FindToFree(Call& call, CUdeviceptr address,
                                        std::initializer_list<Kind> kinds) {
-  const auto fail = [&](gw_sim_report_kind kind, const std::string& what) {
-    call.driver.reports.Fail(CUDA_ERROR_INVALID_VALUE, kind, call.name() + " frees " + what + ".");
+  const auto fail = [&](gw_sim_report_kind kind, const auto&... what) {
+    call.Fail(CUDA_ERROR_INVALID_VALUE, kind, "frees ", what...);
   };
   std::shared_ptr<Allocation> allocation = call.driver.memory.Find(address);
   if (!allocation) {
-    fail(GW_SIM_INVALID_FREE, Hex(address) + ", which the driver did not allocate");
+    fail(GW_SIM_INVALID_FREE, Hex(address), ", which the driver did not allocate");
   } else if (allocation->base != address) {
-    fail(GW_SIM_INVALID_FREE,
-         Hex(address) + ", which is not the start of " + allocation->Describe());
+    fail(GW_SIM_INVALID_FREE, Hex(address), ", which is not the start of ", allocation->Describe());
   } else if (allocation->freed) {
-    fail(GW_SIM_DOUBLE_FREE,
-         allocation->Describe() + ", which was already freed by " + allocation->freed->name);
+    fail(GW_SIM_DOUBLE_FREE, allocation->Describe(), ", which was already freed by ",
+         allocation->freed->name);
   } else if (std::ranges::find(kinds, allocation->kind) == kinds.end()) {
-    fail(GW_SIM_INVALID_FREE,
-         allocation->Describe() + ", which needs " +
-             (allocation->kind == Kind::kPinned ? "cuMemFreeHost" : "cuMemFree"));
+    fail(GW_SIM_INVALID_FREE, allocation->Describe(), ", which needs ",
+         allocation->kind == Kind::kPinned ? "cuMemFreeHost" : "cuMemFree");
   }
   return allocation;
 }
@@ -111,8 +109,7 @@ void GetPointerAttribute(Call& call, const Allocation* allocation, CUdeviceptr a
       return put(reinterpret_cast<uintptr_t>(known && allocation->pool ? allocation->pool->handle
                                                                        : nullptr));
     default:
-      call.Unsupported("asks for pointer attribute " + std::to_string(attribute) +
-                       ", which the simulator lacks");
+      call.Unsupported("asks for pointer attribute ", attribute, ", which the simulator lacks");
   }
 }
 
@@ -270,7 +267,7 @@ CUresult cuMemPoolGetAttribute(CUmemoryPool pool, CUmemPool_attribute attribute,
       case CU_MEMPOOL_ATTR_USED_MEM_HIGH:
         return void(result = target.most_used);
       default:
-        call.Unsupported("asks for pool attribute " + std::to_string(attribute));
+        call.Unsupported("asks for pool attribute ", attribute);
     }
   });
 }

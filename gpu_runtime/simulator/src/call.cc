@@ -48,11 +48,11 @@ Stream* FindStream(Driver& driver, CUstream handle) {
                           (handle == nullptr && ThisThread().null_stream_is_per_thread);
   const uint64_t key = per_thread ? ThreadNumber() : 0;
   if (!context->default_streams.contains(key)) {
-    const std::string name = per_thread ? "thread " + std::to_string(key) + "'s" : "the legacy";
+    const std::string owner = per_thread ? StrCat("thread ", key, "'s") : "the legacy";
     context->default_streams.emplace(
         key, driver.scheduler.CreateStream(
-                 name + " default stream of device " + std::to_string(context->device),
-                 context->device, per_thread ? Stream::Kind::kBlocking : Stream::Kind::kLegacy));
+                 StrCat(owner, " default stream of device ", context->device), context->device,
+                 per_thread ? Stream::Kind::kBlocking : Stream::Kind::kLegacy));
   }
   return context->default_streams.at(key).get();
 }
@@ -61,14 +61,12 @@ Call::Call(const char* entry_point)
     : driver(Driver::Get()),
       lock_(driver.mutex),
       number_(++driver.calls),
-      name_(entry_point + (" (call " + std::to_string(number_) + ")")) {
+      name_(StrCat(entry_point, " (call ", number_, ")")) {
   const std::string_view called = entry_point;
   ++driver.calls_by_name[called];
   if (Scheduler::OnWorkerThread()) {
-    driver.reports.Fail(CUDA_ERROR_NOT_PERMITTED, GW_SIM_CALL_FROM_CALLBACK,
-                        name_ +
-                            " was made by a host function, which must not call CUDA. Hand "
-                            "the work to another thread.");
+    Fail(CUDA_ERROR_NOT_PERMITTED, GW_SIM_CALL_FROM_CALLBACK,
+         "was made by a host function, which must not call CUDA. Hand the work to another thread");
   }
   InjectedFailure& injected = driver.injected;
   const bool counts =
@@ -86,17 +84,14 @@ Context& Call::GetContext(CUcontext handle) {
   Context* context = driver.FindContext(handle);
   if (context == nullptr) throw Failure{CUDA_ERROR_INVALID_CONTEXT};
   if (context->references > 0) return *context;
-  driver.reports.Fail(CUDA_ERROR_CONTEXT_IS_DESTROYED, GW_SIM_WRONG_CONTEXT,
-                      name_ + " uses the primary context of device " +
-                          std::to_string(context->device) +
-                          " after its last release. Retain it for as long as it is used.");
+  Fail(CUDA_ERROR_CONTEXT_IS_DESTROYED, GW_SIM_WRONG_CONTEXT, "uses the primary context of device ",
+       context->device, " after its last release. Retain it for as long as it is used");
 }
 
 Context& Call::CurrentContext() {
   if (Context* context = ThisThread().current()) return GetContext(context->handle());
-  driver.reports.Fail(
-      CUDA_ERROR_INVALID_CONTEXT, GW_SIM_WRONG_CONTEXT,
-      name_ + " needs a current context, and this thread has none. Push one first.");
+  Fail(CUDA_ERROR_INVALID_CONTEXT, GW_SIM_WRONG_CONTEXT,
+       "needs a current context, and this thread has none. Push one first");
 }
 
 Stream& Call::GetStream(CUstream handle) {
@@ -127,14 +122,8 @@ int Call::DeviceAt(const CUmemLocation& location) {
 void Call::RequireSameContext(const std::string& thing, int device, const std::string& other,
                               int other_device) {
   if (device == other_device) return;
-  driver.reports.Fail(CUDA_ERROR_INVALID_HANDLE, GW_SIM_WRONG_CONTEXT,
-                      name_ + " needs " + thing + " and " + other +
-                          " to match, but they belong to devices " + std::to_string(device) +
-                          " and " + std::to_string(other_device) + ".");
-}
-
-void Call::Unsupported(const std::string& what) {
-  driver.reports.Fail(CUDA_ERROR_NOT_SUPPORTED, GW_SIM_UNSUPPORTED, name_ + " " + what + ".");
+  Fail(CUDA_ERROR_INVALID_HANDLE, GW_SIM_WRONG_CONTEXT, "needs ", thing, " and ", other,
+       " to match, but they belong to devices ", device, " and ", other_device);
 }
 
 OperationPtr Call::Enqueue(Stream& stream, Task task, const std::string& prefix) {

@@ -58,8 +58,16 @@ class Call {
   void RequireSameContext(const std::string& thing, int device, const std::string& other,
                           int other_device);
 
-  // Fails the call, with a report that it does `what`.
-  [[noreturn]] void Unsupported(const std::string& what);
+  // These fail the call, with a report that starts with its name and goes on with `what`.
+  template <typename... Parts>
+  [[noreturn]] void Fail(CUresult error, gw_sim_report_kind kind, const Parts&... what) {
+    driver.reports.Fail(error, kind, StrCat(name_, " ", what..., "."));
+  }
+  template <typename... Parts>
+  [[noreturn]] void Unsupported(const Parts&... what) {
+    Fail(CUDA_ERROR_NOT_SUPPORTED, GW_SIM_UNSUPPORTED, what...);
+  }
+
   // For a call that allocates, frees, queries or waits, which a capture elsewhere may forbid.
   void RequireSafe() { driver.captures.RequireSafe(name_, ThisThread().capture_mode); }
   // For work on `stream` that cannot go into a graph.

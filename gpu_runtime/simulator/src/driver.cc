@@ -116,8 +116,7 @@ size_t Driver::CheckLeaks() {
     for (const std::string& object : ListOwned(context.device)) leaks.push_back(object);
     pools.ListLive(context.device, calls_at_reset, leaks);
     if (context.references > context.inherited_references) {
-      leaks.push_back("a reference to the primary context of device " +
-                      std::to_string(context.device));
+      leaks.push_back(StrCat("a reference to the primary context of device ", context.device));
     }
   }
   for (const std::string& leak : leaks) reports.Add(GW_SIM_LEAK, leak + " was never given back.");

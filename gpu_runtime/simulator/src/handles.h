@@ -60,8 +60,8 @@ class HandleTable {
   void ListLive(int device, uint64_t since, std::vector<std::string>& out) const {
     for (const auto& [number, entry] : entries_) {
       if (entry.device != device || entry.call <= since) continue;
-      out.push_back(Describe(reinterpret_cast<Handle>(number)) + " of device " +
-                    std::to_string(device) + " from call " + std::to_string(entry.call));
+      out.push_back(StrCat(Describe(reinterpret_cast<Handle>(number)), " of device ", device,
+                           " from call ", entry.call));
     }
   }
 

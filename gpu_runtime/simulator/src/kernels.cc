@@ -84,10 +84,9 @@ class Execution : public gw_sim_thread {
   void Misaligned(const Allocation& allocation, size_t offset, size_t alignment) {
     Driver& driver = Driver::Get();
     const Lock lock(driver.mutex);
-    driver.reports.Add(GW_SIM_MISALIGNED, operation_->name + " accesses a value aligned to " +
-                                              std::to_string(alignment) + " bytes at offset " +
-                                              std::to_string(offset) + " of " +
-                                              allocation.Describe() + ".");
+    driver.reports.Add(GW_SIM_MISALIGNED,
+                       StrCat(operation_->name, " accesses a value aligned to ", alignment,
+                              " bytes at offset ", offset, " of ", allocation.Describe(), "."));
     fault_ = CUDA_ERROR_MISALIGNED_ADDRESS;
   }
 

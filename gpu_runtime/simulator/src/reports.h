@@ -23,6 +23,19 @@ inline void Require(bool condition, CUresult error = CUDA_ERROR_INVALID_VALUE) {
 
 std::string Hex(uint64_t value);
 
+// Joins strings and numbers.
+template <typename... Parts>
+std::string StrCat(const Parts&... parts) {
+  const auto text = [](const auto& part) {
+    if constexpr (requires { std::to_string(part); }) {
+      return std::to_string(part);
+    } else {
+      return std::string(part);
+    }
+  };
+  return (text(parts) + ...);
+}
+
 class Reports {
  public:
   // Drops the report if a thousand are waiting already: the first ones name the cause.

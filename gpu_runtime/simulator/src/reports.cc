@@ -4,42 +4,32 @@
 #include <cstdio>
 #include <cstdlib>
 #include <fstream>
+#include <utility>
 
 namespace gangway::simulator {
 namespace {
 
 constexpr size_t kMaxWaiting = 1000;
 
+constexpr std::pair<gw_sim_report_kind, const char*> kTitles[] = {
+    {GW_SIM_RACE, "race"},
+    {GW_SIM_EARLY_FREE, "early free"},
+    {GW_SIM_USE_AFTER_FREE, "use after free"},
+    {GW_SIM_USE_BEFORE_ALLOC, "use before allocation"},
+    {GW_SIM_DOUBLE_FREE, "double free"},
+    {GW_SIM_INVALID_FREE, "invalid free"},
+    {GW_SIM_OUT_OF_BOUNDS, "out of bounds"},
+    {GW_SIM_MISALIGNED, "misaligned access"},
+    {GW_SIM_LEAK, "leak"},
+    {GW_SIM_WRONG_CONTEXT, "wrong context"},
+    {GW_SIM_WRONG_DEVICE, "wrong device"},
+    {GW_SIM_CALL_FROM_CALLBACK, "call from a callback"},
+    {GW_SIM_BROKEN_CAPTURE, "broken capture"},
+};
+
 const char* Title(gw_sim_report_kind kind) {
-  switch (kind) {
-    case GW_SIM_RACE:
-      return "race";
-    case GW_SIM_EARLY_FREE:
-      return "early free";
-    case GW_SIM_USE_AFTER_FREE:
-      return "use after free";
-    case GW_SIM_USE_BEFORE_ALLOC:
-      return "use before allocation";
-    case GW_SIM_DOUBLE_FREE:
-      return "double free";
-    case GW_SIM_INVALID_FREE:
-      return "invalid free";
-    case GW_SIM_OUT_OF_BOUNDS:
-      return "out of bounds";
-    case GW_SIM_MISALIGNED:
-      return "misaligned access";
-    case GW_SIM_LEAK:
-      return "leak";
-    case GW_SIM_WRONG_CONTEXT:
-      return "wrong context";
-    case GW_SIM_WRONG_DEVICE:
-      return "wrong device";
-    case GW_SIM_CALL_FROM_CALLBACK:
-      return "call from a callback";
-    case GW_SIM_BROKEN_CAPTURE:
-      return "broken capture";
-    case GW_SIM_UNSUPPORTED:
-      break;
+  for (const auto& [titled, title] : kTitles) {
+    if (titled == kind) return title;
   }
   return "not simulated";
 }

@@ -1,6 +1,4 @@
 // Entry points that look things up by name: other entry points, and errors.
-#include "api_lookup.h"
-
 #include <cuda.h>
 
 #include <cstdio>

@@ -9,6 +9,7 @@
 
 #include <exception>
 #include <string>
+#include <string_view>
 #include <type_traits>
 
 #include "driver.h"
@@ -28,6 +29,9 @@ struct ThreadState {
 };
 
 ThreadState& ThisThread();
+
+// Whether `name`, without a version suffix, is an entry point whose calls are counted.
+bool IsCountedEntryPoint(std::string_view name);
 
 // The stream that `handle` means on this thread, or null. Reports nothing.
 Stream* FindStream(Driver& driver, CUstream handle);

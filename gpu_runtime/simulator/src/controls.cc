@@ -1,5 +1,4 @@
 // The functions of gangway/simulator.h.
-#include "api_lookup.h"
 #include "call.h"
 #include "gangway/simulator.h"
 

@@ -102,7 +102,7 @@ void Copy(Call& call, const Endpoint& destination, const Endpoint& source, size_
   std::shared_ptr<const std::vector<std::byte>> staging;
   if (staged) {
     if (!stream) {
-      call.Wait(call.driver.scheduler.Frontier(*target), target->device);
+      call.Wait(*target);
       target = &call.HealthyStream(handle);
     }
     const auto* bytes = reinterpret_cast<const std::byte*>(from.address);
@@ -117,7 +117,7 @@ void Copy(Call& call, const Endpoint& destination, const Endpoint& source, size_
     std::memmove(output.get(), input.get(), to.size);
   };
   call.Enqueue(*target, {Task::Kind::kDevice, run});
-  if (blocks) call.Wait(call.driver.scheduler.Frontier(*target), target->device);
+  if (blocks) call.Wait(*target);
 }
 
 void Fill(Call& call, CUdeviceptr address, unsigned char value, size_t size,
@@ -137,9 +137,7 @@ void Fill(Call& call, CUdeviceptr address, unsigned char value, size_t size,
     std::memset(output.get(), value, to.size);
   };
   call.Enqueue(target, {Task::Kind::kDevice, run});
-  if (!stream && !to.Is(Allocation::Kind::kDevice)) {
-    call.Wait(call.driver.scheduler.Frontier(target), target.device);
-  }
+  if (!stream && !to.Is(Allocation::Kind::kDevice)) call.Wait(target);
 }
 
 }  // namespace

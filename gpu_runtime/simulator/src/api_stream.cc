@@ -61,7 +61,7 @@ CUresult cuStreamSynchronize(CUstream stream) {
   return Enter("cuStreamSynchronize", [&](Call& call) {
     const Stream& target = call.GetStream(stream);
     call.RequireNotCapturing(target);
-    call.Wait(call.driver.scheduler.Frontier(target), target.device);
+    call.Wait(target);
   });
 }
 

@@ -86,6 +86,7 @@ class Call {
   // Blocks until `clock` has run, or fails with the error of `device`. Gives up the lock meanwhile,
   // so references to streams and contexts' members may be stale afterwards.
   void Wait(const Clock& clock, int device);
+  void Wait(const Stream& stream) { Wait(driver.scheduler.Frontier(stream), stream.device); }
 
   // Like `Wait`, but returns CUDA_ERROR_NOT_READY rather than block.
   CUresult Query(const Clock& clock, int device);

@@ -32,6 +32,16 @@ std::shared_ptr<std::byte> Reserve(size_t size) {
   return {static_cast<std::byte*>(base), [reserved](std::byte* data) { munmap(data, reserved); }};
 }
 
+// An allocation that has no bytes yet.
+std::shared_ptr<Allocation> WithAddresses(size_t size) {
+  Require(size <= kMaxAllocation, CUDA_ERROR_OUT_OF_MEMORY);
+  auto allocation = std::make_shared<Allocation>();
+  allocation->size = size;
+  allocation->reservation = Reserve(size);
+  allocation->base = reinterpret_cast<CUdeviceptr>(allocation->reservation.get());
+  return allocation;
+}
+
 // Makes a reservation usable by the host, for as long as the result lives.
 std::shared_ptr<std::byte> Commit(const std::shared_ptr<std::byte>& reservation, size_t size) {
   Require(mprotect(reservation.get(), size, PROT_READ | PROT_WRITE) == 0, CUDA_ERROR_OUT_OF_MEMORY);
@@ -80,26 +90,18 @@ std::string Allocation::Describe() const {
 std::shared_ptr<Allocation> Memory::Create(Allocation::Kind kind, int device, size_t size,
                                            size_t credit) const {
   const bool on_device = kind == Allocation::Kind::kDevice;
-  Require(size <= kMaxAllocation && (!on_device || size <= Available(device, credit)),
-          CUDA_ERROR_OUT_OF_MEMORY);
-  auto allocation = std::make_shared<Allocation>();
+  Require(!on_device || size <= Available(device, credit), CUDA_ERROR_OUT_OF_MEMORY);
+  std::shared_ptr<Allocation> allocation = WithAddresses(size);
   allocation->kind = kind;
   allocation->device = device;
-  allocation->size = size;
-  allocation->reservation = Reserve(size);
-  allocation->base = reinterpret_cast<CUdeviceptr>(allocation->reservation.get());
   allocation->bytes = on_device ? NewBytes(size) : Commit(allocation->reservation, size);
   Scribble(allocation->bytes.get(), size);
   return allocation;
 }
 
 std::shared_ptr<Allocation> Memory::CreateUnmapped(size_t size) {
-  Require(size <= kMaxAllocation, CUDA_ERROR_OUT_OF_MEMORY);
-  auto allocation = std::make_shared<Allocation>();
-  allocation->size = size;
+  std::shared_ptr<Allocation> allocation = WithAddresses(size);
   allocation->mappings.emplace();
-  allocation->reservation = Reserve(size);
-  allocation->base = reinterpret_cast<CUdeviceptr>(allocation->reservation.get());
   allocation->bytes = Commit(Reserve(size), size);
   return allocation;
 }

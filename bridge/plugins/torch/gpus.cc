@@ -58,9 +58,8 @@ CudaStream Gpus::UsersStream(c10::Device device) const {
   const CudaStream current = CurrentStream(device);
   // An external stream's id is its address, and its owner may destroy it. The others live for good.
   if (current.stream.id() != 0 && current.stream.id() % 2 == 0) return current;
-  const std::lock_guard lock(followers_->mutex);
-  std::vector<CudaStream>& streams = followers_->streams;
-  if (std::ranges::count(streams, current) == 0) streams.push_back(current);
+  const std::lock_guard lock(mutex_);
+  if (std::ranges::count(followers_, current) == 0) followers_.push_back(current);
   return current;
 }
 
@@ -79,8 +78,8 @@ void Gpus::Fence(c10::Device device, void* stream) const {
     event.block(ours);
   };
   follow(current);
-  const std::lock_guard lock(followers_->mutex);
-  for (const CudaStream& other : followers_->streams) {
+  const std::lock_guard lock(mutex_);
+  for (const CudaStream& other : followers_) {
     if (other != current) follow(other);
   }
 }

@@ -6,7 +6,6 @@
 #include <c10/core/Device.h>
 
 #include <cstdint>
-#include <memory>
 #include <mutex>
 #include <vector>
 
@@ -55,18 +54,14 @@ class Gpus {
   };
 
  private:
-  struct Followers {
-    std::mutex mutex;
-    std::vector<CudaStream> streams;
-  };
-
   void CheckGpu(c10::Device device) const;
   void RefuseCapture(const CudaStream& stream) const;
   // The thread's current stream, which later fences cover too.
   CudaStream UsersStream(c10::Device device) const;
 
   int count_ = 0;
-  std::unique_ptr<Followers> followers_ = std::make_unique<Followers>();
+  mutable std::mutex mutex_;  // for `followers_`
+  mutable std::vector<CudaStream> followers_;
   // Each returns 0 on success.
   int32_t (*create_stream_guard_)(void* stream, int32_t device_index, void** guard) = nullptr;
   int32_t (*delete_stream_guard_)(void* guard) = nullptr;

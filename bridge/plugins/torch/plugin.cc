@@ -35,7 +35,7 @@ gw_legacy* Create(const gw_create_args& args, gw_legacy_info* info) {
   if (args.context != nullptr) {
     Fail(GW_INVALID_ARGUMENT, "PyTorch has no context to adopt. Pass null.");
   }
-  auto legacy = std::make_unique<gw_legacy>(gw_legacy{Gpus(args.cuda_get_proc_address)});
+  std::unique_ptr<gw_legacy> legacy(new gw_legacy{Gpus(args.cuda_get_proc_address)});
   legacy->devices.push_back({kDLCPU, 0});
   legacy->device_names.emplace_back("cpu");
   for (int i = 0; i < legacy->gpus.count(); ++i) {

@@ -13,8 +13,7 @@
 namespace gangway::pytorch {
 namespace {
 
-// ---- What schemas leave out. Names have no prefix, and stand for every overload.
-// -----------------
+// ---- What schemas leave out. Names have no prefix, and stand for every overload. ---------------
 
 struct HiddenWrite {
   std::string_view op;
@@ -346,11 +345,4 @@ gw_op::gw_op(c10::OperatorHandle op)
     versioning = pytorch::Versioning::kCountWrites;
   if (effects == GW_OP_VIEW && schema.arguments()[0].type()->kind() == c10::TypeKind::TensorType)
     versioning = pytorch::Versioning::kShareWithSelf;
-}
-
-std::optional<size_t> gw_op::IndexOf(std::string_view parameter) const {
-  for (size_t i = 0; i < parameters.size(); ++i) {
-    if (parameters[i].schema->name() == parameter) return i;
-  }
-  return std::nullopt;
 }

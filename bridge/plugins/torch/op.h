@@ -65,7 +65,9 @@ bool IsWritten(const Parameter& parameter, const Arguments& arguments);
 struct gw_op {
   explicit gw_op(c10::OperatorHandle op);
 
-  std::optional<size_t> IndexOf(std::string_view parameter) const;
+  std::optional<size_t> IndexOf(std::string_view parameter) const {
+    return schema.argumentIndexWithName(parameter);
+  }
 
   // False if an extension has taken the op away or changed its schema since it was looked up.
   bool IsStillDefined() const { return is_aten || HasSameSchema(); }

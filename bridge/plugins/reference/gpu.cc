@@ -14,10 +14,10 @@ namespace {
 // Giving up on a clean-up call would leak or leave work unordered, so an error that may pass gets a
 // second try. After a fault on the device the call may have taken effect, and must not be repeated.
 // Returns the first result, which the caller still reports if it can.
-template <typename Call>
-CUresult Insist(const Call& call) {
-  const CUresult result = call();
-  if (result == CUDA_ERROR_UNKNOWN || result == CUDA_ERROR_OUT_OF_MEMORY) call();
+template <typename Call, typename... Args>
+CUresult Insist(const Call& call, Args... args) {
+  const CUresult result = call(args...);
+  if (result == CUDA_ERROR_UNKNOWN || result == CUDA_ERROR_OUT_OF_MEMORY) call(args...);
   return result;
 }
 
@@ -38,7 +38,7 @@ class CurrentContext {
   CUresult Pop() {
     if (!std::exchange(pushed_, false)) return CUDA_SUCCESS;
     CUcontext popped = nullptr;
-    return Insist([&] { return driver_.cuCtxPopCurrent(&popped); });
+    return Insist(driver_.cuCtxPopCurrent, &popped);
   }
 
  private:
@@ -55,13 +55,13 @@ class CudaGpu final : public Gpu, public std::enable_shared_from_this<CudaGpu> {
     CleanUp([&] {
       if (stream_ != nullptr) {
         // The only host wait: the module and the context must outlast the work that uses them.
-        Insist([&] { return driver_.cuStreamSynchronize(stream_); });
-        Destroy(driver_.cuStreamDestroy, stream_);
+        Insist(driver_.cuStreamSynchronize, stream_);
+        Insist(driver_.cuStreamDestroy, stream_);
       }
-      if (event_ != nullptr) Destroy(driver_.cuEventDestroy, event_);
-      if (module_ != nullptr) Destroy(driver_.cuModuleUnload, module_);
+      if (event_ != nullptr) Insist(driver_.cuEventDestroy, event_);
+      if (module_ != nullptr) Insist(driver_.cuModuleUnload, module_);
     });
-    Destroy(driver_.cuDevicePrimaryCtxRelease, device_);
+    Insist(driver_.cuDevicePrimaryCtxRelease, device_);
   }
 
   std::shared_ptr<Allocation> Allocate(size_t size) override {
@@ -135,11 +135,6 @@ class CudaGpu final : public Gpu, public std::enable_shared_from_this<CudaGpu> {
     body();
   }
 
-  template <typename Handle>
-  static void Destroy(CUresult (*destroy)(Handle), Handle handle) {
-    Insist([&] { return destroy(handle); });
-  }
-
   // Stores what `make` gives in `handle`, unless that is set already.
   template <typename Handle, typename Make>
   void Ensure(Handle& handle, const char* action, const Make& make) {
@@ -180,7 +175,7 @@ class CudaGpu final : public Gpu, public std::enable_shared_from_this<CudaGpu> {
   }
 
   void Free(CUdeviceptr address) {
-    CleanUp([&] { Insist([&] { return driver_.cuMemFreeAsync(address, stream_); }); });
+    CleanUp([&] { Insist(driver_.cuMemFreeAsync, address, stream_); });
   }
 
   const Driver driver_;

@@ -38,9 +38,6 @@ std::span<const DLDataType> Dtypes();
 
 // Memory of ours or of Gangway's. It never moves, so holding it pins the bytes.
 struct Allocation {
-  Allocation() = default;
-  Allocation(const Allocation&) = delete;
-  Allocation& operator=(const Allocation&) = delete;
   ~Allocation() {
     if (free) free();
   }

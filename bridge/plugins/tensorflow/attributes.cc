@@ -59,7 +59,7 @@ absl::Status ToShape(const gw_value& value, tensorflow::TensorShapeProto& out) {
   }
   if (value.kind != GW_VALUE_LIST) return Expected("a list of sizes, or none", value);
   Shape known;
-  for (const gw_value& item : Items(value)) {
+  for (const gw_value& item : Flatten(value)) {
     if (item.kind != GW_VALUE_INT && item.kind != GW_VALUE_NONE) return Expected("a size", item);
     const int64_t size = item.kind == GW_VALUE_INT ? item.as.integer : -1;
     out.add_dim()->set_size(size);
@@ -118,8 +118,7 @@ const char* NaturalType(const gw_value& value) {
 }
 
 absl::Status ToFunction(Catalog& catalog, const gw_value& value, tensorflow::NameAttrList& out) {
-  const std::span<const gw_value> parts =
-      value.kind == GW_VALUE_LIST ? Items(value) : std::span(&value, 1);
+  const std::span<const gw_value> parts = Flatten(value);
   if (parts.empty() || parts[0].kind != GW_VALUE_STRING) {
     return Expected("a function's name, or a list [name, [key, value]...]", value);
   }
@@ -129,12 +128,12 @@ absl::Status ToFunction(Catalog& catalog, const gw_value& value, tensorflow::Nam
   out.set_name((*callee)->def.name());
 
   for (const gw_value& pair : parts.subspan(1)) {
-    if (pair.kind != GW_VALUE_LIST || pair.as.list.size != 2 ||
-        Items(pair)[0].kind != GW_VALUE_STRING) {
+    const std::span<const gw_value> items = Flatten(pair);
+    if (items.size() != 2 || items[0].kind != GW_VALUE_STRING) {
       return Expected("a list [key, value] after the function's name", pair);
     }
-    const std::string_view key = ToView(Items(pair)[0].as.string);
-    const gw_value& setting = Items(pair)[1];
+    const std::string_view key = ToView(items[0].as.string);
+    const gw_value& setting = items[1];
     const int index = (*callee)->FindAttr(key);
     if (index < 0 && !key.starts_with('_')) {
       return Invalid("'", out.name(), "' has no attribute '", absl::CHexEscape(key), "'");
@@ -201,7 +200,8 @@ absl::Status ConvertAttribute(Catalog& catalog, std::string_view type, const gw_
   AttrValue::ListValue& list = *out.mutable_list();
   for (size_t i = 0; i < value.as.list.size; ++i) {
     AttrValue item;
-    GW_TF_RETURN_IF_ERROR(Prefix(ToScalar(catalog, type, Items(value)[i], item), "item ", i, ": "));
+    GW_TF_RETURN_IF_ERROR(
+        Prefix(ToScalar(catalog, type, Flatten(value)[i], item), "item ", i, ": "));
     Append(item, list);
   }
   return absl::OkStatus();

@@ -15,8 +15,10 @@ namespace gangway::tf {
 // "an int", "a list" and so on, for messages.
 const char* KindName(const gw_value& value);
 
-inline std::span<const gw_value> Items(const gw_value& list) {
-  return {list.as.list.items, list.as.list.size};
+// The items of a list, or the value itself.
+inline std::span<const gw_value> Flatten(const gw_value& value) {
+  if (value.kind != GW_VALUE_LIST) return {&value, 1};
+  return {value.as.list.items, value.as.list.size};
 }
 
 // Converts `value` to an attribute of `type`, which is spelled as in an OpDef: "list(int)", say.

@@ -2,7 +2,6 @@
 #ifndef GANGWAY_BRIDGE_PLUGINS_TENSORFLOW_BINDING_H_
 #define GANGWAY_BRIDGE_PLUGINS_TENSORFLOW_BINDING_H_
 
-#include <span>
 #include <vector>
 
 #include "absl/container/inlined_vector.h"
@@ -39,12 +38,6 @@ absl::StatusOr<std::vector<const Op*>> FindCallees(Catalog& catalog, const Op& o
 
 inline bool IsList(const tensorflow::OpDef::ArgDef& arg) {
   return !arg.number_attr().empty() || !arg.type_list_attr().empty();
-}
-
-// The items of a list, or the value itself.
-inline std::span<const gw_value> Flatten(const gw_value& value) {
-  if (value.kind != GW_VALUE_LIST) return {&value, 1};
-  return {value.as.list.items, value.as.list.size};
 }
 
 // The device of the call's resources, a GPU before the host. Null if it has none.

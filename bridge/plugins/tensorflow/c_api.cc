@@ -53,8 +53,4 @@ CallStatus::~CallStatus() {
   return {static_cast<absl::StatusCode>(TF_GetCode(status_)), message};
 }
 
-HandlePtr Share(TFE_TensorHandle* handle) {
-  return HandlePtr(TFE_TensorHandleCopySharingTensor(handle, CallStatus()));
-}
-
 }  // namespace gangway::tf

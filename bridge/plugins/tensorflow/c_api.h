@@ -53,9 +53,6 @@ class CallStatus {
   TF_Status* status_;
 };
 
-// Another reference to `handle`.
-HandlePtr Share(TFE_TensorHandle* handle);
-
 inline TFE_TensorHandle* FromAbi(gw_handle* handle) {
   return reinterpret_cast<TFE_TensorHandle*>(handle);
 }

@@ -135,8 +135,10 @@ constexpr gw_plugin kPlugin = {
         [](gw_legacy* legacy, gw_handle* handle, gw_memory* memory, gw_error* error) {
           return Guarded(error, [&] { return View(*legacy->context, FromAbi(handle), *memory); });
         },
-    .retain = [](gw_legacy* /*legacy*/,
-                 gw_handle* handle) { return ToAbi(Share(FromAbi(handle)).release()); },
+    .retain =
+        [](gw_legacy* /*legacy*/, gw_handle* handle) {
+          return ToAbi(TFE_TensorHandleCopySharingTensor(FromAbi(handle), CallStatus()));
+        },
     .release = [](gw_legacy* /*legacy*/,
                   gw_handle* handle) { TFE_DeleteTensorHandle(FromAbi(handle)); },
     .make_strings =

@@ -98,6 +98,11 @@ absl::StatusOr<HandlePtr> Adopt(const Context& context, const Device& device, TF
   return handle;
 }
 
+uint32_t FormOf(TF_DataType type) {
+  if (Describe(type).is_dense()) return GW_FORM_DENSE;
+  return type == TF_STRING ? GW_FORM_STRINGS : GW_FORM_OPAQUE;
+}
+
 void DropHandle(void* handle) { TFE_DeleteTensorHandle(static_cast<TFE_TensorHandle*>(handle)); }
 
 }  // namespace
@@ -123,11 +128,6 @@ absl::StatusOr<Shape> ShapeOf(TFE_TensorHandle* handle) {
   Shape shape(rank);
   GW_TF_RETURN_IF_ERROR(ReadShape(handle, shape, status));
   return shape;
-}
-
-uint32_t FormOf(TF_DataType type) {
-  if (Describe(type).is_dense()) return GW_FORM_DENSE;
-  return type == TF_STRING ? GW_FORM_STRINGS : GW_FORM_OPAQUE;
 }
 
 TF_DataType TypeOf(const gw_value& tensor) {

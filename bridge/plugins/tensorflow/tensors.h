@@ -21,8 +21,6 @@ using Shape = absl::InlinedVector<int64_t, 6>;
 // The size in bytes of a compact tensor, or an error if TensorFlow cannot have that shape.
 absl::StatusOr<int64_t> ByteSize(std::span<const int64_t> shape, int64_t element_size);
 absl::StatusOr<Shape> ShapeOf(TFE_TensorHandle* handle);
-// The GW_FORM_* of a tensor of this type.
-uint32_t FormOf(TF_DataType type);
 // The type of a tensor argument, with or without a handle. Zero if TensorFlow lacks it.
 TF_DataType TypeOf(const gw_value& tensor);
 

@@ -67,27 +67,26 @@ int Attribute(CUdevice_attribute attribute, CUdevice device) {
 extern "C" {
 
 CUresult cuInit(unsigned flags) {
-  return Enter("cuInit", [&](Call& call) {
+  return Enter([&](Call& call) {
     Require(flags == 0);
     call.driver.initialised = true;
   });
 }
 
 CUresult cuDriverGetVersion(int* version) {
-  return Enter("cuDriverGetVersion", [&](Call& call) { Out(version) = call.driver.version; });
+  return Enter([&](Call& call) { Out(version) = call.driver.version; });
 }
 
 CUresult cuDeviceGet(CUdevice* device, int ordinal) {
-  return Enter("cuDeviceGet",
-               [&](Call& call) { Out(device) = PrimaryContext(call, ordinal).device; });
+  return Enter([&](Call& call) { Out(device) = PrimaryContext(call, ordinal).device; });
 }
 
 CUresult cuDeviceGetCount(int* count) {
-  return Enter("cuDeviceGetCount", [&](Call&) { Out(count) = kDeviceCount; });
+  return Enter([&](Call&) { Out(count) = kDeviceCount; });
 }
 
 CUresult cuDeviceGetName(char* name, int length, CUdevice device) {
-  return Enter("cuDeviceGetName", [&](Call&) {
+  return Enter([&](Call&) {
     Require(IsDevice(device), CUDA_ERROR_INVALID_DEVICE);
     Require(length > 0);
     std::snprintf(&Out(name), length, "Gangway simulated GPU %d", device);
@@ -95,28 +94,28 @@ CUresult cuDeviceGetName(char* name, int length, CUdevice device) {
 }
 
 CUresult cuDeviceGetAttribute(int* pi, CUdevice_attribute attribute, CUdevice device) {
-  return Enter("cuDeviceGetAttribute", [&](Call&) {
+  return Enter([&](Call&) {
     Require(IsDevice(device), CUDA_ERROR_INVALID_DEVICE);
     Out(pi) = Attribute(attribute, device);
   });
 }
 
 CUresult cuDeviceTotalMem(size_t* bytes, CUdevice device) {
-  return Enter("cuDeviceTotalMem", [&](Call& call) {
+  return Enter([&](Call& call) {
     Require(IsDevice(device), CUDA_ERROR_INVALID_DEVICE);
     Out(bytes) = call.driver.memory.capacity(device);
   });
 }
 
 CUresult cuDeviceCanAccessPeer(int* can, CUdevice device, CUdevice peer) {
-  return Enter("cuDeviceCanAccessPeer", [&](Call& call) {
+  return Enter([&](Call& call) {
     Require(IsDevice(device) && IsDevice(peer), CUDA_ERROR_INVALID_DEVICE);
     Out(can) = device != peer && call.driver.peer_access_offered ? 1 : 0;
   });
 }
 
 CUresult cuDevicePrimaryCtxRetain(CUcontext* ctx, CUdevice device) {
-  return Enter("cuDevicePrimaryCtxRetain", [&](Call& call) {
+  return Enter([&](Call& call) {
     Context& context = PrimaryContext(call, device);
     Out(ctx) = context.handle();
     ++context.references;
@@ -124,7 +123,7 @@ CUresult cuDevicePrimaryCtxRetain(CUcontext* ctx, CUdevice device) {
 }
 
 CUresult cuDevicePrimaryCtxRelease(CUdevice device) {
-  return Enter("cuDevicePrimaryCtxRelease", [&](Call& call) {
+  return Enter([&](Call& call) {
     Context& context = PrimaryContext(call, device);
     if (context.references == 0) {
       call.Fail(CUDA_ERROR_INVALID_CONTEXT, GW_SIM_DOUBLE_FREE,
@@ -138,18 +137,18 @@ CUresult cuDevicePrimaryCtxRelease(CUdevice device) {
 }
 
 CUresult cuDevicePrimaryCtxGetState(CUdevice device, unsigned* flags, int* active) {
-  return Enter("cuDevicePrimaryCtxGetState", [&](Call& call) {
+  return Enter([&](Call& call) {
     Out(active) = PrimaryContext(call, device).references > 0 ? 1 : 0;
     Out(flags) = 0;
   });
 }
 
 CUresult cuCtxPushCurrent(CUcontext ctx) {
-  return Enter("cuCtxPushCurrent", [&](Call& call) { Push(call.GetContext(ctx)); });
+  return Enter([&](Call& call) { Push(call.GetContext(ctx)); });
 }
 
 CUresult cuCtxPopCurrent(CUcontext* ctx) {
-  return Enter("cuCtxPopCurrent", [&](Call& call) {
+  return Enter([&](Call& call) {
     ThreadState& thread = ThisThread();
     if (thread.depth == 0) {
       call.Fail(CUDA_ERROR_INVALID_CONTEXT, GW_SIM_WRONG_CONTEXT,
@@ -161,7 +160,7 @@ CUresult cuCtxPopCurrent(CUcontext* ctx) {
 }
 
 CUresult cuCtxSetCurrent(CUcontext ctx) {
-  return Enter("cuCtxSetCurrent", [&](Call& call) {
+  return Enter([&](Call& call) {
     // A thread may restore the context that it found, even one that has been released since.
     Context* context = call.driver.FindContext(ctx);
     Require(ctx == nullptr || context != nullptr, CUDA_ERROR_INVALID_CONTEXT);
@@ -171,14 +170,14 @@ CUresult cuCtxSetCurrent(CUcontext ctx) {
 }
 
 CUresult cuCtxGetCurrent(CUcontext* ctx) {
-  return Enter("cuCtxGetCurrent", [&](Call&) {
+  return Enter([&](Call&) {
     Context* context = ThisThread().current();
     Out(ctx) = context == nullptr ? nullptr : context->handle();
   });
 }
 
 CUresult cuCtxGetDevice_v2(CUdevice* device, CUcontext ctx) {
-  return Enter("cuCtxGetDevice", [&](Call& call) {
+  return Enter([&](Call& call) {
     // Programs call this to learn whether there is a context, so having none is no mistake.
     Require(ctx != nullptr || ThisThread().current() != nullptr, CUDA_ERROR_INVALID_CONTEXT);
     Out(device) = GivenOrCurrent(call, ctx).device;
@@ -188,7 +187,7 @@ CUresult cuCtxGetDevice_v2(CUdevice* device, CUcontext ctx) {
 CUresult cuCtxGetDevice(CUdevice* device) { return cuCtxGetDevice_v2(device, nullptr); }
 
 CUresult cuCtxSynchronize_v2(CUcontext ctx) {
-  return Enter("cuCtxSynchronize", [&](Call& call) {
+  return Enter([&](Call& call) {
     const int device = GivenOrCurrent(call, ctx).device;
     call.driver.captures.RequireNoneOn(call.name(), device);
     call.Wait(call.driver.scheduler.Frontier(device), device);
@@ -198,7 +197,7 @@ CUresult cuCtxSynchronize_v2(CUcontext ctx) {
 CUresult cuCtxSynchronize() { return cuCtxSynchronize_v2(nullptr); }
 
 CUresult cuCtxEnablePeerAccess(CUcontext peer, unsigned flags) {
-  return Enter("cuCtxEnablePeerAccess", [&](Call& call) {
+  return Enter([&](Call& call) {
     const int device = call.HealthyContext().device;
     Context& owner = call.GetContext(peer);
     Require(flags == 0);

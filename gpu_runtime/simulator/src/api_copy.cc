@@ -145,54 +145,50 @@ void Fill(Call& call, CUdeviceptr address, unsigned char value, size_t size,
 extern "C" {
 
 CUresult cuMemcpy(CUdeviceptr dst, CUdeviceptr src, size_t count) {
-  return Enter("cuMemcpy", [&](Call& call) { Copy(call, Either(dst), Either(src), count); });
+  return Enter([&](Call& call) { Copy(call, Either(dst), Either(src), count); });
 }
 
 CUresult cuMemcpyHtoD(CUdeviceptr dst, const void* src, size_t count) {
-  return Enter("cuMemcpyHtoD", [&](Call& call) { Copy(call, Device(dst), Host(src), count); });
+  return Enter([&](Call& call) { Copy(call, Device(dst), Host(src), count); });
 }
 
 CUresult cuMemcpyDtoH(void* dst, CUdeviceptr src, size_t count) {
-  return Enter("cuMemcpyDtoH", [&](Call& call) { Copy(call, Host(dst), Device(src), count); });
+  return Enter([&](Call& call) { Copy(call, Host(dst), Device(src), count); });
 }
 
 CUresult cuMemcpyDtoD(CUdeviceptr dst, CUdeviceptr src, size_t count) {
-  return Enter("cuMemcpyDtoD", [&](Call& call) { Copy(call, Device(dst), Device(src), count); });
+  return Enter([&](Call& call) { Copy(call, Device(dst), Device(src), count); });
 }
 
 CUresult cuMemcpyAsync(CUdeviceptr dst, CUdeviceptr src, size_t count, CUstream stream) {
-  return Enter("cuMemcpyAsync",
-               [&](Call& call) { Copy(call, Either(dst), Either(src), count, stream); });
+  return Enter([&](Call& call) { Copy(call, Either(dst), Either(src), count, stream); });
 }
 
 CUresult cuMemcpyHtoDAsync(CUdeviceptr dst, const void* src, size_t count, CUstream stream) {
-  return Enter("cuMemcpyHtoDAsync",
-               [&](Call& call) { Copy(call, Device(dst), Host(src), count, stream); });
+  return Enter([&](Call& call) { Copy(call, Device(dst), Host(src), count, stream); });
 }
 
 CUresult cuMemcpyDtoHAsync(void* dst, CUdeviceptr src, size_t count, CUstream stream) {
-  return Enter("cuMemcpyDtoHAsync",
-               [&](Call& call) { Copy(call, Host(dst), Device(src), count, stream); });
+  return Enter([&](Call& call) { Copy(call, Host(dst), Device(src), count, stream); });
 }
 
 CUresult cuMemcpyDtoDAsync(CUdeviceptr dst, CUdeviceptr src, size_t count, CUstream stream) {
-  return Enter("cuMemcpyDtoDAsync",
-               [&](Call& call) { Copy(call, Device(dst), Device(src), count, stream); });
+  return Enter([&](Call& call) { Copy(call, Device(dst), Device(src), count, stream); });
 }
 
 CUresult cuMemcpyPeerAsync(CUdeviceptr dst, CUcontext dstContext, CUdeviceptr src,
                            CUcontext srcContext, size_t count, CUstream stream) {
-  return Enter("cuMemcpyPeerAsync", [&](Call& call) {
+  return Enter([&](Call& call) {
     Copy(call, Device(dst, dstContext), Device(src, srcContext), count, stream);
   });
 }
 
 CUresult cuMemsetD8(CUdeviceptr dst, unsigned char uc, size_t n) {
-  return Enter("cuMemsetD8", [&](Call& call) { Fill(call, dst, uc, n); });
+  return Enter([&](Call& call) { Fill(call, dst, uc, n); });
 }
 
 CUresult cuMemsetD8Async(CUdeviceptr dst, unsigned char uc, size_t n, CUstream stream) {
-  return Enter("cuMemsetD8Async", [&](Call& call) { Fill(call, dst, uc, n, stream); });
+  return Enter([&](Call& call) { Fill(call, dst, uc, n, stream); });
 }
 
 }  // extern "C"

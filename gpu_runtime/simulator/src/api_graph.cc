@@ -21,14 +21,14 @@ CUstreamCaptureStatus StatusOf(Call& call, const Stream& stream) {
 extern "C" {
 
 CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode* mode) {
-  return Enter("cuThreadExchangeStreamCaptureMode", [&](Call&) {
+  return Enter([&](Call&) {
     Require(Out(mode) <= CU_STREAM_CAPTURE_MODE_RELAXED);
     std::swap(*mode, ThisThread().capture_mode);
   });
 }
 
 CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode mode) {
-  return Enter("cuStreamBeginCapture", [&](Call& call) {
+  return Enter([&](Call& call) {
     const Stream& origin = call.HealthyStream(stream);
     Require(origin.kind != Stream::Kind::kLegacy, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
     Require(!call.driver.captures.Of(origin), CUDA_ERROR_ILLEGAL_STATE);
@@ -41,7 +41,7 @@ CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode mode) {
 }
 
 CUresult cuStreamEndCapture(CUstream stream, CUgraph* graph) {
-  return Enter("cuStreamEndCapture", [&](Call& call) {
+  return Enter([&](Call& call) {
     const Stream& origin = call.GetStream(stream);
     Captures& captures = call.driver.captures;
     const auto capture = captures.Of(origin);
@@ -65,15 +65,14 @@ CUresult cuStreamEndCapture(CUstream stream, CUgraph* graph) {
 }
 
 CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus* status) {
-  return Enter("cuStreamIsCapturing",
-               [&](Call& call) { Out(status) = StatusOf(call, call.GetStream(stream)); });
+  return Enter([&](Call& call) { Out(status) = StatusOf(call, call.GetStream(stream)); });
 }
 
 // Nodes have no handles, so there are never any dependencies to show.
 CUresult cuStreamGetCaptureInfo(CUstream stream, CUstreamCaptureStatus* status, cuuint64_t* id,
                                 CUgraph* graph, const CUgraphNode** dependencies,
                                 const CUgraphEdgeData** edge, size_t* num) {
-  return Enter("cuStreamGetCaptureInfo", [&](Call& call) {
+  return Enter([&](Call& call) {
     const Stream& target = call.GetStream(stream);
     Out(status) = StatusOf(call, target);
     const auto capture = call.driver.captures.Of(target);
@@ -87,7 +86,7 @@ CUresult cuStreamGetCaptureInfo(CUstream stream, CUstreamCaptureStatus* status, 
 }
 
 CUresult cuGraphGetNodes(CUgraph graph, CUgraphNode* nodes, size_t* num) {
-  return Enter("cuGraphGetNodes", [&](Call& call) {
+  return Enter([&](Call& call) {
     const size_t count = call.driver.graphs.Get(graph, call.name()).object->nodes.size();
     if (nodes != nullptr) call.Unsupported("asks for the handles of nodes");
     Out(num) = count;
@@ -95,7 +94,7 @@ CUresult cuGraphGetNodes(CUgraph graph, CUgraphNode* nodes, size_t* num) {
 }
 
 CUresult cuGraphInstantiateWithFlags(CUgraphExec* exec, CUgraph graph, unsigned long long) {
-  return Enter("cuGraphInstantiateWithFlags", [&](Call& call) {
+  return Enter([&](Call& call) {
     const auto entry = call.driver.graphs.Get(graph, call.name());
     CUgraphExec& result = Out(exec);
     result = call.driver.executables.Add(std::make_shared<Graph>(*entry.object), entry.device,
@@ -104,7 +103,7 @@ CUresult cuGraphInstantiateWithFlags(CUgraphExec* exec, CUgraph graph, unsigned 
 }
 
 CUresult cuGraphLaunch(CUgraphExec exec, CUstream stream) {
-  return Enter("cuGraphLaunch", [&](Call& call) {
+  return Enter([&](Call& call) {
     const auto entry = call.driver.executables.Get(exec, call.name());
     Stream& target = call.HealthyStream(stream);
     for (const Graph::Node& node : entry.object->nodes) {
@@ -114,13 +113,11 @@ CUresult cuGraphLaunch(CUgraphExec exec, CUstream stream) {
 }
 
 CUresult cuGraphDestroy(CUgraph graph) {
-  return Enter("cuGraphDestroy",
-               [&](Call& call) { call.driver.graphs.Remove(graph, call.name()); });
+  return Enter([&](Call& call) { call.driver.graphs.Remove(graph, call.name()); });
 }
 
 CUresult cuGraphExecDestroy(CUgraphExec exec) {
-  return Enter("cuGraphExecDestroy",
-               [&](Call& call) { call.driver.executables.Remove(exec, call.name()); });
+  return Enter([&](Call& call) { call.driver.executables.Remove(exec, call.name()); });
 }
 
 }  // extern "C"

@@ -45,7 +45,7 @@ extern "C" {
 
 // Only the image's version is read: every module offers every registered body.
 CUresult cuModuleLoadData(CUmodule* module, const void* image) {
-  return Enter("cuModuleLoadData", [&](Call& call) {
+  return Enter([&](Call& call) {
     const int device = call.HealthyContext().device;
     CUmodule& result = Out(module);
     call.RequireSafe();
@@ -55,7 +55,7 @@ CUresult cuModuleLoadData(CUmodule* module, const void* image) {
 }
 
 CUresult cuModuleUnload(CUmodule hmod) {
-  return Enter("cuModuleUnload", [&](Call& call) {
+  return Enter([&](Call& call) {
     call.CurrentContext();
     const auto entry = call.driver.modules.Remove(hmod, call.name());
     for (const auto& [name, function] : entry.object->functions) {
@@ -66,7 +66,7 @@ CUresult cuModuleUnload(CUmodule hmod) {
 }
 
 CUresult cuModuleGetFunction(CUfunction* func, CUmodule hmod, const char* name) {
-  return Enter("cuModuleGetFunction", [&](Call& call) {
+  return Enter([&](Call& call) {
     const auto entry = call.driver.modules.Get(hmod, call.name());
     call.RequireHealthy(entry.device);
     CUfunction& result = Out(func);
@@ -89,7 +89,7 @@ CUresult cuLaunchKernel(CUfunction function, unsigned gridDimX, unsigned gridDim
                         unsigned gridDimZ, unsigned blockDimX, unsigned blockDimY,
                         unsigned blockDimZ, unsigned /*sharedMemBytes*/, CUstream stream,
                         void** params, void** extra) {
-  return Enter("cuLaunchKernel", [&](Call& call) {
+  return Enter([&](Call& call) {
     const int device = call.HealthyContext().device;
     const auto entry = call.driver.functions.Get(function, call.name());
     Stream& target = call.GetStream(stream);

@@ -61,7 +61,7 @@ constexpr const char* kLacking[] = {"cuMemExportToShareableHandle",
 
 template <size_t kIndex>
 CUresult Lack() {
-  return Enter(kLacking[kIndex], [](Call& call) { call.Unsupported("is not simulated"); });
+  return Enter([](Call& call) { call.Unsupported("is not simulated"); }, kLacking[kIndex]);
 }
 
 template <size_t... kIndex>

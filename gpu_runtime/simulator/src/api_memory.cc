@@ -118,7 +118,7 @@ void GetPointerAttribute(Call& call, const Allocation* allocation, CUdeviceptr a
 extern "C" {
 
 CUresult cuMemGetInfo(size_t* free, size_t* total) {
-  return Enter("cuMemGetInfo", [&](Call& call) {
+  return Enter([&](Call& call) {
     const int device = call.HealthyContext().device;
     if (free != nullptr) *free = call.driver.memory.Available(device);
     if (total != nullptr) *total = call.driver.memory.capacity(device);
@@ -126,14 +126,14 @@ CUresult cuMemGetInfo(size_t* free, size_t* total) {
 }
 
 CUresult cuMemAlloc(CUdeviceptr* dptr, size_t size) {
-  return Enter("cuMemAlloc", [&](Call& call) {
+  return Enter([&](Call& call) {
     CUdeviceptr& result = Out(dptr);
     result = Allocate(call, Kind::kDevice, size);
   });
 }
 
 CUresult cuMemAllocManaged(CUdeviceptr* dptr, size_t size, unsigned flags) {
-  return Enter("cuMemAllocManaged", [&](Call& call) {
+  return Enter([&](Call& call) {
     CUdeviceptr& result = Out(dptr);
     Require(flags == CU_MEM_ATTACH_GLOBAL || flags == CU_MEM_ATTACH_HOST);
     result = Allocate(call, Kind::kManaged, size);
@@ -141,7 +141,7 @@ CUresult cuMemAllocManaged(CUdeviceptr* dptr, size_t size, unsigned flags) {
 }
 
 CUresult cuMemHostAlloc(void** pp, size_t size, unsigned flags) {
-  return Enter("cuMemHostAlloc", [&](Call& call) {
+  return Enter([&](Call& call) {
     void*& result = Out(pp);
     Require(flags <=
             (CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP | CU_MEMHOSTALLOC_WRITECOMBINED));
@@ -150,25 +150,24 @@ CUresult cuMemHostAlloc(void** pp, size_t size, unsigned flags) {
 }
 
 CUresult cuMemAllocHost(void** pp, size_t size) {
-  return Enter("cuMemAllocHost", [&](Call& call) {
+  return Enter([&](Call& call) {
     void*& result = Out(pp);
     result = reinterpret_cast<void*>(Allocate(call, Kind::kPinned, size));
   });
 }
 
 CUresult cuMemFree(CUdeviceptr dptr) {
-  return Enter("cuMemFree",
-               [&](Call& call) { return Free(call, dptr, {Kind::kDevice, Kind::kManaged}); });
+  return Enter([&](Call& call) { return Free(call, dptr, {Kind::kDevice, Kind::kManaged}); });
 }
 
 CUresult cuMemFreeHost(void* pointer) {
-  return Enter("cuMemFreeHost", [&](Call& call) {
+  return Enter([&](Call& call) {
     return Free(call, reinterpret_cast<CUdeviceptr>(pointer), {Kind::kPinned});
   });
 }
 
 CUresult cuMemAllocAsync(CUdeviceptr* dptr, size_t size, CUstream stream) {
-  return Enter("cuMemAllocAsync", [&](Call& call) {
+  return Enter([&](Call& call) {
     CUdeviceptr& result = Out(dptr);
     Stream& target = call.HealthyStream(stream);
     result = AllocateAsync(call, size, call.driver.contexts[target.device].default_pool, target);
@@ -177,14 +176,14 @@ CUresult cuMemAllocAsync(CUdeviceptr* dptr, size_t size, CUstream stream) {
 
 CUresult cuMemAllocFromPoolAsync(CUdeviceptr* dptr, size_t size, CUmemoryPool pool,
                                  CUstream stream) {
-  return Enter("cuMemAllocFromPoolAsync", [&](Call& call) {
+  return Enter([&](Call& call) {
     CUdeviceptr& result = Out(dptr);
     result = AllocateAsync(call, size, pool, call.HealthyStream(stream));
   });
 }
 
 CUresult cuMemFreeAsync(CUdeviceptr dptr, CUstream stream) {
-  return Enter("cuMemFreeAsync", [&](Call& call) {
+  return Enter([&](Call& call) {
     Stream& target = call.GetStream(stream);
     if (dptr == 0) return call.Health(target.device);
     call.RequireNotCapturing(target);
@@ -211,14 +210,14 @@ CUresult cuMemFreeAsync(CUdeviceptr dptr, CUstream stream) {
 }
 
 CUresult cuDeviceGetDefaultMemPool(CUmemoryPool* pool, CUdevice device) {
-  return Enter("cuDeviceGetDefaultMemPool", [&](Call& call) {
+  return Enter([&](Call& call) {
     Require(IsDevice(device), CUDA_ERROR_INVALID_DEVICE);
     Out(pool) = call.driver.contexts[device].default_pool;
   });
 }
 
 CUresult cuMemPoolCreate(CUmemoryPool* pool, const CUmemPoolProps* props) {
-  return Enter("cuMemPoolCreate", [&](Call& call) {
+  return Enter([&](Call& call) {
     CUmemoryPool& result = Out(pool);
     Require(Out(props).allocType == CU_MEM_ALLOCATION_TYPE_PINNED);
     const int device = call.DeviceAt(props->location);
@@ -230,14 +229,14 @@ CUresult cuMemPoolCreate(CUmemoryPool* pool, const CUmemPoolProps* props) {
 }
 
 CUresult cuMemPoolDestroy(CUmemoryPool pool) {
-  return Enter("cuMemPoolDestroy", [&](Call& call) {
+  return Enter([&](Call& call) {
     for (const Context& context : call.driver.contexts) Require(pool != context.default_pool);
     call.driver.pools.Remove(pool, call.name());
   });
 }
 
 CUresult cuMemPoolSetAttribute(CUmemoryPool pool, CUmemPool_attribute attribute, void* value) {
-  return Enter("cuMemPoolSetAttribute", [&](Call& call) {
+  return Enter([&](Call& call) {
     Pool& target = *call.driver.pools.Get(pool, call.name()).object;
     Require(value != nullptr && attribute >= CU_MEMPOOL_ATTR_REUSE_FOLLOW_EVENT_DEPENDENCIES &&
             attribute <= CU_MEMPOOL_ATTR_USED_MEM_HIGH &&
@@ -252,7 +251,7 @@ CUresult cuMemPoolSetAttribute(CUmemoryPool pool, CUmemPool_attribute attribute,
 }
 
 CUresult cuMemPoolGetAttribute(CUmemoryPool pool, CUmemPool_attribute attribute, void* value) {
-  return Enter("cuMemPoolGetAttribute", [&](Call& call) {
+  return Enter([&](Call& call) {
     const Pool& target = *call.driver.pools.Get(pool, call.name()).object;
     cuuint64_t& result = Out(static_cast<cuuint64_t*>(value));
     switch (attribute) {
@@ -273,13 +272,12 @@ CUresult cuMemPoolGetAttribute(CUmemoryPool pool, CUmemPool_attribute attribute,
 }
 
 CUresult cuMemPoolTrimTo(CUmemoryPool pool, size_t minBytesToKeep) {
-  return Enter("cuMemPoolTrimTo", [&](Call& call) {
-    call.driver.pools.Get(pool, call.name()).object->Trim(minBytesToKeep);
-  });
+  return Enter(
+      [&](Call& call) { call.driver.pools.Get(pool, call.name()).object->Trim(minBytesToKeep); });
 }
 
 CUresult cuMemPoolSetAccess(CUmemoryPool pool, const CUmemAccessDesc* map, size_t count) {
-  return Enter("cuMemPoolSetAccess", [&](Call& call) {
+  return Enter([&](Call& call) {
     Pool& target = *call.driver.pools.Get(pool, call.name()).object;
     Grants grants = target.grants;
     for (size_t i = 0; i < count; ++i) {
@@ -300,7 +298,7 @@ CUresult cuMemPoolSetAccess(CUmemoryPool pool, const CUmemAccessDesc* map, size_
 }
 
 CUresult cuPointerGetAttribute(void* data, CUpointer_attribute attribute, CUdeviceptr ptr) {
-  return Enter("cuPointerGetAttribute", [&](Call& call) {
+  return Enter([&](Call& call) {
     const std::shared_ptr<Allocation> allocation = FindLive(call, ptr);
     Require(allocation != nullptr);
     Require(attribute != CU_POINTER_ATTRIBUTE_HOST_POINTER || allocation->kind != Kind::kDevice);
@@ -310,7 +308,7 @@ CUresult cuPointerGetAttribute(void* data, CUpointer_attribute attribute, CUdevi
 
 CUresult cuPointerGetAttributes(unsigned num, CUpointer_attribute* attributes, void** data,
                                 CUdeviceptr ptr) {
-  return Enter("cuPointerGetAttributes", [&](Call& call) {
+  return Enter([&](Call& call) {
     Require(attributes != nullptr && data != nullptr);
     const std::shared_ptr<Allocation> allocation = FindLive(call, ptr);
     for (unsigned i = 0; i < num; ++i) {

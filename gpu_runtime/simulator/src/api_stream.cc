@@ -35,7 +35,7 @@ void JoinCapture(Call& call, const Stream& stream, const Event& event) {
 extern "C" {
 
 CUresult cuStreamCreate(CUstream* stream, unsigned flags) {
-  return Enter("cuStreamCreate", [&](Call& call) {
+  return Enter([&](Call& call) {
     const int device = call.HealthyContext().device;
     Require(stream != nullptr && flags <= CU_STREAM_NON_BLOCKING);
     auto& streams = call.driver.streams;
@@ -48,7 +48,7 @@ CUresult cuStreamCreate(CUstream* stream, unsigned flags) {
 }
 
 CUresult cuStreamDestroy(CUstream stream) {
-  return Enter("cuStreamDestroy", [&](Call& call) {
+  return Enter([&](Call& call) {
     if (const auto* live = call.driver.streams.Find(stream))
       call.RequireNotCapturing(*live->object);
     const auto entry = call.driver.streams.Remove(stream, call.name());
@@ -58,7 +58,7 @@ CUresult cuStreamDestroy(CUstream stream) {
 }
 
 CUresult cuStreamSynchronize(CUstream stream) {
-  return Enter("cuStreamSynchronize", [&](Call& call) {
+  return Enter([&](Call& call) {
     const Stream& target = call.GetStream(stream);
     call.RequireNotCapturing(target);
     call.Wait(target);
@@ -66,7 +66,7 @@ CUresult cuStreamSynchronize(CUstream stream) {
 }
 
 CUresult cuStreamQuery(CUstream stream) {
-  return Enter("cuStreamQuery", [&](Call& call) {
+  return Enter([&](Call& call) {
     const Stream& target = call.GetStream(stream);
     call.RequireNotCapturing(target);
     return call.Query(call.driver.scheduler.Frontier(target), target.device);
@@ -74,7 +74,7 @@ CUresult cuStreamQuery(CUstream stream) {
 }
 
 CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned flags) {
-  return Enter("cuStreamWaitEvent", [&](Call& call) {
+  return Enter([&](Call& call) {
     Stream& target = call.HealthyStream(stream);
     const auto awaited = call.driver.events.Get(event, call.name());
     call.RequireHealthy(awaited.device);
@@ -89,7 +89,7 @@ CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned flags) {
 }
 
 CUresult cuStreamGetCtx_v2(CUstream stream, CUcontext* ctx, CUgreenCtx* pGreenCtx) {
-  return Enter("cuStreamGetCtx", [&](Call& call) {
+  return Enter([&](Call& call) {
     Out(ctx) = call.driver.contexts[call.GetStream(stream).device].handle();
     if (pGreenCtx != nullptr) *pGreenCtx = nullptr;
   });
@@ -100,7 +100,7 @@ CUresult cuStreamGetCtx(CUstream stream, CUcontext* ctx) {
 }
 
 CUresult cuLaunchHostFunc(CUstream stream, CUhostFn fn, void* data) {
-  return Enter("cuLaunchHostFunc", [&](Call& call) {
+  return Enter([&](Call& call) {
     Stream& target = call.HealthyStream(stream);
     Require(fn != nullptr);
     call.Enqueue(target, {Task::Kind::kHostFunction, [fn, data](const OperationPtr&, Lock& lock) {
@@ -111,7 +111,7 @@ CUresult cuLaunchHostFunc(CUstream stream, CUhostFn fn, void* data) {
 }
 
 CUresult cuEventCreate(CUevent* event, unsigned flags) {
-  return Enter("cuEventCreate", [&](Call& call) {
+  return Enter([&](Call& call) {
     const int device = call.HealthyContext().device;
     const bool timed = (flags & CU_EVENT_DISABLE_TIMING) == 0;
     Require(event != nullptr);
@@ -123,13 +123,13 @@ CUresult cuEventCreate(CUevent* event, unsigned flags) {
 }
 
 CUresult cuEventDestroy(CUevent event) {
-  return Enter("cuEventDestroy", [&](Call& call) {
+  return Enter([&](Call& call) {
     return call.Health(call.driver.events.Remove(event, call.name()).device);
   });
 }
 
 CUresult cuEventRecord(CUevent event, CUstream stream) {
-  return Enter("cuEventRecord", [&](Call& call) {
+  return Enter([&](Call& call) {
     const auto entry = call.driver.events.Get(event, call.name());
     Stream& target = call.HealthyStream(stream);
     call.RequireSameContext(call.driver.events.Describe(event), entry.device, target.name,
@@ -147,7 +147,7 @@ CUresult cuEventRecord(CUevent event, CUstream stream) {
 }
 
 CUresult cuCtxRecordEvent(CUcontext ctx, CUevent event) {
-  return Enter("cuCtxRecordEvent", [&](Call& call) {
+  return Enter([&](Call& call) {
     const auto entry = call.driver.events.Get(event, call.name());
     const int device = call.GetContext(ctx).device;
     call.RequireHealthy(device);
@@ -159,7 +159,7 @@ CUresult cuCtxRecordEvent(CUcontext ctx, CUevent event) {
 }
 
 CUresult cuCtxWaitEvent(CUcontext ctx, CUevent event) {
-  return Enter("cuCtxWaitEvent", [&](Call& call) {
+  return Enter([&](Call& call) {
     const auto awaited = call.driver.events.Get(event, call.name());
     const int device = call.GetContext(ctx).device;
     call.RequireHealthy(device);
@@ -169,14 +169,14 @@ CUresult cuCtxWaitEvent(CUcontext ctx, CUevent event) {
 }
 
 CUresult cuEventQuery(CUevent event) {
-  return Enter("cuEventQuery", [&](Call& call) {
+  return Enter([&](Call& call) {
     const auto entry = call.driver.events.Get(event, call.name());
     return call.Query(RecordedClock(call, *entry.object), entry.device);
   });
 }
 
 CUresult cuEventSynchronize(CUevent event) {
-  return Enter("cuEventSynchronize", [&](Call& call) {
+  return Enter([&](Call& call) {
     const auto entry = call.driver.events.Get(event, call.name());
     // A copy, since a record during the wait does not extend it.
     const Clock recorded = RecordedClock(call, *entry.object);
@@ -185,7 +185,7 @@ CUresult cuEventSynchronize(CUevent event) {
 }
 
 CUresult cuEventElapsedTime(float* milliseconds, CUevent start, CUevent end) {
-  return Enter("cuEventElapsedTime", [&](Call& call) {
+  return Enter([&](Call& call) {
     const auto first = call.driver.events.Get(start, call.name());
     const auto last = call.driver.events.Get(end, call.name());
     call.RequireSameContext("its start event", first.device, "its end event", last.device);

@@ -23,12 +23,12 @@ extern "C" {
 
 CUresult cuMemGetAllocationGranularity(size_t* granularity, const CUmemAllocationProp*,
                                        CUmemAllocationGranularity_flags) {
-  return Enter("cuMemGetAllocationGranularity", [&](Call&) { Out(granularity) = kGranularity; });
+  return Enter([&](Call&) { Out(granularity) = kGranularity; });
 }
 
 CUresult cuMemAddressReserve(CUdeviceptr* ptr, size_t size, size_t /*alignment*/,
                              CUdeviceptr /*addr*/, unsigned long long flags) {
-  return Enter("cuMemAddressReserve", [&](Call& call) {
+  return Enter([&](Call& call) {
     CUdeviceptr& result = Out(ptr);
     Require(IsWhole(size) && flags == 0);
     const std::shared_ptr<Allocation> reservation = Memory::CreateUnmapped(size);
@@ -38,7 +38,7 @@ CUresult cuMemAddressReserve(CUdeviceptr* ptr, size_t size, size_t /*alignment*/
 }
 
 CUresult cuMemAddressFree(CUdeviceptr ptr, size_t size) {
-  return Enter("cuMemAddressFree", [&](Call& call) {
+  return Enter([&](Call& call) {
     const std::shared_ptr<Allocation> reservation = FindReservation(call, ptr, size);
     Require(size == reservation->size && reservation->mappings->empty());
     reservation->freed = call.HostOperation();
@@ -48,7 +48,7 @@ CUresult cuMemAddressFree(CUdeviceptr ptr, size_t size) {
 
 CUresult cuMemCreate(CUmemGenericAllocationHandle* handle, size_t size,
                      const CUmemAllocationProp* prop, unsigned long long flags) {
-  return Enter("cuMemCreate", [&](Call& call) {
+  return Enter([&](Call& call) {
     CUmemGenericAllocationHandle& result = Out(handle);
     const int device = call.DeviceAt(Out(prop).location);
     Require(IsWhole(size) && flags == 0);
@@ -59,14 +59,14 @@ CUresult cuMemCreate(CUmemGenericAllocationHandle* handle, size_t size,
 }
 
 CUresult cuMemRelease(CUmemGenericAllocationHandle handle) {
-  return Enter("cuMemRelease", [&](Call& call) {
+  return Enter([&](Call& call) {
     call.driver.physical.Remove(reinterpret_cast<void*>(handle), call.name());
   });
 }
 
 CUresult cuMemMap(CUdeviceptr ptr, size_t size, size_t offset, CUmemGenericAllocationHandle handle,
                   unsigned long long flags) {
-  return Enter("cuMemMap", [&](Call& call) {
+  return Enter([&](Call& call) {
     const auto memory = call.driver.physical.Get(reinterpret_cast<void*>(handle), call.name());
     const std::shared_ptr<Allocation> reservation = FindReservation(call, ptr, size);
     Require(offset == 0 && flags == 0 && size == memory.object->size);
@@ -78,7 +78,7 @@ CUresult cuMemMap(CUdeviceptr ptr, size_t size, size_t offset, CUmemGenericAlloc
 }
 
 CUresult cuMemUnmap(CUdeviceptr ptr, size_t size) {
-  return Enter("cuMemUnmap", [&](Call& call) {
+  return Enter([&](Call& call) {
     const std::shared_ptr<Allocation> reservation = FindReservation(call, ptr, size);
     const size_t begin = ptr - reservation->base;
     auto& mappings = *reservation->mappings;
@@ -90,7 +90,7 @@ CUresult cuMemUnmap(CUdeviceptr ptr, size_t size) {
 
 // Mapped memory is open to its own device, and to that one's peers.
 CUresult cuMemSetAccess(CUdeviceptr ptr, size_t size, const CUmemAccessDesc* desc, size_t count) {
-  return Enter("cuMemSetAccess", [&](Call& call) {
+  return Enter([&](Call& call) {
     FindReservation(call, ptr, size);
     for (size_t i = 0; i < count; ++i) call.DeviceAt((&Out(desc))[i].location);
   });

@@ -7,6 +7,7 @@
 
 #include <cuda.h>
 
+#include <cstring>
 #include <exception>
 #include <string>
 #include <string_view>
@@ -99,11 +100,13 @@ class Call {
   std::string name_;
 };
 
-// Runs `body(call)`, which returns a CUresult or nothing. `entry_point` is a string literal.
+// Runs `body(call)`, which returns a CUresult or nothing. The call has the name of the function
+// that `body` is written in, less any version suffix.
 template <typename Body>
-CUresult Enter(const char* entry_point, const Body& body) noexcept {
+CUresult Enter(const Body& body, const char* function = __builtin_FUNCTION()) noexcept {
   try {
-    Call call(entry_point);
+    static const auto* const entry_point = new std::string(function, std::strcspn(function, "_"));
+    Call call(entry_point->c_str());
     if constexpr (std::is_void_v<decltype(body(call))>) {
       body(call);
       return CUDA_SUCCESS;

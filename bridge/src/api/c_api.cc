@@ -6,7 +6,6 @@
 #include "absl/cleanup/cleanup.h"
 #include "bridge/src/legacy/legacy_value.h"
 #include "c_objects.h"
-#include "c_options.h"
 
 using gangway::AnyTensor;
 using gangway::internal::CallFromC;

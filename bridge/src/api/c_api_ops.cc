@@ -1,7 +1,6 @@
 // The C API's ops and results.
 #include "bridge/src/legacy/abi.h"
 #include "c_objects.h"
-#include "c_options.h"
 
 using gangway::internal::CallFromC;
 using gangway::internal::Cleared;

@@ -1,4 +1,4 @@
-// What the C API's opaque pointers point to, and how its functions report errors.
+// What the C API's opaque pointers point to, and how its functions read options and report errors.
 #ifndef GANGWAY_BRIDGE_SRC_API_C_OBJECTS_H_
 #define GANGWAY_BRIDGE_SRC_API_C_OBJECTS_H_
 
@@ -28,8 +28,6 @@ struct gw_tensor {
     bool reusable;  // false for a copy of memory that may be written
   };
 
-  explicit gw_tensor(gangway::TensorHandle handle) : handle(std::move(handle)) {}
-
   const gangway::TensorHandle handle;
   std::mutex mutex;
   std::vector<Borrowed> borrowed;  // the latest for each plugin
@@ -41,8 +39,6 @@ struct gw_bound_op {
 };
 
 struct gw_results {
-  explicit gw_results(gangway::Results results) : results(std::move(results)) {}
-
   const gangway::Results results;
   // The values as C sees them, made by the first wait that asks for them.
   std::once_flag exported;
@@ -51,6 +47,11 @@ struct gw_results {
 };
 
 namespace gangway::internal {
+
+// Null gives the defaults.
+absl::StatusOr<RuntimeOptions> FromC(const gw_runtime_options* options);
+absl::StatusOr<PluginOptions> FromC(const gw_plugin_options* options);
+absl::StatusOr<CallOptions> FromC(const gw_call_options* options);
 
 // Runs the body of a C function, unless one of the pointers that it needs is null.
 template <typename Body>

@@ -1,5 +1,4 @@
-#include "c_options.h"
-
+// Reads the C API's structs of options.
 #include <algorithm>
 #include <cstring>
 #include <type_traits>

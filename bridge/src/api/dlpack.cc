@@ -46,44 +46,36 @@ absl::StatusOr<Allocation::Outsider> OutsiderOn(Core& core, Device device,
   return Allocation::Outsider{fence.get(), access, mark, follow};
 }
 
-// A consumer's use of GPU memory, from an export until its deleter.
-struct DeviceUse {
+struct Exported {
+  static void Delete(DLManagedTensorVersioned* managed) {
+    const std::unique_ptr<Exported> self(static_cast<Exported*>(managed->manager_ctx));
+    if (self->gpu) self->EndDeviceUse();
+    if (!self->tensor.read_only()) self->allocation->EndExport();
+  }
+
   // `stream` is the one that the consumer works on, or null if that is not known.
-  static absl::StatusOr<std::unique_ptr<DeviceUse>> Begin(Core& core, Ref<Allocation> allocation,
-                                                          Device device, const Ref<Stream>& stream,
-                                                          Access access) {
+  absl::Status BeginDeviceUse(Core& core, const Ref<Stream>& stream, Access access) {
     GW_ASSIGN_OR_RETURN(auto consumer, OutsiderOn(core, device, stream, access));
-    std::unique_ptr<DeviceUse> use(
-        new DeviceUse{Ref<GpuBackend>::Share(core.gpu()), std::move(allocation), device});
-    consumer.key = use->key.get();
-    use->allocation->AddOutsider(std::move(consumer));
-    return use;
+    gpu = Ref<GpuBackend>::Share(core.gpu());
+    consumer_key = std::make_shared<char>();
+    consumer.key = consumer_key.get();
+    allocation->AddOutsider(std::move(consumer));
+    return absl::OkStatus();
   }
 
   // Whatever stream it named, the consumer may have used others. This may be a CUDA host function,
   // so the Gpu, whose destructor blocks, is dropped elsewhere.
-  void End() {
+  void EndDeviceUse() {
     GpuBackend& backend = *gpu;
-    backend.TakeBack(device, std::move(allocation), key);
+    backend.TakeBack(device, allocation, consumer_key);
     backend.Defer([last = std::move(gpu)] {});
   }
 
-  Ref<GpuBackend> gpu;
-  Ref<Allocation> allocation;
-  Device device;
-  std::shared_ptr<void> key = std::make_shared<char>();
-};
-
-struct Exported {
-  static void Delete(DLManagedTensorVersioned* managed) {
-    const std::unique_ptr<Exported> self(static_cast<Exported*>(managed->manager_ctx));
-    if (self->use) self->use->End();
-    if (!self->tensor.read_only()) self->allocation->EndExport();
-  }
-
   DenseTensor tensor;
+  Device device;
   Ref<Allocation> allocation = tensor.buffer()->allocation();  // a resize moves the buffer on
-  std::unique_ptr<DeviceUse> use;                              // on a GPU
+  Ref<GpuBackend> gpu;  // null unless the consumer has GPU memory to use
+  std::shared_ptr<void> consumer_key;
   DLManagedTensorVersioned managed;
 };
 
@@ -252,7 +244,7 @@ absl::StatusOr<DLManagedTensorVersioned*> Export(Core& core, AnyTensor value, Co
     GW_RETURN_IF_ERROR(ConvertForCaller(core, converted, request, options));
     read_only = false;
   }
-  auto exported = std::make_unique<Exported>(*converted.tensor.box().memory());
+  auto exported = std::make_unique<Exported>(*converted.tensor.box().memory(), device);
   const DenseTensor& tensor = exported->tensor;
   const Buffer& buffer = *tensor.buffer();
   const Access access = read_only ? Access::kRead : Access::kWrite;
@@ -263,9 +255,8 @@ absl::StatusOr<DLManagedTensorVersioned*> Export(Core& core, AnyTensor value, Co
     GW_ASSIGN_OR_RETURN(Ref<Stream> stream, context.stream());
     GW_RETURN_IF_ERROR(stream->Submit({{&buffer, access}}, absl::OkStatus).status());
     core.gpu()->FenceReturned(device);
-    GW_ASSIGN_OR_RETURN(exported->use,
-                        DeviceUse::Begin(core, buffer.allocation(), device,
-                                         stream == options.stream ? stream : nullptr, access));
+    GW_RETURN_IF_ERROR(
+        exported->BeginDeviceUse(core, stream == options.stream ? stream : nullptr, access));
   }
   if (!buffer.read_only()) {
     buffer.allocation()->BeginExport();

@@ -34,13 +34,9 @@ NameParts ParseLegacyName(std::string_view name) {
 
 // The plugins' own long names. For a kind of device that no plugin names that way, the names that
 // TensorFlow would give by default.
-std::vector<NamedDevice> LegacyNames(internal::Core& core, const std::vector<Device>& devices) {
-  std::vector<NamedDevice> names;
-  for (const internal::LoadedPlugin* loaded : core.plugins.All()) {
-    const Ref<internal::Plugin>& plugin = loaded->plugin;
-    std::ranges::copy_if(plugin->named_devices(), std::back_inserter(names),
-                         [](const NamedDevice& named) { return named.name.starts_with('/'); });
-  }
+std::vector<NamedDevice> LegacyNames(std::vector<NamedDevice> names,
+                                     const std::vector<Device>& devices) {
+  std::erase_if(names, [](const NamedDevice& named) { return !named.name.starts_with('/'); });
   const size_t num_given = names.size();
   for (const Device device : devices) {
     const auto same_kind = [&](const NamedDevice& named) {
@@ -66,16 +62,16 @@ absl::StatusOr<Device> Runtime::FindDevice(std::string_view name) const {
         (device.is_gpu() && name == absl::StrCat("cuda:", device.ordinal())))
       return device;
   }
-  for (const internal::LoadedPlugin* loaded : core_->plugins.All()) {
-    const Ref<internal::Plugin>& plugin = loaded->plugin;
-    const auto exact = std::ranges::find(plugin->named_devices(), name, &NamedDevice::name);
-    if (exact != plugin->named_devices().end()) return exact->device;
-  }
+  std::vector<NamedDevice> given;
+  for (const internal::LoadedPlugin* loaded : core_->plugins.All())
+    std::ranges::copy(loaded->plugin->named_devices(), std::back_inserter(given));
+  const auto exact = std::ranges::find(given, name, &NamedDevice::name);
+  if (exact != given.end()) return exact->device;
 
   std::string known = absl::StrJoin(devices, ", ");
   // "gpu:2" is Gangway's own name, whatever a plugin calls GPU:2.
   const NameParts wanted = name.starts_with("gpu:") ? NameParts() : ParseLegacyName(name);
-  for (const NamedDevice& named : LegacyNames(*core_, devices)) {
+  for (const NamedDevice& named : LegacyNames(given, devices)) {
     if (!wanted.empty() && std::ranges::includes(ParseLegacyName(named.name), wanted))
       return named.device;
     absl::StrAppend(&known, ", ", named.name, " (", named.device, ")");

@@ -11,8 +11,6 @@ namespace gangway {
 namespace internal {
 
 struct VariableState {
-  VariableState(DType dtype, Device device) : dtype(dtype), device(device) {}
-
   std::string Describe() const { return absl::StrCat("a ", dtype, " variable on ", device); }
 
   const DType dtype;
@@ -105,12 +103,6 @@ class Assignment {
     return absl::OkStatus();
   }
 
-  absl::Status RefuseCopy() const {
-    return FailedPrecondition(variable_.Describe(),
-                              " cannot adopt a value that something else can reach (assign). Allow "
-                              "a copy (CopyPolicy::kIfNeeded) or move the last reference in.");
-  }
-
   // Nothing is known of who shares another type's buffers, so the registry makes a copy.
   absl::Status CopyCustom(AnyTensor value) {
     const TensorType type = value.type();
@@ -125,7 +117,12 @@ class Assignment {
   }
 
   absl::Status CopyDense(const DenseTensor& value) {
-    if (!core_.AllowsCopies(options_)) return RefuseCopy();
+    if (!core_.AllowsCopies(options_)) {
+      return FailedPrecondition(
+          variable_.Describe(),
+          " cannot adopt a value that something else can reach (assign). Allow "
+          "a copy (CopyPolicy::kIfNeeded) or move the last reference in.");
+    }
     const ConversionContext context = core_.Context(options_, variable_.device);
     const DenseTensor* own = variable_.value ? variable_.value->box().memory() : nullptr;
     const bool reuse = own != nullptr && IsSoleOwner(*variable_.value) && !own->read_only() &&

@@ -147,13 +147,11 @@ bool Job::Fail(absl::FunctionRef<absl::Status()> error) {
   return true;
 }
 
-void Job::Rebind(HandleState& handle, AnyTensor value) {
-  if (const std::optional<Alias> alias = handle.Set(std::move(value))) Keep(*alias);
-}
-
-void Job::Keep(Alias alias) {
-  aliases_.push_back(alias);
-  aliased_.push_back(Ref<AccessOrder>::Share(alias.actual));
+void Job::Rebind(HandleState& handle, absl::StatusOr<AnyTensor> value) {
+  const std::optional<Alias> alias = handle.Set(std::move(value));
+  if (!alias) return;
+  aliases_.push_back(*alias);
+  aliased_.push_back(Ref<AccessOrder>::Share(alias->actual));
 }
 
 std::optional<TensorHandle> Job::Result(size_t index) {
@@ -212,7 +210,7 @@ absl::StatusOr<Values> Job::SetResults(absl::StatusOr<Values> values) {
       absl::StatusOr<AnyTensor> value = tensor.state().Get(number());
       const size_t bytes = value.ok() ? std::min(MemoryOf(*value).bytes, value->size_bytes()) : 0;
       if (bytes >= kCountedBytes) scheduler_->backlog_.NoteResult({&state, bytes});
-      if (const auto alias = state.Set(std::move(value))) Keep(*alias);
+      Rebind(state, std::move(value));
       tensor = early.mapped();
     });
   }

@@ -56,7 +56,7 @@ class Job final : public Task {
   }
 
   // For the body: gives a handle that it writes another value.
-  void Rebind(HandleState& handle, AnyTensor value);
+  void Rebind(HandleState& handle, absl::StatusOr<AnyTensor> value);
   // For the body: says whether failing now would leave what it writes as good as it was.
   void Spare(bool spared) { spared_ = spared; }
 
@@ -77,7 +77,6 @@ class Job final : public Task {
   bool Run();
   bool Fail(absl::FunctionRef<absl::Status()> error);
   RunningTask MarkRunning();
-  void Keep(Alias alias);
   void Complete(absl::StatusOr<Values> values);
   absl::Status NoteFailure(const absl::Status& error);
   // Drops what the body held, and sets the handles that were given out early.

@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <cstddef>
-#include <cstdlib>
 #include <cstring>
 #include <filesystem>
 
@@ -14,24 +13,9 @@
 #include "host_runtime/internal/base/blocking.h"
 #include "host_runtime/internal/base/shared_library.h"
 #include "lender.h"
-#include "plugin_folders.h"
 
 namespace gangway::internal {
 namespace {
-
-absl::StatusOr<std::string> FindLibrary(std::string_view name) {
-  if (name.find('/') != std::string_view::npos || name.ends_with(".so"))
-    return std::filesystem::absolute(name);
-  const std::vector<std::string> folders = PluginFolders();
-  const std::string file = absl::StrCat("libgangway_", name, ".so");
-  for (const std::string& folder : folders) {
-    std::string path = absl::StrCat(folder, "/", file);
-    if (std::error_code ignored; std::filesystem::exists(path, ignored)) return path;
-  }
-  return absl::NotFoundError(absl::StrCat("there is no ", file, " in ",
-                                          absl::StrJoin(folders, " or "),
-                                          ". Build it, or add its folder to GANGWAY_PLUGIN_PATH."));
-}
 
 // `parts` pairs a name with whether the plugin lacks it.
 absl::Status RequireAll(std::initializer_list<std::pair<const char*, bool>> parts) {
@@ -119,7 +103,7 @@ absl::Status CheckInfo(const gw_legacy_info& info) {
 
 absl::StatusOr<Ref<Plugin>> Plugin::Load(std::string_view name, const PluginOptions& options,
                                          PluginHost host) {
-  GW_ASSIGN_OR_RETURN(const std::string library, FindLibrary(name));
+  GW_ASSIGN_OR_RETURN(const std::string library, FindPluginLibrary(name));
   GW_ASSIGN_OR_RETURN(const gw_plugin table, ReadTable(library));
   auto plugin = Ref<Plugin>::Adopt(new Plugin(table, std::move(host)));
   GW_RETURN_IF_ERROR(plugin->Start(options));

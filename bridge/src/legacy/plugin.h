@@ -16,6 +16,9 @@ namespace gangway::internal {
 
 class Lender;
 
+// The path of a plugin that is given by its name or by a path.
+absl::StatusOr<std::string> FindPluginLibrary(std::string_view name);
+
 // What a plugin shares with the runtime that loaded it.
 struct PluginHost {
   std::shared_ptr<Devices> devices;

@@ -1,26 +1,44 @@
-#include "plugin_folders.h"
-
+// The plugins on disk.
 #include <cstdlib>
 #include <filesystem>
 
+#include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
-#include "gangway/runtime.h"
 #include "host_runtime/internal/base/shared_library.h"
+#include "plugin.h"
 
 namespace gangway {
+namespace {
 
-std::vector<std::string> internal::PluginFolders() {
+// Where a plugin's name is looked up, in order.
+std::vector<std::string> PluginFolders() {
   const char* variable = std::getenv("GANGWAY_PLUGIN_PATH");
   std::vector<std::string> folders =
       absl::StrSplit(variable != nullptr ? variable : "", ':', absl::SkipEmpty());
-  folders.push_back(ModuleFolder());
+  folders.push_back(internal::ModuleFolder());
   return folders;
+}
+
+}  // namespace
+
+absl::StatusOr<std::string> internal::FindPluginLibrary(std::string_view name) {
+  if (name.find('/') != std::string_view::npos || name.ends_with(".so"))
+    return std::filesystem::absolute(name);
+  const std::vector<std::string> folders = PluginFolders();
+  const std::string file = absl::StrCat("libgangway_", name, ".so");
+  for (const std::string& folder : folders) {
+    std::string path = absl::StrCat(folder, "/", file);
+    if (std::error_code ignored; std::filesystem::exists(path, ignored)) return path;
+  }
+  return absl::NotFoundError(absl::StrCat("there is no ", file, " in ",
+                                          absl::StrJoin(folders, " or "),
+                                          ". Build it, or add its folder to GANGWAY_PLUGIN_PATH."));
 }
 
 std::map<std::string, std::string> ListPlugins() {
   std::map<std::string, std::string> plugins;
-  for (const std::string& folder : internal::PluginFolders()) {
+  for (const std::string& folder : PluginFolders()) {
     std::error_code error;
     for (std::filesystem::directory_iterator entry(folder, error), end; !error && entry != end;
          entry.increment(error)) {

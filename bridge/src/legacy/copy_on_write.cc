@@ -30,7 +30,7 @@ ConversionCounters& CopyOnWriteRow(Ledger& ledger) {
   return ledger.Conversion("copy_on_write", "tensor", "tensor");
 }
 
-[[gnu::noinline]] [[gnu::noinline]] void WatchForCopies(const PluginHost& host, gw_memory& memory) {
+[[gnu::noinline]] void WatchForCopies(const PluginHost& host, gw_memory& memory) {
   memory.owner = {
       new ReadOnlyLoan{
           {}, ForeignOwner(memory.owner), memory.allocation_size, host.ledger, host.allows_copies},

@@ -4,7 +4,6 @@
 #include <optional>
 #include <utility>
 
-#include "absl/strings/match.h"
 #include "gangway/internal/status.h"
 
 namespace gangway::internal {
@@ -13,7 +12,7 @@ namespace gangway::internal {
 absl::Status UnheardFailures::Entry::Describe() const {
   const absl::Status& error = failure->error();
   const std::string_view name = std::string_view(op).substr(0, op.find(' '));
-  if (absl::StartsWith(error.message(), name)) return error;
+  if (error.message().starts_with(name)) return error;
   return Annotate(error, op, " did not run");
 }
 

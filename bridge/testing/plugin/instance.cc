@@ -46,10 +46,8 @@ absl::Status LoadPlugin(Runtime& runtime, const std::string& plugin, const Plugi
 absl::StatusOr<PluginLibrary> PluginLibrary::Open(
     const std::string& plugin, const Ref<Gpu>& gpu,
     const std::map<std::string, std::string>& settings) {
-  const absl::StatusOr<std::unique_ptr<Runtime>> runtime = Runtime::Create({.gpu = gpu});
-  if (!runtime.ok()) return runtime.status();
-  absl::Status loaded = LoadPlugin(**runtime, plugin, {.settings = settings});
-  if (!loaded.ok()) return loaded;
+  GW_ASSIGN_OR_RETURN(const auto runtime, Runtime::Create({.gpu = gpu}));
+  GW_RETURN_IF_ERROR(LoadPlugin(*runtime, plugin, {.settings = settings}));
 
   const std::map<std::string, std::string> found = ListPlugins();
   PluginLibrary library = {.path = found.contains(plugin)

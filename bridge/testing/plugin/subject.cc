@@ -23,13 +23,11 @@ absl::StatusOr<Subject> Subject::Load(const Options& options) {
   Subject subject;
   subject.driver_error_ = options.gpu.status();
   subject.gpu = options.gpu.value_or(nullptr);
-  auto library = PluginLibrary::Open(options.plugin, subject.gpu, options.settings);
-  if (!library.ok()) return library.status();
-  subject.library = *std::move(library);
-  const auto instance = Instance::Create(subject.library);
-  if (!instance.ok()) return instance.status();
+  GW_ASSIGN_OR_RETURN(subject.library,
+                      PluginLibrary::Open(options.plugin, subject.gpu, options.settings));
+  GW_ASSIGN_OR_RETURN(const auto instance, Instance::Create(subject.library));
 
-  const gw_legacy_info& info = (*instance)->info;
+  const gw_legacy_info& info = instance->info;
   subject.flags_ = info.flags;
   subject.alignment_ = std::max(info.alignment, 1U);
   subject.max_rank = std::clamp<int32_t>(info.max_rank, 0, Layout::kMaxRank);

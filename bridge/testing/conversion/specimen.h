@@ -34,8 +34,6 @@ class Specimen {
 
  private:
   struct Shared {
-    explicit Shared(DenseTensor block) : block(std::move(block)) {}
-
     const DenseTensor block;
     std::atomic<bool> given_back{false};
   };

@@ -101,11 +101,6 @@ bool SameElements(const DenseTensor& a, const DenseTensor& b) {
          SameDims(a.strides(), b.strides());
 }
 
-bool Shows(const DLTensor& view, DType dtype, size_t rank, Device device) {
-  return DTypeFromDLPack(view.dtype) == dtype && std::cmp_equal(view.ndim, rank) &&
-         view.device.device_type == ToDLDevice(device).device_type;
-}
-
 DLTensor Describe(const DenseTensor& tensor, Device device) {
   return {
       .data = const_cast<void*>(tensor.buffer()->data()),

@@ -96,9 +96,6 @@ bool MayOverlap(const DenseTensor& a, const DenseTensor& b);
 // Whether they are the same elements of the same memory.
 bool SameElements(const DenseTensor& a, const DenseTensor& b);
 
-// Whether a plugin's view has that dtype and rank, and is on that kind of device.
-bool Shows(const DLTensor& view, DType dtype, size_t rank, Device device);
-
 // Borrows the shape and strides.
 DLTensor Describe(const DenseTensor& tensor, Device device);
 

@@ -206,7 +206,10 @@ absl::StatusOr<gw_handle*> Plugin::Wrap(const DenseTensor& tensor, Device device
 
 absl::Status Plugin::CheckView(const DLTensor& view, DType dtype, size_t rank,
                                Device device) const {
-  if (Shows(view, dtype, rank, device)) return absl::OkStatus();
+  if (DTypeFromDLPack(view.dtype) == dtype && std::cmp_equal(view.ndim, rank) &&
+      view.device.device_type == ToDLDevice(device).device_type) {
+    return absl::OkStatus();
+  }
   return Broken(
       InvalidArgument("it is ", dtype, " of rank ", rank, " on ", device, ", but its view is ",
                       DTypeFromDLPack(view.dtype).value_or(DType::kOpaque), " of rank ", view.ndim,

@@ -40,6 +40,7 @@ Stream* FindStream(Driver& driver, CUstream handle);
 class Call {
  public:
   // Takes the lock, counts the call, and fails it if it is forbidden or was chosen to fail.
+  // `entry_point` must never be freed.
   explicit Call(const char* entry_point);
 
   uint64_t number() const { return number_; }

@@ -170,16 +170,14 @@ nb::object Export(const Bridge& bridge, const TensorHandle& tensor, Device devic
                      : Produce<DLManagedTensor>(bridge, tensor, options, as);
   };
   if (!stream || !bridge.gpu) return produce();
-  const auto check = [](const absl::Status& status) {
-    if (!status.ok()) Raise(status, PyExc_BufferError);
-  };
   // The consumer may destroy its stream at any time after this call, so the library never sees it.
   const Ref<Stream> consumer =
       Unwrap(bridge.gpu->AdoptStream(device, reinterpret_cast<void*>(*stream)), PyExc_BufferError);
-  check(consumer->Run(absl::OkStatus));  // before anything spoils a capture that it is in
+  // This comes before anything spoils a capture that it is in.
+  RaiseIfError(consumer->Run(absl::OkStatus), PyExc_BufferError);
   nb::object capsule = produce();
   const Ref<Stream> own = Unwrap(bridge.runtime->stream(device));
-  check(consumer->WaitFor(*Unwrap(own->Record(), PyExc_BufferError)));
+  RaiseIfError(consumer->WaitFor(*Unwrap(own->Record(), PyExc_BufferError)), PyExc_BufferError);
   return capsule;
 }
 

@@ -20,6 +20,10 @@ namespace nb = nanobind;
 // Raises the Python exception for an error, or `type` if that is given.
 [[noreturn]] void Raise(const absl::Status& error, PyObject* type = nullptr);
 
+inline void RaiseIfError(const absl::Status& status, PyObject* type = nullptr) {
+  if (!status.ok()) Raise(status, type);
+}
+
 template <typename T>
 T Unwrap(absl::StatusOr<T> result, PyObject* type = nullptr) {
   if (!result.ok()) Raise(result.status(), type);

@@ -55,12 +55,11 @@ void RecordCopy(const Bridge& bridge, const std::string& what, bool is_cast, siz
   const absl::Status allowed =
       FrontEnd(*bridge.runtime)
           .RecordCopy(is_cast ? CopyReason::kCast : CopyReason::kPacked, bytes);
-  if (!allowed.ok()) Raise(internal::Annotate(allowed, "cannot ", what), PyExc_BufferError);
+  RaiseIfError(internal::Annotate(allowed, "cannot ", what), PyExc_BufferError);
 }
 
 void Synchronize(const Bridge& bridge) {
-  const absl::Status status = bridge.Blocking(SynchronizeOutsideCapture);
-  if (!status.ok()) Raise(status);
+  RaiseIfError(bridge.Blocking(SynchronizeOutsideCapture));
   IssueWarnings();
 }
 
@@ -94,7 +93,7 @@ void MakeBridge(Bridge* self, const std::optional<std::vector<std::string>>& fal
   if (fallback_ops) options.policy.fallback_ops.emplace(fallback_ops->begin(), fallback_ops->end());
   options.gpu = OpenGpu();
   new (self) Bridge{MakeRuntime(options), options.gpu, allow_copies};
-  if (const absl::Status added = AddRecoding(self->runtime->registry()); !added.ok()) Raise(added);
+  RaiseIfError(AddRecoding(self->runtime->registry()));
 }
 
 std::optional<TensorHandle> View(const TensorHandle& base, ElementType element,
@@ -183,7 +182,7 @@ void BindBridge(nb::class_<Bridge>& bridge) {
              const absl::Status status =
                  WithoutGil([&] { return self.runtime->LoadPlugin(name, options); });
              // Another thread may have got there first.
-             if (!status.ok() && !absl::IsAlreadyExists(status)) Raise(status, PyExc_RuntimeError);
+             if (!absl::IsAlreadyExists(status)) RaiseIfError(status, PyExc_RuntimeError);
              self.plugins.push_back(name);
            })
       .def("use_torch",
@@ -243,9 +242,8 @@ void Bridge::PrepareToHandOut(const TensorHandle& tensor) const {
     Ready(tensor, Access::kWrite);
   }
   if (!FrontEnd::MayBeHeld(tensor)) return;
-  const absl::Status status = Converting(
-      tensor, [tensor](Runtime& runtime) { return FrontEnd(runtime).MoveIfHeld(tensor); });
-  if (!status.ok()) Raise(status, PyExc_BufferError);
+  const auto move = [tensor](Runtime& runtime) { return FrontEnd(runtime).MoveIfHeld(tensor); };
+  RaiseIfError(Converting(tensor, move), PyExc_BufferError);
 }
 
 AnyTensor Bridge::Get(const TensorHandle& tensor, TensorType to, const CallOptions& options) const {

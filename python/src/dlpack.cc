@@ -34,6 +34,21 @@ struct CallDeleter {
 template <typename Managed>
 using Owned = std::unique_ptr<Managed, CallDeleter>;
 
+// What the capsule holds, or null unless it is a fresh one of that kind.
+template <typename Managed>
+Managed* PeekAt(nb::handle capsule) {
+  if (PyCapsule_IsValid(capsule.ptr(), kFreshName<Managed>) == 0) return nullptr;
+  return static_cast<Managed*>(PyCapsule_GetPointer(capsule.ptr(), kFreshName<Managed>));
+}
+
+template <typename Managed>
+Managed* TakeFrom(nb::handle capsule) {
+  void* managed = PyCapsule_GetPointer(capsule.ptr(), kFreshName<Managed>);
+  if (managed == nullptr) throw nb::python_error();
+  PyCapsule_SetName(capsule.ptr(), kUsedName<Managed>);
+  return static_cast<Managed*>(managed);
+}
+
 // A Python producer's deleter takes the GIL, so the library gets a stand-in whose deleter does not.
 // Gangway's own exports stay as they are, for the library to recognise.
 template <typename Managed>
@@ -54,9 +69,7 @@ Managed* WithSafeDeleter(Managed* managed) {
 
 template <typename Managed>
 TensorHandle Consume(const Bridge& bridge, nb::handle capsule, std::optional<ElementType> as) {
-  auto* managed = static_cast<Managed*>(PyCapsule_GetPointer(capsule.ptr(), kFreshName<Managed>));
-  PyCapsule_SetName(capsule.ptr(), kUsedName<Managed>);
-  managed = WithSafeDeleter(managed);
+  Managed* managed = WithSafeDeleter(TakeFrom<Managed>(capsule));
   if (as) managed->dl_tensor.dtype = ToDLPack(as->dtype).value();
   const auto consume = [&] {
     if constexpr (kIsVersioned<Managed>) {
@@ -82,10 +95,8 @@ TensorHandle FromCapsule(const Bridge& bridge, nb::handle capsule, std::optional
 
 // Null unless it is a fresh capsule of the version that Gangway reads.
 Versioned* HeaderOf(nb::handle capsule) {
-  if (PyCapsule_IsValid(capsule.ptr(), kFreshName<Versioned>) == 0) return nullptr;
-  auto* managed =
-      static_cast<Versioned*>(PyCapsule_GetPointer(capsule.ptr(), kFreshName<Versioned>));
-  return managed->version.major == DLPACK_MAJOR_VERSION ? managed : nullptr;
+  auto* managed = PeekAt<Versioned>(capsule);
+  return managed != nullptr && managed->version.major == DLPACK_MAJOR_VERSION ? managed : nullptr;
 }
 
 bool IsCopied(nb::handle capsule) {
@@ -104,9 +115,8 @@ std::optional<std::string> NarrowName(nb::handle capsule) {
   if (const Versioned* managed = HeaderOf(capsule)) {
     dtype = managed->dl_tensor.dtype;
     padded = (managed->flags & DLPACK_FLAG_BITMASK_IS_SUBBYTE_TYPE_PADDED) != 0;
-  } else if (PyCapsule_IsValid(capsule.ptr(), kFreshName<DLManagedTensor>) != 0) {
-    void* older = PyCapsule_GetPointer(capsule.ptr(), kFreshName<DLManagedTensor>);
-    dtype = static_cast<DLManagedTensor*>(older)->dl_tensor.dtype;
+  } else if (const auto* older = PeekAt<DLManagedTensor>(capsule)) {
+    dtype = older->dl_tensor.dtype;
   }
   if (!padded) {
     const bool pair = dtype.code == kDLFloat4_e2m1fn && dtype.bits == 4 && dtype.lanes == 2;
@@ -119,13 +129,11 @@ std::optional<std::string> NarrowName(nb::handle capsule) {
 
 template <typename Managed>
 nb::object ToCapsule(Owned<Managed> managed) {
-  nb::object capsule =
-      nb::steal(PyCapsule_New(managed.get(), kFreshName<Managed>, [](PyObject* self) {
-        if (PyCapsule_IsValid(self, kFreshName<Managed>) == 0) return;
-        const nb::error_scope pending_exception;
-        CallDeleter()(static_cast<Managed*>(PyCapsule_GetPointer(self, kFreshName<Managed>)));
-      }));
-  if (!capsule.is_valid()) throw nb::python_error();
+  const auto destroy = [](PyObject* self) {
+    const nb::error_scope pending_exception;
+    const Owned<Managed> unconsumed(PeekAt<Managed>(self));
+  };
+  nb::object capsule = Checked(PyCapsule_New(managed.get(), kFreshName<Managed>, destroy));
   static_cast<void>(managed.release());
   return capsule;
 }
@@ -208,13 +216,6 @@ int Exchange(Function function) noexcept {
   return -1;
 }
 
-Versioned* TakeFrom(const nb::object& capsule) {
-  void* managed = PyCapsule_GetPointer(capsule.ptr(), kFreshName<Versioned>);
-  if (managed == nullptr) throw nb::python_error();
-  PyCapsule_SetName(capsule.ptr(), kUsedName<Versioned>);
-  return static_cast<Versioned*>(managed);
-}
-
 absl::StatusOr<AnyTensor> AllocateLike(const Bridge& bridge, const DLTensor& prototype) {
   const std::optional<DType> dtype = DTypeFromDLPack(prototype.dtype);
   if (!dtype) return absl::InvalidArgumentError("the prototype's dtype is unknown");
@@ -252,8 +253,8 @@ int ExchangeAllocate(DLTensor* prototype, Versioned** out, void* context,
 
 int ExchangeExport(void* tensor, Versioned** out) {
   return Exchange([&] {
-    *out =
-        TakeFrom(ExchangeHook("export_for_exchange")(nb::handle(static_cast<PyObject*>(tensor))));
+    const nb::handle object = static_cast<PyObject*>(tensor);
+    *out = TakeFrom<Versioned>(ExchangeHook("export_for_exchange")(object));
   });
 }
 

@@ -68,23 +68,19 @@ Managed* WithSafeDeleter(Managed* managed) {
 }
 
 template <typename Managed>
-TensorHandle Consume(const Bridge& bridge, nb::handle capsule, std::optional<ElementType> as) {
+TensorHandle Consume(absl::StatusOr<TensorHandle> (Runtime::*from)(Managed*, const CallOptions&),
+                     const Bridge& bridge, nb::handle capsule, std::optional<ElementType> as) {
   Managed* managed = WithSafeDeleter(TakeFrom<Managed>(capsule));
   if (as) managed->dl_tensor.dtype = ToDLPack(as->dtype).value();
-  const auto consume = [&] {
-    if constexpr (kIsVersioned<Managed>) {
-      return bridge.runtime->FromDLPack(managed, {.eager = true});
-    } else {
-      return bridge.runtime->FromUnversionedDLPack(managed, {.eager = true});
-    }
-  };
+  const auto consume = [&] { return (bridge.runtime.get()->*from)(managed, {.eager = true}); };
   return Unwrap(WithoutGil(consume), PyExc_BufferError);
 }
 
 TensorHandle FromCapsule(const Bridge& bridge, nb::handle capsule, std::optional<ElementType> as) {
   const auto named = [&](const char* name) { return PyCapsule_IsValid(capsule.ptr(), name) != 0; };
-  if (named(kFreshName<Versioned>)) return Consume<Versioned>(bridge, capsule, as);
-  if (named(kFreshName<DLManagedTensor>)) return Consume<DLManagedTensor>(bridge, capsule, as);
+  if (named(kFreshName<Versioned>)) return Consume(&Runtime::FromDLPack, bridge, capsule, as);
+  if (named(kFreshName<DLManagedTensor>))
+    return Consume(&Runtime::FromUnversionedDLPack, bridge, capsule, as);
   if (named(kUsedName<Versioned>) || named(kUsedName<DLManagedTensor>)) {
     throw nb::value_error(
         "this DLPack capsule has already been consumed, and can be used only once. Ask its "
@@ -150,16 +146,12 @@ void Relabel(Managed& managed, ElementType as) {
 }
 
 template <typename Managed>
-nb::object Produce(const Bridge& bridge, const TensorHandle& tensor, const CallOptions& options,
+nb::object Produce(absl::StatusOr<Managed*> (Runtime::*to)(const TensorHandle&, const CallOptions&),
+                   const Bridge& bridge, const TensorHandle& tensor, const CallOptions& options,
                    std::optional<ElementType> as) {
-  const auto produce = [tensor, options](Runtime& runtime) -> absl::StatusOr<Owned<Managed>> {
-    if constexpr (kIsVersioned<Managed>) {
-      GW_ASSIGN_OR_RETURN(Managed* const exported, runtime.ToDLPack(tensor, options));
-      return Owned<Managed>(exported);
-    } else {
-      GW_ASSIGN_OR_RETURN(Managed* const exported, runtime.ToUnversionedDLPack(tensor, options));
-      return Owned<Managed>(exported);
-    }
+  const auto produce = [to, tensor, options](Runtime& runtime) -> absl::StatusOr<Owned<Managed>> {
+    GW_ASSIGN_OR_RETURN(Managed* const exported, (runtime.*to)(tensor, options));
+    return Owned<Managed>(exported);
   };
   if (options.copy != CopyPolicy::kAlways) bridge.PrepareToHandOut(tensor);
   Owned<Managed> managed = Unwrap(bridge.Converting(tensor, produce), PyExc_BufferError);
@@ -174,8 +166,8 @@ nb::object Export(const Bridge& bridge, const TensorHandle& tensor, Device devic
                   std::optional<ElementType> as) {
   const auto produce = [&] {
     const CallOptions options = OptionsFor(device, copy);
-    return versioned ? Produce<Versioned>(bridge, tensor, options, as)
-                     : Produce<DLManagedTensor>(bridge, tensor, options, as);
+    return versioned ? Produce(&Runtime::ToDLPack, bridge, tensor, options, as)
+                     : Produce(&Runtime::ToUnversionedDLPack, bridge, tensor, options, as);
   };
   if (!stream || !bridge.gpu) return produce();
   // The consumer may destroy its stream at any time after this call, so the library never sees it.
@@ -192,7 +184,7 @@ nb::object Export(const Bridge& bridge, const TensorHandle& tensor, Device devic
 // NumPy follows the whole standard, so it needs none of the copies that other consumers get.
 nb::object ExportToNumPy(const Bridge& bridge, const TensorHandle& tensor,
                          std::optional<ElementType> as) {
-  return Produce<Versioned>(bridge, tensor, {.device = Device::Cpu()}, as);
+  return Produce(&Runtime::ToDLPack, bridge, tensor, {.device = Device::Cpu()}, as);
 }
 
 // ---- The C exchange API. Its tensors are ordered on the default runtime's streams. ----

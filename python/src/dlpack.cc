@@ -197,15 +197,11 @@ nb::object ExchangeHook(const char* name) {
 template <typename Function>
 int Exchange(Function function) noexcept {
   const nb::gil_scoped_acquire gil;
-  try {
+  const nb::object done = nb::steal(ForCPython([&] {
     function();
-    return 0;
-  } catch (nb::python_error& error) {
-    error.restore();
-  } catch (const std::exception& error) {
-    PyErr_SetString(PyExc_RuntimeError, error.what());
-  }
-  return -1;
+    return nb::none();
+  }));
+  return done.is_valid() ? 0 : -1;
 }
 
 absl::StatusOr<AnyTensor> AllocateLike(const Bridge& bridge, const DLTensor& prototype) {

@@ -8,6 +8,7 @@
 #include <functional>
 #include <future>
 #include <memory>
+#include <new>
 #include <utility>
 
 #include "bridge/internal/front_end.h"
@@ -34,6 +35,21 @@ T Unwrap(absl::StatusOr<T> result, PyObject* type = nullptr) {
 inline nb::object Checked(PyObject* object) {
   if (object == nullptr) throw nb::python_error();
   return nb::steal(object);
+}
+
+// Runs the body of a function that C calls directly. Null is returned with an exception set.
+template <typename Function>
+PyObject* ForCPython(Function function) noexcept {
+  try {
+    return function().release().ptr();
+  } catch (nb::python_error& error) {
+    error.restore();
+  } catch (const std::bad_alloc&) {
+    PyErr_NoMemory();
+  } catch (const std::exception& error) {
+    PyErr_SetString(PyExc_RuntimeError, error.what());
+  }
+  return nullptr;
 }
 
 // Runs `release` with the GIL: now on one of Python's threads, and else soon. A worker must not

@@ -24,21 +24,6 @@ nb::object Allocate(PyTypeObject* type, nb::handle bridge, TensorHandle handle) 
   return tensor;
 }
 
-// Runs the body of a function that CPython calls directly.
-template <typename Function>
-PyObject* ForCPython(Function function) noexcept {
-  try {
-    return function().release().ptr();
-  } catch (nb::python_error& error) {
-    error.restore();
-  } catch (const std::bad_alloc&) {
-    PyErr_NoMemory();
-  } catch (const std::exception& error) {
-    PyErr_SetString(PyExc_RuntimeError, error.what());
-  }
-  return nullptr;
-}
-
 PyObject* New(PyTypeObject* type, PyObject* arguments, PyObject* /*keywords*/) {
   const auto given = nb::borrow<nb::tuple>(arguments);
   if (given.size() != 2 || !nb::isinstance<Bridge>(given[0]) ||

@@ -71,6 +71,7 @@ inline CallOptions OptionsFor(std::optional<Device> device, std::optional<bool> 
 
 // Waits until `access` to the tensor is in order, and raises its error.
 AnyTensor Ready(const TensorHandle& tensor, Access access = Access::kRead);
+std::vector<int64_t> AwaitShape(const TensorHandle& tensor);
 
 // False while it is pending.
 bool IsOpaque(const TensorHandle& tensor);

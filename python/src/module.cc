@@ -22,6 +22,11 @@ T ReadyAs(const TensorHandle& tensor) {
   throw nb::type_error("the tensor has not been converted to that type");
 }
 
+bool AwaitIsReadOnly(const TensorHandle& tensor) {
+  const AnyTensor ready = Ready(tensor);
+  return WithoutGil([&] { return FrontEnd::IsReadOnly(ready); });
+}
+
 // Whether the tensor is idle and in ordinary host memory, so that converting it waits for nothing.
 bool IsAtHand(const TensorHandle& tensor) {
   const std::optional<AnyTensor> value = FrontEnd::Latest(tensor);
@@ -127,19 +132,11 @@ void BindValues(nb::module_& module) {
   nb::class_<TensorHandle>(module, "Handle")
       .def("is_ready", &TensorHandle::IsReady)
       .def("is_opaque", AwaitIsOpaque)
-      .def("is_read_only",
-           [](const TensorHandle& self) {
-             const AnyTensor ready = Ready(self);
-             return WithoutGil([&] { return FrontEnd::IsReadOnly(ready); });
-           })
+      .def("is_read_only", AwaitIsReadOnly)
       .def("type", [](const TensorHandle& self) { return std::string(Ready(self).type().name()); })
       .def("dtype", [](const TensorHandle& self) { return absl::StrCat(Ready(self).dtype()); })
       .def("device", [](const TensorHandle& self) { return Ready(self).device(); })
-      .def("shape",
-           [](const TensorHandle& self) {
-             const AnyTensor ready = Ready(self);
-             return std::vector<int64_t>(ready.shape().begin(), ready.shape().end());
-           })
+      .def("shape", AwaitShape)
       .def("view", View, nb::arg(), nb::arg(), nb::arg(), nb::arg().none())
       .def("strings",
            [](const TensorHandle& self) {
@@ -237,8 +234,7 @@ TensorHandle Bridge::AdoptTorch(nb::handle tensor, bool itself) const {
 
 void Bridge::PrepareToHandOut(const TensorHandle& tensor) const {
   if (!FrontEnd::IsIdle(tensor)) {
-    const AnyTensor value = Ready(tensor);
-    if (WithoutGil([&] { return FrontEnd::IsReadOnly(value); })) return;
+    if (AwaitIsReadOnly(tensor)) return;
     Ready(tensor, Access::kWrite);
   }
   if (!FrontEnd::MayBeHeld(tensor)) return;
@@ -259,6 +255,11 @@ AnyTensor Ready(const TensorHandle& tensor, Access access) {
   AnyTensor ready = Unwrap(Await(WithoutGil([&] { return FrontEnd::When(tensor, access); })));
   IssueWarnings();
   return ready;
+}
+
+std::vector<int64_t> AwaitShape(const TensorHandle& tensor) {
+  const AnyTensor ready = Ready(tensor);
+  return {ready.shape().begin(), ready.shape().end()};
 }
 
 bool AwaitIsOpaque(const TensorHandle& tensor) {

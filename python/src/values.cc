@@ -27,11 +27,6 @@ std::optional<Value> ToScalar(nb::handle object) {
   return std::nullopt;
 }
 
-std::vector<int64_t> ShapeOf(const TensorHandle& tensor) {
-  const AnyTensor ready = Ready(tensor);
-  return {ready.shape().begin(), ready.shape().end()};
-}
-
 std::string AsTuple(const std::vector<int64_t>& shape) {
   return absl::StrCat("(", absl::StrJoin(shape, ", "), shape.size() == 1 ? ",)" : ")");
 }
@@ -79,13 +74,13 @@ void Call::CheckWrites(const FrontEnd::Effects& effects) {
   for (Limited& each : limited_) {
     if (!each.refusal.empty())
       Raise(internal::FailedPrecondition(op, " cannot write ", each.refusal), PyExc_BufferError);
-    each.shape = ShapeOf(each.tensor);
+    each.shape = AwaitShape(each.tensor);
   }
 }
 
 void Call::CheckShapes() const {
   for (const Limited& each : limited_) {
-    const std::vector<int64_t> shape = ShapeOf(each.tensor);
+    const std::vector<int64_t> shape = AwaitShape(each.tensor);
     if (shape == each.shape) continue;
     Raise(internal::FailedPrecondition(op, " changed the shape of an array from ",
                                        AsTuple(each.shape), " to ", AsTuple(shape),

@@ -36,9 +36,7 @@ std::string AsTuple(const std::vector<int64_t>& shape) {
 Call::Call(const Bridge& bridge, nb::handle op, nb::handle positional, const nb::dict& named,
            nb::handle lower)
     : op(nb::cast<std::string_view>(op)), bridge_(bridge), op_object_(op), lower_(lower) {
-  const nb::object items = Checked(PySequence_Tuple(positional.ptr()));
-  for (const nb::handle item : nb::borrow<nb::tuple>(items))
-    args.push_back(ToValue(item, args.size()));
+  for (const nb::handle item : nb::tuple(positional)) args.push_back(ToValue(item, args.size()));
   for (const auto [name, item] : named)
     attrs.push_back({nb::cast<std::string>(name), ToValue(item, args.size() + attrs.size())});
 }
@@ -99,11 +97,12 @@ nb::object ToObject(nb::handle bridge, Value value) {
   }
   if (const auto* dtype = value.As<DType>()) return nb::cast(absl::StrCat(*dtype));
   if (const auto* device = value.As<Device>()) return nb::cast(device->ToString());
-  nb::object scalar = nb::none();
-  [&]<typename... T>() {
-    ((value.As<T>() != nullptr ? void(scalar = nb::cast(*value.As<T>())) : void()), ...);
-  }.operator()<bool, int64_t, double, std::complex<double>, std::string>();
-  return scalar;
+  if (const auto* truth = value.As<bool>()) return nb::cast(*truth);
+  if (const auto* number = value.As<int64_t>()) return nb::cast(*number);
+  if (const auto* number = value.As<double>()) return nb::cast(*number);
+  if (const auto* number = value.As<std::complex<double>>()) return nb::cast(*number);
+  if (const auto* text = value.As<std::string>()) return nb::cast(*text);
+  return nb::none();
 }
 
 }  // namespace gangway::python

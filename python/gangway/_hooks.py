@@ -1,10 +1,9 @@
 """What the extension module asks of Python."""
 
-import inspect
 import sys
 import warnings
 
-_PACKAGES = ("gangway", "gangway._frameworks")
+_FOLDER = __file__.removesuffix("_hooks.py")
 
 
 def refuse_capture() -> None:
@@ -18,7 +17,4 @@ def refuse_capture() -> None:
 
 def warn_caller(message: str) -> None:
     """Warns at the line that called Gangway."""
-    level, frame = 1, inspect.currentframe()
-    while frame is not None and frame.f_globals.get("__package__") in _PACKAGES:
-        level, frame = level + 1, frame.f_back
-    warnings.warn(message, UserWarning, stacklevel=level)
+    warnings.warn(message, UserWarning, stacklevel=2, skip_file_prefixes=(_FOLDER,))

@@ -42,18 +42,18 @@ class Torch(Plugin):
     def plan(
         self, op: str, args: tuple[Any, ...], attrs: dict[str, Any], runtime: Converter, /
     ) -> Call:
+        given = Call(op, list(args), dict(attrs), None)
         if "." not in op and _has_overloads(op):
-            op = _choose_overload(op, args, attrs, runtime)
+            op = _choose_overload(given, runtime)
         schema = _describe(op)
-        for each in _given_tensors(schema, args, attrs):
-            numbers = _as_numbers(each.of(args, attrs), each.type, runtime)
-            args, attrs = each.set(args, attrs, numbers)
+        for each in _given_tensors(schema, given):
+            each.set(given, _as_numbers(each.of(given), each.type, runtime))
         for each in schema.devices:
             # The current device is this thread's, and the op may run on another.
-            if str(each.of(args, attrs)) == "cuda" and torch.cuda.is_available():
-                args, attrs = each.set(args, attrs, f"cuda:{torch.cuda.current_device()}")
-        named = {name: _value(value) for name, value in attrs.items()}
-        return Call(op.removesuffix(".default"), _value(args), named, schema.results)
+            if str(each.of(given)) == "cuda" and torch.cuda.is_available():
+                each.set(given, f"cuda:{torch.cuda.current_device()}")
+        named = {name: _value(value) for name, value in given.attrs.items()}
+        return Call(op.removesuffix(".default"), _value(given.args), named, schema.results)
 
 
 FRAMEWORK = Torch("torch", _aten.wrap)
@@ -65,15 +65,15 @@ class _Parameter:
     name: str
     type: str  # without any Optional
 
-    def of(self, args: tuple[Any, ...], attrs: dict[str, Any]) -> Any:
-        return args[self.position] if self.position < len(args) else attrs.get(self.name)
+    def of(self, call: Call) -> Any:
+        is_positional = self.position < len(call.args)
+        return call.args[self.position] if is_positional else call.attrs.get(self.name)
 
-    def set(
-        self, args: tuple[Any, ...], attrs: dict[str, Any], value: Any
-    ) -> tuple[tuple[Any, ...], dict[str, Any]]:
-        if self.position < len(args):
-            return (*args[: self.position], value, *args[self.position + 1 :]), attrs
-        return args, attrs | {self.name: value}
+    def set(self, call: Call, value: Any) -> None:
+        if self.position < len(call.args):
+            call.args[self.position] = value
+        else:
+            call.attrs[self.name] = value
 
 
 @dataclass(frozen=True)
@@ -105,15 +105,13 @@ def _describe(op: str) -> _Schema:
     return _Schema([None] * len(kinds) if known else None, numeric, devices)
 
 
-def _given_tensors(
-    schema: _Schema, args: tuple[Any, ...], attrs: dict[str, Any]
-) -> list[_Parameter]:
+def _given_tensors(schema: _Schema, call: Call) -> list[_Parameter]:
     """The parameters that take numbers, and were given tensors. `torch.ops` reads those."""
 
     def has_tensor(value: object) -> bool:
         return any(map(is_tensor, value)) if isinstance(value, list | tuple) else is_tensor(value)
 
-    return [each for each in schema.numeric if has_tensor(each.of(args, attrs))]
+    return [each for each in schema.numeric if has_tensor(each.of(call))]
 
 
 def _as_numbers(value: Any, kind: str, runtime: Converter) -> Any:
@@ -126,10 +124,9 @@ def _as_numbers(value: Any, kind: str, runtime: Converter) -> Any:
     return array.item() if array is not None and array.size == 1 else value
 
 
-def _choose_overload(
-    op: str, args: tuple[Any, ...], attrs: dict[str, Any], runtime: Converter
-) -> str:
+def _choose_overload(call: Call, runtime: Converter) -> str:
     """The overload that `torch.ops` would choose, which goes by the kinds of the arguments."""
+    op = call.op
 
     def resolve(stand_in: Any) -> str | None:
         def replace(value: Any) -> Any:
@@ -139,7 +136,8 @@ def _choose_overload(
                 return value.item()
             return stand_in(value) if is_tensor(value) else value
 
-        positional, named = replace(args), {name: replace(value) for name, value in attrs.items()}
+        positional = replace(call.args)
+        named = {name: replace(value) for name, value in call.attrs.items()}
         try:
             return f"{op}.{_C._jit_resolve_packet(op, *positional, **named)}"
         except RuntimeError:
@@ -152,7 +150,7 @@ def _choose_overload(
 
     # Only a tensor that stands for numbers has to be looked at, and so waited for.
     chosen = resolve(lambda _: _ANY_TENSOR)
-    if chosen is None or _given_tensors(_describe(chosen), args, attrs):
+    if chosen is None or _given_tensors(_describe(chosen), call):
         chosen = resolve(if_it_could_be_numbers) or chosen
     if chosen is None and not _C._dispatch_has_kernel(op):
         names = sorted(each.overload_name or "default" for each in _schemas(op))

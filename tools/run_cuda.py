@@ -27,10 +27,6 @@ def has_gpu() -> bool:
         return False
 
 
-def choose_driver() -> str:
-    return os.environ.get("GANGWAY_CUDA_DRIVER") or ("real" if has_gpu() else "simulated")
-
-
 def prepend(environment: dict[str, str], variable: str, *paths: Path) -> None:
     parts = [*map(str, paths), environment.get(variable)]
     environment[variable] = os.pathsep.join(filter(None, parts))
@@ -60,7 +56,7 @@ def on_simulator(modules: Path, environment: dict[str, str]) -> Iterator[Path]:
 
 
 def run(modules: Path, command: list[str]) -> int:
-    driver = choose_driver()
+    driver = os.environ.get("GANGWAY_CUDA_DRIVER") or ("real" if has_gpu() else "simulated")
     print(f"CUDA driver: {driver}", file=sys.stderr, flush=True)
     environment = os.environ | {"GANGWAY_CUDA_DRIVER": driver}
     with on_simulator(modules, environment) if driver == "simulated" else nullcontext() as log:

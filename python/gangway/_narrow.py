@@ -5,7 +5,7 @@ a tensor crosses as a tensor of plain integers, its carrier, with a label that s
 """
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Literal, cast
 
 import numpy as np
 
@@ -95,9 +95,9 @@ def carrier_of_opaque(bridge: Bridge, handle: Handle, label: Label) -> Handle:
 
 
 def _plugin(handle: Handle) -> "Plugin":
-    from gangway._frameworks import plugin_named
+    from gangway._frameworks import named
 
-    return plugin_named(handle.type())
+    return cast("Plugin", named(handle.type()))
 
 
 def route(handle: Handle, label: Label, to: str) -> Route:

@@ -10,7 +10,7 @@ from typing import Literal, cast, get_args
 
 import numpy as np
 
-from gangway._frameworks.protocol import Framework, Plugin
+from gangway._frameworks.protocol import Framework
 from gangway._native import TensorBase
 
 Destination = Literal["numpy", "torch", "tensorflow", "gangway"]
@@ -23,10 +23,6 @@ SCALARS = (int, float, complex, str, bytes)
 def named(name: str) -> Framework:
     """Imports it."""
     return cast(Framework, importlib.import_module(f"{__name__}.{name}").FRAMEWORK)
-
-
-def plugin_named(name: str) -> Plugin:
-    return cast(Plugin, named(name))
 
 
 def plugin_of(value: object) -> str | None:

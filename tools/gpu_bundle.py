@@ -132,13 +132,9 @@ def add_binaries(build: Path, folder: Path) -> list[Path]:
 
 
 def add_python(build: Path, folder: Path) -> None:
-    for source in (build / "python/gangway").glob("*.py"):
-        shutil.copy(source, folder / "python/gangway")
-    shutil.copytree(
-        build / "python/gangway/_frameworks",
-        folder / "python/gangway/_frameworks",
-        ignore=shutil.ignore_patterns("__pycache__"),
-    )
+    package = "python/gangway"
+    not_sources = shutil.ignore_patterns("*.so", "*.pyi", "py.typed", "__pycache__")
+    shutil.copytree(build / package, folder / package, ignore=not_sources, dirs_exist_ok=True)
     for name, place in SCRIPTS.items():
         shutil.copy(ROOT / name, folder / place)
     left_out = shutil.ignore_patterns(*TESTS_LEFT_OUT)

@@ -39,7 +39,7 @@ class Step:
     uses_torch: bool = False
     environment: dict[str, str] = field(default_factory=dict)
     read_rows: Callable[[str], list[Row]] | None = None  # from its standard output
-    obstacle: str | None = None  # why it cannot run
+    obstacle: str | None = None  # why it cannot run, even with PyTorch
 
 
 def benchmark_rows(output: str) -> list[Row]:
@@ -58,7 +58,7 @@ def lacks(module: str) -> str | None:
 
 def pytest_step(name: str, tests: list[str], obstacle: str | None = None, **env: str) -> Step:
     command: list[str | Path] = [sys.executable, "-m", "pytest", "-p", "no:cacheprovider", *tests]
-    return Step(name, command, 90, True, env, obstacle=lacks("torch") or obstacle)
+    return Step(name, command, 90, True, env, obstacle=obstacle)
 
 
 def all_steps() -> list[Step]:
@@ -78,7 +78,6 @@ def all_steps() -> list[Step]:
             90,
             uses_torch=True,
             read_rows=json.loads,
-            obstacle=lacks("torch"),
         ),
     ]
     for setting in ("backend:native", "expandable_segments:True", "backend:cudaMallocAsync"):
@@ -93,9 +92,7 @@ def all_steps() -> list[Step]:
         )
     for plugin in ("reference", "torch"):
         command: list[str | Path] = [LIB / "gangway_command", "check", plugin, "--driver", driver]
-        with_torch = plugin == "torch"
-        obstacle = lacks("torch") if with_torch else None
-        steps.append(Step(f"check {plugin}", command, 90, with_torch, obstacle=obstacle))
+        steps.append(Step(f"check {plugin}", command, 90, uses_torch=plugin == "torch"))
     sanitizer = shutil.which("compute-sanitizer", path=f"{os.environ['PATH']}:/usr/local/cuda/bin")
     for tool in ("memcheck", "racecheck"):
         steps.append(
@@ -186,11 +183,13 @@ def main() -> int:
             parser.error(f"cannot write {arguments.results}: {error.strerror}. Use --results.")
 
     save()
+    result: dict[str, Any]
     for step in steps:
         limit = min(step.limit, deadline - time.monotonic())
+        obstacle = (step.uses_torch and lacks("torch")) or step.obstacle
         try:
-            if obstacle := step.obstacle or ("there was no time left" if limit < 1 else None):
-                result: dict[str, Any] = {"status": "not run", "why": obstacle}
+            if obstacle or limit < 1:
+                result = {"status": "not run", "why": obstacle or "there was no time left"}
             else:
                 result = run_step(step, limit)
         except OSError as error:

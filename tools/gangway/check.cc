@@ -120,10 +120,8 @@ class Supervisor {
     const std::string_view cause = ended.ok() ? "the process exited" : ended.message();
     if (!loaded_) {
       load_error_ = absl::StrCat("cannot load plugin ", arguments_.operands.front(), ": ", cause);
-    } else if (next_ < cases_.size()) {
-      Print(Verdict::kFailed, cases_[next_++].name, cause);
-    } else if (!ended.ok()) {
-      Print(Verdict::kFailed, "the process ends cleanly", cause);
+    } else if (next_ < cases_.size() || !ended.ok()) {
+      FinishCase(Verdict::kFailed, cause);
     }
   }
 
@@ -133,8 +131,7 @@ class Supervisor {
     if (verdict == Verdict::kInProgress) {
       subtask_ = detail;
     } else if (std::exchange(loaded_, true)) {
-      Print(verdict, next_ < cases_.size() ? cases_[next_++].name : "the process ends cleanly",
-            detail);
+      FinishCase(verdict, detail);
     } else if (failed_) {
       load_error_ = detail;
     } else if (next_ == 0) {
@@ -142,8 +139,10 @@ class Supervisor {
     }
   }
 
-  void Print(Verdict verdict, std::string_view name, std::string_view detail) {
+  void FinishCase(Verdict verdict, std::string_view detail) {
     constexpr std::string_view kIndent = "\n           ";
+    const std::string name =
+        next_ < cases_.size() ? cases_[next_++].name : "the process ends cleanly";
     ++counts_[verdict];
     if (verdict == Verdict::kPassed) {
       std::cout << "ok       " << name;

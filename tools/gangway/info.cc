@@ -64,19 +64,17 @@ std::string DescribeSharing(const gw_legacy_info& info) {
 }
 
 absl::Status DescribePlugin(const std::string& plugin, const GpuOptions& options) {
-  const absl::StatusOr<PluginLibrary> library =
-      PluginLibrary::Open(plugin, OpenGpu(options).value_or(nullptr), {});
-  if (!library.ok()) return library.status();
-  const absl::StatusOr<std::unique_ptr<Instance>> instance = Instance::Create(*library);
-  if (!instance.ok()) return instance.status();
-  const gw_legacy_info& info = (*instance)->info;
+  GW_ASSIGN_OR_RETURN(const PluginLibrary library,
+                      PluginLibrary::Open(plugin, OpenGpu(options).value_or(nullptr), {}));
+  GW_ASSIGN_OR_RETURN(const std::unique_ptr<Instance> instance, Instance::Create(library));
+  const gw_legacy_info& info = instance->info;
   std::vector<std::string> devices;
   devices.reserve(info.num_devices);
   for (size_t i = 0; i < info.num_devices; ++i) {
     devices.push_back(absl::StrCat(DeviceOf(info.devices[i]), " as ", info.device_names[i]));
   }
   SendToParent(absl::StrCat(
-      "    ops:      ", (*instance)->ListOps().size(), ", named ", library->table.op_prefix, "*\n",
+      "    ops:      ", instance->ListOps().size(), ", named ", library.table.op_prefix, "*\n",
       "    devices:  ", absl::StrJoin(devices, ", "), "\n",  //
       "    shares:   ", DescribeSharing(info), "\n",         //
       "    tensors:  ", (info.flags & GW_LEGACY_IMMUTABLE) != 0 ? "immutable" : "mutable", "\n",

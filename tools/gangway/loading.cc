@@ -10,15 +10,12 @@ absl::StatusOr<Ref<Gpu>> OpenGpu(const GpuOptions& options) {
 }
 
 absl::StatusOr<std::unique_ptr<Runtime>> RuntimeFor(const Arguments& arguments, Ref<Gpu> gpu) {
-  absl::StatusOr<std::unique_ptr<Runtime>> runtime = Runtime::Create({.gpu = std::move(gpu)});
-  if (!runtime.ok()) return runtime;
+  GW_ASSIGN_OR_RETURN(std::unique_ptr<Runtime> runtime, Runtime::Create({.gpu = std::move(gpu)}));
   const std::vector<std::string> named = arguments.All(kPluginOption.name);
-  for (const std::string& plugin : named) {
-    if (absl::Status status = testing::LoadPlugin(**runtime, plugin); !status.ok()) return status;
-  }
+  for (const std::string& plugin : named) GW_RETURN_IF_ERROR(testing::LoadPlugin(*runtime, plugin));
   if (!named.empty()) return runtime;
   for (const auto& [plugin, path] : ListPlugins()) {
-    if (const absl::Status status = testing::LoadPlugin(**runtime, plugin); !status.ok()) {
+    if (const absl::Status status = testing::LoadPlugin(*runtime, plugin); !status.ok()) {
       Warn(status.message());
     }
   }

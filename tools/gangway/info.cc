@@ -14,6 +14,7 @@ using testing::DeviceOf;
 using testing::Instance;
 using testing::PluginLibrary;
 using testing::RunInChild;
+using testing::SendToParent;
 
 // A function that prints its findings with SendToParent, and says whether all is well.
 using Probe = absl::FunctionRef<bool()>;

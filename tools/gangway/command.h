@@ -8,8 +8,6 @@
 #include <string_view>
 #include <vector>
 
-#include "absl/status/statusor.h"
-
 namespace gangway::cli {
 
 enum class Exit {

@@ -1,7 +1,5 @@
 #include "values.h"
 
-#include <c10/core/GradMode.h>
-
 #include <optional>
 #include <string>
 

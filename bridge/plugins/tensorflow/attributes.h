@@ -6,7 +6,6 @@
 #include <string>
 #include <string_view>
 
-#include "absl/status/status.h"
 #include "catalog.h"
 #include "tensorflow/core/framework/attr_value.pb.h"
 
@@ -22,12 +21,11 @@ inline std::span<const gw_value> Flatten(const gw_value& value) {
 }
 
 // Converts `value` to an attribute of `type`, which is spelled as in an OpDef: "list(int)", say.
-absl::Status ConvertAttribute(Catalog& catalog, std::string_view type, const gw_value& value,
-                              tensorflow::AttrValue& out);
+void ConvertAttribute(Catalog& catalog, std::string_view type, const gw_value& value,
+                      tensorflow::AttrValue& out);
 
 // Checks the definition's minimum and its allowed values.
-absl::Status CheckAttribute(const tensorflow::OpDef::AttrDef& def,
-                            const tensorflow::AttrValue& value);
+void CheckAttribute(const tensorflow::OpDef::AttrDef& def, const tensorflow::AttrValue& value);
 
 // Spells out the types and strings in an attribute, for messages.
 std::string Summarise(const tensorflow::AttrValue& value);

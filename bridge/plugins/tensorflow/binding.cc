@@ -31,66 +31,71 @@ const gw_value* Given(const Op& op, const gw_call& call, const Arguments& argume
   return value.kind == GW_VALUE_NONE && op.def.attr(attr).type() != "shape" ? nullptr : &value;
 }
 
+AttrValue Convert(Catalog& catalog, const OpDef::AttrDef& def, const gw_value& value) {
+  AttrValue out;
+  WithPrefix([&] { ConvertAttribute(catalog, def.type(), value, out); }, "attribute '", def.name(),
+             "': ");
+  return out;
+}
+
 class Resolver {
  public:
   explicit Resolver(const Op& op)
       : op_(op), values_(op.def.attr_size()), sources_(op.def.attr_size()) {}
 
-  absl::Status Give(Catalog& catalog, int attr, const gw_value& value) {
-    const OpDef::AttrDef& def = op_.def.attr(attr);
-    const absl::Status status = ConvertAttribute(catalog, def.type(), value, values_[attr]);
-    return Prefix(status, "attribute '", def.name(), "': ");
+  void Give(Catalog& catalog, int attr, const gw_value& value) {
+    values_[attr] = Convert(catalog, op_.def.attr(attr), value);
   }
 
   void Skip(int attr) { values_[attr].mutable_tensor(); }
 
-  absl::Status Infer(const OpDef::ArgDef& input, const gw_value& value) {
+  void Infer(const OpDef::ArgDef& input, const gw_value& value) {
     if (IsList(input) != (value.kind == GW_VALUE_LIST)) {
-      return Invalid("input '", input.name(), "' must be ",
-                     IsList(input) ? "a list of tensors" : "a tensor", ", but is ",
-                     KindName(value));
+      Reject("input '", input.name(), "' must be ",
+             IsList(input) ? "a list of tensors" : "a tensor", ", but is ", KindName(value));
     }
     AttrValue inferred;
     if (!input.number_attr().empty()) {
       inferred.set_i(static_cast<int64_t>(value.as.list.size));
-      GW_TF_RETURN_IF_ERROR(Unify(input.number_attr(), inferred, input));
+      Unify(input.number_attr(), inferred, input);
     }
     AttrValue types;
     if (!input.type_list_attr().empty()) types.mutable_list();
     for (const gw_value& item : Flatten(value)) {
       if (item.kind != GW_VALUE_TENSOR) {
-        return Invalid("input '", input.name(), "' needs a tensor, but got ", KindName(item));
+        Reject("input '", input.name(), "' needs a tensor, but got ", KindName(item));
       }
       const auto type = static_cast<tensorflow::DataType>(TypeOf(item));
       if (type == tensorflow::DT_INVALID) {
-        return Invalid("input '", input.name(), "' has a dtype that TensorFlow lacks");
+        Reject("input '", input.name(), "' has a dtype that TensorFlow lacks");
       }
       if (types.has_list()) {
         types.mutable_list()->add_type(type);
       } else if (!input.type_attr().empty()) {
         inferred.set_type(type);
-        GW_TF_RETURN_IF_ERROR(Unify(input.type_attr(), inferred, input));
+        Unify(input.type_attr(), inferred, input);
       } else if (type != input.type()) {
-        return Invalid("input '", input.name(), "' is ", TypeName(type), ", but must be ",
-                       TypeName(input.type()), ". Convert it with tf.Cast");
+        Reject("input '", input.name(), "' is ", TypeName(type), ", but must be ",
+               TypeName(input.type()), ". Convert it with tf.Cast");
       }
     }
-    return types.has_list() ? Unify(input.type_list_attr(), types, input) : absl::OkStatus();
+    if (types.has_list()) Unify(input.type_list_attr(), types, input);
   }
 
-  absl::StatusOr<std::vector<AttrValue>> Finish() && {
+  std::vector<AttrValue> Finish() && {
     for (int attr = 0; attr < op_.def.attr_size(); ++attr) {
       const OpDef::AttrDef& def = op_.def.attr(attr);
+      const auto check = [&] { CheckAttribute(def, values_[attr]); };
       if (!IsSet(values_[attr])) {
         if (!def.has_default_value()) {
-          return Invalid("attribute '", def.name(), "' (", def.type(),
-                         ") is missing, and has no default");
+          Reject("attribute '", def.name(), "' (", def.type(), ") is missing, and has no default");
         }
         values_[attr] = def.default_value();
-      } else if (const absl::Status status = CheckAttribute(def, values_[attr]); !status.ok()) {
-        if (sources_[attr] == nullptr) return Prefix(status, "attribute '", def.name(), "': ");
-        return Prefix(status, "attribute '", def.name(), "', inferred from input '",
-                      sources_[attr]->name(), "': ");
+      } else if (sources_[attr] == nullptr) {
+        WithPrefix(check, "attribute '", def.name(), "': ");
+      } else {
+        WithPrefix(check, "attribute '", def.name(), "', inferred from input '",
+                   sources_[attr]->name(), "': ");
       }
     }
     return std::move(values_);
@@ -98,24 +103,24 @@ class Resolver {
 
  private:
   // Sets an attribute from `input`, or checks that it agrees with the value that it has.
-  absl::Status Unify(const std::string& name, const AttrValue& value, const OpDef::ArgDef& input) {
+  void Unify(const std::string& name, const AttrValue& value, const OpDef::ArgDef& input) {
     const int attr = op_.FindAttr(name);
-    if (attr < 0) return Invalid("input '", input.name(), "' uses an undeclared '", name, "'");
+    if (attr < 0) Reject("input '", input.name(), "' uses an undeclared '", name, "'");
     AttrValue& known = values_[attr];
     if (!IsSet(known)) {
       known = value;
       sources_[attr] = &input;
-      return absl::OkStatus();
+      return;
     }
     if (known.type() == value.type() && known.i() == value.i() &&
         std::ranges::equal(known.list().type(), value.list().type())) {
-      return absl::OkStatus();
+      return;
     }
     const std::string source = sources_[attr] == nullptr
                                    ? std::string("the call")
                                    : absl::StrCat("input '", sources_[attr]->name(), "'");
-    return Invalid("input '", input.name(), "' has ", name, " = ", Summarise(value), ", but ",
-                   source, " has ", name, " = ", Summarise(known), ". They must agree");
+    Reject("input '", input.name(), "' has ", name, " = ", Summarise(value), ", but ", source,
+           " has ", name, " = ", Summarise(known), ". They must agree");
   }
 
   const Op& op_;
@@ -125,7 +130,7 @@ class Resolver {
 
 }  // namespace
 
-absl::StatusOr<Arguments> MatchArguments(const Op& op, const gw_call& call) {
+Arguments MatchArguments(const Op& op, const gw_call& call) {
   Arguments arguments;
   arguments.inputs.resize(op.def.input_arg_size(), Arguments::kAbsent);
   arguments.attrs.resize(op.def.attr_size(), Arguments::kAbsent);
@@ -134,8 +139,8 @@ absl::StatusOr<Arguments> MatchArguments(const Op& op, const gw_call& call) {
     int* slot = nullptr;
     if (name == nullptr) {
       if (i >= arguments.inputs.size()) {
-        return Invalid("too many positional arguments: it takes ", arguments.inputs.size(),
-                       " inputs (", ListNames(op.def.input_arg()), "). Pass attributes by name");
+        Reject("too many positional arguments: it takes ", arguments.inputs.size(), " inputs (",
+               ListNames(op.def.input_arg()), "). Pass attributes by name");
       }
       slot = &arguments.inputs[i];
       name = op.def.input_arg(static_cast<int>(i)).name().c_str();
@@ -144,26 +149,23 @@ absl::StatusOr<Arguments> MatchArguments(const Op& op, const gw_call& call) {
     } else if (const int attr = op.FindAttr(name); attr >= 0) {
       slot = &arguments.attrs[attr];
     } else {
-      return Invalid("unknown argument '", name, "'. The inputs are (",
-                     ListNames(op.def.input_arg()), ") and the attributes are (",
-                     ListNames(op.def.attr()), ")");
+      Reject("unknown argument '", name, "'. The inputs are (", ListNames(op.def.input_arg()),
+             ") and the attributes are (", ListNames(op.def.attr()), ")");
     }
-    if (*slot != Arguments::kAbsent) return Invalid("argument '", name, "' is given twice");
+    if (*slot != Arguments::kAbsent) Reject("argument '", name, "' is given twice");
     *slot = static_cast<int>(i);
   }
   for (int input = 0; input < op.def.input_arg_size(); ++input) {
     if (arguments.inputs[input] == Arguments::kAbsent) {
-      return Invalid("input '", op.def.input_arg(input).name(), "' is missing: it takes ",
-                     arguments.inputs.size(), " inputs (", ListNames(op.def.input_arg()), ")");
+      Reject("input '", op.def.input_arg(input).name(), "' is missing: it takes ",
+             arguments.inputs.size(), " inputs (", ListNames(op.def.input_arg()), ")");
     }
   }
   return arguments;
 }
 
-absl::StatusOr<std::vector<AttrValue>> ResolveAttributes(Catalog& catalog, const Op& op,
-                                                         const gw_call& call,
-                                                         const Arguments& arguments,
-                                                         TensorAttrs tensor_attrs) {
+std::vector<AttrValue> ResolveAttributes(Catalog& catalog, const Op& op, const gw_call& call,
+                                         const Arguments& arguments, TensorAttrs tensor_attrs) {
   Resolver resolver(op);
   for (int attr = 0; attr < op.def.attr_size(); ++attr) {
     const gw_value* value = Given(op, call, arguments, attr);
@@ -172,19 +174,17 @@ absl::StatusOr<std::vector<AttrValue>> ResolveAttributes(Catalog& catalog, const
     if (tensor_attrs == TensorAttrs::kSkip && (type == "tensor" || type == "list(tensor)")) {
       resolver.Skip(attr);
     } else {
-      GW_TF_RETURN_IF_ERROR(resolver.Give(catalog, attr, *value));
+      resolver.Give(catalog, attr, *value);
     }
   }
   for (int input = 0; input < op.def.input_arg_size(); ++input) {
-    GW_TF_RETURN_IF_ERROR(
-        resolver.Infer(op.def.input_arg(input), call.args[arguments.inputs[input]]));
+    resolver.Infer(op.def.input_arg(input), call.args[arguments.inputs[input]]);
   }
   return std::move(resolver).Finish();
 }
 
-absl::StatusOr<std::vector<const Op*>> FindCallees(Catalog& catalog, const Op& op,
-                                                   const gw_call& call,
-                                                   const Arguments& arguments) {
+std::vector<const Op*> FindCallees(Catalog& catalog, const Op& op, const gw_call& call,
+                                   const Arguments& arguments) {
   std::vector<const Op*> callees;
   if (!op.takes_functions) return callees;
   std::vector<std::string> names;
@@ -192,27 +192,21 @@ absl::StatusOr<std::vector<const Op*>> FindCallees(Catalog& catalog, const Op& o
     const OpDef::AttrDef& def = op.def.attr(attr);
     const gw_value* given = Given(op, call, arguments, attr);
     if (given == nullptr || !IsFunctionAttr(def)) continue;
-    AttrValue value;
-    GW_TF_RETURN_IF_ERROR(Prefix(ConvertAttribute(catalog, def.type(), *given, value),
-                                 "attribute '", def.name(), "': "));
-    CollectFunctions(value, names);
+    CollectFunctions(Convert(catalog, def, *given), names);
   }
-  for (const std::string& name : names) {
-    const absl::StatusOr<const Op*> callee = catalog.Find(name);
-    if (!callee.ok()) return callee.status();
-    callees.push_back(*callee);
-  }
+  callees.reserve(names.size());
+  for (const std::string& name : names) callees.push_back(&catalog.Find(name));
   return callees;
 }
 
-absl::StatusOr<const Device*> ResourceDevice(const Context& context, const gw_call& call) {
+const Device* ResourceDevice(const Context& context, const gw_call& call) {
   const Device* found = nullptr;
   for (const gw_value& argument : std::span(call.args, call.num_args)) {
     for (const gw_value& item : Flatten(argument)) {
       if (item.kind != GW_VALUE_TENSOR || TypeOf(item) != TF_RESOURCE) continue;
-      absl::StatusOr<const Device*> device = context.HolderOf(FromAbi(item.as.tensor.handle));
-      if (!device.ok() || (*device)->is_gpu()) return device;
-      if (found == nullptr) found = *device;
+      const Device& device = context.HolderOf(FromAbi(item.as.tensor.handle));
+      if (device.is_gpu()) return &device;
+      if (found == nullptr) found = &device;
     }
   }
   return found;

@@ -5,7 +5,6 @@
 #include <vector>
 
 #include "absl/container/inlined_vector.h"
-#include "absl/status/statusor.h"
 #include "catalog.h"
 #include "tensorflow/core/framework/attr_value.pb.h"
 
@@ -20,28 +19,28 @@ struct Arguments {
 };
 
 // Looks only at names, so it serves before any tensor exists. Every input must be present.
-absl::StatusOr<Arguments> MatchArguments(const Op& op, const gw_call& call);
+Arguments MatchArguments(const Op& op, const gw_call& call);
 
 // Whether to read the attributes that hold tensors. Before a run, those may not be on the host yet.
 enum class TensorAttrs { kRead, kSkip };
 
 // Gives every attribute's value, in the definition's order: inferred from the inputs, else as
 // given, else the default. Checks the inputs' kinds and types on the way.
-absl::StatusOr<std::vector<tensorflow::AttrValue>> ResolveAttributes(Catalog& catalog, const Op& op,
-                                                                     const gw_call& call,
-                                                                     const Arguments& arguments,
-                                                                     TensorAttrs tensor_attrs);
+std::vector<tensorflow::AttrValue> ResolveAttributes(Catalog& catalog, const Op& op,
+                                                     const gw_call& call,
+                                                     const Arguments& arguments,
+                                                     TensorAttrs tensor_attrs);
 
 // The ops and functions that a call's attributes name.
-absl::StatusOr<std::vector<const Op*>> FindCallees(Catalog& catalog, const Op& op,
-                                                   const gw_call& call, const Arguments& arguments);
+std::vector<const Op*> FindCallees(Catalog& catalog, const Op& op, const gw_call& call,
+                                   const Arguments& arguments);
 
 inline bool IsList(const tensorflow::OpDef::ArgDef& arg) {
   return !arg.number_attr().empty() || !arg.type_list_attr().empty();
 }
 
 // The device of the call's resources, a GPU before the host. Null if it has none.
-absl::StatusOr<const Device*> ResourceDevice(const Context& context, const gw_call& call);
+const Device* ResourceDevice(const Context& context, const gw_call& call);
 
 }  // namespace gangway::tf
 

@@ -42,7 +42,7 @@ CallStatus::~CallStatus() {
   }
 }
 
-[[gnu::noinline]] absl::Status CallStatus::Failure() const {
+std::string CallStatus::Message() const {
   std::string message = TF_Message(status_);
   // A missing kernel comes with a list of every kernel that does exist, a page long.
   for (const std::string_view listing : {"All kernels registered", ".  Registered:"}) {
@@ -50,7 +50,7 @@ CallStatus::~CallStatus() {
   }
   std::ranges::replace_if(message, absl::ascii_isspace, ' ');
   absl::RemoveExtraAsciiWhitespace(&message);
-  return {static_cast<absl::StatusCode>(TF_GetCode(status_)), message};
+  return message;
 }
 
 }  // namespace gangway::tf

@@ -1,23 +1,19 @@
-// TensorFlow's C API with owning pointers and absl::Status.
+// TensorFlow's C API with owning pointers, and failures thrown as the SDK's errors.
 #ifndef GANGWAY_BRIDGE_PLUGINS_TENSORFLOW_C_API_H_
 #define GANGWAY_BRIDGE_PLUGINS_TENSORFLOW_C_API_H_
 
 #include <memory>
+#include <string>
 #include <string_view>
 
-#include "absl/status/status.h"
 #include "absl/strings/str_cat.h"
-#include "gangway/plugin_abi.h"
+#include "gangway/sdk/error.h"
 #include "tensorflow/c/eager/c_api.h"
 #include "tensorflow/c/eager/c_api_experimental.h"
 
-#define GW_TF_RETURN_IF_ERROR(expression)                                \
-  do {                                                                   \
-    if (absl::Status failure = (expression); !failure.ok()) [[unlikely]] \
-      return failure;                                                    \
-  } while (false)
-
 namespace gangway::tf {
+
+using sdk::Fail;
 
 template <auto kDelete>
 struct Deleter {
@@ -41,11 +37,18 @@ class CallStatus {
   operator TF_Status*() const { return status_; }
 
   bool ok() const { return TF_GetCode(status_) == TF_OK; }
-  // The outcome of the last call, with its message on one line.
-  absl::Status Get() const { return ok() ? absl::OkStatus() : Failure(); }
+  // Fails if the last call did, with `prefix` in front of its message.
+  void Check(const auto&... prefix) const {
+    if (!ok()) [[unlikely]]
+      Throw(prefix...);
+  }
+  // The same, for a call that is known to have failed.
+  [[noreturn, gnu::cold, gnu::noinline]] void Throw(const auto&... prefix) const {
+    Fail(TF_GetCode(status_), prefix..., Message());
+  }
 
  private:
-  [[gnu::cold]] absl::Status Failure() const;
+  std::string Message() const;  // on one line
 
   struct Spare;
 
@@ -59,22 +62,23 @@ inline TFE_TensorHandle* FromAbi(gw_handle* handle) {
 inline gw_handle* ToAbi(TFE_TensorHandle* handle) { return reinterpret_cast<gw_handle*>(handle); }
 inline std::string_view ToView(gw_bytes bytes) { return {bytes.data, bytes.size}; }
 
-template <typename... Pieces>
-[[gnu::cold, gnu::noinline]] absl::Status Invalid(const Pieces&... pieces) {
-  return absl::InvalidArgumentError(absl::StrCat(pieces...));
+[[noreturn, gnu::cold, gnu::noinline]] void Reject(const auto&... cause) {
+  Fail(GW_INVALID_ARGUMENT, cause...);
 }
 
-// Puts `pieces` in front of a failure's message.
-template <typename... Pieces>
-absl::Status Prefix(const absl::Status& status, const Pieces&... pieces) {
-  if (status.ok()) return status;
-  return {status.code(), absl::StrCat(pieces..., status.message())};
+// Runs `body`, and puts `prefix` in front of the message if it fails.
+auto WithPrefix(const auto& body, const auto&... prefix) {
+  try {
+    return body();
+  } catch (const sdk::Error& failure) {
+    Fail(failure.code(), prefix..., failure.what());
+  }
 }
 
 template <typename Message>
-absl::Status Parse(const TF_Buffer& buffer, Message& message) {
-  if (message.ParseFromArray(buffer.data, static_cast<int>(buffer.length))) return absl::OkStatus();
-  return absl::InternalError("TensorFlow returned a definition that does not parse");
+void Parse(const TF_Buffer& buffer, Message& message) {
+  if (message.ParseFromArray(buffer.data, static_cast<int>(buffer.length))) return;
+  Fail(GW_INTERNAL, "TensorFlow returned a definition that does not parse");
 }
 
 }  // namespace gangway::tf

@@ -87,34 +87,31 @@ const Op* Catalog::Cached(std::string_view name) {
   return found == ops_.end() ? nullptr : found->second.get();
 }
 
-const Op* Catalog::Insert(std::unique_ptr<Op> op) {
+const Op& Catalog::Insert(std::unique_ptr<Op> op) {
   std::string name = op->def.name();
   const std::scoped_lock lock(mutex_);
-  return ops_.try_emplace(std::move(name), std::move(op)).first->second.get();
+  return *ops_.try_emplace(std::move(name), std::move(op)).first->second;
 }
 
-absl::StatusOr<const Op*> Catalog::Find(std::string_view name) {
-  if (const Op* op = Cached(name)) return op;
-  if (name.find('\0') != std::string_view::npos) return Invalid("a name cannot hold a NUL byte");
+const Op& Catalog::Find(std::string_view name) {
+  if (const Op* op = Cached(name)) return *op;
+  if (name.find('\0') != std::string_view::npos) Reject("a name cannot hold a NUL byte");
   const std::string terminated(name);
   if (TFE_ContextHasFunction(context_.get(), terminated.c_str()) == 0) return FindPrimitive(name);
-  absl::StatusOr<std::unique_ptr<Op>> function = AnalyseFunction(*this, terminated);
-  if (!function.ok()) return function.status();
-  return Insert(*std::move(function));
+  return Insert(AnalyseFunction(*this, terminated));
 }
 
-absl::StatusOr<const Op*> Catalog::FindPrimitive(std::string_view name) {
-  if (const Op* op = Cached(name); op != nullptr && !op->is_function) return op;
+const Op& Catalog::FindPrimitive(std::string_view name) {
+  if (const Op* op = Cached(name); op != nullptr && !op->is_function) return *op;
   const CallStatus status;
   const BufferPtr buffer(TF_NewBuffer());
   TF_GraphGetOpDef(graph_.get(), std::string(name).c_str(), buffer.get(), status);
   if (!status.ok()) {
-    return absl::NotFoundError(
-        absl::StrCat("TensorFlow has no op or registered function named '", name, "'"));
+    Fail(GW_NOT_FOUND, "TensorFlow has no op or registered function named '", name, "'");
   }
 
   auto op = std::make_unique<Op>();
-  GW_TF_RETURN_IF_ERROR(Parse(*buffer, op->def));
+  Parse(*buffer, op->def);
   op->takes_functions = std::ranges::any_of(op->def.attr(), IsFunctionAttr);
   op->stateful = op->def.is_stateful() || std::ranges::count(kReadFiles, op->def.name()) != 0;
   op->aborts = name == kAbort;
@@ -125,30 +122,29 @@ absl::StatusOr<const Op*> Catalog::FindPrimitive(std::string_view name) {
     op->written.resize(op->def.input_arg_size());
     op->written[0] = true;
   }
-  if (context_.has_gpus()) GW_TF_RETURN_IF_ERROR(ReadGpuKernels(op->def.name(), op->gpu_kernels));
+  if (context_.has_gpus()) ReadGpuKernels(op->def.name(), op->gpu_kernels);
   return Insert(std::move(op));
 }
 
 std::vector<std::string> Catalog::List() {
   std::vector<std::string> names;
   tensorflow::OpList list;
-  if (!Parse(*BufferPtr(TF_GetAllOpList()), list).ok()) return names;
+  Parse(*BufferPtr(TF_GetAllOpList()), list);
   for (const OpDef& def : list.op()) {
     if (Refusal(def) == nullptr) names.push_back(def.name());
   }
   return names;
 }
 
-absl::Status CheckCallable(const Op& op) {
+void CheckCallable(const Op& op) {
   const char* refusal = nullptr;
   if (!op.is_function) {
     refusal = Refusal(op.def);
   } else if (op.aborts) {
     refusal = "it contains tf.Abort, which ends the process. Use tf.Assert instead";
   }
-  if (refusal == nullptr) return absl::OkStatus();
-  return absl::FailedPreconditionError(
-      absl::StrCat("tf.", op.def.name(), " cannot be called: ", refusal));
+  if (refusal != nullptr)
+    Fail(GW_FAILED_PRECONDITION, "tf.", op.def.name(), " cannot be called: ", refusal);
 }
 
 }  // namespace gangway::tf

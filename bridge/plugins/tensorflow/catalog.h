@@ -11,7 +11,6 @@
 #include <string_view>
 #include <vector>
 
-#include "absl/status/statusor.h"
 #include "context.h"
 #include "tensorflow/core/framework/kernel_def.pb.h"
 #include "tensorflow/core/framework/op_def.pb.h"
@@ -49,17 +48,17 @@ class Catalog {
 
   const Context& context() const { return context_; }
 
-  // Finds an op or a function by its name in TensorFlow.
-  absl::StatusOr<const Op*> Find(std::string_view name);
+  // Finds an op or a function by its name in TensorFlow, or fails with GW_NOT_FOUND.
+  const Op& Find(std::string_view name);
   // The same, but never a function.
-  absl::StatusOr<const Op*> FindPrimitive(std::string_view name);
+  const Op& FindPrimitive(std::string_view name);
 
   // The names of the ops that pass CheckCallable. The C API cannot list functions.
   static std::vector<std::string> List();
 
  private:
   const Op* Cached(std::string_view name);
-  const Op* Insert(std::unique_ptr<Op> op);
+  const Op& Insert(std::unique_ptr<Op> op);
 
   const Context& context_;
   // Empty. The C API looks op definitions up through a graph.
@@ -73,7 +72,7 @@ inline bool IsFunctionAttr(const tensorflow::OpDef::AttrDef& attr) {
 }
 
 // Refuses an op that would abort, hang or mislead if it were run eagerly.
-absl::Status CheckCallable(const Op& op);
+void CheckCallable(const Op& op);
 
 }  // namespace gangway::tf
 

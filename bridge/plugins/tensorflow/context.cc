@@ -43,57 +43,56 @@ class Context::SynchronousScope {
   ExecutorPtr before_;  // owns a wrapper, not the executor
 };
 
-absl::StatusOr<std::unique_ptr<Context>> Context::Create(const gw_create_args& args) {
+std::unique_ptr<Context> Context::Create(const gw_create_args& args) {
   const CudaDriver driver(args.cuda_get_proc_address);
   const CudaDriver::ContextRestorer restorer(driver);
   std::unique_ptr<Context> context(new Context);
-  GW_TF_RETURN_IF_ERROR(context->Open(args));
-  GW_TF_RETURN_IF_ERROR(context->ListDevices());
+  context->Open(args);
+  context->ListDevices();
 
   std::vector<CudaDriver> drivers = {driver};
   if (args.cuda_get_proc_address == nullptr && context->has_gpus()) drivers = CudaDriver::Loaded();
   for (Device& device : context->devices_) {
-    if (device.is_gpu()) GW_TF_RETURN_IF_ERROR(context->Locate(device, drivers));
+    if (device.is_gpu()) context->Locate(device, drivers);
   }
   context->has_aliases_ = std::ranges::any_of(context->devices_, [&](const Device& device) {
-    return *context->DeviceAt(device.place) != &device;
+    return &context->DeviceAt(device.place) != &device;
   });
   return context;
 }
 
-absl::Status Context::Open(const gw_create_args& args) {
+void Context::Open(const gw_create_args& args) {
   if (args.context != nullptr) {
     if (args.num_options != 0) {
-      return Invalid("option '", args.option_keys[0],
-                     "' cannot change an existing TFE_Context. Configure the context when you make "
-                     "it, and pass no options");
+      Reject("option '", args.option_keys[0],
+             "' cannot change an existing TFE_Context. Configure the context when you make "
+             "it, and pass no options");
     }
     context_ = static_cast<TFE_Context*>(args.context);
     synchronous_.reset(TFE_NewExecutor(/*is_async=*/false, /*enable_streaming_enqueue=*/false,
                                        /*in_flight_nodes_limit=*/0));
-    return absl::OkStatus();
+    return;
   }
 
-  const absl::StatusOr<std::string> config = MakeConfig(args);
-  GW_TF_RETURN_IF_ERROR(config.status());
+  const std::string config = MakeConfig(args);
   const CallStatus status;
   const std::unique_ptr<TFE_ContextOptions, Deleter<TFE_DeleteContextOptions>> options(
       TFE_NewContextOptions());
   TFE_ContextOptionsSetDevicePlacementPolicy(options.get(), TFE_DEVICE_PLACEMENT_EXPLICIT);
-  TFE_ContextOptionsSetConfig(options.get(), config->data(), config->size(), status);
-  GW_TF_RETURN_IF_ERROR(status.Get());
+  TFE_ContextOptionsSetConfig(options.get(), config.data(), config.size(), status);
+  status.Check();
   owned_.reset(TFE_NewContext(options.get(), status));
-  GW_TF_RETURN_IF_ERROR(Prefix(status.Get(), "cannot make a TensorFlow context: "));
+  status.Check("cannot make a TensorFlow context: ");
   context_ = owned_.get();
   TFE_ContextSetRunEagerOpAsFunction(context_, 0, status);
-  return status.Get();
+  status.Check();
 }
 
-absl::Status Context::ListDevices() {
+void Context::ListDevices() {
   const CallStatus status;
   const std::unique_ptr<TF_DeviceList, Deleter<TF_DeleteDeviceList>> list(
       TFE_ContextListDevices(context_, status));
-  GW_TF_RETURN_IF_ERROR(status.Get());
+  status.Check();
   const BufferPtr task(TF_NewBuffer());
   TFE_HostAddressSpace(context_, task.get());
   const std::string local =
@@ -109,40 +108,36 @@ absl::Status Context::ListDevices() {
     }
   }
   if (devices_.empty() || devices_.front().is_gpu()) {
-    return absl::FailedPreconditionError("the TensorFlow context has no local CPU device");
+    Fail(GW_FAILED_PRECONDITION, "the TensorFlow context has no local CPU device");
   }
   // Shorter names first, so that GPU:2 comes before GPU:10.
   std::ranges::sort(devices_, {}, [](const Device& device) {
     return std::tuple(device.is_gpu(), device.name.size(), std::string_view(device.name));
   });
-  return absl::OkStatus();
 }
 
 // The number in a device's name says nothing: a visible device list, virtual devices and a
 // PluggableDevice's own numbering all change it. The driver knows where the memory really is.
-absl::Status Context::Locate(Device& gpu, std::span<const CudaDriver> drivers) {
+void Context::Locate(Device& gpu, std::span<const CudaDriver> drivers) {
   const CallStatus status;
   const TensorPtr scalar(TF_AllocateTensor(TF_FLOAT, nullptr, 0, sizeof(float)));
   *static_cast<float*>(TF_TensorData(scalar.get())) = 0;
   const HandlePtr on_host(TFE_NewTensorHandleFromTensor(context_, scalar.get(), status));
-  GW_TF_RETURN_IF_ERROR(status.Get());
-  absl::StatusOr<HandlePtr> probe = CopyTo(on_host.get(), gpu);
-  GW_TF_RETURN_IF_ERROR(Prefix(probe.status(), "cannot use ", gpu.name, ": "));
-  gpu.probe = *std::move(probe);
+  status.Check();
+  gpu.probe = WithPrefix([&] { return CopyTo(on_host.get(), gpu); }, "cannot use ", gpu.name, ": ");
   const void* pointer = TFE_TensorHandleDevicePointer(gpu.probe.get(), status);
-  GW_TF_RETURN_IF_ERROR(Prefix(status.Get(), "cannot use ", gpu.name, ": "));
+  status.Check("cannot use ", gpu.name, ": ");
 
   for (const CudaDriver& driver : drivers) {
     if (const std::optional<int> ordinal = driver.OrdinalOf(pointer)) {
       gpu.place.device_id = *ordinal;
       driver_ = driver;
-      return absl::OkStatus();
+      return;
     }
   }
-  return absl::FailedPreconditionError(absl::StrCat(
-      "cannot tell which CUDA device ", gpu.name,
-      " is: the CUDA driver does not know its memory. Give Gangway the driver that TensorFlow "
-      "uses, or hide TensorFlow's GPUs (set the option visible_devices to an empty string)"));
+  Fail(GW_FAILED_PRECONDITION, "cannot tell which CUDA device ", gpu.name,
+       " is: the CUDA driver does not know its memory. Give Gangway the driver that TensorFlow "
+       "uses, or hide TensorFlow's GPUs (set the option visible_devices to an empty string)");
 }
 
 const Device* Context::Named(const char* name) const {
@@ -152,27 +147,27 @@ const Device* Context::Named(const char* name) const {
   return std::strcmp(name, kDefaultHostName) == 0 ? &host() : nullptr;
 }
 
-absl::StatusOr<const Device*> Context::DeviceAt(DLDevice place) const {
+const Device& Context::DeviceAt(DLDevice place) const {
   for (const Device& device : devices_) {
-    if (SamePlace(device.place, place)) return &device;
+    if (SamePlace(device.place, place)) return device;
   }
   const std::string wanted =
       place.device_type == kDLCUDA
           ? absl::StrCat("CUDA device ", place.device_id)
           : absl::StrCat("DLPack device ", place.device_type, ":", place.device_id);
-  return Invalid("TensorFlow does not have ", wanted, ". It has ", JoinDeviceNames(devices_));
+  Reject("TensorFlow does not have ", wanted, ". It has ", JoinDeviceNames(devices_));
 }
 
-absl::StatusOr<const Device*> Context::HolderOf(TFE_TensorHandle* handle) const {
+const Device& Context::HolderOf(TFE_TensorHandle* handle) const {
   const CallStatus status;
   // A resource's bytes are only its name, which is always on the host.
   const char* name = TFE_TensorHandleDataType(handle) == TF_RESOURCE
                          ? TFE_TensorHandleDeviceName(handle, status)
                          : TFE_TensorHandleBackingDeviceName(handle, status);
-  GW_TF_RETURN_IF_ERROR(status.Get());
-  if (const Device* device = Named(name)) return device;
-  return Invalid("the tensor is on ", name, ", which is not a local CPU or GPU. Copy it to one of ",
-                 JoinDeviceNames(devices_));
+  status.Check();
+  if (const Device* device = Named(name)) return *device;
+  Reject("the tensor is on ", name, ", which is not a local CPU or GPU. Copy it to one of ",
+         JoinDeviceNames(devices_));
 }
 
 bool Context::LabelledGpu(TFE_TensorHandle* handle) const {
@@ -183,34 +178,33 @@ bool Context::LabelledGpu(TFE_TensorHandle* handle) const {
   return device != nullptr && device->is_gpu();
 }
 
-absl::Status Context::Fence(DLDevice place) const {
-  GW_TF_RETURN_IF_ERROR(DeviceAt(place).status());
+void Context::Fence(DLDevice place) const {
+  DeviceAt(place);  // fails if there is none
   const CudaDriver::ContextRestorer restorer(driver_);
   const CallStatus status;
   for (const Device& device : devices_) {
     if (!device.is_gpu() || !SamePlace(device.place, place)) continue;
     // Asking for a device address is the C API's one way to synchronise a device.
     TFE_TensorHandleDevicePointer(device.probe.get(), status);
-    GW_TF_RETURN_IF_ERROR(Prefix(status.Get(), "cannot wait for ", device.name, ": "));
+    status.Check("cannot wait for ", device.name, ": ");
   }
-  return absl::OkStatus();
 }
 
-absl::StatusOr<OpPtr> Context::NewOp(const std::string& name, const Device& device) const {
+OpPtr Context::NewOp(const std::string& name, const Device& device) const {
   const SynchronousScope synchronous(*this);
   const CallStatus status;
   OpPtr op(TFE_NewOp(context_, name.c_str(), status));
-  GW_TF_RETURN_IF_ERROR(status.Get());
+  status.Check();
   TFE_OpSetDevice(op.get(), device.name.c_str(), status);
-  GW_TF_RETURN_IF_ERROR(status.Get());
+  status.Check();
   return op;
 }
 
-absl::StatusOr<HandlePtr> Context::CopyTo(TFE_TensorHandle* handle, const Device& device) const {
+HandlePtr Context::CopyTo(TFE_TensorHandle* handle, const Device& device) const {
   const SynchronousScope synchronous(*this);
   const CallStatus status;
   HandlePtr copy(TFE_TensorHandleCopyToDevice(handle, context_, device.name.c_str(), status));
-  GW_TF_RETURN_IF_ERROR(status.Get());
+  status.Check();
   return copy;
 }
 

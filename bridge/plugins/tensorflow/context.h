@@ -8,7 +8,6 @@
 #include <string>
 #include <vector>
 
-#include "absl/status/statusor.h"
 #include "c_api.h"
 #include "cuda_driver.h"
 
@@ -31,7 +30,7 @@ struct Device {
 
 class Context {
  public:
-  static absl::StatusOr<std::unique_ptr<Context>> Create(const gw_create_args& args);
+  static std::unique_ptr<Context> Create(const gw_create_args& args);
 
   TFE_Context* get() const { return context_; }
   // Whether it is an embedder's.
@@ -45,20 +44,20 @@ class Context {
   // Whether two logical devices are in one place.
   bool has_aliases() const { return has_aliases_; }
 
-  // The first device in `place`.
-  absl::StatusOr<const Device*> DeviceAt(DLDevice place) const;
+  // The first device in `place`. Fails if there is none.
+  const Device& DeviceAt(DLDevice place) const;
   // The device that holds a handle's bytes, or for a resource, the resource itself.
-  absl::StatusOr<const Device*> HolderOf(TFE_TensorHandle* handle) const;
+  const Device& HolderOf(TFE_TensorHandle* handle) const;
   // Whether a handle came from an op that ran on a GPU, wherever its bytes are.
   bool LabelledGpu(TFE_TensorHandle* handle) const;
 
   // Blocks until the work that TensorFlow has queued in `place` has finished.
-  absl::Status Fence(DLDevice place) const;
+  void Fence(DLDevice place) const;
 
   // Makes an op that runs synchronously, whatever executor the embedder uses.
-  absl::StatusOr<OpPtr> NewOp(const std::string& name, const Device& device) const;
+  OpPtr NewOp(const std::string& name, const Device& device) const;
   // Gives a host tensor's buffer to another host device, or copies it to a GPU.
-  absl::StatusOr<HandlePtr> CopyTo(TFE_TensorHandle* handle, const Device& device) const;
+  HandlePtr CopyTo(TFE_TensorHandle* handle, const Device& device) const;
   // Waits for the ops that this thread has left on an embedder's asynchronous executor.
   void AwaitEmbedder() const;
 
@@ -83,9 +82,9 @@ class Context {
 
   Context() = default;
 
-  absl::Status Open(const gw_create_args& args);
-  absl::Status ListDevices();
-  absl::Status Locate(Device& gpu, std::span<const CudaDriver> drivers);
+  void Open(const gw_create_args& args);
+  void ListDevices();
+  void Locate(Device& gpu, std::span<const CudaDriver> drivers);
   const Device* Named(const char* name) const;
 
   // First, so that it outlives the executor and the probes.

@@ -3,7 +3,6 @@
 #define GANGWAY_BRIDGE_PLUGINS_TENSORFLOW_EXECUTE_H_
 
 #include "absl/container/inlined_vector.h"
-#include "absl/status/status.h"
 #include "catalog.h"
 
 // What calls that are alike have in common. Checking arguments, setting attributes and choosing a
@@ -27,8 +26,8 @@ struct gw_prepared {
 
 namespace gangway::tf {
 
-absl::Status Prepare(Catalog& catalog, const Op& op, const gw_call& call, gw_prepared& prepared);
-absl::Status Execute(Catalog& catalog, const Op& op, const gw_call& call, gw_result_sink& sink);
+void Prepare(Catalog& catalog, const Op& op, const gw_call& call, gw_prepared& prepared);
+void Execute(Catalog& catalog, const Op& op, const gw_call& call, gw_result_sink& sink);
 
 }  // namespace gangway::tf
 

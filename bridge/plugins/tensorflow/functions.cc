@@ -72,9 +72,9 @@ class Analysis {
  public:
   explicit Analysis(Catalog& catalog) : catalog_(catalog) {}
 
-  absl::StatusOr<std::unique_ptr<Op>> Run(const std::string& name) {
+  std::unique_ptr<Op> Run(const std::string& name) {
     Body root;
-    GW_TF_RETURN_IF_ERROR(Read(name, root));
+    Read(name, root);
 
     // If any callee writes an argument, whatever the root passes to a function counts as written.
     bool callee_writes = false;
@@ -85,12 +85,10 @@ class Analysis {
       if (!seen.insert(callee).second) continue;
       if (IsFunction(callee)) {
         Body body;
-        GW_TF_RETURN_IF_ERROR(Read(callee, body));
+        Read(callee, body);
         callee_writes |= !AliasedArguments(body.def, body.written).empty();
       } else {
-        const absl::StatusOr<const Op*> op = Include(callee, name);
-        if (!op.ok()) return op.status();
-        callee_writes |= !(*op)->written.empty();
+        callee_writes |= !Include(callee, name).written.empty();
       }
     }
     if (callee_writes) {
@@ -110,26 +108,25 @@ class Analysis {
   }
 
   // Adds the effects of a primitive op that `caller` uses.
-  absl::StatusOr<const Op*> Include(const std::string& name, const std::string& caller) {
-    absl::StatusOr<const Op*> op = catalog_.FindPrimitive(name);
-    if (absl::IsNotFound(op.status())) {
-      return absl::FailedPreconditionError(
-          absl::StrCat("function '", caller, "' needs '", name,
-                       "', which is not registered. Register it first"));
+  const Op& Include(const std::string& name, const std::string& caller) {
+    try {
+      const Op& op = catalog_.FindPrimitive(name);
+      result_->stateful |= op.stateful;
+      result_->aborts |= op.aborts;
+      return op;
+    } catch (const sdk::Error& failure) {
+      if (failure.code() != GW_NOT_FOUND) throw;
+      Fail(GW_FAILED_PRECONDITION, "function '", caller, "' needs '", name,
+           "', which is not registered. Register it first");
     }
-    if (op.ok()) {
-      result_->stateful |= (*op)->stateful;
-      result_->aborts |= (*op)->aborts;
-    }
-    return op;
   }
 
-  absl::Status Read(const std::string& name, Body& body) {
+  void Read(const std::string& name, Body& body) {
     const CallStatus status;
     const BufferPtr buffer(TF_NewBuffer());
     TFE_ContextGetFunctionDef(catalog_.context().get(), name.c_str(), buffer.get(), status);
-    GW_TF_RETURN_IF_ERROR(status.Get());
-    GW_TF_RETURN_IF_ERROR(Parse(*buffer, body.def));
+    status.Check();
+    Parse(*buffer, body.def);
     result_->stateful |= body.def.signature().is_stateful();
 
     for (const NodeDef& node : body.def.node_def()) {
@@ -138,16 +135,14 @@ class Analysis {
       if (IsFunction(node.op())) {
         callees_.push_back(node.op());
       } else {
-        const absl::StatusOr<const Op*> op = Include(node.op(), name);
-        if (!op.ok()) return op.status();
-        runs_on_gpu_ = runs_on_gpu_ && RunsOnGpu(node, **op);
-        if (!(*op)->written.empty() && !node.input().empty()) body.written.push_back(node.input(0));
+        const Op& op = Include(node.op(), name);
+        runs_on_gpu_ = runs_on_gpu_ && RunsOnGpu(node, op);
+        if (!op.written.empty() && !node.input().empty()) body.written.push_back(node.input(0));
       }
       if (callees_.size() != known_callees) {
         body.passed_on.insert(body.passed_on.end(), node.input().begin(), node.input().end());
       }
     }
-    return absl::OkStatus();
   }
 
   Catalog& catalog_;
@@ -158,7 +153,7 @@ class Analysis {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Op>> AnalyseFunction(Catalog& catalog, const std::string& name) {
+std::unique_ptr<Op> AnalyseFunction(Catalog& catalog, const std::string& name) {
   return Analysis(catalog).Run(name);
 }
 

@@ -6,14 +6,13 @@
 #include <string>
 #include <vector>
 
-#include "absl/status/statusor.h"
 #include "catalog.h"
 
 namespace gangway::tf {
 
 // Reads `name` and every function that it can reach, recursive ones included. Where it cannot tell,
 // it assumes the effect.
-absl::StatusOr<std::unique_ptr<Op>> AnalyseFunction(Catalog& catalog, const std::string& name);
+std::unique_ptr<Op> AnalyseFunction(Catalog& catalog, const std::string& name);
 
 // Appends the name of each function that an attribute refers to.
 void CollectFunctions(const tensorflow::AttrValue& value, std::vector<std::string>& names);

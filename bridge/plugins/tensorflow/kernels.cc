@@ -11,12 +11,12 @@ namespace gangway::tf {
 using tensorflow::AttrValue;
 using tensorflow::KernelDef;
 
-absl::Status ReadGpuKernels(const std::string& op, std::vector<KernelDef>& kernels) {
+void ReadGpuKernels(const std::string& op, std::vector<KernelDef>& kernels) {
   const CallStatus status;
   const BufferPtr buffer(TF_GetRegisteredKernelsForOp(op.c_str(), status));
-  GW_TF_RETURN_IF_ERROR(status.Get());
+  status.Check();
   tensorflow::KernelList list;
-  GW_TF_RETURN_IF_ERROR(Parse(*buffer, list));
+  Parse(*buffer, list);
   // A DEFAULT kernel serves any device that lacks its own. These two do their arithmetic on the
   // host, and crash on a device's memory.
   const bool default_works = op != "AssignAddVariableOp" && op != "AssignSubVariableOp";
@@ -30,7 +30,6 @@ absl::Status ReadGpuKernels(const std::string& op, std::vector<KernelDef>& kerne
   std::ranges::sort(kernels, std::greater(), [](const KernelDef& kernel) {
     return std::pair(kernel.device_type() == "GPU", kernel.priority());
   });
-  return absl::OkStatus();
 }
 
 const KernelDef* MatchKernel(std::span<const KernelDef> kernels,

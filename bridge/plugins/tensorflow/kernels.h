@@ -7,14 +7,13 @@
 #include <vector>
 
 #include "absl/functional/function_ref.h"
-#include "absl/status/status.h"
 #include "tensorflow/core/framework/attr_value.pb.h"
 #include "tensorflow/core/framework/kernel_def.pb.h"
 
 namespace gangway::tf {
 
 // Appends the kernels of `op` that a GPU can run, the best first.
-absl::Status ReadGpuKernels(const std::string& op, std::vector<tensorflow::KernelDef>& kernels);
+void ReadGpuKernels(const std::string& op, std::vector<tensorflow::KernelDef>& kernels);
 
 // The first kernel whose constraints hold, or null. `attr` gives null for an unset attribute.
 const tensorflow::KernelDef* MatchKernel(

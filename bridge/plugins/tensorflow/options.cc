@@ -21,23 +21,22 @@ struct FirstError : google::protobuf::io::ErrorCollector {
   std::string text;
 };
 
-absl::Status ParseConfig(std::string_view value, tensorflow::ConfigProto& config) {
+void ParseConfig(std::string_view value, tensorflow::ConfigProto& config) {
   FirstError error;
   google::protobuf::TextFormat::Parser parser;
   parser.RecordErrorsTo(&error);
-  if (parser.ParseFromString(value, &config)) return absl::OkStatus();
+  if (parser.ParseFromString(value, &config)) return;
   // Mistyped text can pass for a serialized message, but one with fields that do not exist.
-  if (config.ParseFromString(value) && config.unknown_fields().empty()) return absl::OkStatus();
-  return Invalid("option 'config' is not a ConfigProto, as text or serialized: ", error.text);
+  if (config.ParseFromString(value) && config.unknown_fields().empty()) return;
+  Reject("option 'config' is not a ConfigProto, as text or serialized: ", error.text);
 }
 
-absl::Status ApplyOption(std::string_view key, std::string_view value,
-                         tensorflow::ConfigProto& config) {
+void ApplyOption(std::string_view key, std::string_view value, tensorflow::ConfigProto& config) {
   if (key == "intra_op_threads" || key == "inter_op_threads") {
     int count = 0;
     if (!absl::SimpleAtoi(value, &count) || count < 0 || count > kMaxThreads) {
-      return Invalid("option '", key, "' is '", value, "'. Give a number of threads up to ",
-                     kMaxThreads, ", or 0 for one per core");
+      Reject("option '", key, "' is '", value, "'. Give a number of threads up to ", kMaxThreads,
+             ", or 0 for one per core");
     }
     if (key == "intra_op_threads") {
       config.set_intra_op_parallelism_threads(count);
@@ -46,31 +45,30 @@ absl::Status ApplyOption(std::string_view key, std::string_view value,
     }
   } else if (key == "visible_devices") {
     if (value.find_first_not_of("0123456789,") != std::string_view::npos) {
-      return Invalid("option 'visible_devices' is '", value,
-                     "'. Give GPU numbers such as '1,0', or nothing for no GPU");
+      Reject("option 'visible_devices' is '", value,
+             "'. Give GPU numbers such as '1,0', or nothing for no GPU");
     }
     config.mutable_gpu_options()->set_visible_device_list(value);
     config.mutable_pluggable_device_options()->set_visible_device_list(value);
     if (value.empty()) (*config.mutable_device_count())["GPU"] = 0;
   } else if (key != "config") {
-    return Invalid("unknown option '", key,
-                   "'. The options are config, inter_op_threads, intra_op_threads and "
-                   "visible_devices");
+    Reject("unknown option '", key,
+           "'. The options are config, inter_op_threads, intra_op_threads and "
+           "visible_devices");
   }
-  return absl::OkStatus();
 }
 
 }  // namespace
 
-absl::StatusOr<std::string> MakeConfig(const gw_create_args& args) {
+std::string MakeConfig(const gw_create_args& args) {
   tensorflow::ConfigProto config;
   for (size_t i = 0; i < args.num_options; ++i) {
     if (std::string_view(args.option_keys[i]) == "config") {
-      GW_TF_RETURN_IF_ERROR(ParseConfig(args.option_values[i], config));
+      ParseConfig(args.option_values[i], config);
     }
   }
   for (size_t i = 0; i < args.num_options; ++i) {
-    GW_TF_RETURN_IF_ERROR(ApplyOption(args.option_keys[i], args.option_values[i], config));
+    ApplyOption(args.option_keys[i], args.option_values[i], config);
   }
   config.set_allow_soft_placement(false);
 

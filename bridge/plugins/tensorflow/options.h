@@ -4,13 +4,12 @@
 
 #include <string>
 
-#include "absl/status/statusor.h"
 #include "gangway/plugin_abi.h"
 
 namespace gangway::tf {
 
 // Returns a serialized ConfigProto. The simple options override "config", whatever their order.
-absl::StatusOr<std::string> MakeConfig(const gw_create_args& args);
+std::string MakeConfig(const gw_create_args& args);
 
 }  // namespace gangway::tf
 

@@ -22,7 +22,7 @@ using tensorflow::KernelDef;
 constexpr auto kCallOps = std::to_array<std::string_view>(
     {"PartitionedCall", "StatefulPartitionedCall", "StatelessWhile", "SymbolicGradient", "While"});
 
-absl::Status NoKernel(const Op& op, std::span<const AttrValue> attrs) {
+[[noreturn]] void NoKernel(const Op& op, std::span<const AttrValue> attrs) {
   std::string types;
   for (int i = 0; i < op.def.attr_size(); ++i) {
     if (attrs[i].has_type()) {
@@ -30,12 +30,12 @@ absl::Status NoKernel(const Op& op, std::span<const AttrValue> attrs) {
                       Summarise(attrs[i]));
     }
   }
-  return absl::UnimplementedError(absl::StrCat("TensorFlow has no GPU kernel for it", types));
+  Fail(GW_UNIMPLEMENTED, "TensorFlow has no GPU kernel for it", types);
 }
 
 // Whether an input must be on the host for a run on a GPU. `kernel` is null for a function.
-absl::StatusOr<bool> NeedsHost(const Op& op, const KernelDef* kernel, const std::string& input,
-                               const gw_value& value) {
+bool NeedsHost(const Op& op, const KernelDef* kernel, const std::string& input,
+               const gw_value& value) {
   const bool declared =
       kernel != nullptr && std::ranges::count(kernel->host_memory_arg(), input) != 0;
   const bool by_dtype = op.is_function || op.takes_functions;
@@ -47,44 +47,38 @@ absl::StatusOr<bool> NeedsHost(const Op& op, const KernelDef* kernel, const std:
     const bool function_int32 = by_dtype && type == TF_INT32 && !declared;
     if (function_int32 && !op.is_function && std::ranges::count(kCallOps, op.def.name()) == 0) {
       // The kernel would take it on the device, and hand it to a function that reads the host.
-      return absl::UnimplementedError(
-          absl::StrCat("input '", input, "' passes an int32 to a function"));
+      Fail(GW_UNIMPLEMENTED, "input '", input, "' passes an int32 to a function");
     }
     (declared || function_int32 || type == TF_STRING ? host : device) = true;
   }
   if (host && device) {
-    return absl::UnimplementedError(
-        absl::StrCat("input '", input, "' mixes tensors that a GPU takes in host memory (int32 or ",
-                     "string) with others"));
+    Fail(GW_UNIMPLEMENTED, "input '", input,
+         "' mixes tensors that a GPU takes in host memory (int32 or string) with others");
   }
   return host;
 }
 
 // `pinned` says that a resource holds the call on a GPU, so a function runs there whatever is in
 // it.
-absl::Status PlaceOnGpu(Catalog& catalog, const Op& op, const gw_call& call, bool pinned,
-                        std::span<uint8_t> flags) {
-  const absl::StatusOr<Arguments> arguments = MatchArguments(op, call);
-  if (!arguments.ok()) return arguments.status();
+void PlaceOnGpu(Catalog& catalog, const Op& op, const gw_call& call, bool pinned,
+                std::span<uint8_t> flags) {
+  const Arguments arguments = MatchArguments(op, call);
 
   // A tensor attribute is read on the host.
-  for (const int index : arguments->attrs) {
+  for (const int index : arguments.attrs) {
     if (index == Arguments::kAbsent) continue;
     const std::span<const gw_value> items = Flatten(call.args[index]);
     if (!items.empty() && items[0].kind == GW_VALUE_TENSOR) flags[index] |= GW_ARG_ON_HOST;
   }
-  const absl::StatusOr<std::vector<AttrValue>> attrs =
-      ResolveAttributes(catalog, op, call, *arguments, TensorAttrs::kSkip);
-  if (!attrs.ok()) return attrs.status();
+  const std::vector<AttrValue> attrs =
+      ResolveAttributes(catalog, op, call, arguments, TensorAttrs::kSkip);
 
-  absl::StatusOr<std::vector<const Op*>> bodies = FindCallees(catalog, op, call, *arguments);
-  if (!bodies.ok()) return bodies.status();
-  if (op.is_function) bodies->push_back(&op);
-  for (const Op* body : *bodies) {
+  std::vector<const Op*> bodies = FindCallees(catalog, op, call, arguments);
+  if (op.is_function) bodies.push_back(&op);
+  for (const Op* body : bodies) {
     // TensorFlow would split it between devices, with transfers that nobody counts.
     if (body->is_function && !body->body_runs_on_gpu && !pinned) {
-      return absl::UnimplementedError(
-          absl::StrCat("an op in function '", body->def.name(), "' has no GPU kernel"));
+      Fail(GW_UNIMPLEMENTED, "an op in function '", body->def.name(), "' has no GPU kernel");
     }
   }
 
@@ -92,18 +86,15 @@ absl::Status PlaceOnGpu(Catalog& catalog, const Op& op, const gw_call& call, boo
   if (!op.is_function) {
     kernel = MatchKernel(op.gpu_kernels, [&](const std::string& name) {
       const int attr = op.FindAttr(name);
-      return attr < 0 ? nullptr : &(*attrs)[attr];
+      return attr < 0 ? nullptr : &attrs[attr];
     });
-    if (kernel == nullptr) return NoKernel(op, *attrs);
+    if (kernel == nullptr) NoKernel(op, attrs);
   }
   for (int input = 0; input < op.def.input_arg_size(); ++input) {
-    const int index = arguments->inputs[input];
-    const absl::StatusOr<bool> on_host =
-        NeedsHost(op, kernel, op.def.input_arg(input).name(), call.args[index]);
-    if (!on_host.ok()) return on_host.status();
-    if (*on_host) flags[index] |= GW_ARG_ON_HOST;
+    const int index = arguments.inputs[input];
+    if (NeedsHost(op, kernel, op.def.input_arg(input).name(), call.args[index]))
+      flags[index] |= GW_ARG_ON_HOST;
   }
-  return absl::OkStatus();
 }
 
 // Whether Gangway would put some argument in the memory of the call's GPU.
@@ -119,47 +110,43 @@ bool UsesDeviceMemory(const gw_call& call, std::span<const uint8_t> flags) {
 
 }  // namespace
 
-absl::Status Effects(Catalog& catalog, const Op& op, const gw_call& call,
-                     std::span<uint8_t> flags) {
-  const absl::StatusOr<Arguments> arguments = MatchArguments(op, call);
-  if (!arguments.ok()) return arguments.status();
-  const absl::StatusOr<std::vector<const Op*>> callees = FindCallees(catalog, op, call, *arguments);
-  if (!callees.ok()) return callees.status();
+void Effects(Catalog& catalog, const Op& op, const gw_call& call, std::span<uint8_t> flags) {
+  const Arguments arguments = MatchArguments(op, call);
+  const std::vector<const Op*> callees = FindCallees(catalog, op, call, arguments);
   // Each op has its own way to pass inputs to its functions, so any input may be the written one.
   const bool callee_writes =
-      std::ranges::any_of(*callees, [](const Op* callee) { return !callee->written.empty(); });
-  for (size_t input = 0; input < arguments->inputs.size(); ++input) {
+      std::ranges::any_of(callees, [](const Op* callee) { return !callee->written.empty(); });
+  for (size_t input = 0; input < arguments.inputs.size(); ++input) {
     if (callee_writes || (!op.written.empty() && op.written[input])) {
-      flags[arguments->inputs[input]] |= GW_ARG_WRITTEN;
+      flags[arguments.inputs[input]] |= GW_ARG_WRITTEN;
     }
   }
-  return absl::OkStatus();
 }
 
-absl::Status Place(Catalog& catalog, const Op& op, const gw_call& call, std::span<uint8_t> flags) {
+void Place(Catalog& catalog, const Op& op, const gw_call& call, std::span<uint8_t> flags) {
   const Context& context = catalog.context();
-  const absl::StatusOr<const Device*> resource = ResourceDevice(context, call);
-  if (!resource.ok()) return resource.status();
-
-  if (*resource == nullptr) {
-    const absl::StatusOr<const Device*> device = context.DeviceAt(call.device);
-    if (!device.ok()) return absl::UnimplementedError(device.status().message());
+  const Device* holder = ResourceDevice(context, call);
+  if (holder == nullptr) {
+    try {
+      context.DeviceAt(call.device);
+    } catch (const sdk::Error& failure) {
+      Fail(GW_UNIMPLEMENTED, failure.what());
+    }
     return PlaceOnGpu(catalog, op, call, /*pinned=*/false, flags);
   }
 
-  const Device& holder = **resource;
-  if (!holder.is_gpu()) return absl::UnimplementedError("its resource is on the host");
-  absl::Status status = PlaceOnGpu(catalog, op, call, /*pinned=*/true, flags);
-  if (absl::IsUnimplemented(status)) {
-    return absl::FailedPreconditionError(absl::StrCat("its resource is on ", holder.name, ", but ",
-                                                      status.message(),
-                                                      ". Create the resource on the host"));
+  if (!holder->is_gpu()) Fail(GW_UNIMPLEMENTED, "its resource is on the host");
+  try {
+    PlaceOnGpu(catalog, op, call, /*pinned=*/true, flags);
+  } catch (const sdk::Error& failure) {
+    if (failure.code() != GW_UNIMPLEMENTED) throw;
+    Fail(GW_FAILED_PRECONDITION, "its resource is on ", holder->name, ", but ", failure.what(),
+         ". Create the resource on the host");
   }
-  if (status.ok() && !SamePlace(holder.place, call.device) && UsesDeviceMemory(call, flags)) {
-    return Invalid("its resource is on CUDA device ", holder.place.device_id, ", not ",
-                   call.device.device_id, ". Run the op there");
+  if (!SamePlace(holder->place, call.device) && UsesDeviceMemory(call, flags)) {
+    Reject("its resource is on CUDA device ", holder->place.device_id, ", not ",
+           call.device.device_id, ". Run the op there");
   }
-  return status;
 }
 
 }  // namespace gangway::tf

@@ -6,13 +6,12 @@
 #include <cstdint>
 #include <span>
 
-#include "absl/status/status.h"
 #include "catalog.h"
 
 namespace gangway::tf {
 
-absl::Status Effects(Catalog& catalog, const Op& op, const gw_call& call, std::span<uint8_t> flags);
-absl::Status Place(Catalog& catalog, const Op& op, const gw_call& call, std::span<uint8_t> flags);
+void Effects(Catalog& catalog, const Op& op, const gw_call& call, std::span<uint8_t> flags);
+void Place(Catalog& catalog, const Op& op, const gw_call& call, std::span<uint8_t> flags);
 
 }  // namespace gangway::tf
 

@@ -16,7 +16,6 @@
 #include "context.h"
 #include "dtypes.h"
 #include "execute.h"
-#include "gangway/sdk/error.h"
 #include "planning.h"
 #include "tensors.h"
 
@@ -46,15 +45,13 @@ constexpr char kPrefix[] = "tf.";
 // that shares out its work would wait for ever, and so would deleting a context.
 std::atomic<bool> threads_lost{false};
 
-[[gnu::cold, gnu::noinline]] absl::Status ThreadsLost() {
-  return absl::FailedPreconditionError(
+// It does not throw: the unwinder takes a lock that another thread may have held at the fork.
+[[gnu::cold, gnu::noinline]] gw_code ThreadsLost(gw_error* error) {
+  error->set(
+      error,
       "TensorFlow cannot run ops in a process that was forked after it had started. Start the "
       "child as a new program, or fork before loading TensorFlow.");
-}
-
-absl::Status HandOver(absl::StatusOr<HandlePtr> made, gw_handle** handle) {
-  if (made.ok()) *handle = ToAbi(made->release());
-  return made.status();
+  return GW_FAILED_PRECONDITION;
 }
 
 const Op& OpOf(const gw_call* call) { return *reinterpret_cast<const Op*>(call->op); }
@@ -64,9 +61,7 @@ gw_code Create(const gw_create_args* args, gw_legacy** legacy, gw_legacy_info* i
   [[maybe_unused]] static const int kWatching =
       pthread_atfork(nullptr, nullptr, [] { threads_lost = true; });
   return Guarded(error, [&] {
-    absl::StatusOr<std::unique_ptr<Context>> context = Context::Create(*args);
-    if (!context.ok()) return context.status();
-    *legacy = new gw_legacy(*std::move(context));
+    *legacy = new gw_legacy(Context::Create(*args));
     info->flags = GW_LEGACY_IMMUTABLE | GW_LEGACY_READ_ONLY | GW_LEGACY_CONCURRENT_STATE;
     info->alignment = kAlignment;
     info->dtypes = DenseTypes().data();
@@ -75,7 +70,6 @@ gw_code Create(const gw_create_args* args, gw_legacy** legacy, gw_legacy_info* i
     info->device_names = (*legacy)->device_names.data();
     info->num_devices = (*legacy)->devices.size();
     info->max_rank = kMaxRank;
-    return absl::OkStatus();
   });
 }
 
@@ -84,12 +78,10 @@ gw_code FindOp(gw_legacy* legacy, const char* name, const gw_op** op, uint32_t* 
   return Guarded(error, [&] {
     std::string_view bare_name = name;
     if (!absl::ConsumePrefix(&bare_name, kPrefix)) {
-      return absl::NotFoundError(absl::StrCat("TensorFlow's ops start with '", kPrefix, "'"));
+      Fail(GW_NOT_FOUND, "TensorFlow's ops start with '", kPrefix, "'");
     }
-    const absl::StatusOr<const Op*> found = legacy->catalog.Find(bare_name);
-    if (!found.ok()) return found.status();
-    const Op& entry = **found;
-    GW_TF_RETURN_IF_ERROR(CheckCallable(entry));
+    const Op& entry = legacy->catalog.Find(bare_name);
+    CheckCallable(entry);
     *op = reinterpret_cast<const gw_op*>(&entry);
     // An op that takes a function has that function's effects, which only a call reveals.
     *flags = 0;
@@ -100,7 +92,6 @@ gw_code FindOp(gw_legacy* legacy, const char* name, const gw_op** op, uint32_t* 
     if (!entry.written.empty() || entry.takes_functions) *flags |= GW_OP_WRITES;
     // That has `effects` called as the op is issued, on the thread whose executor it must follow.
     if (entry.stateful && legacy->context->adopted()) *flags |= GW_OP_WRITES;
-    return absl::OkStatus();
   });
 }
 
@@ -125,15 +116,16 @@ constexpr gw_plugin kPlugin = {
         },
     .wrap =
         [](gw_legacy* legacy, const gw_memory* memory, gw_handle** handle, gw_error* error) {
-          return Guarded(error, [&] { return HandOver(Wrap(*legacy->context, *memory), handle); });
+          return Guarded(error,
+                         [&] { *handle = ToAbi(Wrap(*legacy->context, *memory).release()); });
         },
     .inspect =
         [](gw_legacy* legacy, gw_handle* handle, gw_tensor_info* info, gw_error* error) {
-          return Guarded(error, [&] { return Inspect(*legacy->context, FromAbi(handle), *info); });
+          return Guarded(error, [&] { Inspect(*legacy->context, FromAbi(handle), *info); });
         },
     .view =
         [](gw_legacy* legacy, gw_handle* handle, gw_memory* memory, gw_error* error) {
-          return Guarded(error, [&] { return View(*legacy->context, FromAbi(handle), *memory); });
+          return Guarded(error, [&] { View(*legacy->context, FromAbi(handle), *memory); });
         },
     .retain =
         [](gw_legacy* /*legacy*/, gw_handle* handle) {
@@ -145,14 +137,14 @@ constexpr gw_plugin kPlugin = {
         [](gw_legacy* legacy, const int64_t* shape, int32_t rank, const gw_bytes* strings,
            gw_handle** handle, gw_error* error) {
           return Guarded(error, [&] {
-            if (rank < 0) return Invalid("rank ", rank, " is negative");
-            return HandOver(MakeStrings(*legacy->context, std::span(shape, rank), strings), handle);
+            if (rank < 0) Reject("rank ", rank, " is negative");
+            *handle =
+                ToAbi(MakeStrings(*legacy->context, std::span(shape, rank), strings).release());
           });
         },
     .read_strings =
         [](gw_legacy* legacy, gw_handle* handle, gw_bytes_sink* sink, gw_error* error) {
-          return Guarded(error,
-                         [&] { return ReadStrings(*legacy->context, FromAbi(handle), *sink); });
+          return Guarded(error, [&] { ReadStrings(*legacy->context, FromAbi(handle), *sink); });
         },
     .find_op = FindOp,
     .list_ops = ListOps,
@@ -160,34 +152,30 @@ constexpr gw_plugin kPlugin = {
         [](gw_legacy* legacy, const gw_call* call, uint8_t* flags, gw_error* error) {
           return Guarded(error, [&] {
             if (!threads_lost) legacy->context->AwaitEmbedder();
-            return Effects(legacy->catalog, OpOf(call), *call, {flags, call->num_args});
+            Effects(legacy->catalog, OpOf(call), *call, {flags, call->num_args});
           });
         },
     .place =
         [](gw_legacy* legacy, const gw_call* call, uint8_t* flags, gw_error* error) {
-          return Guarded(error, [&] {
-            return Place(legacy->catalog, OpOf(call), *call, {flags, call->num_args});
-          });
+          return Guarded(
+              error, [&] { Place(legacy->catalog, OpOf(call), *call, {flags, call->num_args}); });
         },
     .execute =
         [](gw_legacy* legacy, const gw_call* call, gw_result_sink* sink, gw_error* error) {
-          return Guarded(error, [&] {
-            if (threads_lost.load(std::memory_order_relaxed)) return ThreadsLost();
-            return Execute(legacy->catalog, OpOf(call), *call, *sink);
-          });
+          if (threads_lost.load(std::memory_order_relaxed)) return ThreadsLost(error);
+          return Guarded(error, [&] { Execute(legacy->catalog, OpOf(call), *call, *sink); });
         },
     .fence =
         [](gw_legacy* legacy, DLDevice device, void* /*stream*/, gw_error* error) {
-          return Guarded(error, [&] { return legacy->context->Fence(device); });
+          return Guarded(error, [&] { legacy->context->Fence(device); });
         },
     .prepare =
         [](gw_legacy* legacy, const gw_call* call, gw_prepared** prepared, gw_error* error) {
+          if (threads_lost) return ThreadsLost(error);
           return Guarded(error, [&] {
-            if (threads_lost) return ThreadsLost();
             auto made = std::make_unique<gw_prepared>();
-            GW_TF_RETURN_IF_ERROR(Prepare(legacy->catalog, OpOf(call), *call, *made));
+            Prepare(legacy->catalog, OpOf(call), *call, *made);
             *prepared = made.release();
-            return absl::OkStatus();
           });
         },
     .release_prepared = [](gw_legacy* /*legacy*/, gw_prepared* prepared) { delete prepared; },

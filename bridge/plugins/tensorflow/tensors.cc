@@ -12,52 +12,49 @@
 namespace gangway::tf {
 namespace {
 
-absl::Status ReadShape(TFE_TensorHandle* handle, std::span<int64_t> shape,
-                       const CallStatus& status) {
+void ReadShape(TFE_TensorHandle* handle, std::span<int64_t> shape, const CallStatus& status) {
   for (size_t dim = 0; dim < shape.size(); ++dim) {
     shape[dim] = TFE_TensorHandleDim(handle, static_cast<int>(dim), status);
-    if (shape[dim] < 0) GW_TF_RETURN_IF_ERROR(status.Get());
+    if (shape[dim] < 0) status.Check();
   }
-  return absl::OkStatus();
 }
 
 // Waits for the tensor, and then for its device. TensorFlow would do it the other way round, and so
 // miss work that an asynchronous executor had yet to queue.
-absl::StatusOr<void*> FinishedBytes(const Context& context, TFE_TensorHandle* handle,
-                                    const Device& holder, const CallStatus& status) {
+void* FinishedBytes(const Context& context, TFE_TensorHandle* handle, const Device& holder,
+                    const CallStatus& status) {
   std::optional<CudaDriver::ContextRestorer> restorer;
   if (holder.is_gpu()) [[unlikely]] {
     restorer.emplace(context.driver());
     TFE_TensorHandleGetStatus(handle, status);
-    GW_TF_RETURN_IF_ERROR(status.Get());
+    status.Check();
   }
   void* data = TFE_TensorHandleDevicePointer(handle, status);
-  GW_TF_RETURN_IF_ERROR(status.Get());
+  status.Check();
   return data;
 }
 
 // TensorFlow checks none of this. It reads out of bounds, or aborts in the first op.
-absl::Status CheckLayout(const gw_memory& memory, int64_t size) {
+void CheckLayout(const gw_memory& memory, int64_t size) {
   const DLTensor& tensor = memory.tensor;
-  if (tensor.data == nullptr) return Invalid("its data is null");
+  if (tensor.data == nullptr) Reject("its data is null");
   if (tensor.byte_offset > memory.allocation_size ||
       std::cmp_greater(size, memory.allocation_size - tensor.byte_offset)) {
-    return Invalid("it needs ", size, " bytes from offset ", tensor.byte_offset,
-                   ", but its allocation has ", memory.allocation_size);
+    Reject("it needs ", size, " bytes from offset ", tensor.byte_offset,
+           ", but its allocation has ", memory.allocation_size);
   }
   const uintptr_t address = reinterpret_cast<uintptr_t>(tensor.data) + tensor.byte_offset;
   if (address % kAlignment != 0) {
-    return Invalid("its data is ", address % kAlignment, " bytes past a ", kAlignment,
-                   "-byte boundary. Copy it to aligned memory");
+    Reject("its data is ", address % kAlignment, " bytes past a ", kAlignment,
+           "-byte boundary. Copy it to aligned memory");
   }
   int64_t stride = 1;
   for (int dim = tensor.ndim - 1; dim >= 0; --dim) {
     if (tensor.shape[dim] != 1 && tensor.strides[dim] != stride) {
-      return Invalid("it is not compact and row-major. Copy it to memory that is");
+      Reject("it is not compact and row-major. Copy it to memory that is");
     }
     stride *= tensor.shape[dim];
   }
-  return absl::OkStatus();
 }
 
 // TensorFlow keeps one pointer for a deallocator, and an owner is two. But nearly all owners have
@@ -71,9 +68,8 @@ bool IsUsual(void (*drop)(void*)) {
 }
 
 // Takes `owner` only on success.
-absl::StatusOr<HandlePtr> Adopt(const Context& context, const Device& device, TF_DataType type,
-                                std::span<const int64_t> shape, void* data, size_t size,
-                                gw_owner owner) {
+HandlePtr Adopt(const Context& context, const Device& device, TF_DataType type,
+                std::span<const int64_t> shape, void* data, size_t size, gw_owner owner) {
   const CallStatus status;
   const auto rank = static_cast<int>(shape.size());
   // An empty name means the host. It spares TensorFlow a look-up, which is all that can fail.
@@ -93,7 +89,7 @@ absl::StatusOr<HandlePtr> Adopt(const Context& context, const Device& device, TF
   HandlePtr handle(TFE_NewTensorHandleFromDeviceMemory(context.get(), device.name.c_str(), type,
                                                        shape.data(), rank, data, size, deallocate,
                                                        held, status));
-  if (handle == nullptr) return status.Get();
+  if (handle == nullptr) status.Throw();
   *held = owner;
   return handle;
 }
@@ -107,9 +103,9 @@ void DropHandle(void* handle) { TFE_DeleteTensorHandle(static_cast<TFE_TensorHan
 
 }  // namespace
 
-absl::StatusOr<int64_t> ByteSize(std::span<const int64_t> shape, int64_t element_size) {
+int64_t ByteSize(std::span<const int64_t> shape, int64_t element_size) {
   if (shape.size() > kMaxRank) {
-    return Invalid("rank ", shape.size(), " is above TensorFlow's limit of ", kMaxRank);
+    Reject("rank ", shape.size(), " is above TensorFlow's limit of ", kMaxRank);
   }
   // In order, as TensorFlow does it: a zero does not excuse an overflow before it.
   int64_t size = 1;
@@ -118,15 +114,15 @@ absl::StatusOr<int64_t> ByteSize(std::span<const int64_t> shape, int64_t element
     valid = valid && extent >= 0 && !__builtin_mul_overflow(size, extent, &size);
   }
   if (valid && !__builtin_mul_overflow(size, element_size, &size)) return size;
-  return Invalid("shape [", absl::StrJoin(shape, ","), "] is negative or too large");
+  Reject("shape [", absl::StrJoin(shape, ","), "] is negative or too large");
 }
 
-absl::StatusOr<Shape> ShapeOf(TFE_TensorHandle* handle) {
+Shape ShapeOf(TFE_TensorHandle* handle) {
   const CallStatus status;
   const int rank = TFE_TensorHandleNumDims(handle, status);
-  GW_TF_RETURN_IF_ERROR(status.Get());
+  status.Check();
   Shape shape(rank);
-  GW_TF_RETURN_IF_ERROR(ReadShape(handle, shape, status));
+  ReadShape(handle, shape, status);
   return shape;
 }
 
@@ -137,143 +133,129 @@ TF_DataType TypeOf(const gw_value& tensor) {
   return form == GW_FORM_DENSE ? FindType(dtype).value_or(TF_DataType{}) : TF_DataType{};
 }
 
-[[gnu::flatten]] absl::StatusOr<HandlePtr> Wrap(const Context& context, const gw_memory& memory) {
+[[gnu::flatten]] HandlePtr Wrap(const Context& context, const gw_memory& memory) {
   const DLTensor& tensor = memory.tensor;
   const std::optional<TF_DataType> type = FindType(tensor.dtype);
   if (!type) {
-    return Invalid("TensorFlow has no dtype with DLPack code ", +tensor.dtype.code, ", ",
-                   +tensor.dtype.bits, " bits and ", tensor.dtype.lanes, " lanes");
+    Reject("TensorFlow has no dtype with DLPack code ", +tensor.dtype.code, ", ",
+           +tensor.dtype.bits, " bits and ", tensor.dtype.lanes, " lanes");
   }
-  if (tensor.ndim < 0) return Invalid("rank ", tensor.ndim, " is negative");
+  if (tensor.ndim < 0) Reject("rank ", tensor.ndim, " is negative");
   const std::span<const int64_t> shape(tensor.shape, tensor.ndim);
-  const absl::StatusOr<int64_t> size = ByteSize(shape, tensor.dtype.bits / 8);
-  if (!size.ok()) return size.status();
-  const absl::StatusOr<const Device*> device = context.DeviceAt(tensor.device);
-  if (!device.ok()) return device.status();
+  const int64_t size = ByteSize(shape, tensor.dtype.bits / 8);
+  const Device& device = context.DeviceAt(tensor.device);
 
   void* data = nullptr;
-  if (*size != 0) {
-    GW_TF_RETURN_IF_ERROR(CheckLayout(memory, *size));
+  if (size != 0) {
+    CheckLayout(memory, size);
     data = static_cast<char*>(tensor.data) + tensor.byte_offset;
   }
-  return Adopt(context, **device, *type, shape, data, *size, memory.owner);
+  return Adopt(context, device, *type, shape, data, size, memory.owner);
 }
 
-[[gnu::flatten]] absl::Status Inspect(const Context& context, TFE_TensorHandle* handle,
-                                      gw_tensor_info& info) {
-  const absl::StatusOr<const Device*> holder = context.HolderOf(handle);
-  if (!holder.ok()) return holder.status();
+[[gnu::flatten]] void Inspect(const Context& context, TFE_TensorHandle* handle,
+                              gw_tensor_info& info) {
+  const Device& holder = context.HolderOf(handle);
   const TF_DataType type = TFE_TensorHandleDataType(handle);
   const DType& dtype = Describe(type);
   info.form = FormOf(type);
-  info.flags = !(*holder)->is_gpu() && context.LabelledGpu(handle) ? GW_TENSOR_HOST_RESIDENT : 0;
+  info.flags = !holder.is_gpu() && context.LabelledGpu(handle) ? GW_TENSOR_HOST_RESIDENT : 0;
   info.dtype = dtype.dense;
-  info.device = (*holder)->place;
+  info.device = holder.place;
   info.storage_id = 0;
   info.opaque_kind = info.form == GW_FORM_OPAQUE ? dtype.name : nullptr;
 
   const CallStatus status;
   info.rank = TFE_TensorHandleNumDims(handle, status);
-  if (info.rank < 0) GW_TF_RETURN_IF_ERROR(status.Get());
-  if (info.rank > info.shape_capacity) return absl::OkStatus();
-  return ReadShape(handle, std::span(info.shape, info.rank), status);
+  if (info.rank < 0) status.Check();
+  if (info.rank > info.shape_capacity) return;
+  ReadShape(handle, std::span(info.shape, info.rank), status);
 }
 
-[[gnu::flatten]] absl::Status View(const Context& context, TFE_TensorHandle* handle,
-                                   gw_memory& memory) {
+[[gnu::flatten]] void View(const Context& context, TFE_TensorHandle* handle, gw_memory& memory) {
   const DType& dtype = Describe(TFE_TensorHandleDataType(handle));
-  if (!dtype.is_dense()) return Invalid("a ", dtype.name, " tensor has no dense form");
+  if (!dtype.is_dense()) Reject("a ", dtype.name, " tensor has no dense form");
   // Inspect has refused any handle that is on none of the context's devices.
-  const absl::StatusOr<const Device*> holder =
-      context.has_gpus() ? context.HolderOf(handle) : &context.host();
-  if (!holder.ok()) return holder.status();
+  const Device& holder = context.has_gpus() ? context.HolderOf(handle) : context.host();
   const CallStatus status;
-  const absl::StatusOr<void*> data = FinishedBytes(context, handle, **holder, status);
-  if (!data.ok()) return data.status();
+  void* data = FinishedBytes(context, handle, holder, status);
 
   DLTensor& tensor = memory.tensor;
   tensor.ndim = TFE_TensorHandleNumDims(handle, status);
-  if (tensor.ndim < 0) GW_TF_RETURN_IF_ERROR(status.Get());
-  GW_TF_RETURN_IF_ERROR(ReadShape(handle, std::span(tensor.shape, tensor.ndim), status));
+  if (tensor.ndim < 0) status.Check();
+  ReadShape(handle, std::span(tensor.shape, tensor.ndim), status);
   // Unsigned, because the extents behind a zero may overflow, in strides that mean nothing.
   uint64_t count = 1;
   for (int dim = tensor.ndim - 1; dim >= 0; --dim) {
     tensor.strides[dim] = static_cast<int64_t>(count);
     count *= tensor.shape[dim];
   }
-  if (*data == nullptr && count != 0) {
-    return absl::FailedPreconditionError("the op that made this tensor gave it no value");
+  if (data == nullptr && count != 0) {
+    Fail(GW_FAILED_PRECONDITION, "the op that made this tensor gave it no value");
   }
-  tensor.data = *data;
+  tensor.data = data;
   tensor.byte_offset = 0;
-  tensor.device = (*holder)->place;
+  tensor.device = holder.place;
   tensor.dtype = dtype.dense;
   memory.allocation_size = count * (dtype.dense.bits / 8);
   memory.flags = DLPACK_FLAG_BITMASK_READ_ONLY;
   // A handle never changes its buffer, and TensorFlow reuses none that a live handle refers to.
   memory.owner = {TFE_TensorHandleCopySharingTensor(handle, status), DropHandle};
-  return absl::OkStatus();
 }
 
-absl::StatusOr<HandlePtr> MakeStrings(const Context& context, std::span<const int64_t> shape,
-                                      const gw_bytes* strings) {
-  const absl::StatusOr<int64_t> size = ByteSize(shape, sizeof(TF_TString));
-  if (!size.ok()) return size.status();
+HandlePtr MakeStrings(const Context& context, std::span<const int64_t> shape,
+                      const gw_bytes* strings) {
+  const int64_t size = ByteSize(shape, sizeof(TF_TString));
   const CallStatus status;
   // Unlike TF_AllocateTensor, this constructs the strings and later destroys them.
   const TensorPtr tensor(TFE_AllocateHostTensor(context.get(), TF_STRING, shape.data(),
                                                 static_cast<int>(shape.size()), status));
-  GW_TF_RETURN_IF_ERROR(status.Get());
+  status.Check();
   // An empty tensor has no buffer, and asking for its data crashes.
-  auto* elements = *size == 0 ? nullptr : static_cast<TF_TString*>(TF_TensorData(tensor.get()));
-  if (elements == nullptr && *size != 0) {
-    return absl::ResourceExhaustedError(absl::StrCat("cannot allocate ", *size, " bytes"));
+  auto* elements = size == 0 ? nullptr : static_cast<TF_TString*>(TF_TensorData(tensor.get()));
+  if (elements == nullptr && size != 0) {
+    Fail(GW_RESOURCE_EXHAUSTED, "cannot allocate ", size, " bytes");
   }
-  for (size_t i = 0; i < *size / sizeof(TF_TString); ++i) {
+  for (size_t i = 0; i < size / sizeof(TF_TString); ++i) {
     if (strings[i].size != 0) TF_StringCopy(&elements[i], strings[i].data, strings[i].size);
   }
   HandlePtr handle(TFE_NewTensorHandleFromTensor(context.get(), tensor.get(), status));
-  GW_TF_RETURN_IF_ERROR(status.Get());
+  status.Check();
   return handle;
 }
 
-absl::Status ReadStrings(const Context& context, TFE_TensorHandle* handle, gw_bytes_sink& sink) {
+void ReadStrings(const Context& context, TFE_TensorHandle* handle, gw_bytes_sink& sink) {
   if (const TF_DataType type = TFE_TensorHandleDataType(handle); type != TF_STRING) {
-    return Invalid("a ", TypeName(type), " tensor does not hold strings");
+    Reject("a ", TypeName(type), " tensor does not hold strings");
   }
-  const absl::StatusOr<const void*> data = HostBytes(context, handle);
-  if (!data.ok()) return data.status();
+  const void* data = HostBytes(context, handle);
   const CallStatus status;
   const int64_t count = TFE_TensorHandleNumElements(handle, status);
-  GW_TF_RETURN_IF_ERROR(status.Get());
-  for (const TF_TString& element : std::span(static_cast<const TF_TString*>(*data), count)) {
+  status.Check();
+  for (const TF_TString& element : std::span(static_cast<const TF_TString*>(data), count)) {
     sink.add(&sink, {TF_StringGetDataPointer(&element), TF_StringGetSize(&element)});
   }
-  return absl::OkStatus();
 }
 
-absl::StatusOr<const void*> HostBytes(const Context& context, TFE_TensorHandle* handle) {
-  const absl::StatusOr<const Device*> holder = context.HolderOf(handle);
-  if (!holder.ok()) return holder.status();
-  if ((*holder)->is_gpu()) {
-    return Invalid("the tensor is on ", (*holder)->name, ". Copy it to the host");
-  }
-  return FinishedBytes(context, handle, **holder, CallStatus());
+const void* HostBytes(const Context& context, TFE_TensorHandle* handle) {
+  const Device& holder = context.HolderOf(handle);
+  if (holder.is_gpu()) Reject("the tensor is on ", holder.name, ". Copy it to the host");
+  return FinishedBytes(context, handle, holder, CallStatus());
 }
 
-absl::StatusOr<HandlePtr> Relabel(const Context& context, TFE_TensorHandle* handle,
-                                  const Device& device) {
+HandlePtr Relabel(const Context& context, TFE_TensorHandle* handle, const Device& device) {
   if (!device.is_gpu()) return context.CopyTo(handle, device);
-  absl::StatusOr<Shape> shape = ShapeOf(handle);
-  if (!shape.ok()) return shape.status();
-  Shape strides(shape->size());
-  gw_memory memory = {.tensor = {.shape = shape->data(), .strides = strides.data()}};
-  GW_TF_RETURN_IF_ERROR(View(context, handle, memory));
-  absl::StatusOr<HandlePtr> relabelled =
-      Adopt(context, device, TFE_TensorHandleDataType(handle), *shape, memory.tensor.data,
-            memory.allocation_size, memory.owner);
-  if (!relabelled.ok()) memory.owner.drop(memory.owner.context);
-  return relabelled;
+  Shape shape = ShapeOf(handle);
+  Shape strides(shape.size());
+  gw_memory memory = {.tensor = {.shape = shape.data(), .strides = strides.data()}};
+  View(context, handle, memory);
+  try {
+    return Adopt(context, device, TFE_TensorHandleDataType(handle), shape, memory.tensor.data,
+                 memory.allocation_size, memory.owner);
+  } catch (...) {
+    memory.owner.drop(memory.owner.context);
+    throw;
+  }
 }
 
 }  // namespace gangway::tf

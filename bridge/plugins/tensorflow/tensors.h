@@ -6,7 +6,6 @@
 #include <span>
 
 #include "absl/container/inlined_vector.h"
-#include "absl/status/statusor.h"
 #include "c_api.h"
 #include "context.h"
 
@@ -18,26 +17,25 @@ inline constexpr int kMaxRank = 254;
 
 using Shape = absl::InlinedVector<int64_t, 6>;
 
-// The size in bytes of a compact tensor, or an error if TensorFlow cannot have that shape.
-absl::StatusOr<int64_t> ByteSize(std::span<const int64_t> shape, int64_t element_size);
-absl::StatusOr<Shape> ShapeOf(TFE_TensorHandle* handle);
+// The size in bytes of a compact tensor. Fails if TensorFlow cannot have that shape.
+int64_t ByteSize(std::span<const int64_t> shape, int64_t element_size);
+Shape ShapeOf(TFE_TensorHandle* handle);
 // The type of a tensor argument, with or without a handle. Zero if TensorFlow lacks it.
 TF_DataType TypeOf(const gw_value& tensor);
 
-absl::StatusOr<HandlePtr> Wrap(const Context& context, const gw_memory& memory);
-absl::Status Inspect(const Context& context, TFE_TensorHandle* handle, gw_tensor_info& info);
-absl::Status View(const Context& context, TFE_TensorHandle* handle, gw_memory& memory);
+HandlePtr Wrap(const Context& context, const gw_memory& memory);
+void Inspect(const Context& context, TFE_TensorHandle* handle, gw_tensor_info& info);
+void View(const Context& context, TFE_TensorHandle* handle, gw_memory& memory);
 
-absl::StatusOr<HandlePtr> MakeStrings(const Context& context, std::span<const int64_t> shape,
-                                      const gw_bytes* strings);
-absl::Status ReadStrings(const Context& context, TFE_TensorHandle* handle, gw_bytes_sink& sink);
+HandlePtr MakeStrings(const Context& context, std::span<const int64_t> shape,
+                      const gw_bytes* strings);
+void ReadStrings(const Context& context, TFE_TensorHandle* handle, gw_bytes_sink& sink);
 
 // The address of a handle's bytes. Fails, and does not download them, if they are on a GPU.
-absl::StatusOr<const void*> HostBytes(const Context& context, TFE_TensorHandle* handle);
+const void* HostBytes(const Context& context, TFE_TensorHandle* handle);
 
 // A handle to the same bytes on `device`, another logical device in the same place.
-absl::StatusOr<HandlePtr> Relabel(const Context& context, TFE_TensorHandle* handle,
-                                  const Device& device);
+HandlePtr Relabel(const Context& context, TFE_TensorHandle* handle, const Device& device);
 
 }  // namespace gangway::tf
 

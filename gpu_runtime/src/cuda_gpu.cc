@@ -216,6 +216,7 @@ absl::StatusOr<bool> CudaGpu::EnablePeerAccess(Device reader, Device owner) {
 }
 
 absl::StatusOr<std::string> CudaGpu::DeviceName(Device device) {
+  GW_RETURN_IF_ERROR(Driver::CheckProcess());
   GW_RETURN_IF_ERROR(Check(device));
   CUdevice handle = 0;
   GW_RETURN_IF_ERROR(GW_CUDA(*driver_, DeviceGet, &handle, device.ordinal()));

@@ -42,6 +42,7 @@ struct gw_results {
   const gangway::Results results;
   // The values as C sees them, made by the first wait that asks for them.
   std::once_flag exported;
+  const gw_operand* values = nullptr;
   std::deque<std::vector<gw_operand>> lists;
   std::deque<gw_tensor> tensors;
 };

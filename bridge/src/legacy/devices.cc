@@ -9,6 +9,8 @@ Devices::Devices(Ref<Gpu> gpu)
       resources_(gpu_ ? gpu_->num_devices() : 0) {}
 
 absl::Status Devices::Use(Ref<Stream> stream) {
+  if (!stream->device().is_gpu())
+    return InvalidArgument("RuntimeOptions::streams has one for the host, which has no stream");
   GW_RETURN_IF_ERROR(Check(stream->device()));
   Resources& resources = resources_[stream->device().ordinal()];
   resources.stream = std::move(stream);

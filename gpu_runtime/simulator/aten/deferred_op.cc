@@ -2,6 +2,7 @@
 
 #include <ATen/EmptyTensor.h>
 #include <c10/core/InferenceMode.h>
+#include <c10/util/ScopeExit.h>
 #include <cuda.h>
 #include <cuda_runtime_api.h>
 #include <dlfcn.h>
@@ -131,8 +132,10 @@ void DeferredOp::Launch(std::unique_ptr<DeferredOp> op, c10::DeviceIndex device)
   op->in_graph_ = status != cudaStreamCaptureStatusNone;
   CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
   Check(cuThreadExchangeStreamCaptureMode(&mode));
-  CUfunction function = FunctionFor(toString(op->op_.operator_name()), device, Body);
-  Check(cuThreadExchangeStreamCaptureMode(&mode));
+  CUfunction function = [&] {
+    const auto restore = c10::make_scope_exit([&] { cuThreadExchangeStreamCaptureMode(&mode); });
+    return FunctionFor(toString(op->op_.operator_name()), device, Body);
+  }();
   DeferredOp* pointer = op.get();
   void* params[] = {&pointer};
   Check(cuLaunchKernel(function, 1, 1, 1, 1, 1, 1, 0, stream, params, nullptr));

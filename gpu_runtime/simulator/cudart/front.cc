@@ -89,6 +89,7 @@ CUresult PrimaryContext(int device, CUcontext* context) {
 }
 
 CUresult CurrentDevice(int* device) {
+  if (device == nullptr) return CUDA_ERROR_INVALID_VALUE;
   CUcontext current = nullptr;
   const CUresult result = cuCtxGetCurrent(&current);
   *device = 0;

@@ -45,6 +45,8 @@ std::shared_ptr<Allocation> FindToFree(Call& call, CUdeviceptr address,
   } else if (allocation->freed) {
     fail(GW_SIM_DOUBLE_FREE, allocation->Describe(), ", which was already freed by ",
          allocation->freed->name);
+  } else if (allocation->mappings) {
+    fail(GW_SIM_INVALID_FREE, allocation->Describe(), ", which needs cuMemAddressFree");
   } else if (std::ranges::find(kinds, allocation->kind) == kinds.end()) {
     fail(GW_SIM_INVALID_FREE, allocation->Describe(), ", which needs ",
          allocation->kind == Kind::kPinned ? "cuMemFreeHost" : "cuMemFree");

@@ -21,6 +21,7 @@ uint64_t ThreadNumber() {
       const Lock lock(driver.mutex);
       for (Context& context : driver.contexts) {
         if (auto node = context.default_streams.extract(number)) {
+          driver.captures.RemoveWith(*node.mapped());
           driver.scheduler.Retire(*node.mapped());
         }
       }

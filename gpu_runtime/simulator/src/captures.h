@@ -50,6 +50,8 @@ class Captures {
 
   void Add(std::shared_ptr<Capture> capture) { active_.push_back(std::move(capture)); }
   void Remove(const std::shared_ptr<Capture>& capture) { std::erase(active_, capture); }
+  // For a stream that ends with its thread or its context. Its capture can never be ended.
+  void RemoveWith(const Stream& stream) { Remove(Of(stream)); }
   bool IsActive(const std::shared_ptr<Capture>& capture) const;
 
   // For what cuda.h calls potentially unsafe, which depends on the thread's capture mode.

@@ -72,10 +72,14 @@ void Driver::Destroy(Context& context, Lock& lock, const std::string& caller, ui
     memory.Release(*allocation);
   }
 
+  const auto retire = [&](Stream& stream) {
+    captures.RemoveWith(stream);
+    scheduler.Retire(stream);
+  };
   for (const auto& [number, entry] : streams.entries()) {
-    if (entry.device == device) scheduler.Retire(*entry.object);
+    if (entry.device == device) retire(*entry.object);
   }
-  for (const auto& [thread, stream] : context.default_streams) scheduler.Retire(*stream);
+  for (const auto& [thread, stream] : context.default_streams) retire(*stream);
   context.default_streams.clear();
   streams.RemoveAll(device);
   events.RemoveAll(device);

@@ -25,6 +25,19 @@ class TallyingAllocator final : public Allocator {
   std::atomic<int> calls = 0;
 };
 
+TEST_CASE("a stream for the host is refused") {
+  struct HostStream final : Stream {
+    HostStream() : Stream(Device::Cpu()) {}
+    void* native() const override { return nullptr; }
+    absl::Status Synchronize() override { return absl::OkStatus(); }
+    void WhenDone(Events /*events*/, absl::AnyInvocable<void(absl::Status) &&> /*done*/) override {}
+    absl::StatusOr<Ref<Event>> RecordEvent() override { return Ref<Event>(); }
+    absl::Status WaitForEvent(const Event& /*event*/) override { return absl::OkStatus(); }
+    absl::Status RunInContext(absl::FunctionRef<absl::Status()> work) override { return work(); }
+  };
+  Fails(Runtime::Create({.streams = {MakeRef<HostStream>()}}), {"the host, which has no stream"});
+}
+
 TEST_CASE("synchronous calls start no thread, however large their tensors") {
   const auto before = LiveThreads();
   const auto runtime = MakeRuntime({"reference"});

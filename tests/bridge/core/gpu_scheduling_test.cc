@@ -38,6 +38,7 @@ TEST_CASE_METHOD(SimulatorTest, "a forked child is refused the GPU, and can drop
   InChild([&] {
     RequireForked(Gpu::Open({.driver = "simulated"}).status());
     RequireForked(gpu->CreateStream(kGpu1).status());
+    RequireForked(gpu->DeviceName(kGpu1).status());
     Require(runtime->ResumeAfterFork().ok());
     RequireForked(runtime->ExecuteSync("tf.AddV2", {x, x}).status());
     RequireForked(runtime->ExecuteSync("ref.Add", {x, x}).status());

@@ -84,6 +84,23 @@ TEST_CASE_METHOD(Simulator, "a context's event follows every stream, unless its 
   CHECK_FALSE(gw_sim_skip_calls("cuNoSuchCall"));
 }
 
+TEST_CASE_METHOD(Simulator, "a capture ends with the thread whose stream it is on") {
+  std::thread([&] {
+    cuCtxSetCurrent(contexts[0]);
+    cuStreamBeginCapture(CU_STREAM_PER_THREAD, CU_STREAM_CAPTURE_MODE_GLOBAL);
+  }).join();
+  CHECK(cuCtxSynchronize() == CUDA_SUCCESS);
+}
+
+TEST_CASE_METHOD(Simulator, "reserved addresses are not freed as an allocation is") {
+  constexpr size_t kSize = size_t{2} << 20;
+  CUdeviceptr base = 0;
+  REQUIRE_CU(cuMemAddressReserve(&base, kSize, 0, 0, 0));
+  CHECK(cuMemFree(base) != CUDA_SUCCESS);
+  REQUIRE_CU(cuMemAddressFree(base, kSize));
+  CHECK(Finish() == Kinds{GW_SIM_INVALID_FREE});
+}
+
 TEST_CASE_METHOD(Simulator, "reserved addresses can be used only while memory is mapped to them") {
   constexpr size_t kPiece = size_t{2} << 20;
   CUdeviceptr base = 0;

@@ -9,6 +9,7 @@ sources += files(
   'src/api/device_names.cc',
   'src/api/dlpack.cc',
   'src/api/front_end.cc',
+  'src/api/interceptor.cc',
   'src/api/ops.cc',
   'src/api/runtime.cc',
   'src/api/variable.cc',

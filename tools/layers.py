@@ -21,6 +21,9 @@ ORDER = [
 ]
 # All that a plugin sees of the library.
 C_HEADERS = ("plugin_abi.h", "c_types.h", "simulator.h")
+# What is compiled against PyTorch besides its plugin, and all that it sees besides.
+FRONT_ENDS = ("/bridge/frontends", "/python/src/torch", "/python/src/torch_objects.h")
+FRONT_END_HEADERS = (*C_HEADERS, "intercept_abi.h", "interceptor.h")
 
 
 def _folder(file: PurePosixPath) -> PurePosixPath | None:
@@ -46,6 +49,10 @@ def fault(source: str, header: str) -> str | None:
     is_plugin = file.is_relative_to("/bridge/plugins")
     if is_plugin and theirs != own and theirs.name != "sdk" and included.name not in C_HEADERS:
         return "a plugin sees only the SDK and the C headers"
+    visible = (*FRONT_ENDS, "/bridge/plugins/sdk", "/bridge/plugins/torch")
+    is_visible = included.name in FRONT_END_HEADERS or any(map(included.is_relative_to, visible))
+    if any(map(file.is_relative_to, FRONT_ENDS)) and not is_visible:
+        return "a front end sees only its framework's plugin and the C headers"
     return None
 
 

@@ -24,33 +24,15 @@ class FrontEnd {
     absl::InlinedVector<bool, 16> written;
   };
 
-  // A call that a framework's user has made. See CallOptions::intercepted.
-  struct Interception {
-    std::optional<absl::Span<const Value>> args;  // without them, a native kernel is passed over
-    absl::Span<const Attr> attrs;
-    const CallOptions& options;
-    // Runs the framework's own kernel on its own arguments. That takes the place of the plugin.
-    absl::FunctionRef<absl::Status()> original;
-    bool tiny;  // its tensors are so small that timing every call would slow it
-    // Shares a built-in kernel's loop among the framework's threads.
-    void (*loop)(int64_t count, int64_t grain, absl::FunctionRef<void(int64_t, int64_t)> body);
-  };
-
   explicit FrontEnd(Runtime& runtime) : core_(*runtime.core_) {}
 
-  // Null if the runtime has none.
-  Gpu* gpu() const;
+  internal::Core& core() const { return core_; }
 
   // Whether the op is known to have no effects, whatever its arguments. Never waits.
   bool IsPure(std::string_view op) const;
   // Asks the op's plugin and kernels. It looks at no tensor.
   absl::StatusOr<Effects> EffectsOf(std::string_view op, absl::Span<const Value> args,
                                     absl::Span<const Attr> attrs) const;
-
-  // False if no handler of the op would look at an intercepted call's arguments.
-  static bool NeedsArguments(const BoundOp& op);
-  // Runs the op on this thread, at once. `results` stays empty if the original ran.
-  static absl::Status Intercept(const BoundOp& op, const Interception& call, Values& results);
 
   // Whether no pending op reads or writes the tensor.
   static bool IsIdle(const TensorHandle& tensor);

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "binding.h"
+#include "gangway/interceptor.h"
 #include "remedies.h"
 #include "tensor.h"
 
@@ -167,10 +168,8 @@ void BindBridge(nb::class_<Bridge>& bridge) {
       .def_ro("allows_copies", &Bridge::allows_copies)
       .def("torch_dispatch",
            [](const Bridge& self) {
-             const auto reword = [why = WhyNoGpu()](std::string_view message) {
-               return InPythonTerms(message, why);
-             };
-             return Checked(self.torch->new_dispatch(*self.runtime, reword));
+             const auto reword = [](std::string_view text) { return InPythonTerms(text, WhyNoGpu()); };
+             return Checked(self.torch->new_dispatch(NewInterceptor(*self.runtime, "torch", reword)));
            })
       .def("load_plugin",
            [](Bridge& self, const std::string& name, uintptr_t context) {

@@ -24,18 +24,29 @@ void AwaitArguments(const Call& call, const FrontEnd::Effects& effects) {
   });
 }
 
+absl::Status Unshare(const Bridge& bridge, void* handle) {
+  struct Failure : gw_error {
+    absl::Status status;
+  } failure = {{[](gw_error* self, const char* message) {
+    static_cast<Failure*>(self)->status = absl::UnknownError(message);
+  }}};
+  FrontEnd(*bridge.runtime).RunAsWriter([&] { bridge.torch->unshare(handle, &failure); });
+  return failure.status;
+}
+
 // Runs the op on this thread, as its framework would.
 Values RunHere(const Bridge& bridge, const Call& call, const FrontEnd::Effects& effects) {
   AwaitArguments(call, effects);
+  absl::Status unshared;
   const auto unshare = [&](const TensorHandle& tensor, size_t argument) {
     if (!effects.Writes(argument) || effects.aliases || bridge.torch == nullptr) return;
     const absl::StatusOr<AnyTensor> value = tensor.Read().Await();
     if (!value.ok() || value->type() != kTorch) return;
-    if (void* handle = FrontEnd::CopyOnWriteHandle(*value))
-      FrontEnd(*bridge.runtime).RunAsWriter([&] { bridge.torch->unshare(handle); });
+    if (void* handle = FrontEnd::CopyOnWriteHandle(*value)) unshared.Update(Unshare(bridge, handle));
   };
-  return Unwrap(WithoutGil([&] {
+  return Unwrap(WithoutGil([&]() -> absl::StatusOr<Values> {
     call.ForEachTensor(unshare);
+    GW_RETURN_IF_ERROR(unshared);
     return bridge.runtime->ExecuteSync(call.op, call.args, call.attrs, {.eager = true}, kNowhere);
   }));
 }

@@ -1,15 +1,11 @@
-// What gangway._native, which does not link PyTorch, needs of it. gangway._aten fills the table. A
-// handle is the PyTorch plugin's.
+// What gangway._native, which does not link PyTorch, needs of it. gangway._aten fills the table.
+// Another compiler builds that, so no exception crosses. A handle is the PyTorch plugin's.
 #ifndef GANGWAY_PYTHON_SRC_TORCH_OBJECTS_H_
 #define GANGWAY_PYTHON_SRC_TORCH_OBJECTS_H_
 
 #include <Python.h>
 
-#include <functional>
-#include <string>
-#include <string_view>
-
-#include "gangway/runtime.h"
+#include "gangway/intercept_abi.h"
 
 namespace gangway::python {
 
@@ -23,13 +19,14 @@ struct TorchObjects {
   void* (*new_handle)(PyObject* tensor, bool itself);
   bool (*is_on_host)(void* handle);
   void (*delete_handle)(void* handle);
-  // A capsule for _aten.set_dispatch.
-  PyObject* (*new_dispatch)(Runtime& runtime, std::function<std::string(std::string_view)> reword);
+  // A capsule for _aten.set_dispatch. Takes `interceptor`.
+  PyObject* (*new_dispatch)(gw_interceptor* interceptor);
+
   // False while a setting of the whole process, which a pending op would read too late, is changed.
   bool (*has_default_settings)();
 
-  // Gives a copy-on-write tensor memory of its own, as a write does. It may throw.
-  void (*unshare)(void* handle);
+  // Gives a copy-on-write tensor memory of its own, as a write does.
+  gw_code (*unshare)(void* handle, gw_error* error);
 };
 
 }  // namespace gangway::python

@@ -22,6 +22,9 @@ import layers
         ("bridge/plugins/torch/a.cc", "bridge/plugins/sdk/include/gangway/sdk/b.h", None),
         ("bridge/plugins/torch/a.cc", "bridge/include/gangway/runtime.h", "a plugin sees only"),
         ("bridge/plugins/torch/a.cc", "bridge/plugins/reference/b.h", "a plugin sees only"),
+        ("bridge/frontends/torch/a.cc", "bridge/plugins/torch/b.h", None),
+        ("bridge/frontends/torch/a.cc", "bridge/include/gangway/runtime.h", "a front end sees"),
+        ("python/src/torch/a.cc", "python/src/binding.h", "a front end sees"),
         ("bridge/src/a.cc", "bridge/src/api/b.h", "no place"),
     ],
 )

@@ -1,14 +1,11 @@
 #include "gpu_call.h"
 
+#include <ATen/core/Tensor.h>
 #include <c10/core/StreamGuard.h>
 
-#include <algorithm>
-#include <memory>
-#include <tuple>
-
 #include "bridge/plugins/torch/current_stream.h"
+#include "bridge/plugins/torch/error.h"
 #include "bridge/plugins/torch/schema.h"
-#include "values.h"
 
 namespace gangway::pytorch {
 namespace {
@@ -44,62 +41,29 @@ std::optional<c10::Device> ChooseGpu(const c10::FunctionSchema& schema, torch::j
   return written ? written : read ? read : named;
 }
 
-CallOptions InterceptedOn(Interception& interception, c10::Device device) {
-  const Device gpu = Device::Gpu(device.index());
-  void* native = CurrentStream(device).native;
-  return {.stream = interception.StreamFor(gpu, native), .intercepted = true};
+gw_code FindCurrentStream(int32_t gpu, void** stream, int64_t* number, gw_error* error) {
+  return Guarded(error, [&] {
+    const CudaStream current = CurrentStream({c10::kCUDA, static_cast<c10::DeviceIndex>(gpu)});
+    *stream = current.native;
+    *number = current.stream.id();
+  });
 }
 
-TensorHandle Adopt(Interception& interception, at::Tensor tensor) {
-  const CallOptions options = tensor.is_cuda() ? InterceptedOn(interception, tensor.device())
-                                               : CallOptions{.intercepted = true};
-  auto handle = std::make_unique<at::Tensor>(std::move(tensor));
-  TensorHandle adopted =
-      interception.OrThrow(interception.runtime().Adopt(kTorchType, handle.get(), options));
-  std::ignore = handle.release();
-  return adopted;
-}
-
-TorchAllocator::TorchAllocator(Interception& interception, c10::Device device)
-    : Allocator({Device::Gpu(device.index()), MemoryKind::kDevice}),
-      interception_(interception),
-      stream_(CurrentStream(device).stream) {}
-
-absl::StatusOr<void*> TorchAllocator::Allocate(size_t size, Stream* stream) {
-  if (size == 0) return nullptr;
-  c10::OptionalStreamGuard on_stream;  // A conversion may go on from another thread.
-  if (!stream->entered()) on_stream.reset_stream(stream_);
-  c10::Storage storage;
-  try {
-    storage = c10::Storage({}, static_cast<int64_t>(size), c10::GetAllocator(c10::kCUDA),
-                           /*resizable=*/true);
-  } catch (const c10::OutOfMemoryError& error) {
-    return absl::ResourceExhaustedError(error.what_without_backtrace());
-  }
-  void* data = storage.mutable_data();
-  // It has no elements, and so stands for its storage.
-  TensorHandle pin =
-      Adopt(interception_, at::detail::make_tensor<c10::TensorImpl>(
-                               c10::Storage(storage), c10::DispatchKeySet(c10::DispatchKey::CUDA),
-                               caffe2::TypeMeta::Make<uint8_t>()));
-  const std::lock_guard lock(mutex_);
-  blocks_.push_back({std::move(storage), data, std::move(pin)});
-  return data;
-}
-
-void TorchAllocator::Deallocate(void* data, size_t /*size*/, Stream* /*stream*/) {
-  Block freed;  // dropped after the lock
-  const std::lock_guard lock(mutex_);
-  const auto found = std::ranges::find(blocks_, data, &Block::data);
-  if (found == blocks_.end()) return;
-  freed = std::move(*found);
-  blocks_.erase(found);
-}
-
-c10::Storage TorchAllocator::StorageAt(const void* data) {
-  const std::lock_guard lock(mutex_);
-  const auto found = std::ranges::find(blocks_, data, &Block::data);
-  return found != blocks_.end() ? found->storage : c10::Storage();
+gw_code AllocateOnGpu(int32_t gpu, const int64_t* stream, size_t size, void** data,
+                      gw_handle** storage, gw_error* error) {
+  return Guarded(error, [&] {
+    c10::OptionalStreamGuard on_stream;
+    if (stream != nullptr) {
+      on_stream.reset_stream(
+          c10::Stream::unpack3(*stream, static_cast<c10::DeviceIndex>(gpu), c10::kCUDA));
+    }
+    c10::Storage made({}, static_cast<int64_t>(size), c10::GetAllocator(c10::kCUDA),
+                      /*resizable=*/true);
+    *data = made.mutable_data();
+    *storage = reinterpret_cast<gw_handle*>(new at::Tensor(at::detail::make_tensor<c10::TensorImpl>(
+        std::move(made), c10::DispatchKeySet(c10::DispatchKey::CUDA),
+        caffe2::TypeMeta::Make<uint8_t>())));
+  });
 }
 
 }  // namespace gangway::pytorch

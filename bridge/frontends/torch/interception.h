@@ -4,56 +4,58 @@
 
 #include <ATen/core/dispatch/Dispatcher.h>
 
-#include <map>
 #include <mutex>
+#include <string>
 #include <unordered_map>
-#include <utility>
 
 #include "bridge/plugins/torch/guards.h"
-#include "gangway/runtime.h"
+#include "gangway/intercept_abi.h"
 
 namespace gangway::pytorch {
+
+// Receives the message of one of Gangway's errors.
+class Failure : public gw_error {
+ public:
+  Failure();
+
+  // Throws it as the c10::Error of its kind, unless `code` is GW_OK.
+  void ThrowIf(gw_code code) const {
+    if (code != GW_OK) Throw(code);
+  }
+
+ private:
+  [[noreturn]] void Throw(gw_code code) const;
+
+  std::string message_;
+};
 
 class Interception {
  public:
   // What is worked out once for each op.
   struct Op {
-    std::optional<BoundOp> bound;  // nothing if it is only a way to call others
+    const gw_intercepted_op* bound;  // null if it is only a way to call others
     bool is_aten;
     bool detaches;
     Guard guard;
   };
 
-  Interception(Runtime& runtime, std::function<std::string(std::string_view)> reword)
-      : runtime_(runtime), reword_(std::move(reword)) {}
+  // Takes `runtime`.
+  explicit Interception(gw_interceptor* runtime);
+  Interception(const Interception&) = delete;
+  Interception& operator=(const Interception&) = delete;
+  ~Interception() { runtime_.destroy(&runtime_); }
 
-  Runtime& runtime() const { return runtime_; }
-
+  gw_interceptor& runtime() const { return runtime_; }
   const Op& Find(const c10::OperatorHandle& op);
-  // The same one for the same CUstream, so that ops on it need no events between them.
-  Ref<Stream> StreamFor(Device device, void* native);
-
-  // Throws an error as the c10::Error of its kind.
-  void ThrowIfError(const absl::Status& status) const {
-    if (!status.ok()) Throw(status);
-  }
-  template <typename T>
-  T OrThrow(absl::StatusOr<T> value) const {
-    ThrowIfError(value.status());
-    return *std::move(value);
-  }
 
  private:
   static uint64_t NextId();
   const Op& FindShared(const c10::OperatorHandle& op);
-  [[noreturn]] void Throw(const absl::Status& error) const;
 
-  Runtime& runtime_;
-  const std::function<std::string(std::string_view)> reword_;
+  gw_interceptor& runtime_;
   const uint64_t id_ = NextId();
   std::mutex mutex_;
   std::unordered_map<c10::OperatorHandle, Op> ops_;
-  std::map<std::pair<Device, void*>, Ref<Stream>> streams_;
 };
 
 }  // namespace gangway::pytorch

@@ -3,11 +3,11 @@
 // thread then switches on a key above autograd, which adds the low one to each call as it goes by.
 #include "keys.h"
 
+#include <c10/util/ScopeExit.h>
 #include <c10/util/flat_hash_map.h>
 
 #include <utility>
 
-#include "absl/cleanup/cleanup.h"
 #include "bridge/plugins/torch/own_calls.h"
 
 namespace gangway::pytorch {
@@ -29,9 +29,8 @@ thread_local bool added_key = false;  // to the call that is on its way down
 
 void AtHighKey(const c10::OperatorHandle& op, c10::DispatchKeySet keys, c10::Stack* stack) {
   if (routing->displaced.count(op) == 0) return routing->kernel(kHighKey, op, keys, stack);
-  const absl::Cleanup restore = [outer = std::exchange(added_key, !keys.has(kLowKey))] {
-    added_key = outer;
-  };
+  const auto restore = c10::make_scope_exit(
+      [outer = std::exchange(added_key, !keys.has(kLowKey))] { added_key = outer; });
   op.redispatchBoxed(keys.add(kLowKey) & Below(kHighKey), stack);
 }
 

@@ -10,7 +10,7 @@ libtorch_dispatch = static_library(
   torch_guards,
   include_directories: ['include', root_include],
   cpp_args: [compact_code, '-DAT_PER_OPERATOR_HEADERS', '-fvisibility-inlines-hidden', '-fno-semantic-interposition'],
-  dependencies: [gangway, plugin_abi, torch],
+  dependencies: [plugin_abi, torch],
   override_options: unity,
   install: true,
 )

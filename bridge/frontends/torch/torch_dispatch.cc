@@ -3,16 +3,17 @@
 #include <c10/core/GradMode.h>
 #include <c10/core/impl/LocalDispatchKeySet.h>
 #include <c10/core/impl/TorchDispatchModeTLS.h>
-#include <torch/csrc/stable/c/shim.h>
+#include <c10/util/ScopeExit.h>
 
 #include <exception>
 #include <optional>
 #include <utility>
 
-#include "absl/cleanup/cleanup.h"
-#include "bridge/internal/front_end.h"
 #include "bridge/plugins/torch/own_calls.h"
 #include "bridge/plugins/torch/schema.h"
+#include "bridge/plugins/torch/types.h"
+#include "gpu_call.h"
+#include "interception.h"
 #include "keys.h"
 #include "values.h"
 
@@ -25,25 +26,13 @@ using c10::DispatchKey;
 // Null while a native kernel runs, and on a thread that PyTorch has copied the key to.
 thread_local Interception* thread_interception = nullptr;
 
-void ParallelFor(int64_t count, int64_t grain, absl::FunctionRef<void(int64_t, int64_t)> body) {
-  struct Loop {
-    int64_t count;
-    int64_t grain;
-    decltype(body) run;
-  } loop = {count, grain, body};
-  const auto run_grains = [](int64_t first, int64_t last, void* context) {
-    const Loop& whole = *static_cast<Loop*>(context);
-    whole.run(first * whole.grain, std::min(last * whole.grain, whole.count));
-  };
-  torch_parallel_for(0, (count + grain - 1) / grain, 1, run_grains, &loop);
-}
-
 // One call of an op, whose arguments are on the stack until it has run.
-class InterceptedCall {
+class InterceptedCall : private gw_interception {
  public:
   InterceptedCall(Interception& interception, const Interception::Op& known, DispatchKey key,
                   const c10::OperatorHandle& op, c10::DispatchKeySet keys, c10::Stack& stack)
-      : interception_(interception),
+      : gw_interception{.op = known.bound, .original = Original},
+        interception_(interception),
         known_(known),
         key_(key),
         op_(op),
@@ -53,10 +42,9 @@ class InterceptedCall {
   // Replaces the arguments with the results.
   void Run() {
     if (!Survey()) return RunOriginal();
-    if (!FrontEnd::NeedsArguments(*known_.bound) || !CanCross(op_.schema(), arguments()))
-      return FallBack();
-    const std::optional<c10::Device> gpu = ChooseGpu(op_.schema(), stack_);
-    gpu ? CrossOn(*gpu) : Cross({.intercepted = true});
+    const bool crosses = interception_.runtime().needs_arguments(known_.bound) != 0 &&
+                         CanCross(op_.schema(), arguments());
+    crosses ? Cross() : Issue();
   }
 
  private:
@@ -93,7 +81,7 @@ class InterceptedCall {
                 op_.schema().arguments()[*needs_grad_].name(),
                 "' requires grad, but autograd does not cross the bridge. Detach it, or run under"
                 " torch.no_grad() or inference mode.");
-    tiny_ = elements != 0 && elements <= kTinyElements;
+    tiny = elements != 0 && elements <= kTinyElements ? 1 : 0;
     return true;
   }
 
@@ -108,9 +96,8 @@ class InterceptedCall {
   // An ATen kernel is one op. The ATen ops that any other kernel calls come back to the bridge.
   void RunOriginal() const {
     if (known_.is_aten) return RunBelow(op_, keys_, &stack_);
-    const absl::Cleanup restore = [inside = std::exchange(thread_interception, &interception_)] {
-      thread_interception = inside;
-    };
+    const auto restore = c10::make_scope_exit(
+        [inside = std::exchange(thread_interception, &interception_)] { thread_interception = inside; });
     op_.redispatchBoxed(keys_ & Below(key_), &stack_);
   }
 
@@ -125,76 +112,69 @@ class InterceptedCall {
     if (guard.after != nullptr) guard.after(stack_.back().toTensor());
   }
 
-  void FallBack() const { Issue(std::nullopt, {}, {.intercepted = true}); }
-
-  // Gives a native kernel's results, or nothing if PyTorch's own has put its on the stack.
-  std::optional<Values> Issue(std::optional<absl::Span<const Value>> args,
-                              absl::Span<const Attr> attrs, const CallOptions& options) const {
-    bool fell_back = false;
-    std::exception_ptr thrown;  // Programs catch it by class, which a status would lose.
-    const auto original = [&]() -> absl::Status {
-      fell_back = true;
-      try {
-        const bool guarded = known_.guard.before != nullptr || known_.guard.after != nullptr;
-        guarded ? RunGuardedOriginal() : RunOriginal();
-        return absl::OkStatus();
-      } catch (const std::exception& error) {
-        thrown = std::current_exception();
-        return absl::UnknownError(error.what());
-      }
-    };
-    Values results;
-    const absl::Status status = FrontEnd::Intercept(
-        *known_.bound, {args, attrs, options, original, tiny_, &ParallelFor}, results);
-    if (thrown) std::rethrow_exception(thrown);
-    interception_.ThrowIfError(status);
-    return fell_back ? std::nullopt : std::optional(std::move(results));
+  // Programs catch an exception by class, which a code would lose. So it is kept, for Issue.
+  template <typename Body>
+  static gw_code Catching(gw_interception* call, gw_error* error, Body body) {
+    auto& self = *static_cast<InterceptedCall*>(call);
+    try {
+      body(self);
+      return GW_OK;
+    } catch (const std::exception& exception) {
+      self.thrown_ = std::current_exception();
+      error->set(error, exception.what());
+      return GW_UNKNOWN;
+    }
   }
 
-  [[gnu::noinline]] void CrossOn(c10::Device gpu) const {
-    CallOptions options = InterceptedOn(interception_, gpu);
-    options.device = options.stream->device();
-    options.allocator = MakeRef<TorchAllocator>(interception_, gpu);
-    // All that the call holds is dropped in here too, which gives it back to PyTorch at once.
-    const absl::Status entered = options.stream->Run([&] {
-      Cross(options);
-      return absl::OkStatus();
+  static gw_code Original(gw_interception* call, gw_error* error) {
+    return Catching(call, error, [](InterceptedCall& self) {
+      const Guard& guard = self.known_.guard;
+      const bool guarded = guard.before != nullptr || guard.after != nullptr;
+      guarded ? self.RunGuardedOriginal() : self.RunOriginal();
     });
-    // A stream that is being captured takes PyTorch's own kernels, and no native one.
-    if (absl::IsFailedPrecondition(entered)) return FallBack();
-    interception_.ThrowIfError(internal::Annotate(entered, op_.schema().name()));
   }
 
-  [[gnu::noinline]] void Cross(const CallOptions& options) const {
+  void Issue() {
+    Failure failure;
+    const gw_code code = interception_.runtime().run(&interception_.runtime(), this, &failure);
+    if (thrown_) std::rethrow_exception(thrown_);
+    failure.ThrowIf(code);
+  }
+
+  // Offers the call to its native kernel.
+  [[gnu::noinline]] void Cross() {
+    device = ToDlpack(ChooseGpu(op_.schema(), stack_).value_or(c10::kCPU));
+    const auto restore = c10::make_scope_exit([this] { thread_interception = &interception_; });
+    thread_interception = nullptr;
+    const Arguments converted(interception_.runtime(), op_.schema(), arguments());
+    converted.PutIn(*this);
+    const std::vector<c10::Argument>& returns = op_.schema().returns();
+    for (size_t i = 0; i < std::min<size_t>(returns.size(), 64); ++i) {
+      if (WrittenAndReturned(op_.schema(), returns[i])) known_results |= uint64_t{1} << i;
+    }
+    results = [](gw_interception* call, const gw_value* values, size_t count,
+                 gw_call_memory* memory, gw_error* error) {
+      return Catching(call, error,
+                      [&](InterceptedCall& self) { self.PutOnStack({values, count}, memory); });
+    };
+    Issue();
+  }
+
+  void PutOnStack(std::span<const gw_value> values, gw_call_memory* memory) const {
     const c10::FunctionSchema& schema = op_.schema();
     const c10::ArrayRef<c10::IValue> given = arguments();
-    const absl::Cleanup restore = [this] { thread_interception = &interception_; };
-    thread_interception = nullptr;
-    const Crossing crossing(interception_, static_cast<TorchAllocator*>(options.allocator.get()));
-    absl::InlinedVector<Value, 4> args;
-    std::vector<Attr> attrs;
-    for (size_t i = 0; i < given.size(); ++i) {
-      const c10::Argument& parameter = schema.arguments()[i];
-      if (!parameter.kwarg_only()) {
-        args.push_back(crossing.ToValue(given[i], parameter));
-      } else if (!IsDefault(given[i], parameter)) {  // A kernel may decline any keyword.
-        attrs.push_back({parameter.name(), crossing.ToValue(given[i], parameter)});
-      }
-    }
-    const std::optional<Values> values = Issue(args, attrs, options);
-    if (!values) return;
-    TORCH_CHECK(values->size() == schema.returns().size(), schema.operator_name(), " has ",
+    TORCH_CHECK(values.size() == schema.returns().size(), schema.operator_name(), " has ",
                 schema.returns().size(), " results, but its native kernel returned ",
-                values->size());
-    c10::SmallVector<c10::IValue, 4> results;
-    for (size_t i = 0; i < values->size(); ++i) {
+                values.size());
+    c10::SmallVector<c10::IValue, 4> made;
+    for (size_t i = 0; i < values.size(); ++i) {
       const c10::Argument& result = schema.returns()[i];
       const std::optional<size_t> written = WrittenAndReturned(schema, result);
-      results.push_back(written ? given[*written]
-                                : crossing.FromValue((*values)[i], result.real_type()));
+      made.push_back(written ? given[*written]
+                             : FromResult(values[i], result.real_type(), interception_.runtime(), memory));
     }
     torch::jit::drop(stack_, given.size());
-    for (c10::IValue& result : results) stack_.push_back(std::move(result));
+    for (c10::IValue& result : made) stack_.push_back(std::move(result));
   }
 
   Interception& interception_;
@@ -204,7 +184,7 @@ class InterceptedCall {
   const c10::DispatchKeySet keys_;
   c10::Stack& stack_;
   std::optional<size_t> needs_grad_;  // the first argument that does
-  bool tiny_ = false;
+  std::exception_ptr thrown_;
 };
 
 // Whether an op outside aten:: has no kernel to count. It may only call others, or mark the
@@ -222,7 +202,7 @@ void Intercept(DispatchKey key, const c10::OperatorHandle& op, c10::DispatchKeyS
   const bool is_aten = op.schema().name().starts_with("aten::");
   const Interception::Op* known =
       is_aten || !IsOnlyAWrapper(op) ? &interception->Find(op) : nullptr;
-  if (known == nullptr || !known->bound) return op.redispatchBoxed(keys & Below(key), stack);
+  if (known == nullptr || known->bound == nullptr) return op.redispatchBoxed(keys & Below(key), stack);
   InterceptedCall(*interception, *known, key, op, keys, *stack).Run();
 }
 
@@ -239,8 +219,8 @@ Interception* InterceptThisThread(Interception* interception) {
 }  // namespace
 }  // namespace pytorch
 
-TorchDispatch::TorchDispatch(Runtime& runtime, std::function<std::string(std::string_view)> reword)
-    : interception_(std::make_shared<pytorch::Interception>(runtime, std::move(reword))) {
+TorchDispatch::TorchDispatch(gw_interceptor* interceptor)
+    : interception_(std::make_shared<pytorch::Interception>(interceptor)) {
   pytorch::ThreadKey();
 }
 

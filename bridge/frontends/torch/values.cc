@@ -1,12 +1,12 @@
 #include "values.h"
 
+#include <exception>
 #include <optional>
-#include <string>
 
-#include "bridge/internal/front_end.h"
 #include "bridge/plugins/torch/carrier.h"
 #include "bridge/plugins/torch/schema.h"
 #include "bridge/plugins/torch/storage.h"
+#include "bridge/plugins/torch/types.h"
 
 namespace gangway::pytorch {
 namespace {
@@ -45,19 +45,23 @@ at::Tensor TensorOn(const c10::Storage& storage) {
   return tensor;
 }
 
-// A dtype that Gangway lacks, or packs where PyTorch does not, goes by PyTorch's name for it.
-Value ToDtype(c10::ScalarType type) {
-  std::string name(c10::getDtypeNames(type).first);
-  for (const DType dtype : AllDTypes()) {
-    if (Name(dtype) == name && BitWidth(dtype) >= 8) return dtype;
-  }
-  return name;
+gw_value Text(std::string_view text) {
+  // NOLINTNEXTLINE(bugprone-suspicious-stringview-data-usage): the size goes with it
+  return {GW_VALUE_STRING, {.string = {text.data(), text.size()}}};
 }
 
-Value ToDevice(c10::Device device) {
-  if (device.is_cpu()) return Device::Cpu();
-  if (device.is_cuda() && device.has_index()) return Device::Gpu(device.index());
-  return device.str();
+// A dtype that Gangway lacks, or packs where PyTorch does not, goes by PyTorch's name for it.
+gw_value ToDtype(c10::ScalarType type) {
+  const std::optional<DLDataType> shared = ToDlpack(type);
+  return shared ? gw_value{GW_VALUE_DTYPE, {.dtype = *shared}} : Text(DtypeName(type));
+}
+
+gw_value ToNumber(const c10::Scalar& number) {
+  if (number.isBoolean()) return {GW_VALUE_BOOL, {.integer = number.toBool() ? 1 : 0}};
+  if (number.isFloatingPoint()) return {GW_VALUE_FLOAT, {.real = number.toDouble()}};
+  if (!number.isComplex()) return {GW_VALUE_INT, {.integer = number.toLong()}};
+  const c10::complex<double> parts = number.toComplexDouble();
+  return {GW_VALUE_COMPLEX, {.complex_parts = {parts.real(), parts.imag()}}};
 }
 
 const char* LayoutName(c10::Layout layout) {
@@ -79,7 +83,7 @@ const char* MemoryFormatName(c10::MemoryFormat format) {
 }
 
 // The Python number that PyTorch made a tensor of, if it is one and Gangway has a value for it.
-std::optional<Value> NumberIn(const at::Tensor& tensor) {
+std::optional<c10::Scalar> NumberIn(const at::Tensor& tensor) {
   if (!tensor.unsafeGetTensorImpl()->is_wrapped_number() || !tensor.is_cpu() ||
       tensor.key_set().has(c10::DispatchKey::Python)) {
     return std::nullopt;
@@ -92,24 +96,59 @@ std::optional<Value> NumberIn(const at::Tensor& tensor) {
     case c10::kDouble:
       return *tensor.const_data_ptr<double>();
     case c10::kComplexDouble:
-      return std::complex<double>(*tensor.const_data_ptr<c10::complex<double>>());
+      return *tensor.const_data_ptr<c10::complex<double>>();
     default:
       return std::nullopt;
   }
 }
 
-// The member of one of PyTorch's enums that has this name.
-template <typename Enum, typename NameOf>
-Enum Named(std::string_view name, Enum end, NameOf name_of) {
-  for (int i = 0; i < static_cast<int>(end); ++i) {
-    if (name_of(static_cast<Enum>(i)) == name) return static_cast<Enum>(i);
+// A dtype or a quantisation scheme, which on the stack is an integer.
+c10::IValue EnumNamed(std::string_view name, TypeKind kind) {
+  if (kind == TypeKind::ScalarTypeType) {
+    if (const std::optional<c10::ScalarType> dtype = DtypeNamed(name)) return *dtype;
+  } else {
+    for (int i = 0; i < c10::COMPILE_TIME_NUM_QSCHEMES; ++i) {
+      if (toString(static_cast<c10::QScheme>(i)) == name) return static_cast<c10::QScheme>(i);
+    }
   }
   TORCH_CHECK(false, "an op returned ", name, ", which PyTorch does not have");
 }
 
-c10::ScalarType ScalarTypeNamed(std::string_view name) {
-  return Named(name, c10::ScalarType::Undefined,
-               [](c10::ScalarType type) { return std::string(c10::getDtypeNames(type).first); });
+// Whether leaving the argument out would mean the same.
+bool IsDefault(const c10::IValue& argument, const c10::Argument& parameter) {
+  const std::optional<c10::IValue>& otherwise = parameter.default_value();
+  if (!otherwise) return false;
+  if (otherwise->isNone()) return IsUndefined(argument);
+  if (otherwise->isInt()) return argument.isInt() && argument.toInt() == otherwise->toInt();
+  return otherwise->isBool() && argument.isBool() && argument.toBool() == otherwise->toBool();
+}
+
+// To Gangway copy-on-write memory is read-only. PyTorch's user expects a write to copy it.
+[[gnu::noinline]] void Unshare(gw_interceptor& runtime, const at::Tensor& tensor) {
+  struct Write {
+    const c10::Storage& storage;
+    std::exception_ptr thrown;
+  } write = {tensor.storage()};
+  const auto run = [](void* context) {
+    try {
+      static_cast<Write*>(context)->storage.mutable_data();
+    } catch (const std::exception&) {
+      static_cast<Write*>(context)->thrown = std::current_exception();
+    }
+  };
+  runtime.run_as_writer(&runtime, run, &write);
+  if (write.thrown) std::rethrow_exception(write.thrown);
+}
+
+// One in memory that the call has allocated gets PyTorch's own storage of that memory.
+at::Tensor FromHandle(gw_handle* handle, gw_interceptor& runtime, gw_call_memory* memory) {
+  at::Tensor tensor = *reinterpret_cast<at::Tensor*>(handle);
+  if (memory == nullptr || !tensor.has_storage() || HasCopyOnWriteStorage(tensor)) return tensor;
+  if (gw_handle* own = runtime.storage_at(memory, tensor.storage().data())) {
+    tensor.unsafeGetTensorImpl()->set_storage_keep_dtype(
+        reinterpret_cast<at::Tensor*>(own)->storage());
+  }
+  return tensor;
 }
 
 bool CanCross(const c10::IValue& argument, const c10::Argument& parameter) {
@@ -137,89 +176,100 @@ bool CanCross(const c10::FunctionSchema& schema, c10::ArrayRef<c10::IValue> argu
   return true;
 }
 
-bool IsDefault(const c10::IValue& argument, const c10::Argument& parameter) {
-  const std::optional<c10::IValue>& otherwise = parameter.default_value();
-  if (!otherwise) return false;
-  if (otherwise->isNone()) return IsUndefined(argument);
-  if (otherwise->isInt()) return argument.isInt() && argument.toInt() == otherwise->toInt();
-  return otherwise->isBool() && argument.isBool() && argument.toBool() == otherwise->toBool();
+Arguments::Arguments(gw_interceptor& runtime, const c10::FunctionSchema& schema,
+                     c10::ArrayRef<c10::IValue> given)
+    : runtime_(runtime) {
+  for (size_t i = 0; i < given.size(); ++i) {
+    const c10::Argument& parameter = schema.arguments()[i];
+    // A kernel may decline any keyword.
+    if (parameter.kwarg_only() && IsDefault(given[i], parameter)) continue;
+    values_.push_back(Convert(given[i], parameter));
+    names_.push_back(parameter.kwarg_only() ? parameter.name().c_str() : nullptr);
+  }
 }
 
-Value Crossing::ToValue(const c10::IValue& argument, const c10::Argument& parameter) const {
+void Arguments::PutIn(gw_interception& call) const {
+  call.args = values_.data();
+  call.names = names_.data();
+  call.num_args = values_.size();
+  call.tensor_devices = tensor_devices_.data();
+}
+
+gw_value Arguments::Convert(const c10::IValue& argument, const c10::Argument& parameter) {
   if (IsUndefined(argument)) return {};
-  if (argument.isTensor()) return ToTensor(argument.toTensor(), parameter);
+  if (argument.isTensor()) return ConvertTensor(argument.toTensor(), parameter);
   if (argument.isGenerator() || argument.isStream())
-    return ToTensor(CarrierOf(argument), parameter);
-  if (argument.isStorage()) return ToTensor(TensorOn(argument.toStorage()), parameter);
+    return ConvertTensor(tensors_.emplace_front(CarrierOf(argument)), parameter);
+  if (argument.isStorage())
+    return ConvertTensor(tensors_.emplace_front(TensorOn(argument.toStorage())), parameter);
   if (argument.isList()) {
-    Value::List list;
+    std::vector<gw_value>& list = lists_.emplace_front();
     list.reserve(argument.toListRef().size());
-    for (const c10::IValue& item : argument.toListRef()) list.push_back(ToValue(item, parameter));
-    return list;
+    for (const c10::IValue& item : argument.toListRef()) list.push_back(Convert(item, parameter));
+    return {GW_VALUE_LIST, {.list = {list.data(), list.size()}}};
   }
-  if (argument.isBool()) return argument.toBool();
-  if (argument.isDouble()) return argument.toDouble();
-  if (argument.isComplexDouble()) return std::complex<double>(argument.toComplexDouble());
-  if (argument.isString()) return argument.toStringView();
-  if (argument.isDevice()) return ToDevice(argument.toDevice());
-  switch (ItemKind(parameter)) {  // On the stack, an enum is an integer.
+  if (argument.isString()) return Text(argument.toStringView());
+  if (argument.isDevice()) {
+    const c10::Device device = argument.toDevice();
+    if (!device.is_cpu() && !(device.is_cuda() && device.has_index()))
+      return Text(texts_.emplace_front(device.str()));
+    return {GW_VALUE_DEVICE, {.device = ToDlpack(device)}};
+  }
+  switch (argument.isInt() ? ItemKind(parameter) : TypeKind::NumberType) {  // An enum is one.
     case TypeKind::ScalarTypeType:
       return ToDtype(argument.toScalarType());
     case TypeKind::LayoutType:
-      return LayoutName(argument.toLayout());
+      return Text(LayoutName(argument.toLayout()));
     case TypeKind::MemoryFormatType:
-      return MemoryFormatName(argument.toMemoryFormat());
+      return Text(MemoryFormatName(argument.toMemoryFormat()));
     default:
-      return argument.toInt();
+      return ToNumber(argument.toScalar());
   }
 }
 
-Value Crossing::ToTensor(const at::Tensor& tensor, const c10::Argument& parameter) const {
+gw_value Arguments::ConvertTensor(const at::Tensor& tensor, const c10::Argument& parameter) {
   if (IsWritten(parameter)) {
-    // To Gangway such memory is read-only. PyTorch's user expects a write to copy it.
-    if (HasCopyOnWriteStorage(tensor))
-      FrontEnd(interception_.runtime()).RunAsWriter([&] { tensor.storage().mutable_data(); });
-  } else if (std::optional<Value> number = NumberIn(tensor)) {
-    return *std::move(number);
+    if (HasCopyOnWriteStorage(tensor)) Unshare(runtime_, tensor);
+  } else if (const std::optional<c10::Scalar> number = NumberIn(tensor)) {
+    return ToNumber(*number);
   }
-  return Adopt(interception_, tensor);
+  tensor_devices_.push_back(ToDlpack(tensor.device()));
+  auto* handle = reinterpret_cast<gw_handle*>(const_cast<at::Tensor*>(&tensor));
+  return {GW_VALUE_TENSOR, {.tensor = {handle}}};
 }
 
-c10::IValue Crossing::FromValue(const Value& result, const c10::TypePtr& type) const {
-  if (const auto* tensor = result.As<TensorHandle>()) return FromTensor(*tensor);
-  if (const auto* items = result.As<Value::List>()) {
-    const c10::TypePtr item_type = type->containedType(0);
-    c10::impl::GenericList list(item_type);
-    for (const Value& item : *items) list.push_back(FromValue(item, item_type));
-    return list;
+c10::IValue FromResult(const gw_value& result, const c10::TypePtr& type, gw_interceptor& runtime,
+                       gw_call_memory* memory) {
+  const auto& as = result.as;
+  switch (result.kind) {
+    case GW_VALUE_TENSOR:
+      return FromHandle(as.tensor.handle, runtime, memory);
+    case GW_VALUE_LIST: {
+      const c10::TypePtr item_type = type->containedType(0);
+      c10::impl::GenericList list(item_type);
+      for (const gw_value& item : std::span(as.list.items, as.list.size))
+        list.push_back(FromResult(item, item_type, runtime, memory));
+      return list;
+    }
+    case GW_VALUE_BOOL:
+      return as.integer != 0;
+    case GW_VALUE_INT:
+      return as.integer;
+    case GW_VALUE_FLOAT:
+      return as.real;
+    case GW_VALUE_COMPLEX:
+      return c10::complex<double>(as.complex_parts[0], as.complex_parts[1]);
+    case GW_VALUE_DTYPE:
+      return ToTorch(as.dtype);
+    case GW_VALUE_STRING: {
+      const std::string text(as.string.data, as.string.size);
+      const TypeKind kind = type->kind();
+      const bool is_enum = kind == TypeKind::ScalarTypeType || kind == TypeKind::QSchemeType;
+      return is_enum ? EnumNamed(text, kind) : c10::IValue(text);
+    }
+    default:
+      return type->kind() == TypeKind::TensorType ? c10::IValue(at::Tensor()) : c10::IValue();
   }
-  if (const auto* truth = result.As<bool>()) return *truth;
-  if (const auto* number = result.As<int64_t>()) return *number;
-  if (const auto* number = result.As<double>()) return *number;
-  if (const auto* number = result.As<std::complex<double>>()) return c10::complex<double>(*number);
-  if (const auto* dtype = result.As<DType>()) return ScalarTypeNamed(Name(*dtype));
-  if (const auto* text = result.As<std::string>()) {
-    if (type->kind() == TypeKind::ScalarTypeType) return ScalarTypeNamed(*text);
-    if (type->kind() != TypeKind::QSchemeType) return *text;
-    return Named(*text, c10::QScheme::COMPILE_TIME_NUM_QSCHEMES,
-                 [](c10::QScheme scheme) { return toString(scheme); });
-  }
-  return type->kind() == TypeKind::TensorType ? c10::IValue(at::Tensor()) : c10::IValue();
-}
-
-at::Tensor Crossing::FromTensor(const TensorHandle& handle) const {
-  const AnyTensor result = interception_.OrThrow(interception_.runtime().Get(handle, kTorchType));
-  const Device device = result.device();
-  const c10::Device gpu(c10::kCUDA, static_cast<c10::DeviceIndex>(device.ordinal()));
-  const CallOptions options =
-      device.is_gpu() ? InterceptedOn(interception_, gpu) : CallOptions{.intercepted = true};
-  at::Tensor tensor =
-      *static_cast<at::Tensor*>(interception_.OrThrow(result.As<LegacyTensor>()->Borrow(options)));
-  if (allocator_ != nullptr && tensor.has_storage() && !HasCopyOnWriteStorage(tensor)) {
-    if (c10::Storage own = allocator_->StorageAt(tensor.storage().data()))
-      tensor.unsafeGetTensorImpl()->set_storage_keep_dtype(std::move(own));
-  }
-  return tensor;
 }
 
 }  // namespace gangway::pytorch

@@ -6,35 +6,44 @@
 #include <ATen/core/function_schema.h>
 #include <ATen/core/ivalue.h>
 
-#include "gpu_call.h"
+#include <forward_list>
+#include <string>
+#include <vector>
+
+#include "gangway/intercept_abi.h"
 
 namespace gangway::pytorch {
-
-inline constexpr TensorType kTorchType = "torch";
 
 // False if the bridge has no value for one of them, such as a named tensor.
 bool CanCross(const c10::FunctionSchema& schema, c10::ArrayRef<c10::IValue> arguments);
 
-// Whether leaving the argument out would mean the same.
-bool IsDefault(const c10::IValue& argument, const c10::Argument& parameter);
-
-// Converts the values of one call. Tensors are shared both ways.
-class Crossing {
+// A call's arguments as Gangway takes them. It borrows from `given`.
+class Arguments {
  public:
-  // `allocator` is that of a call on a GPU, or null.
-  Crossing(Interception& interception, TorchAllocator* allocator)
-      : interception_(interception), allocator_(allocator) {}
+  Arguments(gw_interceptor& runtime, const c10::FunctionSchema& schema,
+            c10::ArrayRef<c10::IValue> given);
+  Arguments(const Arguments&) = delete;
+  Arguments& operator=(const Arguments&) = delete;
 
-  Value ToValue(const c10::IValue& argument, const c10::Argument& parameter) const;
-  c10::IValue FromValue(const Value& result, const c10::TypePtr& type) const;
+  void PutIn(gw_interception& call) const;
 
  private:
-  Value ToTensor(const at::Tensor& tensor, const c10::Argument& parameter) const;
-  at::Tensor FromTensor(const TensorHandle& handle) const;
+  gw_value Convert(const c10::IValue& argument, const c10::Argument& parameter);
+  gw_value ConvertTensor(const at::Tensor& tensor, const c10::Argument& parameter);
 
-  Interception& interception_;
-  TorchAllocator* const allocator_;
+  gw_interceptor& runtime_;
+  c10::SmallVector<gw_value, 4> values_;
+  c10::SmallVector<const char*, 4> names_;
+  c10::SmallVector<DLDevice, 4> tensor_devices_;
+  // What the values point to, where `given` does not have it.
+  std::forward_list<std::vector<gw_value>> lists_;
+  std::forward_list<at::Tensor> tensors_;
+  std::forward_list<std::string> texts_;
 };
+
+// A native kernel's result, which shares its tensors. `memory` is as in gw_interception::results.
+c10::IValue FromResult(const gw_value& result, const c10::TypePtr& type, gw_interceptor& runtime,
+                       gw_call_memory* memory);
 
 }  // namespace gangway::pytorch
 

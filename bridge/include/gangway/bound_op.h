@@ -30,7 +30,6 @@ class BoundOp {
                               Location location = Location::current()) const;
 
  private:
-  friend class FrontEnd;
   friend class Runtime;
 
   explicit BoundOp(Ref<RefCounted> binding) : binding_(std::move(binding)) {}

@@ -101,6 +101,8 @@ typedef struct gw_legacy_info {
   size_t num_devices;
   // The highest rank that `wrap` accepts.
   int32_t max_rank;
+  // The framework's own, to show to people. May be null.
+  const char* version;
 } gw_legacy_info;
 
 // ---- Tensors -----------------------------------------------------------------------------------

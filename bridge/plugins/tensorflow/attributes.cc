@@ -1,5 +1,6 @@
 #include "attributes.h"
 
+#include <bit>
 #include <cmath>
 #include <limits>
 #include <optional>
@@ -10,28 +11,26 @@
 #include "absl/strings/strip.h"
 #include "dtypes.h"
 #include "kernels.h"
-#include "tensorflow/c/tf_tstring.h"
 #include "tensors.h"
+#include "wire.h"
 
 namespace gangway::tf {
 namespace {
-
-using tensorflow::AttrValue;
 
 [[noreturn]] void Expected(std::string_view what, const gw_value& value) {
   Reject("expected ", what, ", but got ", KindName(value));
 }
 
-void ToFloat(const gw_value& value, AttrValue& out) {
+float ToFloat(const gw_value& value) {
   if (value.kind != GW_VALUE_FLOAT && value.kind != GW_VALUE_INT) Expected("a float", value);
   const double real =
       value.kind == GW_VALUE_FLOAT ? value.as.real : static_cast<double>(value.as.integer);
   const auto narrowed = static_cast<float>(real);
   if (std::isinf(narrowed) && !std::isinf(real)) Reject(real, " does not fit a float32");
-  out.set_f(narrowed);
+  return narrowed;
 }
 
-void ToType(const gw_value& value, AttrValue& out) {
+TF_DataType ToType(const gw_value& value) {
   std::optional<TF_DataType> type;
   if (value.kind == GW_VALUE_DTYPE) {
     type = FindType(value.as.dtype);
@@ -47,26 +46,35 @@ void ToType(const gw_value& value, AttrValue& out) {
   } else {
     Expected("a dtype or the name of one", value);
   }
-  out.set_type(static_cast<tensorflow::DataType>(*type));
+  return *type;
 }
 
-void ToShape(const gw_value& value, tensorflow::TensorShapeProto& out) {
-  if (value.kind == GW_VALUE_NONE) {
-    out.set_unknown_rank(true);
-    return;
-  }
+std::string EncodeShape(std::span<const int64_t> shape) {
+  constexpr uint64_t kDim = 2;
+  std::string out;
+  for (const int64_t size : shape) out += Encode(kDim, Encode(1, size));
+  return out;
+}
+
+// A TensorShapeProto.
+std::string ToShape(const gw_value& value) {
+  constexpr uint64_t kUnknownRank = 3;
+  if (value.kind == GW_VALUE_NONE) return Encode(kUnknownRank, 1);
   if (value.kind != GW_VALUE_LIST) Expected("a list of sizes, or none", value);
-  Shape known;
+  Shape shape;
   for (const gw_value& item : Flatten(value)) {
     if (item.kind != GW_VALUE_INT && item.kind != GW_VALUE_NONE) Expected("a size", item);
-    const int64_t size = item.kind == GW_VALUE_INT ? item.as.integer : -1;
-    out.add_dim()->set_size(size);
-    known.push_back(size == -1 ? 1 : size);
+    shape.push_back(item.kind == GW_VALUE_INT ? item.as.integer : -1);
   }
+  Shape known = shape;
+  std::ranges::replace(known, -1, 1);
   ByteSize(known, 1);  // fails if there can be no such shape
+  return EncodeShape(shape);
 }
 
-void ToTensor(const Context& context, const gw_value& value, tensorflow::TensorProto& out) {
+// A TensorProto.
+std::string ToTensor(const Context& context, const gw_value& value) {
+  enum : uint8_t { kDtype = 1, kShape = 2, kContent = 4, kStrings = 8 };
   if (value.kind != GW_VALUE_TENSOR) Expected("a tensor", value);
   TFE_TensorHandle* handle = FromAbi(value.as.tensor.handle);
   if (handle == nullptr) Reject("the tensor is not in TensorFlow yet");
@@ -76,24 +84,18 @@ void ToTensor(const Context& context, const gw_value& value, tensorflow::TensorP
   }
   const void* data = HostBytes(context, handle);
   const Shape shape = ShapeOf(handle);
-
-  out.set_dtype(static_cast<tensorflow::DataType>(type));
-  size_t count = 1;
-  for (const int64_t size : shape) {
-    out.mutable_tensor_shape()->add_dim()->set_size(size);
-    count *= size;
-  }
+  const size_t count = ByteSize(shape, 1);
+  std::string out = Encode(kDtype, type) + Encode(kShape, EncodeShape(shape));
   if (type == TF_STRING) {
-    for (const TF_TString& text : std::span(static_cast<const TF_TString*>(data), count)) {
-      out.add_string_val(TF_StringGetDataPointer(&text), TF_StringGetSize(&text));
-    }
-    return;
+    for (const TF_TString& text : std::span(static_cast<const TF_TString*>(data), count))
+      out += Encode(kStrings, {TF_StringGetDataPointer(&text), TF_StringGetSize(&text)});
+    return out;
   }
   const size_t size = count * TF_DataTypeSize(type);
   if (size > std::numeric_limits<int>::max()) {
     Reject("a tensor attribute must be under 2 GiB. Pass the tensor as an input");
   }
-  out.set_tensor_content(std::string_view(static_cast<const char*>(data), size));
+  return out + Encode(kContent, {static_cast<const char*>(data), size});
 }
 
 // The type of a function's attribute that its signature does not declare, such as _XlaMustCompile.
@@ -121,14 +123,14 @@ const Op& FindCallee(Catalog& catalog, std::string_view name) {
   }
 }
 
-void ToFunction(Catalog& catalog, const gw_value& value, tensorflow::NameAttrList& out) {
+NameAttrList ToFunction(Catalog& catalog, const gw_value& value) {
   const std::span<const gw_value> parts = Flatten(value);
   if (parts.empty() || parts[0].kind != GW_VALUE_STRING) {
     Expected("a function's name, or a list [name, [key, value]...]", value);
   }
   const Op& callee = FindCallee(catalog, ToView(parts[0].as.string));
   CheckCallable(callee);
-  out.set_name(callee.def.name());
+  NameAttrList out = {callee.def.name};
 
   for (const gw_value& pair : parts.subspan(1)) {
     const std::span<const gw_value> items = Flatten(pair);
@@ -139,48 +141,32 @@ void ToFunction(Catalog& catalog, const gw_value& value, tensorflow::NameAttrLis
     const gw_value& setting = items[1];
     const int index = callee.FindAttr(key);
     if (index < 0 && !key.starts_with('_')) {
-      Reject("'", out.name(), "' has no attribute '", absl::CHexEscape(key), "'");
+      Reject("'", out.name, "' has no attribute '", absl::CHexEscape(key), "'");
     }
-    const std::string type = index < 0 ? NaturalType(setting) : callee.def.attr(index).type();
-    WithPrefix([&] { ConvertAttribute(catalog, type, setting, (*out.mutable_attr())[key]); }, "'",
-               key, "': ");
+    const std::string type = index < 0 ? NaturalType(setting) : callee.def.attr[index].type;
+    out.attr[std::string(key)] =
+        WithPrefix([&] { return ConvertAttribute(catalog, type, setting); }, "'", key, "': ");
   }
+  return out;
 }
 
-void ToScalar(Catalog& catalog, std::string_view type, const gw_value& value, AttrValue& out) {
-  if (type == "type") return ToType(value, out);
-  if (type == "float") return ToFloat(value, out);
-  if (type == "shape") return ToShape(value, *out.mutable_shape());
-  if (type == "tensor") return ToTensor(catalog.context(), value, *out.mutable_tensor());
-  if (type == "func") return ToFunction(catalog, value, *out.mutable_func());
+AttrValue::Item ToItem(Catalog& catalog, std::string_view type, const gw_value& value) {
+  if (type == "type") return {AttrValue::kType, ToType(value)};
+  if (type == "float") return {AttrValue::kFloat, std::bit_cast<uint32_t>(ToFloat(value))};
+  if (type == "shape") return {AttrValue::kShape, 0, ToShape(value)};
+  if (type == "tensor") return {AttrValue::kTensor, 0, ToTensor(catalog.context(), value)};
+  if (type == "func") return {AttrValue::kFunction, 0, ToFunction(catalog, value).Encode()};
   if (type == "int") {
     if (value.kind != GW_VALUE_INT) Expected("an int", value);
-    out.set_i(value.as.integer);
-  } else if (type == "bool") {
-    if (value.kind != GW_VALUE_BOOL) Expected("a bool", value);
-    out.set_b(value.as.integer != 0);
-  } else if (type == "string") {
-    if (value.kind != GW_VALUE_STRING) Expected("a string", value);
-    out.set_s(ToView(value.as.string));
-  } else {
-    Reject("attributes of type '", type, "' are not supported");
+    return {AttrValue::kInt, value.as.integer};
   }
-}
-
-void Append(AttrValue& item, AttrValue::ListValue& list) {
-  if (item.has_s()) list.add_s(item.s());
-  if (item.has_i()) list.add_i(item.i());
-  if (item.has_f()) list.add_f(item.f());
-  if (item.has_b()) list.add_b(item.b());
-  if (item.has_type()) list.add_type(item.type());
-  if (item.has_shape()) list.add_shape()->Swap(item.mutable_shape());
-  if (item.has_tensor()) list.add_tensor()->Swap(item.mutable_tensor());
-  if (item.has_func()) list.add_func()->Swap(item.mutable_func());
-}
-
-int Length(const AttrValue::ListValue& list) {
-  return list.s_size() + list.i_size() + list.f_size() + list.b_size() + list.type_size() +
-         list.shape_size() + list.tensor_size() + list.func_size();
+  if (type == "bool") {
+    if (value.kind != GW_VALUE_BOOL) Expected("a bool", value);
+    return {AttrValue::kBool, value.as.integer != 0 ? 1 : 0};
+  }
+  if (type != "string") Reject("attributes of type '", type, "' are not supported");
+  if (value.kind != GW_VALUE_STRING) Expected("a string", value);
+  return {AttrValue::kString, 0, std::string(ToView(value.as.string))};
 }
 
 }  // namespace
@@ -192,42 +178,39 @@ const char* KindName(const gw_value& value) {
   return value.kind < std::size(kNames) ? kNames[value.kind] : "a value of an unknown kind";
 }
 
-void ConvertAttribute(Catalog& catalog, std::string_view type, const gw_value& value,
-                      AttrValue& out) {
-  if (!absl::ConsumePrefix(&type, "list(")) return ToScalar(catalog, type, value, out);
+AttrValue ConvertAttribute(Catalog& catalog, std::string_view type, const gw_value& value) {
+  if (!absl::ConsumePrefix(&type, "list(")) return {{ToItem(catalog, type, value)}};
   type.remove_suffix(1);
   if (value.kind != GW_VALUE_LIST) Expected(absl::StrCat("a list of ", type), value);
-  AttrValue::ListValue& list = *out.mutable_list();
+  AttrValue list = {.is_list = true};
   for (size_t i = 0; i < value.as.list.size; ++i) {
-    AttrValue item;
-    WithPrefix([&] { ToScalar(catalog, type, Flatten(value)[i], item); }, "item ", i, ": ");
-    Append(item, list);
+    list.items.push_back(
+        WithPrefix([&] { return ToItem(catalog, type, Flatten(value)[i]); }, "item ", i, ": "));
   }
+  return list;
 }
 
-void CheckAttribute(const tensorflow::OpDef::AttrDef& def, const AttrValue& value) {
-  if (def.has_minimum() && value.has_i() && value.i() < def.minimum()) {
-    Reject("it is ", value.i(), ", but must be at least ", def.minimum());
+void CheckAttribute(const OpDef::AttrDef& def, const AttrValue& value) {
+  if (def.has_minimum && value.Is(AttrValue::kInt) && value.items[0].integer < def.minimum) {
+    Reject("it is ", Summarise(value), ", but must be at least ", def.minimum);
   }
-  if (def.has_minimum() && value.has_list() && Length(value.list()) < def.minimum()) {
-    Reject("it has ", Length(value.list()), " items, but needs at least ", def.minimum());
+  if (def.has_minimum && value.is_list && std::ssize(value.items) < def.minimum) {
+    Reject("it has ", value.items.size(), " items, but needs at least ", def.minimum);
   }
-  if (def.has_allowed_values() && !Allows(def.allowed_values(), value)) {
-    Reject("it is ", Summarise(value), ", but must be one of ", Summarise(def.allowed_values()));
+  if (def.allowed_values.is_set() && !Allows(def.allowed_values, value)) {
+    Reject("it is ", Summarise(value), ", but must be one of ", Summarise(def.allowed_values));
   }
 }
 
 std::string Summarise(const AttrValue& value) {
-  const auto quote = [](const std::string& text) {
-    return absl::StrCat("\"", absl::CHexEscape(text), "\"");
-  };
-  if (value.has_type()) return TypeName(value.type());
-  if (value.has_s()) return quote(value.s());
-  if (value.has_i()) return absl::StrCat(value.i());
-  std::vector<std::string> items;
-  for (const int type : value.list().type()) items.emplace_back(TypeName(type));
-  for (const std::string& text : value.list().s()) items.push_back(quote(text));
-  return absl::StrCat("[", absl::StrJoin(items, ", "), "]");
+  const std::string items =
+      absl::StrJoin(value.items, ", ", [](std::string* out, const AttrValue::Item& item) {
+        if (item.kind == AttrValue::kType) *out += TypeName(item.integer);
+        if (item.kind == AttrValue::kInt) absl::StrAppend(out, item.integer);
+        if (item.kind == AttrValue::kString)
+          absl::StrAppend(out, "\"", absl::CHexEscape(item.bytes), "\"");
+      });
+  return value.is_list ? absl::StrCat("[", items, "]") : items;
 }
 
 }  // namespace gangway::tf

@@ -7,7 +7,6 @@
 #include <string_view>
 
 #include "catalog.h"
-#include "tensorflow/core/framework/attr_value.pb.h"
 
 namespace gangway::tf {
 
@@ -21,14 +20,13 @@ inline std::span<const gw_value> Flatten(const gw_value& value) {
 }
 
 // Converts `value` to an attribute of `type`, which is spelled as in an OpDef: "list(int)", say.
-void ConvertAttribute(Catalog& catalog, std::string_view type, const gw_value& value,
-                      tensorflow::AttrValue& out);
+AttrValue ConvertAttribute(Catalog& catalog, std::string_view type, const gw_value& value);
 
 // Checks the definition's minimum and its allowed values.
-void CheckAttribute(const tensorflow::OpDef::AttrDef& def, const tensorflow::AttrValue& value);
+void CheckAttribute(const OpDef::AttrDef& def, const AttrValue& value);
 
 // Spells out the types and strings in an attribute, for messages.
-std::string Summarise(const tensorflow::AttrValue& value);
+std::string Summarise(const AttrValue& value);
 
 }  // namespace gangway::tf
 

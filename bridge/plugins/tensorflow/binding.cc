@@ -13,89 +13,79 @@
 namespace gangway::tf {
 namespace {
 
-using tensorflow::AttrValue;
-using tensorflow::OpDef;
-
 template <typename Definitions>
 std::string ListNames(const Definitions& definitions) {
   return absl::StrJoin(definitions, ", ",
-                       [](std::string* out, const auto& def) { out->append(def.name()); });
+                       [](std::string* out, const auto& def) { out->append(def.name); });
 }
-
-bool IsSet(const AttrValue& value) { return value.value_case() != AttrValue::VALUE_NOT_SET; }
 
 // The argument for an attribute, or null. None means the default, except for a shape.
 const gw_value* Given(const Op& op, const gw_call& call, const Arguments& arguments, int attr) {
   if (arguments.attrs[attr] == Arguments::kAbsent) return nullptr;
   const gw_value& value = call.args[arguments.attrs[attr]];
-  return value.kind == GW_VALUE_NONE && op.def.attr(attr).type() != "shape" ? nullptr : &value;
+  return value.kind == GW_VALUE_NONE && op.def.attr[attr].type != "shape" ? nullptr : &value;
 }
 
 AttrValue Convert(Catalog& catalog, const OpDef::AttrDef& def, const gw_value& value) {
-  AttrValue out;
-  WithPrefix([&] { ConvertAttribute(catalog, def.type(), value, out); }, "attribute '", def.name(),
-             "': ");
-  return out;
+  return WithPrefix([&] { return ConvertAttribute(catalog, def.type, value); }, "attribute '",
+                    def.name, "': ");
 }
 
 class Resolver {
  public:
   explicit Resolver(const Op& op)
-      : op_(op), values_(op.def.attr_size()), sources_(op.def.attr_size()) {}
+      : op_(op), values_(op.def.attr.size()), sources_(op.def.attr.size()) {}
 
   void Give(Catalog& catalog, int attr, const gw_value& value) {
-    values_[attr] = Convert(catalog, op_.def.attr(attr), value);
+    values_[attr] = Convert(catalog, op_.def.attr[attr], value);
   }
 
-  void Skip(int attr) { values_[attr].mutable_tensor(); }
+  void Skip(int attr) { values_[attr] = {{{AttrValue::kTensor}}}; }
 
   void Infer(const OpDef::ArgDef& input, const gw_value& value) {
-    if (IsList(input) != (value.kind == GW_VALUE_LIST)) {
-      Reject("input '", input.name(), "' must be ",
-             IsList(input) ? "a list of tensors" : "a tensor", ", but is ", KindName(value));
+    if (input.is_list() != (value.kind == GW_VALUE_LIST)) {
+      Reject("input '", input.name, "' must be ",
+             input.is_list() ? "a list of tensors" : "a tensor", ", but is ", KindName(value));
     }
-    AttrValue inferred;
-    if (!input.number_attr().empty()) {
-      inferred.set_i(static_cast<int64_t>(value.as.list.size));
-      Unify(input.number_attr(), inferred, input);
+    if (!input.number_attr.empty()) {
+      const AttrValue::Item length = {AttrValue::kInt, static_cast<int64_t>(value.as.list.size)};
+      Unify(input.number_attr, {{length}}, input);
     }
-    AttrValue types;
-    if (!input.type_list_attr().empty()) types.mutable_list();
+    AttrValue types = {.is_list = !input.type_list_attr.empty()};
     for (const gw_value& item : Flatten(value)) {
       if (item.kind != GW_VALUE_TENSOR) {
-        Reject("input '", input.name(), "' needs a tensor, but got ", KindName(item));
+        Reject("input '", input.name, "' needs a tensor, but got ", KindName(item));
       }
-      const auto type = static_cast<tensorflow::DataType>(TypeOf(item));
-      if (type == tensorflow::DT_INVALID) {
-        Reject("input '", input.name(), "' has a dtype that TensorFlow lacks");
+      const TF_DataType type = TypeOf(item);
+      if (type == TF_NO_TYPE) {
+        Reject("input '", input.name, "' has a dtype that TensorFlow lacks");
       }
-      if (types.has_list()) {
-        types.mutable_list()->add_type(type);
-      } else if (!input.type_attr().empty()) {
-        inferred.set_type(type);
-        Unify(input.type_attr(), inferred, input);
-      } else if (type != input.type()) {
-        Reject("input '", input.name(), "' is ", TypeName(type), ", but must be ",
-               TypeName(input.type()), ". Convert it with tf.Cast");
+      if (types.is_list) {
+        types.items.push_back({AttrValue::kType, type});
+      } else if (!input.type_attr.empty()) {
+        Unify(input.type_attr, {{{AttrValue::kType, type}}}, input);
+      } else if (type != input.type) {
+        Reject("input '", input.name, "' is ", TypeName(type), ", but must be ",
+               TypeName(input.type), ". Convert it with tf.Cast");
       }
     }
-    if (types.has_list()) Unify(input.type_list_attr(), types, input);
+    if (types.is_list) Unify(input.type_list_attr, types, input);
   }
 
   std::vector<AttrValue> Finish() && {
-    for (int attr = 0; attr < op_.def.attr_size(); ++attr) {
-      const OpDef::AttrDef& def = op_.def.attr(attr);
+    for (int attr = 0; attr < std::ssize(op_.def.attr); ++attr) {
+      const OpDef::AttrDef& def = op_.def.attr[attr];
       const auto check = [&] { CheckAttribute(def, values_[attr]); };
-      if (!IsSet(values_[attr])) {
-        if (!def.has_default_value()) {
-          Reject("attribute '", def.name(), "' (", def.type(), ") is missing, and has no default");
+      if (!values_[attr].is_set()) {
+        if (!def.default_value.is_set()) {
+          Reject("attribute '", def.name, "' (", def.type, ") is missing, and has no default");
         }
-        values_[attr] = def.default_value();
+        values_[attr] = def.default_value;
       } else if (sources_[attr] == nullptr) {
-        WithPrefix(check, "attribute '", def.name(), "': ");
+        WithPrefix(check, "attribute '", def.name, "': ");
       } else {
-        WithPrefix(check, "attribute '", def.name(), "', inferred from input '",
-                   sources_[attr]->name(), "': ");
+        WithPrefix(check, "attribute '", def.name, "', inferred from input '",
+                   sources_[attr]->name, "': ");
       }
     }
     return std::move(values_);
@@ -105,21 +95,18 @@ class Resolver {
   // Sets an attribute from `input`, or checks that it agrees with the value that it has.
   void Unify(const std::string& name, const AttrValue& value, const OpDef::ArgDef& input) {
     const int attr = op_.FindAttr(name);
-    if (attr < 0) Reject("input '", input.name(), "' uses an undeclared '", name, "'");
+    if (attr < 0) Reject("input '", input.name, "' uses an undeclared '", name, "'");
     AttrValue& known = values_[attr];
-    if (!IsSet(known)) {
+    if (!known.is_set()) {
       known = value;
       sources_[attr] = &input;
       return;
     }
-    if (known.type() == value.type() && known.i() == value.i() &&
-        std::ranges::equal(known.list().type(), value.list().type())) {
-      return;
-    }
+    if (known == value) return;
     const std::string source = sources_[attr] == nullptr
                                    ? std::string("the call")
-                                   : absl::StrCat("input '", sources_[attr]->name(), "'");
-    Reject("input '", input.name(), "' has ", name, " = ", Summarise(value), ", but ", source,
+                                   : absl::StrCat("input '", sources_[attr]->name, "'");
+    Reject("input '", input.name, "' has ", name, " = ", Summarise(value), ", but ", source,
            " has ", name, " = ", Summarise(known), ". They must agree");
   }
 
@@ -132,33 +119,33 @@ class Resolver {
 
 Arguments MatchArguments(const Op& op, const gw_call& call) {
   Arguments arguments;
-  arguments.inputs.resize(op.def.input_arg_size(), Arguments::kAbsent);
-  arguments.attrs.resize(op.def.attr_size(), Arguments::kAbsent);
+  arguments.inputs.resize(op.def.input_arg.size(), Arguments::kAbsent);
+  arguments.attrs.resize(op.def.attr.size(), Arguments::kAbsent);
   for (size_t i = 0; i < call.num_args; ++i) {
     const char* name = call.names == nullptr ? nullptr : call.names[i];
     int* slot = nullptr;
     if (name == nullptr) {
       if (i >= arguments.inputs.size()) {
         Reject("too many positional arguments: it takes ", arguments.inputs.size(), " inputs (",
-               ListNames(op.def.input_arg()), "). Pass attributes by name");
+               ListNames(op.def.input_arg), "). Pass attributes by name");
       }
       slot = &arguments.inputs[i];
-      name = op.def.input_arg(static_cast<int>(i)).name().c_str();
+      name = op.def.input_arg[i].name.c_str();
     } else if (const int input = op.FindInput(name); input >= 0) {
       slot = &arguments.inputs[input];
     } else if (const int attr = op.FindAttr(name); attr >= 0) {
       slot = &arguments.attrs[attr];
     } else {
-      Reject("unknown argument '", name, "'. The inputs are (", ListNames(op.def.input_arg()),
-             ") and the attributes are (", ListNames(op.def.attr()), ")");
+      Reject("unknown argument '", name, "'. The inputs are (", ListNames(op.def.input_arg),
+             ") and the attributes are (", ListNames(op.def.attr), ")");
     }
     if (*slot != Arguments::kAbsent) Reject("argument '", name, "' is given twice");
     *slot = static_cast<int>(i);
   }
-  for (int input = 0; input < op.def.input_arg_size(); ++input) {
+  for (int input = 0; input < std::ssize(op.def.input_arg); ++input) {
     if (arguments.inputs[input] == Arguments::kAbsent) {
-      Reject("input '", op.def.input_arg(input).name(), "' is missing: it takes ",
-             arguments.inputs.size(), " inputs (", ListNames(op.def.input_arg()), ")");
+      Reject("input '", op.def.input_arg[input].name, "' is missing: it takes ",
+             arguments.inputs.size(), " inputs (", ListNames(op.def.input_arg), ")");
     }
   }
   return arguments;
@@ -167,18 +154,18 @@ Arguments MatchArguments(const Op& op, const gw_call& call) {
 std::vector<AttrValue> ResolveAttributes(Catalog& catalog, const Op& op, const gw_call& call,
                                          const Arguments& arguments, TensorAttrs tensor_attrs) {
   Resolver resolver(op);
-  for (int attr = 0; attr < op.def.attr_size(); ++attr) {
+  for (int attr = 0; attr < std::ssize(op.def.attr); ++attr) {
     const gw_value* value = Given(op, call, arguments, attr);
     if (value == nullptr) continue;
-    const std::string& type = op.def.attr(attr).type();
+    const std::string& type = op.def.attr[attr].type;
     if (tensor_attrs == TensorAttrs::kSkip && (type == "tensor" || type == "list(tensor)")) {
       resolver.Skip(attr);
     } else {
       resolver.Give(catalog, attr, *value);
     }
   }
-  for (int input = 0; input < op.def.input_arg_size(); ++input) {
-    resolver.Infer(op.def.input_arg(input), call.args[arguments.inputs[input]]);
+  for (int input = 0; input < std::ssize(op.def.input_arg); ++input) {
+    resolver.Infer(op.def.input_arg[input], call.args[arguments.inputs[input]]);
   }
   return std::move(resolver).Finish();
 }
@@ -188,8 +175,8 @@ std::vector<const Op*> FindCallees(Catalog& catalog, const Op& op, const gw_call
   std::vector<const Op*> callees;
   if (!op.takes_functions) return callees;
   std::vector<std::string> names;
-  for (int attr = 0; attr < op.def.attr_size(); ++attr) {
-    const OpDef::AttrDef& def = op.def.attr(attr);
+  for (int attr = 0; attr < std::ssize(op.def.attr); ++attr) {
+    const OpDef::AttrDef& def = op.def.attr[attr];
     const gw_value* given = Given(op, call, arguments, attr);
     if (given == nullptr || !IsFunctionAttr(def)) continue;
     CollectFunctions(Convert(catalog, def, *given), names);

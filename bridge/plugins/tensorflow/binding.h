@@ -6,7 +6,6 @@
 
 #include "absl/container/inlined_vector.h"
 #include "catalog.h"
-#include "tensorflow/core/framework/attr_value.pb.h"
 
 namespace gangway::tf {
 
@@ -26,7 +25,7 @@ enum class TensorAttrs { kRead, kSkip };
 
 // Gives every attribute's value, in the definition's order: inferred from the inputs, else as
 // given, else the default. Checks the inputs' kinds and types on the way.
-std::vector<tensorflow::AttrValue> ResolveAttributes(Catalog& catalog, const Op& op,
+std::vector<AttrValue> ResolveAttributes(Catalog& catalog, const Op& op,
                                                      const gw_call& call,
                                                      const Arguments& arguments,
                                                      TensorAttrs tensor_attrs);
@@ -34,10 +33,6 @@ std::vector<tensorflow::AttrValue> ResolveAttributes(Catalog& catalog, const Op&
 // The ops and functions that a call's attributes name.
 std::vector<const Op*> FindCallees(Catalog& catalog, const Op& op, const gw_call& call,
                                    const Arguments& arguments);
-
-inline bool IsList(const tensorflow::OpDef::ArgDef& arg) {
-  return !arg.number_attr().empty() || !arg.type_list_attr().empty();
-}
 
 // The device of the call's resources, a GPU before the host. Null if it has none.
 const Device* ResourceDevice(const Context& context, const gw_call& call);

@@ -8,14 +8,13 @@
 
 #include "absl/strings/str_cat.h"
 #include "gangway/sdk/error.h"
-#include "tensorflow/c/eager/c_api.h"
-#include "tensorflow/c/eager/c_api_experimental.h"
+#include "library.h"
 
 namespace gangway::tf {
 
 using sdk::Fail;
 
-template <auto kDelete>
+template <auto& kDelete>
 struct Deleter {
   void operator()(auto* object) const { kDelete(object); }
 };
@@ -61,6 +60,9 @@ inline TFE_TensorHandle* FromAbi(gw_handle* handle) {
 }
 inline gw_handle* ToAbi(TFE_TensorHandle* handle) { return reinterpret_cast<gw_handle*>(handle); }
 inline std::string_view ToView(gw_bytes bytes) { return {bytes.data, bytes.size}; }
+inline std::string_view ToView(const TF_Buffer& buffer) {
+  return {static_cast<const char*>(buffer.data), buffer.length};
+}
 
 [[noreturn, gnu::cold, gnu::noinline]] void Reject(const auto&... cause) {
   Fail(GW_INVALID_ARGUMENT, cause...);
@@ -73,12 +75,6 @@ auto WithPrefix(const auto& body, const auto&... prefix) {
   } catch (const sdk::Error& failure) {
     Fail(failure.code(), prefix..., failure.what());
   }
-}
-
-template <typename Message>
-void Parse(const TF_Buffer& buffer, Message& message) {
-  if (message.ParseFromArray(buffer.data, static_cast<int>(buffer.length))) return;
-  Fail(GW_INTERNAL, "TensorFlow returned a definition that does not parse");
 }
 
 }  // namespace gangway::tf

@@ -11,8 +11,6 @@
 namespace gangway::tf {
 namespace {
 
-using tensorflow::OpDef;
-
 // These write their first input's buffer, and their definitions do not say so.
 constexpr auto kWriters = std::to_array<std::string_view>(
     {"InplaceAdd", "InplaceSub", "InplaceUpdate", "_ParallelConcatUpdate"});
@@ -36,15 +34,15 @@ constexpr std::string_view kAbort = "Abort";
 
 // Why a primitive op cannot be called, or null if it can.
 const char* Refusal(const OpDef& def) {
-  if (def.name() == kAbort) return "it ends the process. Use tf.Assert to fail with an error";
-  if (def.name().starts_with('_')) {
+  if (def.name == kAbort) return "it ends the process. Use tf.Assert to fail with an error";
+  if (def.name.starts_with('_')) {
     return "it is internal to TensorFlow's graph rewrites. Use the public ops that it stands for";
   }
-  if (std::ranges::count(kGraphOnly, def.name()) != 0) {
+  if (std::ranges::count(kGraphOnly, def.name) != 0) {
     return "it only has a meaning inside a graph. Use tf.If, tf.While or a function";
   }
-  if (std::ranges::any_of(def.input_arg(), &OpDef::ArgDef::is_ref) ||
-      std::ranges::any_of(def.output_arg(), &OpDef::ArgDef::is_ref)) {
+  if (std::ranges::any_of(def.input_arg, &OpDef::ArgDef::is_ref) ||
+      std::ranges::any_of(def.output_arg, &OpDef::ArgDef::is_ref)) {
     return "it uses reference tensors, which eager TensorFlow lacks. Use the op's resource form "
            "(tf.AssignVariableOp for tf.Assign, say)";
   }
@@ -53,8 +51,8 @@ const char* Refusal(const OpDef& def) {
 
 template <typename Definitions>
 int IndexOf(const Definitions& definitions, std::string_view name) {
-  for (int i = 0; i < definitions.size(); ++i) {
-    if (definitions[i].name() == name) return i;
+  for (int i = 0; i < std::ssize(definitions); ++i) {
+    if (definitions[i].name == name) return i;
   }
   return -1;
 }
@@ -76,8 +74,8 @@ std::vector<int> RequiredRanks(std::string_view name) {
 
 }  // namespace
 
-int Op::FindAttr(std::string_view name) const { return IndexOf(def.attr(), name); }
-int Op::FindInput(std::string_view name) const { return IndexOf(def.input_arg(), name); }
+int Op::FindAttr(std::string_view name) const { return IndexOf(def.attr, name); }
+int Op::FindInput(std::string_view name) const { return IndexOf(def.input_arg, name); }
 
 Catalog::Catalog(const Context& context) : context_(context), graph_(TF_NewGraph()) {}
 
@@ -88,7 +86,7 @@ const Op* Catalog::Cached(std::string_view name) {
 }
 
 const Op& Catalog::Insert(std::unique_ptr<Op> op) {
-  std::string name = op->def.name();
+  std::string name = op->def.name;
   const std::scoped_lock lock(mutex_);
   return *ops_.try_emplace(std::move(name), std::move(op)).first->second;
 }
@@ -111,27 +109,27 @@ const Op& Catalog::FindPrimitive(std::string_view name) {
   }
 
   auto op = std::make_unique<Op>();
-  Parse(*buffer, op->def);
-  op->takes_functions = std::ranges::any_of(op->def.attr(), IsFunctionAttr);
-  op->stateful = op->def.is_stateful() || std::ranges::count(kReadFiles, op->def.name()) != 0;
+  op->def = OpDef::Decode(ToView(*buffer));
+  op->takes_functions = std::ranges::any_of(op->def.attr, IsFunctionAttr);
+  op->stateful = op->def.is_stateful || std::ranges::count(kReadFiles, op->def.name) != 0;
   op->aborts = name == kAbort;
   if (std::ranges::count(kAddOneDimension, name) != 0) op->max_input_rank = kMaxRank - 1;
   if (std::ranges::count(kJoinDimensions, name) != 0) op->max_input_rank = kMaxRank / 2;
   op->input_ranks = RequiredRanks(name);
   if (std::ranges::count(kWriters, name) != 0) {
-    op->written.resize(op->def.input_arg_size());
+    op->written.resize(op->def.input_arg.size());
     op->written[0] = true;
   }
-  if (context_.has_gpus()) ReadGpuKernels(op->def.name(), op->gpu_kernels);
+  if (context_.has_gpus()) ReadGpuKernels(op->def.name, op->gpu_kernels);
   return Insert(std::move(op));
 }
 
 std::vector<std::string> Catalog::List() {
   std::vector<std::string> names;
-  tensorflow::OpList list;
-  Parse(*BufferPtr(TF_GetAllOpList()), list);
-  for (const OpDef& def : list.op()) {
-    if (Refusal(def) == nullptr) names.push_back(def.name());
+  const BufferPtr list(TF_GetAllOpList());
+  for (const std::string_view encoded : ListItems(ToView(*list))) {
+    const OpDef def = OpDef::Decode(encoded);
+    if (Refusal(def) == nullptr) names.push_back(def.name);
   }
   return names;
 }
@@ -144,7 +142,7 @@ void CheckCallable(const Op& op) {
     refusal = "it contains tf.Abort, which ends the process. Use tf.Assert instead";
   }
   if (refusal != nullptr)
-    Fail(GW_FAILED_PRECONDITION, "tf.", op.def.name(), " cannot be called: ", refusal);
+    Fail(GW_FAILED_PRECONDITION, "tf.", op.def.name, " cannot be called: ", refusal);
 }
 
 }  // namespace gangway::tf

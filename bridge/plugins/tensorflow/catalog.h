@@ -12,14 +12,13 @@
 #include <vector>
 
 #include "context.h"
-#include "tensorflow/core/framework/kernel_def.pb.h"
-#include "tensorflow/core/framework/op_def.pb.h"
+#include "definitions.h"
 
 namespace gangway::tf {
 
 // An op or a function. For a function, the effects cover everything that it calls.
 struct Op {
-  tensorflow::OpDef def;
+  OpDef def;
   bool is_function = false;
   // An attribute names a function, so the effects depend on the call.
   bool takes_functions = false;
@@ -32,7 +31,7 @@ struct Op {
   // For each input, whether its buffer may be written. Empty if none may be.
   std::vector<bool> written;
   // The best comes first. Read only if the context has a GPU.
-  std::vector<tensorflow::KernelDef> gpu_kernels;
+  std::vector<KernelDef> gpu_kernels;
   // For a function, whether every node has a GPU kernel.
   bool body_runs_on_gpu = false;
 
@@ -67,8 +66,8 @@ class Catalog {
   std::map<std::string, std::unique_ptr<Op>, std::less<>> ops_;
 };
 
-inline bool IsFunctionAttr(const tensorflow::OpDef::AttrDef& attr) {
-  return attr.type() == "func" || attr.type() == "list(func)";
+inline bool IsFunctionAttr(const OpDef::AttrDef& attr) {
+  return attr.type == "func" || attr.type == "list(func)";
 }
 
 // Refuses an op that would abort, hang or mislead if it were run eagerly.

@@ -44,6 +44,7 @@ class Context::SynchronousScope {
 };
 
 std::unique_ptr<Context> Context::Create(const gw_create_args& args) {
+  LoadTensorFlow();
   const CudaDriver driver(args.cuda_get_proc_address);
   const CudaDriver::ContextRestorer restorer(driver);
   std::unique_ptr<Context> context(new Context);
@@ -96,7 +97,7 @@ void Context::ListDevices() {
   const BufferPtr task(TF_NewBuffer());
   TFE_HostAddressSpace(context_, task.get());
   const std::string local =
-      absl::StrCat(std::string_view(static_cast<const char*>(task->data), task->length), "/");
+      absl::StrCat(ToView(*task), "/");
 
   for (const auto& [type, kind] : {std::pair("CPU", kDLCPU), std::pair("GPU", kDLCUDA)}) {
     for (int i = 0; i < TF_DeviceListCount(list.get()); ++i) {

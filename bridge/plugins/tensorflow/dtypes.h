@@ -7,12 +7,11 @@
 #include <string_view>
 
 #include "dlpack/dlpack.h"
-#include "tensorflow/c/tf_datatype.h"
+#include "library.h"
 
 namespace gangway::tf {
 
 struct DType {
-  TF_DataType type;
   const char* name;  // as in tf.dtypes
   DLDataType dense;  // zeroed if there is no dense form
 
@@ -21,7 +20,7 @@ struct DType {
 
 // A type that this table lacks is "unknown", and has no dense form.
 const DType& Describe(TF_DataType type);
-inline const char* TypeName(int type) { return Describe(static_cast<TF_DataType>(type)).name; }
+inline const char* TypeName(int64_t type) { return Describe(static_cast<TF_DataType>(type)).name; }
 
 std::optional<TF_DataType> FindType(DLDataType dtype);
 // Also accepts "float", "double" and "half", which op definitions use.

@@ -17,9 +17,6 @@
 namespace gangway::tf {
 namespace {
 
-using tensorflow::AttrValue;
-using tensorflow::OpDef;
-
 // An attribute can ask for any number of results, and TensorFlow sizes arrays by it unchecked.
 constexpr int kMaxResults = 1 << 16;
 
@@ -28,30 +25,30 @@ constexpr auto kReturnTout = std::to_array<std::string_view>(
     {"Case", "If", "PartitionedCall", "StatefulPartitionedCall", "StatelessCase", "StatelessIf"});
 
 void CheckTout(const Op& callee, const AttrValue& tout) {
-  const auto& outputs = callee.def.output_arg();
-  if (std::ranges::any_of(outputs, IsList)) return;
-  const auto agree = [](const OpDef::ArgDef& output, int type) {
-    return !output.type_attr().empty() || output.type() == type;
+  const auto& outputs = callee.def.output_arg;
+  if (std::ranges::any_of(outputs, &OpDef::ArgDef::is_list)) return;
+  const auto agree = [](const OpDef::ArgDef& output, const AttrValue::Item& type) {
+    return !output.type_attr.empty() || output.type == type.integer;
   };
-  if (std::ranges::equal(outputs, tout.list().type(), agree)) return;
-  Reject("attribute 'Tout' is ", Summarise(tout), ", which is not what '", callee.def.name(),
+  if (std::ranges::equal(outputs, tout.items, agree)) return;
+  Reject("attribute 'Tout' is ", Summarise(tout), ", which is not what '", callee.def.name,
          "' returns. List the types of its ", outputs.size(), " results");
 }
 
 void CountOutputs(const Op& op, std::span<const AttrValue> attrs, gw_prepared& prepared) {
-  for (const OpDef::ArgDef& output : op.def.output_arg()) {
+  for (const OpDef::ArgDef& output : op.def.output_arg) {
     int64_t count = 1;
-    if (IsList(output)) {
-      const bool numbered = !output.number_attr().empty();
-      const int attr = op.FindAttr(numbered ? output.number_attr() : output.type_list_attr());
-      if (attr < 0) Reject("output '", output.name(), "' uses an undeclared attribute");
-      count = numbered ? attrs[attr].i() : attrs[attr].list().type_size();
+    if (output.is_list()) {
+      const bool numbered = !output.number_attr.empty();
+      const int attr = op.FindAttr(numbered ? output.number_attr : output.type_list_attr);
+      if (attr < 0) Reject("output '", output.name, "' uses an undeclared attribute");
+      count = numbered ? attrs[attr].items.at(0).integer : std::ssize(attrs[attr].items);
     }
     if (count < 0 || count > kMaxResults - prepared.num_results) {
-      Reject("output '", output.name(), "' would have ", count,
+      Reject("output '", output.name, "' would have ", count,
              " tensors. An op can have from 0 to ", kMaxResults, " results");
     }
-    prepared.outputs.push_back({.count = static_cast<int>(count), .is_list = IsList(output)});
+    prepared.outputs.push_back({.count = static_cast<int>(count), .is_list = output.is_list()});
     prepared.num_results += static_cast<int>(count);
   }
 }
@@ -61,7 +58,7 @@ auto OpaqueTypes(const gw_call& call) {
   for (const gw_value& argument : std::span(call.args, call.num_args)) {
     for (const gw_value& item : Flatten(argument)) {
       if (item.kind == GW_VALUE_TENSOR && item.as.tensor.form == GW_FORM_OPAQUE) [[unlikely]] {
-        types.push_back(static_cast<TF_DataType>(TypeOf(item)));
+        types.push_back(TypeOf(item));
       }
     }
   }
@@ -78,7 +75,7 @@ auto OpaqueTypes(const gw_call& call) {
   const Arguments arguments = MatchArguments(op, call);
   const std::vector<AttrValue> attrs =
       ResolveAttributes(catalog, op, call, arguments, TensorAttrs::kRead);
-  if (std::ranges::count(kReturnTout, op.def.name()) != 0) {
+  if (std::ranges::count(kReturnTout, op.def.name) != 0) {
     for (const Op* callee : FindCallees(catalog, op, call, arguments)) {
       CheckTout(*callee, attrs[op.FindAttr("Tout")]);
     }
@@ -86,18 +83,18 @@ auto OpaqueTypes(const gw_call& call) {
 
   prepared->inputs = arguments.inputs;
   CountOutputs(op, attrs, *prepared);
-  OpPtr made = catalog.context().NewOp(op.def.name(), device);
+  OpPtr made = catalog.context().NewOp(op.def.name, device);
 
   // TensorFlow may point a function call at a copy that is specialised for its inputs' values.
   // And calls that are alike may differ in the contents of a tensor that an attribute holds.
   prepared->reusable = !op.is_function && !op.takes_functions;
   const CallStatus status;
-  std::string bytes;
-  for (int i = 0; i < op.def.attr_size(); ++i) {
+  for (int i = 0; i < std::ssize(op.def.attr); ++i) {
     const AttrValue& value = attrs[i];
-    const std::string& name = op.def.attr(i).name();
-    if (value.has_tensor() || value.list().tensor_size() != 0) prepared->reusable = false;
-    if (!value.SerializeToString(&bytes)) Reject("attribute '", name, "' is too large");
+    const std::string& name = op.def.attr[i].name;
+    if (value.Has(AttrValue::kTensor)) prepared->reusable = false;
+    const std::string bytes = value.Encode();
+    if (!std::in_range<int>(bytes.size())) Reject("attribute '", name, "' is too large");
     TFE_OpSetAttrValueProto(made.get(), name.c_str(), bytes.data(), bytes.size(), status);
     status.Check("attribute '", name, "': ");
   }
@@ -124,7 +121,7 @@ auto OpaqueTypes(const gw_call& call) {
         TFE_TensorHandleNumDims(FromAbi(call.args[prepared.inputs[i]].as.tensor.handle), status);
     status.Check();
     if (rank == op.input_ranks[i]) continue;
-    Reject("input '", op.def.input_arg(static_cast<int>(i)).name(), "' has rank ", rank,
+    Reject("input '", op.def.input_arg[i].name, "' has rank ", rank,
            ". Reshape it to rank ", op.input_ranks[i]);
   }
 }

@@ -8,14 +8,9 @@
 #include <utility>
 
 #include "kernels.h"
-#include "tensorflow/core/framework/function.pb.h"
 
 namespace gangway::tf {
 namespace {
-
-using tensorflow::AttrValue;
-using tensorflow::FunctionDef;
-using tensorflow::NodeDef;
 
 // The results of these never share a buffer with an input. Those of any other op might, if only
 // after Grappler has simplified it.
@@ -33,7 +28,7 @@ struct Body {
 std::vector<bool> AliasedArguments(const FunctionDef& def, std::vector<std::string> values) {
   if (values.empty()) return {};
   std::unordered_map<std::string_view, const NodeDef*> nodes;
-  for (const NodeDef& node : def.node_def()) nodes[node.name()] = &node;
+  for (const NodeDef& node : def.node_def) nodes[node.name] = &node;
 
   std::set<std::string> reached;
   while (!values.empty()) {
@@ -42,14 +37,14 @@ std::vector<bool> AliasedArguments(const FunctionDef& def, std::vector<std::stri
     values.pop_back();
     const auto node = nodes.find(source);
     if (reached.insert(source).second && node != nodes.end() &&
-        std::ranges::count(kFresh, node->second->op()) == 0) {
-      values.insert(values.end(), node->second->input().begin(), node->second->input().end());
+        std::ranges::count(kFresh, node->second->op) == 0) {
+      values.insert(values.end(), node->second->input.begin(), node->second->input.end());
     }
   }
 
   std::vector<bool> aliased;
-  for (const auto& argument : def.signature().input_arg()) {
-    aliased.push_back(reached.contains(argument.name()));
+  for (const auto& argument : def.signature.input_arg) {
+    aliased.push_back(reached.contains(argument.name));
   }
   if (std::find(aliased.begin(), aliased.end(), true) == aliased.end()) aliased.clear();
   return aliased;
@@ -58,13 +53,13 @@ std::vector<bool> AliasedArguments(const FunctionDef& def, std::vector<std::stri
 bool RunsOnGpu(const NodeDef& node, const Op& op) {
   // TensorFlow makes a constant where it is needed, and a node with a device asks for its
   // transfers.
-  if (node.op() == "Const" || !node.device().empty()) return true;
+  if (node.op == "Const" || !node.device.empty()) return true;
   return MatchKernel(op.gpu_kernels, [&](const std::string& name) -> const AttrValue* {
-           if (const auto set = node.attr().find(name); set != node.attr().end()) {
+           if (const auto set = node.attr.find(name); set != node.attr.end()) {
              return &set->second;
            }
            const int index = op.FindAttr(name);
-           return index < 0 ? nullptr : &op.def.attr(index).default_value();
+           return index < 0 ? nullptr : &op.def.attr[index].default_value;
          }) != nullptr;
 }
 
@@ -98,7 +93,7 @@ class Analysis {
     result_->is_function = true;
     result_->body_runs_on_gpu = runs_on_gpu_;
     result_->written = AliasedArguments(root.def, root.written);
-    result_->def = root.def.signature();
+    result_->def = root.def.signature;
     return std::move(result_);
   }
 
@@ -126,21 +121,21 @@ class Analysis {
     const BufferPtr buffer(TF_NewBuffer());
     TFE_ContextGetFunctionDef(catalog_.context().get(), name.c_str(), buffer.get(), status);
     status.Check();
-    Parse(*buffer, body.def);
-    result_->stateful |= body.def.signature().is_stateful();
+    body.def = FunctionDef::Decode(ToView(*buffer));
+    result_->stateful |= body.def.signature.is_stateful;
 
-    for (const NodeDef& node : body.def.node_def()) {
+    for (const NodeDef& node : body.def.node_def) {
       const size_t known_callees = callees_.size();
-      for (const auto& [key, value] : node.attr()) CollectFunctions(value, callees_);
-      if (IsFunction(node.op())) {
-        callees_.push_back(node.op());
+      for (const auto& [key, value] : node.attr) CollectFunctions(value, callees_);
+      if (IsFunction(node.op)) {
+        callees_.push_back(node.op);
       } else {
-        const Op& op = Include(node.op(), name);
+        const Op& op = Include(node.op, name);
         runs_on_gpu_ = runs_on_gpu_ && RunsOnGpu(node, op);
-        if (!op.written.empty() && !node.input().empty()) body.written.push_back(node.input(0));
+        if (!op.written.empty() && !node.input.empty()) body.written.push_back(node.input[0]);
       }
       if (callees_.size() != known_callees) {
-        body.passed_on.insert(body.passed_on.end(), node.input().begin(), node.input().end());
+        body.passed_on.insert(body.passed_on.end(), node.input.begin(), node.input.end());
       }
     }
   }
@@ -158,13 +153,13 @@ std::unique_ptr<Op> AnalyseFunction(Catalog& catalog, const std::string& name) {
 }
 
 void CollectFunctions(const AttrValue& value, std::vector<std::string>& names) {
-  const auto collect = [&](const tensorflow::NameAttrList& function) {
+  if (!value.Has(AttrValue::kFunction)) return;
+  for (const AttrValue::Item& item : value.items) {
+    const NameAttrList function = NameAttrList::Decode(item.bytes);
     // An optional function attribute defaults to an empty name.
-    if (!function.name().empty()) names.push_back(function.name());
-    for (const auto& [key, nested] : function.attr()) CollectFunctions(nested, names);
-  };
-  if (value.has_func()) collect(value.func());
-  std::ranges::for_each(value.list().func(), collect);
+    if (!function.name.empty()) names.push_back(function.name);
+    for (const auto& [key, nested] : function.attr) CollectFunctions(nested, names);
+  }
 }
 
 }  // namespace gangway::tf

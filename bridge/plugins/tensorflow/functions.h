@@ -15,7 +15,7 @@ namespace gangway::tf {
 std::unique_ptr<Op> AnalyseFunction(Catalog& catalog, const std::string& name);
 
 // Appends the name of each function that an attribute refers to.
-void CollectFunctions(const tensorflow::AttrValue& value, std::vector<std::string>& names);
+void CollectFunctions(const AttrValue& value, std::vector<std::string>& names);
 
 }  // namespace gangway::tf
 

@@ -1,12 +1,12 @@
 #include "options.h"
 
+#include <algorithm>
 #include <string_view>
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
 #include "c_api.h"
-#include "google/protobuf/io/tokenizer.h"
-#include "google/protobuf/text_format.h"
-#include "tensorflow/core/protobuf/config.pb.h"
+#include "wire.h"
 
 namespace gangway::tf {
 namespace {
@@ -14,72 +14,88 @@ namespace {
 // TensorFlow aborts if it cannot start a thread.
 constexpr int kMaxThreads = 1024;
 
-struct FirstError : google::protobuf::io::ErrorCollector {
-  void RecordError(int line, int /*column*/, absl::string_view message) override {
-    if (text.empty()) text = absl::StrCat("line ", line + 1, ": ", message);
-  }
-  std::string text;
+// Fields of ConfigProto, and of the GPUOptions in it.
+enum : uint8_t {
+  kDeviceCount = 1,
+  kIntraOpThreads = 2,
+  kInterOpThreads = 5,
+  kGpuOptions = 6,
+  kSoftPlacement = 7,
+  kPluggableDeviceOptions = 18,
 };
+enum : uint8_t { kMemoryFraction = 1, kAllowGrowth = 4, kVisibleDevices = 5, kExperimental = 9 };
 
-void ParseConfig(std::string_view value, tensorflow::ConfigProto& config) {
-  FirstError error;
-  google::protobuf::TextFormat::Parser parser;
-  parser.RecordErrorsTo(&error);
-  if (parser.ParseFromString(value, &config)) return;
-  // Mistyped text can pass for a serialized message, but one with fields that do not exist.
-  if (config.ParseFromString(value) && config.unknown_fields().empty()) return;
-  Reject("option 'config' is not a ConfigProto, as text or serialized: ", error.text);
+// The contents of every field with that number, as one message.
+std::string Submessage(std::string_view message, uint64_t number) {
+  std::string merged;
+  for (const Field& field : TryReadFields(message).value_or(std::vector<Field>())) {
+    if (field.number == number) merged += field.bytes;
+  }
+  return merged;
 }
 
-void ApplyOption(std::string_view key, std::string_view value, tensorflow::ConfigProto& config) {
+bool HasField(std::string_view message, uint64_t number) {
+  return std::ranges::any_of(
+      TryReadFields(message).value_or(std::vector<Field>()), [&](const Field& field) {
+        return field.number == number && (field.type == WireType::kBytes || field.integer != 0);
+      });
+}
+
+std::string ParseConfig(std::string_view value) {
+  const auto is_binary = [](char c) { return absl::ascii_iscntrl(c) && !absl::ascii_isspace(c); };
+  if (std::ranges::any_of(value, is_binary) && TryReadFields(value)) return std::string(value);
+  // The C API parses the text of just one message, which happens to hold a ConfigProto.
+  constexpr uint64_t kSessionConfig = 4;
+  const CallStatus status;
+  const std::string text = absl::StrCat("default_session_config {", value, "\n}");
+  const BufferPtr server(TFE_GetServerDef(text.c_str(), status));
+  if (status.ok()) return Submessage(ToView(*server), kSessionConfig);
+  Reject("option 'config' is not a ConfigProto, as text or serialized");
+}
+
+std::string EncodeOption(std::string_view key, std::string_view value) {
   if (key == "intra_op_threads" || key == "inter_op_threads") {
     int count = 0;
     if (!absl::SimpleAtoi(value, &count) || count < 0 || count > kMaxThreads) {
       Reject("option '", key, "' is '", value, "'. Give a number of threads up to ", kMaxThreads,
              ", or 0 for one per core");
     }
-    if (key == "intra_op_threads") {
-      config.set_intra_op_parallelism_threads(count);
-    } else {
-      config.set_inter_op_parallelism_threads(count);
-    }
-  } else if (key == "visible_devices") {
-    if (value.find_first_not_of("0123456789,") != std::string_view::npos) {
-      Reject("option 'visible_devices' is '", value,
-             "'. Give GPU numbers such as '1,0', or nothing for no GPU");
-    }
-    config.mutable_gpu_options()->set_visible_device_list(value);
-    config.mutable_pluggable_device_options()->set_visible_device_list(value);
-    if (value.empty()) (*config.mutable_device_count())["GPU"] = 0;
-  } else if (key != "config") {
-    Reject("unknown option '", key,
-           "'. The options are config, inter_op_threads, intra_op_threads and "
-           "visible_devices");
+    return Encode(key == "intra_op_threads" ? kIntraOpThreads : kInterOpThreads, count);
   }
+  if (key != "visible_devices") {
+    Reject("unknown option '", key,
+           "'. The options are config, inter_op_threads, intra_op_threads and visible_devices");
+  }
+  if (value.find_first_not_of("0123456789,") != std::string_view::npos) {
+    Reject("option 'visible_devices' is '", value,
+           "'. Give GPU numbers such as '1,0', or nothing for no GPU");
+  }
+  const std::string list = Encode(kVisibleDevices, value);
+  const std::string no_gpus = Encode(kDeviceCount, Encode(1, "GPU") + Encode(2, 0));
+  return Encode(kGpuOptions, list) + Encode(kPluggableDeviceOptions, list) +
+         (value.empty() ? no_gpus : "");
 }
 
 }  // namespace
 
 std::string MakeConfig(const gw_create_args& args) {
-  tensorflow::ConfigProto config;
+  std::string config;
   for (size_t i = 0; i < args.num_options; ++i) {
-    if (std::string_view(args.option_keys[i]) == "config") {
-      ParseConfig(args.option_values[i], config);
-    }
+    const std::string_view key = args.option_keys[i];
+    const std::string_view value = args.option_values[i];
+    config = key == "config" ? ParseConfig(value) + config : config + EncodeOption(key, value);
   }
-  for (size_t i = 0; i < args.num_options; ++i) {
-    ApplyOption(args.option_keys[i], args.option_values[i], config);
-  }
-  config.set_allow_soft_placement(false);
-
+  config += Encode(kSoftPlacement, 0);
   // Left alone, TensorFlow takes nearly all of each GPU, which it shares with Gangway.
-  for (auto* gpu : {config.mutable_gpu_options(), config.mutable_pluggable_device_options()}) {
-    if (gpu->per_process_gpu_memory_fraction() == 0 &&
-        gpu->experimental().virtual_devices().empty()) {
-      gpu->set_allow_growth(true);
+  for (const uint64_t kind : {kGpuOptions, kPluggableDeviceOptions}) {
+    constexpr uint64_t kVirtualDevices = 1;
+    const std::string gpu = Submessage(config, kind);
+    if (!HasField(gpu, kMemoryFraction) &&
+        !HasField(Submessage(gpu, kExperimental), kVirtualDevices)) {
+      config += Encode(kind, Encode(kAllowGrowth, 1));
     }
   }
-  return config.SerializeAsString();
+  return config;
 }
 
 }  // namespace gangway::tf

@@ -15,18 +15,15 @@
 namespace gangway::tf {
 namespace {
 
-using tensorflow::AttrValue;
-using tensorflow::KernelDef;
-
 // Like a function, these take each input where its dtype lives, whatever their kernels declare.
 constexpr auto kCallOps = std::to_array<std::string_view>(
     {"PartitionedCall", "StatefulPartitionedCall", "StatelessWhile", "SymbolicGradient", "While"});
 
 [[noreturn]] void NoKernel(const Op& op, std::span<const AttrValue> attrs) {
   std::string types;
-  for (int i = 0; i < op.def.attr_size(); ++i) {
-    if (attrs[i].has_type()) {
-      absl::StrAppend(&types, types.empty() ? " with " : ", ", op.def.attr(i).name(), " = ",
+  for (int i = 0; i < std::ssize(op.def.attr); ++i) {
+    if (attrs[i].Is(AttrValue::kType)) {
+      absl::StrAppend(&types, types.empty() ? " with " : ", ", op.def.attr[i].name, " = ",
                       Summarise(attrs[i]));
     }
   }
@@ -37,7 +34,7 @@ constexpr auto kCallOps = std::to_array<std::string_view>(
 bool NeedsHost(const Op& op, const KernelDef* kernel, const std::string& input,
                const gw_value& value) {
   const bool declared =
-      kernel != nullptr && std::ranges::count(kernel->host_memory_arg(), input) != 0;
+      kernel != nullptr && std::ranges::count(kernel->host_memory_arg, input) != 0;
   const bool by_dtype = op.is_function || op.takes_functions;
   bool host = false;
   bool device = false;
@@ -45,7 +42,7 @@ bool NeedsHost(const Op& op, const KernelDef* kernel, const std::string& input,
     const TF_DataType type = TypeOf(item);
     if (type == TF_RESOURCE) continue;  // It stays where it is.
     const bool function_int32 = by_dtype && type == TF_INT32 && !declared;
-    if (function_int32 && !op.is_function && std::ranges::count(kCallOps, op.def.name()) == 0) {
+    if (function_int32 && !op.is_function && std::ranges::count(kCallOps, op.def.name) == 0) {
       // The kernel would take it on the device, and hand it to a function that reads the host.
       Fail(GW_UNIMPLEMENTED, "input '", input, "' passes an int32 to a function");
     }
@@ -78,7 +75,7 @@ void PlaceOnGpu(Catalog& catalog, const Op& op, const gw_call& call, bool pinned
   for (const Op* body : bodies) {
     // TensorFlow would split it between devices, with transfers that nobody counts.
     if (body->is_function && !body->body_runs_on_gpu && !pinned) {
-      Fail(GW_UNIMPLEMENTED, "an op in function '", body->def.name(), "' has no GPU kernel");
+      Fail(GW_UNIMPLEMENTED, "an op in function '", body->def.name, "' has no GPU kernel");
     }
   }
 
@@ -90,9 +87,9 @@ void PlaceOnGpu(Catalog& catalog, const Op& op, const gw_call& call, bool pinned
     });
     if (kernel == nullptr) NoKernel(op, attrs);
   }
-  for (int input = 0; input < op.def.input_arg_size(); ++input) {
+  for (int input = 0; input < std::ssize(op.def.input_arg); ++input) {
     const int index = arguments.inputs[input];
-    if (NeedsHost(op, kernel, op.def.input_arg(input).name(), call.args[index]))
+    if (NeedsHost(op, kernel, op.def.input_arg[input].name, call.args[index]))
       flags[index] |= GW_ARG_ON_HOST;
   }
 }

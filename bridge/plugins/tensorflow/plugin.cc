@@ -70,6 +70,7 @@ gw_code Create(const gw_create_args* args, gw_legacy** legacy, gw_legacy_info* i
     info->device_names = (*legacy)->device_names.data();
     info->num_devices = (*legacy)->devices.size();
     info->max_rank = kMaxRank;
+    if (info->struct_size > offsetof(gw_legacy_info, version)) info->version = TF_Version();
   });
 }
 

@@ -7,7 +7,6 @@
 
 #include "absl/strings/str_join.h"
 #include "dtypes.h"
-#include "tensorflow/c/tf_tstring.h"
 
 namespace gangway::tf {
 namespace {
@@ -130,7 +129,7 @@ TF_DataType TypeOf(const gw_value& tensor) {
   const auto& [handle, form, dtype, rank] = tensor.as.tensor;
   if (handle != nullptr) return TFE_TensorHandleDataType(FromAbi(handle));
   if (form == GW_FORM_STRINGS) return TF_STRING;
-  return form == GW_FORM_DENSE ? FindType(dtype).value_or(TF_DataType{}) : TF_DataType{};
+  return form == GW_FORM_DENSE ? FindType(dtype).value_or(TF_NO_TYPE) : TF_NO_TYPE;
 }
 
 [[gnu::flatten]] HandlePtr Wrap(const Context& context, const gw_memory& memory) {

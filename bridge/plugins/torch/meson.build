@@ -60,12 +60,11 @@ modules += shared_module(
 )
 
 # dispatch() refuses the same bad input. These keep no state, so it compiles them too.
-torch_guards = files('guards.cc', 'tensor_facts.cc', 'types.cc')
+torch_guards = files('error.cc', 'guards.cc', 'tensor_facts.cc', 'types.cc')
 
 modules += shared_module(
   'gangway_aten',
   torch_guards,
-  'error.cc',
   'execute.cc',
   'gpus.cc',
   'op.cc',

@@ -1,4 +1,6 @@
 // The PyTorch plugin's table: ATen's ops and tensors behind Gangway's plugin ABI.
+#include <torch/headeronly/version.h>
+
 #include <cstring>
 #include <memory>
 #include <string>
@@ -55,6 +57,7 @@ gw_legacy* Create(const gw_create_args& args, gw_legacy_info* info) {
   info->device_names = legacy->device_name_pointers.data();
   info->num_devices = legacy->devices.size();
   info->max_rank = kMaxRank;
+  if (info->struct_size > offsetof(gw_legacy_info, version)) info->version = TORCH_VERSION;
   return legacy.release();
 }
 

@@ -8,8 +8,6 @@
 
 namespace gangway {
 
-Gpu* FrontEnd::gpu() const { return core_.gpu(); }
-
 bool FrontEnd::IsPure(std::string_view op) const {
   const internal::Op* known = core_.ops.FindKnown(op);
   const internal::Chains* chains = known != nullptr ? known->chains.load() : nullptr;
@@ -35,29 +33,6 @@ absl::StatusOr<FrontEnd::Effects> FrontEnd::EffectsOf(std::string_view op,
   for (size_t i = 0; call.writes() && i < args.size() + attrs.size(); ++i)
     effects.written.push_back(call.Writes(i));
   return effects;
-}
-
-bool FrontEnd::NeedsArguments(const BoundOp& op) {
-  const auto& binding = static_cast<internal::Binding&>(*op.binding_);
-  return !binding.op.chains.load(std::memory_order_acquire)->only_falls_back;
-}
-
-[[gnu::flatten]] absl::Status FrontEnd::Intercept(const BoundOp& op, const Interception& call,
-                                                  Values& results) {
-  const auto& binding = static_cast<internal::Binding&>(*op.binding_);
-  GW_RETURN_IF_ERROR(binding.core.CheckProcess());
-  internal::Call issued = {.args = call.args.value_or(absl::Span<const Value>()),
-                           .attrs = call.attrs,
-                           .options = &call.options,
-                           .args_given_up = true,
-                           .original = &call.original,
-                           .tiny = call.tiny,
-                           .lacks_args = !call.args};
-  GW_ASSIGN_OR_RETURN(const internal::Chains* chains,
-                      internal::Resolve(binding.core, binding.op, issued));
-  const internal::Team::Borrowed threads(call.loop);
-  return internal::Invocation(binding.core, issued, nullptr, internal::Invocation::Patience::kAny)
-      .Run(chains->first, results);
 }
 
 bool FrontEnd::IsIdle(const TensorHandle& tensor) { return tensor.state().Allows(Access::kWrite); }

@@ -109,7 +109,7 @@ struct Call {
   const gw_thread_state* thread_state = nullptr;  // null on the thread that issued it
   // For an intercepted op: runs the framework's own kernel, in place of the plugin.
   const absl::FunctionRef<absl::Status()>* original = nullptr;
-  // See FrontEnd::Interception.
+  // See gw_interception.
   bool tiny = false;
   bool lacks_args = false;
 };

@@ -1,14 +1,10 @@
 #include "plugin.h"
 
-#include <dlfcn.h>
-
 #include <algorithm>
 #include <cstddef>
 #include <cstring>
-#include <filesystem>
 
 #include "absl/strings/str_join.h"
-#include "absl/strings/str_replace.h"
 #include "copy_on_write.h"
 #include "host_runtime/internal/base/blocking.h"
 #include "host_runtime/internal/base/shared_library.h"
@@ -28,24 +24,7 @@ absl::Status RequireAll(std::initializer_list<std::pair<const char*, bool>> part
                             ". See gangway/plugin_abi.h.");
 }
 
-// PyTorch exports the ints FLAGS_v and FLAGS_minloglevel, and TensorFlow loads abseil's log_flags,
-// which has objects of those names. In a program that links PyTorch, abseil would take the ints for
-// its own and crash as it loads. So it is loaded first, bound to its own symbols. The plugin cannot
-// do this, because its dependencies load before any of its code runs.
-void ShieldAbseilFlags(const std::filesystem::path& library) {
-  if (library.filename().string().find("tensorflow") == std::string::npos ||
-      dlsym(RTLD_DEFAULT, "FLAGS_minloglevel") == nullptr) {
-    return;
-  }
-  Dl_info abseil{};
-  if (dladdr(reinterpret_cast<void*>(&absl::StatusCodeToString), &abseil) == 0) return;
-  const std::string flags =
-      absl::StrReplaceAll(abseil.dli_fname, {{"libabsl_status.", "libabsl_log_flags."}});
-  dlopen(flags.c_str(), RTLD_NOW | RTLD_LOCAL | RTLD_DEEPBIND);
-}
-
 absl::StatusOr<gw_plugin> ReadTable(const std::string& library) {
-  ShieldAbseilFlags(library);
   GW_ASSIGN_OR_RETURN(void* entry, LoadSymbol(library, "gw_get_plugin"));
   const gw_plugin* exported = reinterpret_cast<decltype(&gw_get_plugin)>(entry)();
   if (exported == nullptr) return FailedPrecondition("gw_get_plugin returned null");

@@ -27,7 +27,8 @@ struct Team {
   // on the cores that the queue's need.
   class Borrowed {
    public:
-    using Loop = void (*)(int64_t count, int64_t grain, Body body);
+    using Loop = void (*)(int64_t count, int64_t grain,
+                          void (*body)(int64_t begin, int64_t end, void* context), void* context);
 
     explicit Borrowed(Loop loop) : outer_(std::exchange(innermost_, loop)) {}
     Borrowed(const Borrowed&) = delete;

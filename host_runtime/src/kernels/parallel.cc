@@ -86,7 +86,12 @@ int AvailableCores() {
 }
 
 void Team::ForEachRange(int64_t count, int64_t grain, Body body) const {
-  if (Borrowed::innermost_ != nullptr) return Borrowed::innermost_(count, grain, body);
+  if (Borrowed::innermost_ != nullptr) {
+    const auto run = [](int64_t begin, int64_t end, void* context) {
+      (*static_cast<Body*>(context))(begin, end);
+    };
+    return Borrowed::innermost_(count, grain, run, &body);
+  }
   // Waking a thread takes about as long as a grain does.
   const int64_t threads = std::min<int64_t>(size, count / grain / 2);
   const bool alone = threads < 2 || (only_for_workers && !IsPoolWorker());

@@ -11,6 +11,7 @@
 
 #include "../torch_objects.h"
 #include "bridge/plugins/torch/carrier.h"
+#include "bridge/plugins/torch/error.h"
 #include "bridge/plugins/torch/tensor_facts.h"
 #include "gangway/torch_dispatch.h"
 
@@ -51,10 +52,10 @@ void* NewHandle(PyObject* object, bool itself) {
   END_HANDLE_TH_ERRORS
 }
 
-PyObject* NewDispatch(Runtime& runtime, std::function<std::string(std::string_view)> reword) {
+PyObject* NewDispatch(gw_interceptor* interceptor) {
   HANDLE_TH_ERRORS
   return PyCapsule_New(
-      new TorchDispatch(runtime, std::move(reword)), kDispatchName, [](PyObject* self) {
+      new TorchDispatch(interceptor), kDispatchName, [](PyObject* self) {
         delete static_cast<TorchDispatch*>(PyCapsule_GetPointer(self, kDispatchName));
       });
   END_HANDLE_TH_ERRORS
@@ -85,7 +86,9 @@ constinit TorchObjects objects = {
     .delete_handle = [](void* handle) { delete &TensorAt(handle); },
     .new_dispatch = NewDispatch,
     .has_default_settings = HasDefaultSettings,
-    .unshare = [](void* handle) { TensorAt(handle).storage().mutable_data(); },
+    .unshare = [](void* handle, gw_error* error) {
+      return pytorch::Guarded(error, [&] { TensorAt(handle).storage().mutable_data(); });
+    },
 };
 
 PyObject* Wrap(PyObject* /*module*/, PyObject* address) {

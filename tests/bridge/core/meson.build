@@ -41,7 +41,7 @@ c_api_test = executable('c_api_test', 'c_api_test.c', c_args: '-pedantic', depen
 additions = {'reference': 'ref.Add', 'tensorflow': 'tf.Add', 'torch': 'aten::_add_relu.Tensor'}
 foreach module : modules
   plugin = module.name().replace('gangway_', '')
-  if plugin in additions
+  if plugin in additions and (plugin != 'tensorflow' or have_tensorflow)
     test('c_api_' + plugin, c_api_test, args: [module, additions[plugin]], suite: 'bridge', timeout: 300)
   endif
 endforeach

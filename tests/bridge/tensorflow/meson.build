@@ -12,7 +12,14 @@ tensorflow_support = declare_dependency(
   dependencies: [support, tensorflow],
 )
 
-tensorflow_tests = files('conversions_test.cc', 'embedding_test.cc', 'ops_test.cc', 'prepare_test.cc', 'reuse_test.cc')
+tensorflow_tests = files(
+  'conversions_test.cc',
+  'embedding_test.cc',
+  'entry_points_test.cc',
+  'ops_test.cc',
+  'prepare_test.cc',
+  'reuse_test.cc',
+)
 if have_reference
   tensorflow_tests += files('mutation_test.cc')
 endif

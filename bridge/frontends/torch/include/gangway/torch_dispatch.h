@@ -3,12 +3,10 @@
 #ifndef GANGWAY_TORCH_DISPATCH_H_
 #define GANGWAY_TORCH_DISPATCH_H_
 
-#include <functional>
 #include <memory>
-#include <string>
 #include <string_view>
 
-#include "gangway/runtime.h"
+#include "gangway/interceptor.h"
 
 namespace gangway {
 
@@ -18,11 +16,11 @@ class Interception;
 
 class TorchDispatch {
  public:
-  // The runtime must have loaded the plugin "torch", and must outlive every Scope. `reword` is
-  // given the text of each of Gangway's errors, before that is thrown as a c10::Error. Throws if
-  // another extension has the dispatch keys that this needs.
-  explicit TorchDispatch(Runtime& runtime,
-                         std::function<std::string(std::string_view)> reword = nullptr);
+  // The runtime must have loaded the plugin "torch", and must outlive every Scope. Gangway's errors
+  // are thrown as c10::Error. Throws if another extension has the dispatch keys that this needs.
+  explicit TorchDispatch(Runtime& runtime) : TorchDispatch(NewInterceptor(runtime, "torch")) {}
+  // Takes `interceptor`.
+  explicit TorchDispatch(gw_interceptor* interceptor);
 
   // While one exists, this thread's ops go through the runtime. With null they go through none.
   // They nest. Each op has run, or on a GPU has been queued, when it returns.

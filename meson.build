@@ -74,6 +74,17 @@ elif not cxx.has_header_symbol('dlpack/dlpack.h', 'DLPackExchangeAPI', dependenc
   dlpack = subproject('dlpack').get_variable('dlpack_dep')
 endif
 
+if dlpack.type_name() == 'internal'
+  dlpack_header = subproject('dlpack').get_variable('dlpack_header')
+else
+  dlpack_header = run_command(
+    'sh', '-c', '"$@" -M -xc -include dlpack/dlpack.h /dev/null | grep -o "[^ ]*/dlpack/dlpack.h"',
+    'sh', cxx.cmd_array(), get_option('cpp_args'),
+    '-isystem', dlpack.found() ? dlpack.get_variable(cmake: 'PACKAGE_INCLUDE_DIRS', default_value: '.') : '.',
+    check: true,
+  ).stdout().strip()
+endif
+
 llvm_support = dependency(
   'llvm',
   modules: 'support',
@@ -140,6 +151,11 @@ endif
 
 # ---- The library ---------------------------------------------------------------------------------
 
+# A wheel has the library inside its extension module and inside the command, which lie side by side.
+for_wheel = get_option('wheel')
+python = import('python').find_installation(for_wheel ? '' : 'python3', pure: false, required: get_option('python'))
+library_dir = for_wheel ? python.get_install_dir(subdir: 'gangway') : get_option('libdir')
+
 # A layer includes a header of another's internal/ by its path from here.
 root_include = include_directories('.')
 
@@ -155,9 +171,10 @@ subdir('gpu_runtime')
 subdir('bridge')
 
 exports = meson.current_source_dir() / 'exports.map'
-libgangway = shared_library(
+libgangway = build_target(
   'gangway',
   sources,
+  target_type: for_wheel ? 'static_library' : 'shared_library',
   include_directories: [public_includes, root_include],
   cpp_args: ['-fvisibility-inlines-hidden', '-fno-semantic-interposition', compact_code],
   dependencies: [abseil, dlpack, threads, private_deps],
@@ -165,8 +182,7 @@ libgangway = shared_library(
   link_args: ['-Wl,--exclude-libs,ALL', '-Wl,-Bsymbolic-functions', '-Wl,--version-script=' + exports],
   link_depends: exports,
   override_options: unity,
-  # The file has the name that programs load, since a wheel cannot hold a link.
-  soversion: 0,
+  kwargs: for_wheel ? {} : {'soversion': 0},
   install: true,
 )
 subdir('bridge/testing')
@@ -186,7 +202,7 @@ gangway_internals = declare_dependency(
 
 # The library finds modules in the folder gangway/ beside itself. Each module adds itself to
 # `modules`, and the build tree gets the same folder, of links.
-module_dir = get_option('libdir') / 'gangway'
+module_dir = library_dir / 'gangway'
 modules = []
 subdir('bridge/plugins/sdk')
 if have_cuda
@@ -200,7 +216,9 @@ if have_cuda and have_torch
   subdir('gpu_runtime/simulator/aten')
 endif
 
-subdir('packaging')
+if not for_wheel
+  subdir('packaging')
+endif
 
 module_links = meson.current_build_dir() / 'gangway'
 run_command('rm', '-rf', module_links, check: true)

@@ -5,6 +5,7 @@ sources += files(
   'src/api/c_api.cc',
   'src/api/c_api_ops.cc',
   'src/api/c_options.cc',
+  'src/api/c_remedies.cc',
   'src/api/conversions.cc',
   'src/api/device_names.cc',
   'src/api/dlpack.cc',

@@ -4,6 +4,7 @@
 
 #include <iostream>
 
+#include "gangway/runtime.h"
 #include "gangway/torch_dispatch.h"
 
 int main() {

@@ -35,12 +35,14 @@ sources += files(
 
 # Highway compiles this file once for each instruction set, so it stays out of the library's one
 # translation unit. Unoptimised, every vector operation would be a call.
-highway = dependency('libhwy', version: '>=1.4', include_type: 'system')
+highway = dependency('libhwy', version: '>=1.0.3', include_type: 'system')
 vector_kernels = declare_dependency(
   link_with: static_library(
     'vector_kernels',
     'src/kernels/vector_kernels.cc',
     include_directories: root_include,
+    # Before 1.1, SSSE3 is the least that it has.
+    cpp_args: highway.version().version_compare('<1.1') ? '-DHWY_WANT_SSSE3' : [],
     dependencies: highway.partial_dependency(compile_args: true, includes: true),
     gnu_symbol_visibility: 'hidden',
     override_options: {'optimization': '2', 'unity': 'off'},

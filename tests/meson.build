@@ -49,7 +49,7 @@ foreach name, need : {
   'python': [have_python and have_frameworks, 'Python, TensorFlow and PyTorch'],
   'examples': [is_variable('image_pipeline') and is_variable('embed'), 'the examples, and what they use'],
   'tools': [is_variable('stranger'), 'pytest, and a build without sanitizers'],
-  'install': [is_variable('install_tests') and 'prefix' in install_tests, 'every feature, and a build without sanitizers'],
+  'install': [is_variable('install_tests') and 'prefix' in install_tests, './dev\'s toolchain, every feature, and a build without sanitizers'],
   'faults': [is_variable('faults_test'), 'a build without ThreadSanitizer'],
 }
   if not need[0]

@@ -3,6 +3,7 @@
 import argparse
 import importlib.util
 import re
+import runpy
 import shutil
 import subprocess
 import sys
@@ -133,7 +134,9 @@ def add_binaries(build: Path, folder: Path) -> list[Path]:
 
 def add_python(build: Path, folder: Path) -> None:
     package = "python/gangway"
-    not_sources = shutil.ignore_patterns("*.so", "*.pyi", "py.typed", "__pycache__")
+    not_sources = shutil.ignore_patterns(
+        "*.so", "*.pyi", "py.typed", "__pycache__", "_torch_sources"
+    )
     shutil.copytree(build / package, folder / package, ignore=not_sources, dirs_exist_ok=True)
     for name, place in SCRIPTS.items():
         shutil.copy(ROOT / name, folder / place)
@@ -161,7 +164,7 @@ def make_bundle(build: Path, folder: Path) -> str:
     size = sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
     if size > MAX_BYTES:
         raise BundleError(f"the bundle takes {size:,} bytes, and the limit is {MAX_BYTES:,}")
-    torch = (folder / "python/gangway/_built_for.py").read_text().split('"')[1]
+    torch = runpy.run_path(str(folder / "python/gangway/_config.py"))["TORCH"]
     return (
         f"{folder}: {size / 2**20:.0f} MiB. Copy it to a machine with glibc "
         f"{oldest_glibc(binaries)} or later, Python 3.12 with ml_dtypes and PyTorch {torch}, and "

@@ -7,6 +7,7 @@ target as one translation unit that includes all the target's sources.
 import argparse
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -94,6 +95,20 @@ def includes_go_one_way(files: Sequence[Path]) -> bool:
     return not faults
 
 
+def text_suits_every_abseil(files: Sequence[Path]) -> bool:
+    """See gangway/internal/text.h."""
+    own = [
+        f for f in files if f.relative_to(ROOT).parts[0] not in ("tests", "benchmarks", "examples")
+    ]
+    faults = [
+        f"{file.relative_to(ROOT)} must use Cat, not absl::StrCat or absl::StrAppend"
+        for file in having(FORMATTED, own)
+        if file.name != "text.h" and re.search(r"absl::Str(Cat|Append)\(", file.read_text())
+    ]
+    print(*faults, f"{'FAILED' if faults else 'ok'}: the joining of text", sep="\n")
+    return not faults
+
+
 def tidy_command(unit: Unit, folder: Path) -> list[str | Path]:
     """Writes the unit's translation unit and compilation database into `folder`."""
     folder.mkdir(parents=True, exist_ok=True)
@@ -177,7 +192,7 @@ def main() -> int:
     if formatted := having(FORMATTED, sorted(selected)):
         mode = ["-i"] if options.fix else ["--dry-run", "--Werror"]
         results.append(check("clang-format", ["clang-format", *mode, *formatted]))
-        results.append(includes_go_one_way(files))
+        results += [includes_go_one_way(files), text_suits_every_abseil(files)]
     if python := having(PYTHON, sorted(selected)):
         fix, show = (["--fix"], []) if options.fix else ([], ["--diff"])
         results.append(check("ruff check", ["ruff", "check", *fix, *python]))

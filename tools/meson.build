@@ -1,6 +1,6 @@
 prefix = get_option('prefix')
 gangway_command = executable(
-  'gangway',
+  for_wheel ? '_command' : 'gangway',
   'gangway/check.cc',
   'gangway/command.cc',
   'gangway/info.cc',
@@ -14,7 +14,7 @@ gangway_command = executable(
   # It spends its time in the library and the plugins, so optimising it would only slow the build.
   override_options: unity + {'optimization': '0'},
   install: true,
+  install_dir: for_wheel ? library_dir : get_option('bindir'),
   install_rpath: '$ORIGIN' / fs.relative_to(prefix / get_option('libdir'), prefix / get_option('bindir')),
-  # A wheel has the library elsewhere, and takes only what is tagged as runtime.
-  install_tag: 'bin',
+  install_tag: for_wheel ? 'runtime' : 'bin',
 )

@@ -9,6 +9,15 @@
 
 namespace gangway {
 
+// Who is given a DLPack tensor.
+enum class Consumer : uint8_t {
+  kVersioned,
+  kUnversioned,
+  // These keep it as a value that never changes, and need it aligned to 64 bytes:
+  kImmutable,          // in row-major order
+  kImmutablePermuted,  // or in that of a transposition
+};
+
 class FrontEnd {
  public:
   // What a call does besides giving results.
@@ -59,6 +68,14 @@ class FrontEnd {
 
   // For the error of a write or a stateful op whose caller has stopped waiting for it.
   void NoteUnheard(const absl::Status& error, std::string_view op) const;
+
+  // Runtime::ToUnversionedDLPack, for any consumer but the first kind. An immutable one freezes the
+  // memory, and gets a copy of what others can write unless CopyPolicy::kNever says they will not.
+  absl::StatusOr<DLManagedTensor*> ToUnversionedDLPack(const TensorHandle& tensor,
+                                                       Consumer consumer,
+                                                       const CallOptions& options) const;
+  // Why an eager export would copy a tensor whose dense form takes no copy, if it would.
+  static std::optional<CopyReason> WhyExportCopies(const AnyTensor& tensor, Consumer consumer);
 
   // Registry::Explain, with CallOptions::eager taken into account.
   absl::StatusOr<Plan> Explain(const AnyTensor& tensor, TensorType to,

@@ -38,7 +38,7 @@ std::string ElementText(const Element& element) {
     } else if constexpr (std::same_as<decltype(value), double>) {
       return absl::StrFormat("%.9g", value);
     } else {
-      return absl::StrCat(value);
+      return internal::Cat(value);
     }
   };
   return std::visit(text, element);
@@ -72,9 +72,9 @@ std::string_view Describe(Arrangement arrangement) {
 }
 
 std::string Sample::Describe() const {
-  std::string text = absl::StrCat(dtype, ToString(shape), " on ", device);
+  std::string text = internal::Cat(dtype, ToString(shape), " on ", device);
   if (arrangement != Arrangement::kCompact)
-    absl::StrAppend(&text, ", ", testing::Describe(arrangement));
+    text += internal::Cat(", ", testing::Describe(arrangement));
   return text;
 }
 

@@ -39,7 +39,9 @@ libsimulator = shared_library(
 simulator = declare_dependency(link_with: libsimulator, include_directories: simulator_includes)
 modules += libsimulator
 
-subdir('cudart')
+if not for_wheel
+  subdir('cudart')
+endif
 
 install_headers('include/gangway/simulator.h', subdir: 'gangway')
 import('pkgconfig').generate(

@@ -130,7 +130,7 @@ absl::Status CudaGpu::Check(Device device) const {
   if (device.is_gpu() && device.ordinal() >= 0 && device.ordinal() < num_devices())
     return absl::OkStatus();
   return absl::NotFoundError(
-      absl::StrCat(device, " is not one of the GPUs, gpu:0 to gpu:", num_devices() - 1));
+      internal::Cat(device, " is not one of the GPUs, gpu:0 to gpu:", num_devices() - 1));
 }
 
 // Without concurrent access, the host faults on any managed memory while any kernel runs.

@@ -84,7 +84,7 @@ absl::StatusOr<std::shared_ptr<Driver>> Driver::Load(const GpuOptions& options) 
   const absl::StatusOr<void*> entry = LoadSymbol(library, "cuGetProcAddress_v2");
   if (!entry.ok()) {
     GW_RETURN_IF_ERROR(CheckNotTooOld(library));
-    return absl::UnavailableError(absl::StrCat(
+    return absl::UnavailableError(Cat(
         "cannot load the CUDA driver \"", driver->name_, "\": ", entry.status().message(),
         ". Install NVIDIA's driver, or ask for the simulator with GANGWAY_CUDA_DRIVER=simulated."));
   }
@@ -135,7 +135,7 @@ void Driver::WhenDone(Events events, Poller::Callback callback) {
                    });
 }
 
-bool Driver::IsLoss(const absl::Status& error) { return error.message().ends_with(kLoss); }
+bool Driver::IsLoss(const absl::Status& error) { return MessageOf(error).ends_with(kLoss); }
 
 absl::Status Driver::Check(CUresult result, const char* function) const {
   if (result == CUDA_SUCCESS) return absl::OkStatus();
@@ -143,9 +143,8 @@ absl::Status Driver::Check(CUresult result, const char* function) const {
   GetErrorName(result, &name);
   return {result == CUDA_ERROR_OUT_OF_MEMORY ? absl::StatusCode::kResourceExhausted
                                              : absl::StatusCode::kInternal,
-          absl::StrCat(function, " failed with ",
-                       name != nullptr ? name : absl::StrCat("error ", int{result}),
-                       LosesContext(result) ? kLoss : "")};
+          Cat(function, " failed with ", name != nullptr ? name : Cat("error ", int{result}),
+              LosesContext(result) ? kLoss : "")};
 }
 
 absl::Status Driver::Insist(absl::FunctionRef<CUresult()> call, const char* function) {

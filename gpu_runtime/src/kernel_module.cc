@@ -29,8 +29,8 @@ absl::StatusOr<std::unique_ptr<KernelModule>> KernelModule::Load(Ref<CudaContext
     GW_RETURN_IF_ERROR(find(mul, "gw_mul_f32"));
     GW_RETURN_IF_ERROR(find(relu, "gw_relu_f32"));
     for (size_t i = 0; i < self->gather_.size(); ++i) {
-      GW_RETURN_IF_ERROR(find(self->gather_[i], absl::StrCat("gw_gather_", 1 << i)));
-      GW_RETURN_IF_ERROR(find(self->transpose_[i], absl::StrCat("gw_transpose_", 1 << i)));
+      GW_RETURN_IF_ERROR(find(self->gather_[i], Cat("gw_gather_", 1 << i)));
+      GW_RETURN_IF_ERROR(find(self->transpose_[i], Cat("gw_transpose_", 1 << i)));
     }
     return absl::OkStatus();
   }));

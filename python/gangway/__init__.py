@@ -1,11 +1,13 @@
-"""Exchanges tensors among NumPy, PyTorch and TensorFlow, and runs any framework's ops on them.
+"""Exchanges tensors among NumPy, PyTorch, TensorFlow and JAX, and runs ops on any of them.
 
 The functions here use a default `Runtime`. No framework is imported until it is needed.
 """
 
 import importlib
 from types import ModuleType
+from typing import TYPE_CHECKING
 
+from gangway._config import VERSION as _VERSION
 from gangway._frameworks import Destination
 from gangway._runtime import DEFAULT as _DEFAULT
 from gangway._runtime import Plan, Report, Runtime
@@ -28,6 +30,8 @@ __all__ = [
 ]
 
 
+__version__ = _VERSION
+
 as_tensor = _DEFAULT.as_tensor
 from_dlpack = _DEFAULT.from_dlpack
 convert = _DEFAULT.convert
@@ -42,8 +46,13 @@ def __dir__() -> list[str]:
     return __all__
 
 
-def __getattr__(name: str) -> ModuleType:
-    """Imports `gangway.torch` and `gangway.tensorflow`, with their frameworks, on first use."""
-    if name in ("tensorflow", "torch"):
-        return importlib.import_module(f"{__name__}.{name}")
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+if TYPE_CHECKING:  # A type checker would take any name for one that `__getattr__` gives.
+    from gangway import tensorflow as tensorflow
+    from gangway import torch as torch
+else:
+
+    def __getattr__(name: str) -> ModuleType:
+        """Imports `gangway.torch` and `gangway.tensorflow`, with their frameworks, on first use."""
+        if name in ("tensorflow", "torch"):
+            return importlib.import_module(f"{__name__}.{name}")
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

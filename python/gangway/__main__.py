@@ -1,100 +1,129 @@
-"""The command `python -m gangway`."""
+"""The command `gangway`, which is also `python -m gangway`.
+
+`profile` and `build` are Python's. The rest are the native command's, given this environment's
+frameworks.
+"""
 
 import argparse
-import contextlib
-import json
+import importlib.metadata
+import importlib.util
+import os
+import subprocess
 import sys
 from pathlib import Path
 
-import numpy as np
+from gangway import _config, _profile
+from gangway._torch_build import BuildError, Torch
+from gangway._versions import TESTED
 
-from gangway._numpy import Array, is_strings, ml_dtype
-from gangway._runtime import Runtime
+_OWN_COMMANDS = """
+commands of the Python package:
+  profile MODEL  run a model through the bridge, and report what to port next
+  build          build the plugin for this PyTorch now, instead of on first use"""
+_DISTRIBUTIONS = {"tensorflow": ("tensorflow", "tensorflow-cpu", "tf-nightly", "tf-nightly-cpu")}
 
-# Relative to the largest expected value, by bytes per real number.
-_TOLERANCES = {1: 0.25, 2: 2e-2, 4: 1e-4, 8: 1e-9}
 
-
-def _difference(actual: Array, expected: Array) -> str | None:
-    """How two outputs differ by more than rounding explains, or None."""
-    if (actual.dtype, actual.shape) != (expected.dtype, expected.shape):
-        return (
-            f"it is {actual.dtype}{list(actual.shape)}, not {expected.dtype}{list(expected.shape)}"
-        )
-    if is_strings(expected) or expected.dtype.kind in "biu":
-        wrong = actual != expected
+def _build() -> int:
+    if (torch := Torch.find()) is None:
+        print("PyTorch is not installed, and nothing else needs building.")
+    elif torch.is_prebuilt:
+        print(f"This Gangway was built for PyTorch {torch.version} already.")
     else:
-        tolerance = _TOLERANCES[expected.itemsize // (2 if expected.dtype.kind == "c" else 1)]
-        wide = np.complex128 if expected.dtype.kind == "c" else np.float64
-        actual, expected = actual.astype(wide), expected.astype(wide)
-        scale = np.abs(expected[np.isfinite(expected)]).max(initial=0)
-        wrong = ~np.isclose(actual, expected, rtol=0, atol=tolerance * scale, equal_nan=True)
-    return f"{np.sum(wrong)} of {expected.size} elements differ" if np.any(wrong) else None
-
-
-def _read(path: Path) -> Array:
-    try:
-        array = np.load(path, allow_pickle=False)
-    except (OSError, ValueError, EOFError) as error:
-        raise ValueError(f"cannot read {path} as a .npy file: {error}") from None
-    if not isinstance(array, np.ndarray):
-        raise ValueError(f"{path} is an archive. Give each input as a .npy file.")
-    if array.dtype == np.dtype("V2"):  # A .npy file has no name for bfloat16.
-        return array.view(ml_dtype("bfloat16"))
-    if array.dtype.kind == "V":
-        raise ValueError(f"{path} has elements of dtype {array.dtype}, which no model takes")
-    return array.astype(array.dtype.newbyteorder("="))
-
-
-def _profile(model: Path, inputs: list[Path], as_json: bool) -> int:
-    if not model.exists():
-        raise ValueError(f"{model} does not exist")
-    arrays = [_read(path) for path in inputs]
-    if model.is_dir():
-        from gangway._saved_model import run
-    elif model.suffix == ".pt2":
-        from gangway._exported_program import run
-    else:
-        raise ValueError(f"{model} is neither a SavedModel's folder nor a .pt2 file")
-    runtime = Runtime()
-    with contextlib.redirect_stdout(sys.stderr):
-        actual, expected = run(model, arrays, runtime)
-    report = runtime.report()
-    print(json.dumps(report.to_dict()) if as_json else report)
-
-    differences = [_difference(*pair) for pair in zip(actual, expected, strict=True)]
-    for index, difference in enumerate(differences):
-        if difference:
-            print(f"output {index} does not match the framework: {difference}", file=sys.stderr)
-    if any(differences):
-        return 1
-    print("The outputs match the framework.", file=sys.stderr if as_json else sys.stdout)
+        print(torch.build(ahead_of_time=True))
     return 0
 
 
-def main(arguments: list[str] | None = None) -> int:
-    parser = argparse.ArgumentParser(prog="python -m gangway")
-    profile = parser.add_subparsers(required=True, dest="command").add_parser(
-        "profile",
-        help="run a model through the bridge, and report what to port next",
-        description="Runs a model through the bridge, checks its outputs against the framework, "
-        "and prints the report. Exits with 1 if they differ, and with 2 if it cannot run.",
-    )
-    profile.add_argument("model", type=Path, help="a SavedModel's folder, or a .pt2 file")
-    profile.add_argument(
-        "inputs",
-        type=Path,
-        nargs="*",
-        default=[],
-        help="a .npy file for each input, in order of name for a SavedModel (default: generated)",
-    )
-    profile.add_argument("--json", action="store_true", help="print the report as JSON")
-    options = parser.parse_args(arguments)
+def _version_of(name: str) -> str | None:
+    if importlib.util.find_spec(name) is None:
+        return None
+    for distribution in _DISTRIBUTIONS.get(name, (name,)):
+        for found in importlib.metadata.distributions(name=distribution):
+            return found.version
+    return str(importlib.import_module(name).__version__)
+
+
+def _torch_state(torch: Torch) -> str:
     try:
-        return _profile(options.model, options.inputs, options.json)
-    except (ValueError, RuntimeError, BufferError, ImportError) as error:
+        if torch.is_prebuilt or torch.built():
+            return "ready"
+        torch.compiler()
+    except BuildError as error:
+        return f"tensors cross by DLPack, and ops cannot run. {error}"
+    return "its plugin will be built on first use, or now by `gangway build`"
+
+
+def _describe_frameworks() -> None:
+    print(f"\nframeworks of {sys.executable}:")
+    for name in ("numpy", "torch", "tensorflow", "jax"):
+        torch = Torch.find() if name == "torch" else None
+        if (version := torch.version if torch else _version_of(name)) is None:
+            print(f"  {name:10}  not installed")
+            continue
+        state = _torch_state(torch) if torch else "ready" if name in TESTED else "tensors cross"
+        if name in TESTED and version not in TESTED[name]:
+            state = f"not among the tested {TESTED[name]}" + f": {state}" * bool(torch)
+        print(f"  {name:10}  {version}: {state}")
+
+
+def _torch_plugin(arguments: list[str]) -> Path | None:
+    """Its folder, unless the native command finds it by itself. Builds it if it is wanted."""
+    if (torch := Torch.find()) is None or torch.is_prebuilt or {"-h", "--help"} & {*arguments}:
+        return None
+    named = "torch" in arguments or "--plugin=torch" in arguments
+    loads_all = arguments[0] in ("ops", "routes") and "--plugin" not in " ".join(arguments)
+    try:
+        return torch.build() if named or loads_all else torch.built()
+    except BuildError as error:
+        if named:
+            raise
+        if loads_all:
+            print(f"gangway: {error}", file=sys.stderr)
+        return None
+
+
+def _run_native(arguments: list[str]) -> int:
+    environment = os.environ.copy()
+    if (tensorflow := importlib.util.find_spec("tensorflow")) and tensorflow.origin:
+        environment.setdefault("GANGWAY_TENSORFLOW_DIR", str(Path(tensorflow.origin).parent))
+    if folder := _torch_plugin(arguments):
+        environment["GANGWAY_PLUGIN_PATH"] = (
+            f"{environment.get('GANGWAY_PLUGIN_PATH', '')}:{folder}"
+        )
+    command = [str((Path(__file__).parent / _config.COMMAND).resolve()), *arguments]
+    asks_for_help = arguments[0] in ("-h", "--help", "help")
+    if not asks_for_help and (arguments[0] != "info" or {"-h", "--help"} & {*arguments}):
+        os.execve(command[0], command, environment)
+    status = subprocess.run(command, env=environment, check=False).returncode
+    if asks_for_help:
+        print(_OWN_COMMANDS)
+    elif status != 2:
+        _describe_frameworks()
+    return status
+
+
+def main(arguments: list[str] | None = None) -> int:
+    arguments = sys.argv[1:] if arguments is None else arguments
+    parser = argparse.ArgumentParser(prog="gangway")
+    commands = parser.add_subparsers(required=True)
+    _profile.add_command(commands.add_parser("profile"))
+    commands.add_parser(
+        "build",
+        description="Builds the plugin for this environment's PyTorch, inside the environment if "
+        "that can be written, and prints its folder. An image made afterwards needs no compiler.",
+    ).set_defaults(run=lambda _: _build())
+    try:
+        if not arguments:
+            _run_native(["--help"])
+            return 2
+        if arguments[0] not in commands.choices:
+            return _run_native(arguments)
+        options = parser.parse_args(arguments)
+        return int(options.run(options))
+    except (ValueError, RuntimeError, BufferError, ImportError, MemoryError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
-        return 2
+        return 2 if arguments[:1] == ["profile"] else 1
+    except KeyboardInterrupt:
+        return 130
 
 
 if __name__ == "__main__":

@@ -6,15 +6,33 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gangway import _frameworks, _narrow, _numpy
+from gangway._frameworks import numpy
 from gangway._frameworks.protocol import Call, Plugin, StandIn
+from gangway._native import Bridge
 from gangway._tensor import Tensor
 
 if TYPE_CHECKING:
     from gangway._runtime import Runtime
 
 _BY_VALUE = frozenset((bool, int, str))
+_SCALARS = _BY_VALUE | {float, complex, bytes, type(None)}
 _LISTS = frozenset((list, tuple))
 _MOST_LEAVES = 64  # of a call whose plan is worth keeping
+
+
+def with_arrays(
+    bridge: Bridge, args: tuple[Any, ...], attrs: dict[str, Any]
+) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    """Replaces each array-like that is no tensor, such as a DataFrame, by its array."""
+
+    def replace(value: Any) -> Any:
+        kind = type(value)
+        if kind in _LISTS and not _SCALARS.issuperset(map(type, value)):
+            return kind(map(replace, value))
+        is_known = kind in _SCALARS or kind in _LISTS or _frameworks.is_tensor(value)
+        return value if is_known else numpy.read(bridge, value, None)
+
+    return tuple(map(replace, args)), {name: replace(value) for name, value in attrs.items()}
 
 
 def lower(runtime: "Runtime", plugin: Plugin, value: Any) -> Any:

@@ -63,7 +63,7 @@ class Program:
 
     def run(self, arguments: list[Any]) -> Any:
         runtime = self._runtime
-        runtime._destination("tensorflow")
+        runtime._plugin("tensorflow")
         _tensorflow.check_variables(self._concrete.trainable_variables)
         inputs = map(runtime.as_tensor, [*arguments, *self._concrete.captured_inputs])
         slots = dict(enumerate(inputs)) | self._constants

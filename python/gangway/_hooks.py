@@ -15,6 +15,9 @@ def refuse_capture() -> None:
         )
 
 
-def warn_caller(message: str) -> None:
+def warn_caller(message: str, category: type[Warning] = UserWarning) -> None:
     """Warns at the line that called Gangway."""
-    warnings.warn(message, UserWarning, stacklevel=2, skip_file_prefixes=(_FOLDER,))
+    frame, level = sys._getframe(), 1
+    while frame.f_back is not None and frame.f_code.co_filename.startswith(_FOLDER):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, category, stacklevel=level)

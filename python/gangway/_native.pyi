@@ -1,11 +1,22 @@
 """The extension module. Calls that wait release the GIL and answer signals."""
 
 from collections.abc import Callable, Sequence
+from enum import Enum
 from typing import Any, Self
 
 from gangway._tensor import Tensor
 
-class ElementType: ...
+class ElementType:
+    @property
+    def bits(self) -> int: ...
+
+class Consumer(Enum):
+    """Who is given a DLPack capsule. See bridge/internal/front_end.h."""
+
+    VERSIONED = 0
+    UNVERSIONED = 1
+    IMMUTABLE = 2
+    IMMUTABLE_PERMUTED = 3
 
 dtypes: dict[str, ElementType]  # the dense ones, by name
 float4_pair: ElementType  # only to relabel an export
@@ -26,9 +37,15 @@ class Handle:
     def dtype(self) -> str: ...
     def device(self) -> Device: ...
     def shape(self) -> list[int]: ...
+    def size_bytes(self) -> int: ...
 
     # These are for a result of Bridge.convert.
     def strings(self) -> list[bytes]: ...
+    def to_bytes(self) -> bytes: ...
+    def address(self) -> int: ...
+    def strides(self) -> list[int]:
+        """In elements."""
+
     def view(
         self,
         dtype: ElementType,
@@ -37,7 +54,7 @@ class Handle:
         address: int | None,
         /,
     ) -> Handle | None:
-        """Another host tensor in its buffer, unless that would lie outside it.
+        """Another tensor in its buffer, unless that would lie outside it.
 
         With no address, it starts where this one does.
         """
@@ -123,13 +140,16 @@ class Bridge:
         """The plan as text, and the reason for each copy."""
 
     def from_capsule(self, capsule: object, relabel: ElementType | None, /) -> Handle: ...
+    def from_immutable_capsule(self, capsule: object, /) -> Handle:
+        """Takes an unversioned capsule of a value that never changes."""
+
     def to_capsule(
         self,
         tensor: Handle,
         device: Device,
         copy: bool | None,
         stream: int | None,
-        versioned: bool,
+        consumer: Consumer,
         relabel: ElementType | None,
         /,
     ) -> object: ...
@@ -154,6 +174,9 @@ class TensorBase:
 def set_tensor_class(tensor: type[TensorBase], /) -> None: ...
 def narrow_name(capsule: object, /) -> str | None:
     """The name of a capsule's dtype, if a byte holds one narrower element or a pair of float4s."""
+
+def why_export_copies(tensor: Handle, consumer: Consumer, /) -> str | None:
+    """For a tensor whose dense form takes no copy."""
 
 def is_copied(capsule: object, /) -> bool: ...
 def mark_copied(capsule: object, /) -> None:

@@ -1,5 +1,7 @@
 """NumPy arrays in and out, with the dtypes and layouts that NumPy's own DLPack refuses."""
 
+import contextlib
+import inspect
 import os
 from typing import Any
 
@@ -12,6 +14,7 @@ from gangway._native import Bridge, Handle
 Array = NDArray[Any]
 
 _MAX_RANK = 64
+_PROTOCOLS = ("__array__", "__array_interface__", "__array_struct__")
 _STRING_KINDS = "SUOT"
 _STRING_BYTES = 64  # the least that each string takes on its way in
 _NUMBERS = {bool, int, float, complex, str, bytes}
@@ -65,6 +68,43 @@ def holds_tensors(x: Any) -> bool:
             _refuse_mask(item)
             found = True
     return found
+
+
+def is_array_like(x: Any) -> bool:
+    """Whether NumPy reads it through `__array__`, an array interface or the buffer protocol."""
+    if isinstance(x, bytes | np.generic | type):
+        return False
+    if any(hasattr(type(x), name) for name in _PROTOCOLS) or "__array_interface__" in getattr(
+        x, "__dict__", ()
+    ):
+        return True
+    try:
+        memoryview(x).release()
+    except TypeError:
+        return False
+    return True
+
+
+def _takes_copy(method: Any) -> bool:
+    """Those from before NumPy 2 do not."""
+    try:
+        parameters = inspect.signature(method).parameters.values()
+    except ValueError:
+        return True
+    return any(each.name == "copy" or each.kind == each.VAR_KEYWORD for each in parameters)
+
+
+def read_array_like(x: Any) -> tuple[Array, bool]:
+    """Its array, and whether that is a copy. A copy is read-only, since a write would be lost."""
+    if not hasattr(x, "__array__") or _takes_copy(x.__array__):
+        with contextlib.suppress(ValueError):
+            return np.asanyarray(x, copy=False), False
+        array = np.asanyarray(x)
+    elif np.may_share_memory(array := np.asanyarray(x), np.asanyarray(x)):
+        return array, False
+    array = array.view()
+    array.flags.writeable = False
+    return array, True
 
 
 def as_array(bridge: Bridge, x: Any) -> Array:

@@ -9,6 +9,8 @@ from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
 from typing import Any, cast
 
+import numpy as np
+
 from gangway import _arguments, _frameworks, _native
 from gangway._frameworks import Destination
 from gangway._frameworks.protocol import Call, Framework, Plugin
@@ -18,6 +20,7 @@ from gangway._tensor import Tensor
 _NOTHING = "nothing to do"
 _MOST_PLANS = 4096
 _NO_PRODUCERS = (list, tuple, *_frameworks.SCALARS)
+_READ_BY_NUMPY = (np.ndarray, np.generic, *_NO_PRODUCERS)
 
 atexit.register(_native.shutdown)
 
@@ -95,7 +98,7 @@ class Runtime:
         self._front_ends: dict[str, object] = {}  # what `dispatch()` has made for it
 
     def as_tensor(self, x: object) -> Tensor:
-        """Shares an array, a tensor of either framework, or any DLPack producer or capsule.
+        """Shares an array, a framework's tensor, a DLPack producer or capsule, or an array-like.
 
         A TensorFlow variable gives a snapshot. Numbers, strings and lists are read as NumPy does.
         """
@@ -121,8 +124,8 @@ class Runtime:
         """`x` as a tensor of `to`, on `device` or else where its bytes are.
 
         It shares memory whenever it can. With `copy=True` it never does, and with `copy=False` it
-        raises BufferError rather than copy. TensorFlow gets a copy of memory that the caller can
-        write, unless `copy=False` gives their word that they will not.
+        raises BufferError rather than copy. TensorFlow and JAX get a copy of memory that the
+        caller can write, unless `copy=False` gives their word that they will not.
         """
         if copy is not None and not isinstance(copy, bool):
             raise TypeError(f"copy is {copy!r}, but must be True, False or None")
@@ -161,7 +164,7 @@ class Runtime:
         key = str(op), _arguments.signature((*args, *attrs.items()) if attrs else args)
         if known := self._plans.get(key):
             return self._bridge.execute(known[0], args, attrs, known[1], self._lower)
-        call = self._owner(op).plan(op, args, attrs, self)
+        call = self._owner(op).plan(op, *_arguments.with_arrays(self._bridge, args, attrs), self)
         result = self._issue(call)
         if _arguments.is_as_given(call, args, attrs):
             if len(self._plans) >= _MOST_PLANS:
@@ -187,18 +190,24 @@ class Runtime:
             if name not in _frameworks.DESTINATIONS:
                 choices = _frameworks.DESTINATIONS
                 raise ValueError(f"cannot convert to {name!r}. The choices are {choices}.")
-            _frameworks.named(name).load(self._bridge)
-            self._destinations[name] = _frameworks.named(name)
+            self._destinations[name] = _frameworks.load(name, self._bridge)
         return self._destinations[name]
 
     def _source(self, x: object) -> Framework:
         name = _frameworks.source_of(x)
-        if name not in _frameworks.DESTINATIONS:  # Its class may not be what made it so.
+        # Its class may not be what made it so.
+        if name == "dlpack" or (name == "numpy" and not isinstance(x, _READ_BY_NUMPY)):
             return _frameworks.named(name)
         return self._sources.setdefault(type(x), self._destination(name))
 
     def _owner(self, op: str) -> Plugin:
-        return cast(Plugin, self._destination(_frameworks.owner_of(op)))
+        return self._plugin(_frameworks.owner_of(op))
+
+    def _plugin(self, name: str) -> Plugin:
+        framework = self._destination(name)
+        if not isinstance(framework, Plugin):
+            raise RuntimeError(framework.why_no_ops)
+        return framework
 
     def _device(self, name: str | None) -> Device | None:
         return None if name is None else self._bridge.find_device(str(name))

@@ -1,13 +1,15 @@
 """Gangway's own tensor, and its side of the DLPack protocol."""
 
+import math
 import sys
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-from gangway import _narrow, _native, _numpy
+from gangway import _narrow, _native, _numpy, _values
 from gangway._narrow import Label
-from gangway._native import Bridge, Device, Handle
+from gangway._native import Bridge, Consumer, Device, Handle
 
 DL_CPU, DL_CUDA, DL_CUDA_MANAGED = 1, 2, 13
 _LEGACY_STREAM, _PER_THREAD_STREAM, _NO_STREAM = 1, 2, -1
@@ -38,6 +40,73 @@ class Tensor(_native.TensorBase):
         """Where its bytes are: "cpu:0", or "gpu:" and a CUDA ordinal."""
         return str(self._handle.device())
 
+    @property
+    def ndim(self) -> int:
+        return len(self._handle.shape())
+
+    @property
+    def nbytes(self) -> int:
+        """What its elements would take end to end."""
+        return self._carried()[0].size_bytes()
+
+    @property
+    def strides(self) -> tuple[int, ...]:
+        """In bytes, as NumPy's are."""
+        handle, _ = self._carried()
+        if (size := _values.item_size(handle)) is None:
+            raise BufferError(f"the elements of this {self.dtype} tensor have no strides in bytes")
+        return tuple(size * step for step in _values.dense(self._bridge, handle).strides())
+
+    def item(self) -> Any:
+        """Its one element, as a Python value."""
+        if math.prod(self.shape) != 1:
+            raise ValueError(f"a tensor of shape {self.shape} is not one value. Use tolist().")
+        return _values.read(self).item()
+
+    def tolist(self) -> Any:
+        return _values.read(self).tolist()
+
+    def __len__(self) -> int:
+        if not (shape := self.shape):
+            raise TypeError("a tensor of rank 0 has no length. Use item().")
+        return shape[0]
+
+    def __getitem__(self, index: Any) -> "Tensor":
+        """As in NumPy: integers, slices, `...` and `None` give a view, and other indices a copy."""
+        handle, label = self._carried()
+        if _values.is_basic(index) and _values.item_size(handle):
+            return make_tensor(self._bridge, _values.select(self._bridge, handle, index), label)
+        parts = index if isinstance(index, tuple) else (index,)
+        parts = tuple(_values.read(part) if isinstance(part, Tensor) else part for part in parts)
+        whole = self.numpy()
+        array = np.array(whole[parts], whole.dtype, order="C")
+        self._bridge.record_copy("gather the elements of an index", False, array.nbytes)
+        carrier, label = _narrow.of_array(array)
+        part = _numpy.adopt(self._bridge, carrier, private=True)
+        if handle.device().is_gpu:
+            part = self._bridge.convert(part, "dense_gpu", handle.device(), None)
+        return make_tensor(self._bridge, part, label)
+
+    def __iter__(self) -> Iterator["Tensor"]:
+        return map(self.__getitem__, range(len(self)))
+
+    def __float__(self) -> float:
+        return float(self.item())
+
+    def __int__(self) -> int:
+        return int(self.item())
+
+    def __complex__(self) -> complex:
+        return complex(self.item())
+
+    def __index__(self) -> int:
+        if self.shape or not self.dtype.startswith(("int", "uint")):
+            raise TypeError("only an integer tensor of rank 0 is an index")
+        return int(self)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _values.unpickle, _values.pickled(self)
+
     def numpy(self) -> _numpy.Array:
         """An array that shares its memory if it can. It is read-only if the tensor is."""
         return self._to_numpy(self._bridge, None)
@@ -59,13 +128,18 @@ class Tensor(_native.TensorBase):
 
     def __tf_tensor__(self, dtype: Any = None, name: str | None = None) -> Any:
         """Through `__array__`, TensorFlow would keep memory that can still be written."""
-        from gangway._frameworks import named
+        from gangway._frameworks import load
 
-        tf, framework = sys.modules["tensorflow"], named("tensorflow")
-        framework.load(self._bridge)
+        tf, framework = sys.modules["tensorflow"], load("tensorflow", self._bridge)
         casts = dtype is not None and tf.as_dtype(dtype).name != self.dtype
         value = self.numpy() if casts else framework.export(self._bridge, self, None, None)
         return tf.convert_to_tensor(value, dtype, name=name)
+
+    def __jax_array__(self) -> Any:
+        """The same goes for JAX."""
+        from gangway._frameworks.jax import FRAMEWORK
+
+        return FRAMEWORK.as_array(self)
 
     def __eq__(self, other: object) -> Any:
         """Compares elements on the host, as NumPy does."""
@@ -77,22 +151,26 @@ class Tensor(_native.TensorBase):
     __hash__ = object.__hash__
 
     def __bool__(self) -> bool:
-        return bool(self.numpy())
+        return bool(_values.read(self))
 
     def __copy__(self) -> "Tensor":
         return self
 
     def __repr__(self) -> str:
-        """Never waits or copies."""
-        if not self._handle.is_ready():
-            return "<gangway.Tensor, pending>"
+        """Never waits for an op, or raises. `str` and `print` wait."""
+        return str(self) if self._handle.is_ready() else "<gangway.Tensor, pending>"
+
+    def __str__(self) -> str:
+        start, errors = "<gangway.Tensor ", (ValueError, RuntimeError, MemoryError, BufferError)
         try:
-            return (
-                f"<gangway.Tensor shape={self.shape} dtype={self.dtype} device={self.device}"
-                f" in {self._handle.type()}>"
-            )
-        except (ValueError, RuntimeError, MemoryError) as error:
+            facts = f"shape={self.shape} dtype={self.dtype} device={self.device}"
+            facts += f" in {self._handle.type()}>"
+        except errors as error:
             return f"<gangway.Tensor, failed: {error}>"
+        try:
+            return f"{start}{_values.describe(self, start)} {facts}"
+        except errors:  # It is opaque, or the policy keeps its values where they are.
+            return start + facts
 
     def __dlpack_device__(self) -> tuple[int, int]:
         device = self._handle.device()
@@ -122,18 +200,10 @@ class Tensor(_native.TensorBase):
                 )
             except ValueError as error:
                 raise BufferError(*error.args) from None
-        if stream == _NO_STREAM:
-            stream = None
-        elif not device.is_gpu:
-            if stream is not None:
-                raise ValueError("a tensor on the host has no stream. Pass stream=None.")
-        elif stream is None or stream == _PER_THREAD_STREAM:
-            # Gangway's threads cannot name this thread's stream, but the legacy one orders with it.
-            stream = _LEGACY_STREAM
-        elif stream <= 0:
-            raise ValueError(f"DLPack forbids stream={stream}. Pass 1 for the default stream.")
         versioned = max_version is not None and max_version[0] >= 1
-        return self._to_capsule(self._bridge, device, copy, stream, versioned)
+        return self._to_capsule(
+            self._bridge, device, copy, dlpack_stream(stream, device), versioned
+        )
 
     def _compare(self, compare: np.ufunc, other: Any) -> Any:
         if isinstance(other, str) and self.dtype == "string":
@@ -167,13 +237,28 @@ class Tensor(_native.TensorBase):
     ) -> object:
         handle, label = self._carried()
         dtype = _narrow.dlpack_type(label, versioned) if label else None
-        return bridge.to_capsule(handle, device, copy, stream, versioned, dtype)
+        consumer = Consumer.VERSIONED if versioned else Consumer.UNVERSIONED
+        return bridge.to_capsule(handle, device, copy, stream, consumer, dtype)
 
 
 class _LabelledTensor(Tensor):
     """Its class keeps the extension module from taking it for its carrier."""
 
     __slots__ = ("_label",)
+
+
+def dlpack_stream(stream: int | None, device: Device) -> int | None:
+    """The CUstream that the keyword of `__dlpack__` names, if any."""
+    if stream == _NO_STREAM:
+        return None
+    if not device.is_gpu:
+        if stream is not None:
+            raise ValueError("a tensor on the host has no stream. Pass stream=None.")
+        return None
+    if stream is not None and stream <= 0:
+        raise ValueError(f"DLPack forbids stream={stream}. Pass 1 for the default stream.")
+    # Gangway's threads cannot name this thread's stream, but the legacy one orders with it.
+    return _LEGACY_STREAM if stream in (None, _PER_THREAD_STREAM) else stream
 
 
 def make_tensor(bridge: Bridge, handle: Handle, label: Label | None) -> Tensor:

@@ -1,16 +1,25 @@
-"""Imports the extension module that links PyTorch, but only beside the version that it is for."""
+"""Imports the extension module that links PyTorch, which it builds for this one if it has to."""
+
+import importlib.util
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 # First, so that the extension module finds the libraries that Python's PyTorch has loaded.
 import torch
 
-from gangway._built_for import TORCH
+from gangway import _torch_build
 
-__all__ = ["aten"]
+__all__ = ["aten", "plugin"]
 
-if (_found := ".".join(torch.__version__.split(".")[:2])) != TORCH:
-    raise ImportError(
-        f"Gangway was built for PyTorch {TORCH}, and this process has PyTorch {_found}. "
-        f"Build Gangway against that one, or install PyTorch {TORCH}."
-    )
+_torch = _torch_build.Torch(Path(torch.__file__).parent.resolve(), str(torch.__version__))
+plugin = "torch"  # as Bridge.load_plugin takes it
 
-from gangway import _aten as aten
+if TYPE_CHECKING or _torch.is_prebuilt:
+    from gangway import _aten as aten
+else:
+    _folder = _torch.build()
+    plugin = str(_folder / _torch_build.PLUGIN)
+    _spec = importlib.util.spec_from_file_location("gangway._aten", _folder / _torch_build.MODULE)
+    aten = sys.modules[_spec.name] = importlib.util.module_from_spec(_spec)
+    _spec.loader.exec_module(aten)

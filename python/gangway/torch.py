@@ -39,7 +39,7 @@ def dispatch(runtime: Runtime | None = None) -> Iterator[None]:
     """
     runtime = runtime or DEFAULT
     if __name__ not in runtime._front_ends:
-        runtime._destination("torch")
+        runtime._plugin("torch")
         runtime._front_ends[__name__] = runtime._bridge.torch_dispatch()
     outer = getattr(_thread, "runtime", None)
     _enter(runtime)

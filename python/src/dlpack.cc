@@ -89,6 +89,29 @@ TensorHandle FromCapsule(const Bridge& bridge, nb::handle capsule, std::optional
   throw nb::type_error("expected a DLPack capsule, named \"dltensor_versioned\" or \"dltensor\"");
 }
 
+// For an unversioned capsule of a value that never changes. It is as good as a read-only copy.
+TensorHandle FromImmutableCapsule(const Bridge& bridge, nb::handle capsule) {
+  DLManagedTensor* inner = WithSafeDeleter(TakeFrom<DLManagedTensor>(capsule));
+  auto* outer = new Versioned{
+      .version = {DLPACK_MAJOR_VERSION, DLPACK_MINOR_VERSION},
+      .manager_ctx = inner,
+      .deleter =
+          [](Versioned* self) {
+            CallDeleter()(
+                static_cast<DLManagedTensor*>(std::unique_ptr<Versioned>(self)->manager_ctx));
+          },
+      .flags = DLPACK_FLAG_BITMASK_READ_ONLY | DLPACK_FLAG_BITMASK_IS_COPIED,
+      .dl_tensor = inner->dl_tensor};
+  const auto consume = [&] { return bridge.runtime->FromDLPack(outer, {.eager = true}); };
+  return Unwrap(WithoutGil(consume), PyExc_BufferError);
+}
+
+std::optional<std::string> WhyExportCopies(const TensorHandle& tensor, Consumer consumer) {
+  const AnyTensor ready = Ready(tensor);
+  const auto reason = WithoutGil([&] { return FrontEnd::WhyExportCopies(ready, consumer); });
+  return reason ? std::optional<std::string>(Name(*reason)) : std::nullopt;
+}
+
 // Null unless it is a fresh capsule of the version that Gangway reads.
 Versioned* HeaderOf(nb::handle capsule) {
   auto* managed = PeekAt<Versioned>(capsule);
@@ -146,14 +169,20 @@ void Relabel(Managed& managed, ElementType as) {
 }
 
 template <typename Managed>
-nb::object Produce(absl::StatusOr<Managed*> (Runtime::*to)(const TensorHandle&, const CallOptions&),
-                   const Bridge& bridge, const TensorHandle& tensor, const CallOptions& options,
-                   std::optional<ElementType> as) {
-  const auto produce = [to, tensor, options](Runtime& runtime) -> absl::StatusOr<Owned<Managed>> {
-    GW_ASSIGN_OR_RETURN(Managed* const exported, (runtime.*to)(tensor, options));
+nb::object Produce(Consumer consumer, const Bridge& bridge, const TensorHandle& tensor,
+                   const CallOptions& options, std::optional<ElementType> as) {
+  const auto produce = [=](Runtime& runtime) -> absl::StatusOr<Owned<Managed>> {
+    Managed* exported = nullptr;
+    if constexpr (kIsVersioned<Managed>) {
+      GW_ASSIGN_OR_RETURN(exported, runtime.ToDLPack(tensor, options));
+    } else {
+      GW_ASSIGN_OR_RETURN(exported,
+                          FrontEnd(runtime).ToUnversionedDLPack(tensor, consumer, options));
+    }
     return Owned<Managed>(exported);
   };
-  if (options.copy != CopyPolicy::kAlways) bridge.PrepareToHandOut(tensor);
+  if (options.copy != CopyPolicy::kAlways && consumer < Consumer::kImmutable)
+    bridge.PrepareToHandOut(tensor);
   Owned<Managed> managed = Unwrap(bridge.Converting(tensor, produce), PyExc_BufferError);
   own_deleter<Managed> = managed->deleter;
   IssueWarnings();
@@ -162,29 +191,30 @@ nb::object Produce(absl::StatusOr<Managed*> (Runtime::*to)(const TensorHandle&, 
 }
 
 nb::object Export(const Bridge& bridge, const TensorHandle& tensor, Device device,
-                  std::optional<bool> copy, std::optional<uintptr_t> stream, bool versioned,
+                  std::optional<bool> copy, std::optional<uintptr_t> stream, Consumer consumer,
                   std::optional<ElementType> as) {
   const auto produce = [&] {
     const CallOptions options = OptionsFor(device, copy);
-    return versioned ? Produce(&Runtime::ToDLPack, bridge, tensor, options, as)
-                     : Produce(&Runtime::ToUnversionedDLPack, bridge, tensor, options, as);
+    return consumer == Consumer::kVersioned
+               ? Produce<Versioned>(consumer, bridge, tensor, options, as)
+               : Produce<DLManagedTensor>(consumer, bridge, tensor, options, as);
   };
   if (!stream || !bridge.gpu) return produce();
   // The consumer may destroy its stream at any time after this call, so the library never sees it.
-  const Ref<Stream> consumer =
+  const Ref<Stream> theirs =
       Unwrap(bridge.gpu->AdoptStream(device, reinterpret_cast<void*>(*stream)), PyExc_BufferError);
   // This comes before anything spoils a capture that it is in.
-  RaiseIfError(consumer->Run(absl::OkStatus), PyExc_BufferError);
+  RaiseIfError(theirs->Run(absl::OkStatus), PyExc_BufferError);
   nb::object capsule = produce();
   const Ref<Stream> own = Unwrap(bridge.runtime->stream(device));
-  RaiseIfError(consumer->WaitFor(*Unwrap(own->Record(), PyExc_BufferError)), PyExc_BufferError);
+  RaiseIfError(theirs->WaitFor(*Unwrap(own->Record(), PyExc_BufferError)), PyExc_BufferError);
   return capsule;
 }
 
 // NumPy follows the whole standard, so it needs none of the copies that other consumers get.
 nb::object ExportToNumPy(const Bridge& bridge, const TensorHandle& tensor,
                          std::optional<ElementType> as) {
-  return Produce(&Runtime::ToDLPack, bridge, tensor, {.device = Device::Cpu()}, as);
+  return Produce<Versioned>(Consumer::kVersioned, bridge, tensor, {.device = Device::Cpu()}, as);
 }
 
 // ---- The C exchange API. Its tensors are ordered on the default runtime's streams. ----
@@ -274,10 +304,17 @@ constinit DLPackExchangeAPI exchange_api = {
 
 void BindDLPack(nb::module_& module, nb::class_<Bridge>& bridge) {
   module.attr("exchange_api") = nb::capsule(&exchange_api, "dlpack_exchange_api");
+  nb::enum_<Consumer>(module, "Consumer")
+      .value("VERSIONED", Consumer::kVersioned)
+      .value("UNVERSIONED", Consumer::kUnversioned)
+      .value("IMMUTABLE", Consumer::kImmutable)
+      .value("IMMUTABLE_PERMUTED", Consumer::kImmutablePermuted);
   module.def("narrow_name", NarrowName)
+      .def("why_export_copies", WhyExportCopies)
       .def("is_copied", IsCopied, nb::arg().none())
       .def("mark_copied", MarkCopied);
   bridge.def("from_capsule", FromCapsule, nb::arg(), nb::arg().none())
+      .def("from_immutable_capsule", FromImmutableCapsule)
       .def("to_numpy_capsule", ExportToNumPy, nb::arg(), nb::arg().none())
       .def("to_capsule", Export, nb::arg(), nb::arg(), nb::arg().none(), nb::arg().none(),
            nb::arg(), nb::arg().none());

@@ -68,7 +68,7 @@ Ref<Gpu> OpenGpu() {
   if (gpu.ok()) return known = known ? known : *gpu;
   if (!named.empty()) Raise(gpu.status(), PyExc_RuntimeError);
   if (absl::IsUnavailable(gpu.status()) || absl::IsUnimplemented(gpu.status())) return nullptr;
-  opened.why_unusable = absl::StrCat("Gangway cannot use the GPU: ", gpu.status().message());
+  opened.why_unusable = internal::Cat("Gangway cannot use the GPU: ", gpu.status().message());
   // A forked child, such as a data loader's worker, did not expect to have its parent's.
   const bool forked = opened.by_process_and_driver.begin()->first.first != getpid() ||
                       opened.by_process_and_driver.rbegin()->first.first != getpid();

@@ -115,7 +115,7 @@ nb::object Decode(std::string_view text) {
 PyObject* ExceptionFor(const absl::Status& error) {
   switch (error.code()) {
     case absl::StatusCode::kFailedPrecondition:
-      return IsAboutSharing(error.message()) ? PyExc_BufferError : PyExc_RuntimeError;
+      return IsAboutSharing(internal::MessageOf(error)) ? PyExc_BufferError : PyExc_RuntimeError;
     case absl::StatusCode::kInvalidArgument:
     case absl::StatusCode::kNotFound:
     case absl::StatusCode::kOutOfRange:
@@ -176,7 +176,7 @@ ReleasedGil::~ReleasedGil() {
 }
 
 void Raise(const absl::Status& error, PyObject* type) {
-  const std::string message = InPythonTerms(error.message(), WhyNoGpu());
+  const std::string message = InPythonTerms(internal::MessageOf(error), WhyNoGpu());
   PyErr_SetObject(type != nullptr ? type : ExceptionFor(error), Decode(message).ptr());
   throw nb::python_error();
 }

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "binding.h"
+#include "gangway/gpu_tensor.h"
 #include "gangway/interceptor.h"
 #include "remedies.h"
 #include "tensor.h"
@@ -102,25 +103,42 @@ void MakeBridge(Bridge* self, const std::optional<std::vector<std::string>>& fal
   RaiseIfError(AddRecoding(self->runtime->registry()));
 }
 
+DenseTensor ReadyDense(const TensorHandle& tensor) {
+  const AnyTensor ready = Ready(tensor);
+  if (const DenseTensor* memory = FrontEnd::KnownMemory(ready)) return *memory;
+  throw nb::type_error("the tensor has not been converted to a dense one");
+}
+
 std::optional<TensorHandle> View(const TensorHandle& base, ElementType element,
                                  const std::vector<int64_t>& shape,
                                  const std::vector<int64_t>& strides,
                                  std::optional<uintptr_t> first) {
-  const auto dense = ReadyAs<DenseHostTensor>(base);
+  const DenseTensor dense = ReadyDense(base);
   const Ref<Buffer>& buffer = dense.buffer();
   const uintptr_t address = first.value_or(reinterpret_cast<uintptr_t>(dense.data()));
   const auto begin = reinterpret_cast<uintptr_t>(buffer->data());
-  absl::StatusOr<DenseHostTensor> view = DenseHostTensor::Create(
+  absl::StatusOr<DenseTensor> view = DenseTensor::Create(
       buffer, element.dtype, Unwrap(Layout::Strided(shape, strides)), address - begin);
   if (address < begin || !view.ok()) return std::nullopt;
-  return TensorHandle(*std::move(view));
+  if (Ready(base).device().is_gpu()) return Unwrap(DenseGpuTensor::From(*std::move(view)));
+  return Unwrap(DenseHostTensor::From(*std::move(view)));
+}
+
+nb::object ToBytes(const TensorHandle& tensor) {
+  const auto dense = ReadyAs<DenseHostTensor>(tensor);
+  nb::object bytes =
+      Checked(PyBytes_FromStringAndSize(nullptr, static_cast<Py_ssize_t>(dense.size_bytes())));
+  dense.CopyTo(PyBytes_AsString(bytes.ptr()));
+  return bytes;
 }
 
 void BindValues(nb::module_& module) {
-  const nb::class_<ElementType> element_type(module, "ElementType");
+  nb::class_<ElementType>(module, "ElementType").def_prop_ro("bits", [](ElementType self) {
+    return BitWidth(self.dtype);
+  });
   nb::dict dtypes;
   for (const DType dtype : AllDTypes()) {
-    if (IsDense(dtype)) dtypes[absl::StrCat(dtype).c_str()] = ElementType{dtype};
+    if (IsDense(dtype)) dtypes[internal::Cat(dtype).c_str()] = ElementType{dtype};
   }
   module.attr("dtypes") = dtypes;
   module.attr("float4_pair") = ElementType{DType::kFloat4E2M1Fn, 2};
@@ -135,9 +153,20 @@ void BindValues(nb::module_& module) {
       .def("is_opaque", AwaitIsOpaque)
       .def("is_read_only", AwaitIsReadOnly)
       .def("type", [](const TensorHandle& self) { return std::string(Ready(self).type().name()); })
-      .def("dtype", [](const TensorHandle& self) { return absl::StrCat(Ready(self).dtype()); })
+      .def("dtype", [](const TensorHandle& self) { return internal::Cat(Ready(self).dtype()); })
       .def("device", [](const TensorHandle& self) { return Ready(self).device(); })
       .def("shape", AwaitShape)
+      .def("size_bytes", [](const TensorHandle& self) { return Ready(self).size_bytes(); })
+      .def("address",
+           [](const TensorHandle& self) {
+             return reinterpret_cast<uintptr_t>(ReadyDense(self).data());
+           })
+      .def("strides",
+           [](const TensorHandle& self) {
+             const DenseTensor dense = ReadyDense(self);
+             return std::vector<int64_t>(dense.strides().begin(), dense.strides().end());
+           })
+      .def("to_bytes", ToBytes)
       .def("view", View, nb::arg(), nb::arg(), nb::arg(), nb::arg().none())
       .def("strings",
            [](const TensorHandle& self) {
@@ -168,8 +197,11 @@ void BindBridge(nb::class_<Bridge>& bridge) {
       .def_ro("allows_copies", &Bridge::allows_copies)
       .def("torch_dispatch",
            [](const Bridge& self) {
-             const auto reword = [](std::string_view text) { return InPythonTerms(text, WhyNoGpu()); };
-             return Checked(self.torch->new_dispatch(NewInterceptor(*self.runtime, "torch", reword)));
+             const auto reword = [](std::string_view text) {
+               return InPythonTerms(text, WhyNoGpu());
+             };
+             return Checked(
+                 self.torch->new_dispatch(NewInterceptor(*self.runtime, "torch", reword)));
            })
       .def("load_plugin",
            [](Bridge& self, const std::string& name, uintptr_t context) {

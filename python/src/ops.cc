@@ -42,7 +42,8 @@ Values RunHere(const Bridge& bridge, const Call& call, const FrontEnd::Effects& 
     if (!effects.Writes(argument) || effects.aliases || bridge.torch == nullptr) return;
     const absl::StatusOr<AnyTensor> value = tensor.Read().Await();
     if (!value.ok() || value->type() != kTorch) return;
-    if (void* handle = FrontEnd::CopyOnWriteHandle(*value)) unshared.Update(Unshare(bridge, handle));
+    if (void* handle = FrontEnd::CopyOnWriteHandle(*value))
+      unshared.Update(Unshare(bridge, handle));
   };
   return Unwrap(WithoutGil([&]() -> absl::StatusOr<Values> {
     call.ForEachTensor(unshare);

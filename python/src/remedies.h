@@ -5,19 +5,18 @@
 #include <string>
 #include <string_view>
 
-#include "absl/strings/match.h"
 #include "absl/strings/str_replace.h"
 
 namespace gangway::python {
 
 // Whether an op failed because the caller shares an argument's memory.
 inline bool IsAboutSharing(std::string_view message) {
-  return absl::StrContains(message, "(writable)") ||
-         absl::StrContains(message, "could not follow a move");
+  return internal::Contains(message, "(writable)") ||
+         internal::Contains(message, "could not follow a move");
 }
 
 // `why_no_gpu` is empty unless there is a GPU that cannot be used.
-inline std::string InPythonTerms(std::string_view given, std::string_view why_no_gpu) {
+inline std::string InPythonTerms(std::string_view given, const std::string& why_no_gpu) {
   std::string message(given);
   if (!why_no_gpu.empty())
     absl::StrReplaceAll({{"Give it one with RuntimeOptions::gpu.", why_no_gpu}}, &message);
@@ -28,6 +27,10 @@ inline std::string InPythonTerms(std::string_view given, std::string_view why_no
                 {"Add a kernel, or add it to Policy::", "Add it to the runtime's "},
                 {" in an opaque tensor", ""},
                 {"call Runtime::ResumeAfterFork", "fork while no op or thread is using it"},
+                {", or use gangway/views.h", ", or index the Tensor"},
+                {"Get it again with Runtime::Get", "Convert it again"},
+                {". Register one with Registry::Add", ""},
+                {"Add a kernel, or set Policy::", "Set the runtime's "},
                 {"Policy::", "the runtime's "},
                 {"RuntimeOptions::gpu", "a CUDA driver, or GANGWAY_CUDA_DRIVER=simulated"}});
 }

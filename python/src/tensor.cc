@@ -18,7 +18,7 @@ PyTypeObject* tensor_type = nullptr;  // gangway.Tensor
 TensorObject& ObjectOf(nb::handle tensor) { return *reinterpret_cast<TensorObject*>(tensor.ptr()); }
 
 nb::object Allocate(PyTypeObject* type, nb::handle bridge, TensorHandle handle) {
-  nb::object tensor = Checked(type->tp_alloc(type, 0));
+  nb::object tensor = Checked(PyType_GenericAlloc(type, 0));
   ObjectOf(tensor).bridge = bridge.inc_ref().ptr();
   new (&ObjectOf(tensor).handle) TensorHandle(std::move(handle));
   return tensor;
@@ -38,8 +38,8 @@ void Delete(PyObject* tensor) {
   self.handle.~TensorHandle();
   Py_DECREF(self.bridge);
   PyTypeObject* type = Py_TYPE(tensor);
-  type->tp_free(tensor);
-  Py_DECREF(type);
+  reinterpret_cast<freefunc>(PyType_GetSlot(type, Py_tp_free))(tensor);
+  Py_DECREF(reinterpret_cast<PyObject*>(type));
 }
 
 nb::object MakeBaseType() {

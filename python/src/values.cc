@@ -4,7 +4,6 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 
-#include "absl/strings/str_join.h"
 #include "tensor.h"
 
 namespace gangway::python {
@@ -28,7 +27,7 @@ std::optional<Value> ToScalar(nb::handle object) {
 }
 
 std::string AsTuple(const std::vector<int64_t>& shape) {
-  return absl::StrCat("(", absl::StrJoin(shape, ", "), shape.size() == 1 ? ",)" : ")");
+  return internal::Cat("(", internal::Join(shape, ", "), shape.size() == 1 ? ",)" : ")");
 }
 
 }  // namespace
@@ -59,7 +58,7 @@ Value Call::ToValue(nb::handle object, size_t argument) {
   if (!PyTuple_Check(lowered.ptr())) {
     if (std::optional<Value> scalar = ToScalar(lowered)) return *std::move(scalar);
     throw nb::type_error(
-        absl::StrCat("an op cannot take a ", nb::inst_name(object).c_str()).c_str());
+        internal::Cat("an op cannot take a ", nb::inst_name(object).c_str()).c_str());
   }
   auto tensor = nb::cast<TensorHandle>(lowered[0]);
   if (!lowered[1].is_none())
@@ -95,7 +94,7 @@ nb::object ToObject(nb::handle bridge, Value value) {
     for (Value& item : *items) list.append(ToObject(bridge, std::move(item)));
     return list;
   }
-  if (const auto* dtype = value.As<DType>()) return nb::cast(absl::StrCat(*dtype));
+  if (const auto* dtype = value.As<DType>()) return nb::cast(internal::Cat(*dtype));
   if (const auto* device = value.As<Device>()) return nb::cast(device->ToString());
   if (const auto* truth = value.As<bool>()) return nb::cast(*truth);
   if (const auto* number = value.As<int64_t>()) return nb::cast(*number);

@@ -10,12 +10,12 @@ namespace gangway {
     return absl::OkStatus();
   }
   if (num_gpus == 0) {
-    return absl::NotFoundError(absl::StrCat("there is no ", device,
-                                            ": this runtime has no GPU. Give "
-                                            "it one with RuntimeOptions::gpu."));
+    return absl::NotFoundError(internal::Cat("there is no ", device,
+                                             ": this runtime has no GPU. Give "
+                                             "it one with RuntimeOptions::gpu."));
   }
   return absl::NotFoundError(
-      absl::StrCat("there is no ", device, ": the last GPU is gpu:", num_gpus - 1));
+      internal::Cat("there is no ", device, ": the last GPU is gpu:", num_gpus - 1));
 }
 
 [[gnu::noinline]] absl::StatusOr<Ref<Stream>> ConversionContext::stream(Device device) const {

@@ -45,8 +45,8 @@ absl::Status Graph::AddType(TensorType type, const std::type_info& cpp_type,
     return InvalidArgument("tensor type ", type.name(), " accepts no kind of memory");
   }
   if (const TypeNode* old = Find(type.id())) {
-    return absl::AlreadyExistsError(absl::StrCat("there is already a tensor type ", old->name,
-                                                 ". Add a type once, before its conversions."));
+    return absl::AlreadyExistsError(Cat("there is already a tensor type ", old->name,
+                                        ". Add a type once, before its conversions."));
   }
   types_[type.id()] = {std::string(type.name()), type.id(), &cpp_type, requirements};
   return absl::OkStatus();
@@ -56,9 +56,9 @@ absl::StatusOr<const TypeNode*> Graph::Declare(TensorType type, const std::type_
   if (Find(type.id()) == nullptr) GW_RETURN_IF_ERROR(AddType(type, cpp_type, {}));
   const TypeNode* node = Find(type.id());
   if (*node->cpp_type != cpp_type || node->name != type.name()) {
-    return absl::AlreadyExistsError(
-        absl::StrCat("tensor type ", type.name(), " clashes with another class, registered as ",
-                     node->name, ". Give each class its own kTypeName."));
+    return absl::AlreadyExistsError(Cat("tensor type ", type.name(),
+                                        " clashes with another class, registered as ", node->name,
+                                        ". Give each class its own kTypeName."));
   }
   return node;
 }
@@ -75,9 +75,9 @@ absl::Status Graph::AddEdge(Edge edge, bool replace) {
   });
   for (const Edge* old : clashes) {
     if (!replace) {
-      return absl::AlreadyExistsError(absl::StrCat(
-          "conversion ", edge.name, " duplicates ", old->name, ", from ", old->from->name, " to ",
-          old->to->name, ". Set ConversionOptions::replace to take its place."));
+      return absl::AlreadyExistsError(Cat("conversion ", edge.name, " duplicates ", old->name,
+                                          ", from ", old->from->name, " to ", old->to->name,
+                                          ". Set ConversionOptions::replace to take its place."));
     }
     edges_by_name_.erase(old->name);
     std::erase(types_.at(old->from->id).edges, old);

@@ -137,7 +137,7 @@ class Search {
     std::map<std::string_view, std::set<Device>> reached;
     for (const State& state : states_) reached[state.type->name].insert(state.device);
     const std::string list = absl::StrJoin(reached, ", ", [](std::string* text, const auto& entry) {
-      absl::StrAppend(text, entry.first, " (", absl::StrJoin(entry.second, " "), ")");
+      *text += Cat(entry.first, " (", Join(entry.second, " "), ")");
     });
     std::string cause = "no conversion leads there. Register one with Registry::Add";
     if (query_.dtype == DType::kOpaque) {
@@ -145,10 +145,9 @@ class Search {
           "it has no dense form, as with a resource or a sparse, quantised or meta tensor. Use "
           "it in its own runtime's ops, or make it dense there";
     } else if (!to.Holds(query_.dtype)) {
-      cause = absl::StrCat(to.name, " cannot hold ", query_.dtype, ". Cast it first");
+      cause = Cat(to.name, " cannot hold ", query_.dtype, ". Cast it first");
     } else if (query_.to_device && !to.LivesOn(*query_.to_device)) {
-      cause =
-          absl::StrCat(to.name, " does not live on ", *query_.to_device, ". Choose another device");
+      cause = Cat(to.name, " does not live on ", *query_.to_device, ". Choose another device");
     } else if (!to.LivesOnHost() && devices_.size() == 1) {
       cause = "this runtime has no GPU. Give it one with RuntimeOptions::gpu";
     } else if (reached.contains(to.name)) {
@@ -156,10 +155,10 @@ class Search {
         cause = "a copy was asked for, and no route there makes one. Register one with Cost::kCopy";
       }
     } else if (const auto refusal = refused_.find(to.id); refusal != refused_.end()) {
-      cause = absl::StrCat(to.name, " cannot share its memory (", Name(refusal->second),
-                           "), and no copy on the way helps. Register one with Cost::kCopy");
+      cause = Cat(to.name, " cannot share its memory (", Name(refusal->second),
+                  "), and no copy on the way helps. Register one with Cost::kCopy");
     }
-    return absl::NotFoundError(absl::StrCat(cause, ". It can reach: ", list));
+    return absl::NotFoundError(Cat(cause, ". It can reach: ", list));
   }
 
   const RouteQuery& query_;
@@ -194,14 +193,14 @@ bool CanTake(const Edge& edge, DType dtype, Device from, const MemoryTraits& mem
 
 std::string ExplainCopy(const Hop& hop, DType dtype, const MemoryTraits& traits) {
   const auto say = [&](std::string_view cause, std::string_view alternative = "") {
-    return absl::StrCat(cause, " (", Name(*hop.reason), "). Allow a copy (CopyPolicy::kIfNeeded)",
-                        alternative.empty() ? "" : " or ", alternative, ".");
+    return Cat(cause, " (", Name(*hop.reason), "). Allow a copy (CopyPolicy::kIfNeeded)",
+               alternative.empty() ? "" : " or ", alternative, ".");
   };
   switch (*hop.reason) {
     case CopyReason::kMisaligned: {
       const size_t alignment = AlignmentOf(hop.demanded_by->requirements, dtype);
-      return say(absl::StrCat("its data is ", traits.address % alignment, " bytes past a ",
-                              alignment, "-byte boundary"),
+      return say(Cat("its data is ", traits.address % alignment, " bytes past a ", alignment,
+                     "-byte boundary"),
                  "allocate it aligned");
     }
     case CopyReason::kStrided:
@@ -209,18 +208,17 @@ std::string ExplainCopy(const Hop& hop, DType dtype, const MemoryTraits& traits)
     case CopyReason::kNegativeStrides:
       return say("it has a negative stride", "reverse it first");
     case CopyReason::kReadOnly:
-      return say(absl::StrCat("it is read-only, and ", hop.demanded_by->name, " might write it"));
+      return say(Cat("it is read-only, and ", hop.demanded_by->name, " might write it"));
     case CopyReason::kMemoryKind:
-      return say(
-          absl::StrCat(hop.demanded_by->name, " cannot adopt ", Name(traits.kind), " memory"));
+      return say(Cat(hop.demanded_by->name, " cannot adopt ", Name(traits.kind), " memory"));
     case CopyReason::kLazy:
       return say("its conjugation or negation is not in its memory yet", "resolve it first");
     case CopyReason::kHostResident:
       return say("its runtime keeps it in host memory, whatever its label says");
     case CopyReason::kOtherDevice:
-      return say(absl::StrCat("it would have to move to ", hop.device), "use it where it is");
+      return say(Cat("it would have to move to ", hop.device), "use it where it is");
     default:
-      return say(absl::StrCat("conversion ", hop.edge->name, " copies"));
+      return say(Cat("conversion ", hop.edge->name, " copies"));
   }
 }
 

@@ -13,7 +13,7 @@ absl::StatusOr<ConversionProbe> ConversionProbe::Find(Registry& registry, std::s
     if (edge != nullptr) return absl::OkStatus();
     const auto name_of = [](std::string* text, const auto& entry) { *text += entry.first; };
     return absl::NotFoundError(
-        absl::StrCat("there is none. The conversions are: ", absl::StrJoin(edges, ", ", name_of)));
+        internal::Cat("there is none. The conversions are: ", absl::StrJoin(edges, ", ", name_of)));
   }));
   return ConversionProbe{*edge, registry.router().environment()};
 }

@@ -34,9 +34,9 @@ int Plan::copies() const {
 std::string Plan::ToString() const {
   std::string text = steps.empty() ? "nothing to do\n" : "";
   for (const Step& step : steps) {
-    absl::StrAppend(&text, step.from, " -> ", step.to, " on ", step.device, " by ", step.conversion,
-                    step.reason ? absl::StrCat(": copies (", Name(*step.reason), ")") : ": shares",
-                    "\n");
+    text += internal::Cat(
+        step.from, " -> ", step.to, " on ", step.device, " by ", step.conversion,
+        step.reason ? internal::Cat(": copies (", Name(*step.reason), ")") : ": shares", "\n");
   }
   return text;
 }

@@ -2,9 +2,8 @@
 
 #include <algorithm>
 
-#include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
-#include "absl/strings/str_join.h"
+#include "gangway/internal/text.h"
 #include "host_runtime/internal/base/utf8.h"
 #include "llvm/Support/JSON.h"
 #include "llvm/Support/raw_ostream.h"
@@ -16,7 +15,7 @@ namespace {
 using Row = std::vector<std::string>;
 
 std::string Bytes(uint64_t bytes) {
-  if (bytes < 1024) return absl::StrCat(bytes, " B");
+  if (bytes < 1024) return internal::Cat(bytes, " B");
   auto scaled = static_cast<double>(bytes) / 1024;
   const char* unit = "KMGTPE";
   for (; scaled >= 1024; scaled /= 1024) ++unit;
@@ -33,10 +32,10 @@ std::string Duration(uint64_t ns) {
 std::string WhyFallback(const Report::Op& op) {
   Row parts;
   if (op.fallback_calls > op.declined_calls) parts.emplace_back("no native kernel");
-  if (op.declined_calls != 0) parts.push_back(absl::StrCat(op.declined_calls, " declined"));
+  if (op.declined_calls != 0) parts.push_back(internal::Cat(op.declined_calls, " declined"));
   if (op.host_placed_calls != 0)
-    parts.push_back(absl::StrCat(op.host_placed_calls, " moved to host"));
-  return absl::StrJoin(parts, ", ");
+    parts.push_back(internal::Cat(op.host_placed_calls, " moved to host"));
+  return internal::Join(parts, ", ");
 }
 
 // `alignment` has an 'l' or an 'r' for each column. A table with only its heading is left out.
@@ -89,13 +88,13 @@ std::string_view Name(CopyReason reason) {
 }
 
 std::string Report::ToTable() const {
-  std::string text = absl::StrCat(
+  std::string text = internal::Cat(
       "ops: ", native_ops, " native, ", fallback_ops, " fallback; shared: ", Bytes(bytes_shared),
       "; copied: ", Bytes(bytes_copied), "; host syncs: ", host_syncs, "\n");
   std::vector<Row> rows = {
       {"op (port from the top)", "calls", "fallback", "time", "copied", "why"}};
   for (const Op& op : ops) {
-    rows.push_back({op.name, absl::StrCat(op.calls), absl::StrCat(op.fallback_calls),
+    rows.push_back({op.name, internal::Cat(op.calls), internal::Cat(op.fallback_calls),
                     Duration(op.native_ns + op.fallback_ns), Bytes(op.bytes_copied),
                     WhyFallback(op)});
   }
@@ -103,15 +102,15 @@ std::string Report::ToTable() const {
 
   rows = {{"conversion", "calls", "time", "shared", "copied", "syncs"}};
   for (const Conversion& each : conversions) {
-    rows.push_back({each.name, absl::StrCat(each.calls), Duration(each.ns),
+    rows.push_back({each.name, internal::Cat(each.calls), Duration(each.ns),
                     Bytes(each.bytes_shared), Bytes(each.bytes_copied),
-                    absl::StrCat(each.host_syncs)});
+                    internal::Cat(each.host_syncs)});
   }
   AppendTable(text, "lrrrrr", rows);
 
   rows = {{"copy from", "to", "reason", "count", "bytes"}};
   for (const Copy& copy : copies) {
-    rows.push_back({copy.from, copy.to, std::string(Name(copy.reason)), absl::StrCat(copy.count),
+    rows.push_back({copy.from, copy.to, std::string(Name(copy.reason)), internal::Cat(copy.count),
                     Bytes(copy.bytes)});
   }
   AppendTable(text, "lllrr", rows);

@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "absl/strings/str_join.h"
-
 namespace gangway::internal {
 namespace {
 
@@ -36,21 +34,19 @@ absl::Status RunHop(const Hop& hop, const AnyTensor& tensor, const ConversionCon
   const Edge& edge = *hop.edge;
   absl::Status cause = result.status();
   if (result.ok() && (result->device() != hop.device || result->type().id() != edge.to->id)) {
-    cause = absl::InternalError(absl::StrCat("it returned ", result->type().name(), " on ",
-                                             result->device(), ", not ", edge.to->name, " on ",
-                                             hop.device));
+    cause = absl::InternalError(Cat("it returned ", result->type().name(), " on ", result->device(),
+                                    ", not ", edge.to->name, " on ", hop.device));
   } else if (result.ok()) {
-    cause =
-        absl::InternalError(absl::StrCat("it returned ", result->Describe(),
-                                         ", but a conversion must keep the dtype and the shape"));
+    cause = absl::InternalError(Cat("it returned ", result->Describe(),
+                                    ", but a conversion must keep the dtype and the shape"));
   }
   return Annotate(cause, "conversion ", edge.name, " of ", source.Describe());
 }
 
 [[gnu::cold, gnu::noinline]] absl::Status NeverArrives(const AnyTensor& tensor, TensorType to) {
-  return absl::InternalError(absl::StrCat("cannot convert ", tensor.Describe(), " to ", to.name(),
-                                          ": copying it does not meet that type's requirements. "
-                                          "Check that the allocator aligns to 64 bytes."));
+  return absl::InternalError(Cat("cannot convert ", tensor.Describe(), " to ", to.name(),
+                                 ": copying it does not meet that type's requirements. "
+                                 "Check that the allocator aligns to 64 bytes."));
 }
 
 bool IsPageable(const AnyTensor& tensor) {
@@ -160,10 +156,10 @@ absl::StatusOr<gangway::Plan> Router::Explain(const AnyTensor& tensor, const Req
   const std::lock_guard lock(mutex_);
   for (const TensorType type : {tensor.type(), request.to}) {
     if (graph_.Find(type.id()) != nullptr) continue;
-    return absl::NotFoundError(absl::StrCat("there is no tensor type ", type.name(),
-                                            ". Load its plugin, or register a conversion for it. "
-                                            "The types are: ",
-                                            absl::StrJoin(graph_.TypeNames(), ", ")));
+    return absl::NotFoundError(Cat("there is no tensor type ", type.name(),
+                                   ". Load its plugin, or register a conversion for it. "
+                                   "The types are: ",
+                                   Join(graph_.TypeNames(), ", ")));
   }
   CachedRoute* cached = routes_.Find(query);
   if (cached == nullptr) cached = &routes_.Add([](CachedRoute& /*route*/) {}, query);

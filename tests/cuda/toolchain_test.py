@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 import gangway
-from gangway._built_for import TORCH
+from gangway._config import TORCH
 
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(gangway.__file__).parents[2]
@@ -44,15 +44,8 @@ def test_run_cuda_gives_the_commands_status(command, status):
     assert run_cuda(command).returncode == status
 
 
-@pytest.mark.parametrize(
-    "program",
-    [
-        "import gangway.torch",
-        "gangway.as_tensor(torch.ones(1))",
-        "gangway.Runtime()._bridge.load_plugin('torch', 0)",
-    ],
-)
-def test_beside_another_pytorch_the_error_names_both(program):
+def test_beside_another_pytorch_the_plugin_names_both():
+    program = "gangway.Runtime()._bridge.load_plugin('torch', 0)"
     toolchain_python = Path(os.environ["CONDA_PREFIX"]) / "bin/python"
     script = f"import torch, gangway; print(torch.__version__, flush=True); {program}"
     result = run(toolchain_python, "-c", script)

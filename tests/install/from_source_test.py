@@ -1,71 +1,53 @@
-"""The ways to get Gangway that compile it again. `./dev test-install` runs these.
-
-Each starts from a repository of the working tree's files, and builds without optimisation.
-"""
+"""Builds Gangway as others do, without optimisation. `./dev test-install` runs these."""
 
 import shutil
-import sys
 from pathlib import Path
 
 import pytest
-from support import BUILDING, ROOT, check_python, check_quick_start, make_consumer, run
+from support import BUILDING, ROOT, SYSTEM, check_quick_start, copy_checkout, make_consumer, run
 
-QUICKLY = "-Csetup-args=-Doptimization=0"
-
-
-def copy_checkout(folder: Path) -> Path:
-    listed = run("git", "ls-files", "-z", "--cached", "--others", "--exclude-standard", cwd=ROOT)
-    for name in listed.split("\0"):
-        if (ROOT / name).is_file():
-            (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copy(ROOT / name, folder / name)
-    return folder
+QUICKLY = ("-Doptimization=0", "-Ddebug=false", "-Dunity=on", "-Dunity_size=1000")
 
 
 @pytest.fixture
 def env(tmp_path: Path) -> dict[str, str]:
-    """Keeps pip's own folders in the test's, and lets ccache see past that folder's name."""
+    """Keeps temporary files in the test's, and lets ccache see past that folder's name."""
     (tmp_path / "tmp").mkdir()
     return BUILDING | {"TMPDIR": str(tmp_path / "tmp"), "CCACHE_BASEDIR": str(tmp_path)}
-
-
-@pytest.fixture
-def venv(tmp_path: Path) -> Path:
-    """An environment of its own, which sees the toolchain's frameworks."""
-    run(sys.executable, "-m", "venv", "--system-site-packages", "--without-pip", tmp_path / "venv")
-    return tmp_path / "venv"
 
 
 def test_a_meson_project_builds_it_as_a_subproject(tmp_path: Path, env: dict[str, str]) -> None:
     consumer, build = make_consumer(tmp_path / "consumer"), tmp_path / "build"
     copy_checkout(consumer / "subprojects/gangway")
-    quickly = ("-Doptimization=0", "-Ddebug=false", "-Dunity=on", "-Dunity_size=1000")
-    run("meson", "setup", build, consumer, *quickly, env=env)
+    run("meson", "setup", build, consumer, *QUICKLY, env=env)
     run("meson", "compile", "-C", build, env=env)
     check_quick_start(build / "quick_start")
     for folder in ("tests", "examples", "benchmarks", "python"):
         assert not (build / "subprojects/gangway" / folder).exists()
 
 
-def test_a_wheel_runs_without_its_build(tmp_path: Path, env: dict[str, str], venv: Path) -> None:
-    source, python = copy_checkout(tmp_path / "source"), venv / "bin/python"
-    options = ("--no-build-isolation", "--no-deps", QUICKLY)
-    run(sys.executable, "-m", "pip", "wheel", *options, "-w", tmp_path, source, env=env)
-    shutil.rmtree(source)
-    (wheel,) = tmp_path.glob("gangway-*.whl")
-    run(python, "-m", "pip", "install", "--no-index", wheel, env=env)
-    shutil.rmtree(env["TMPDIR"])
-    check_python(python, venv)
-
-
-def test_pip_installs_from_git(tmp_path: Path, env: dict[str, str], venv: Path) -> None:
-    """pip fetches meson-python and nanobind for this."""
-    source, python = copy_checkout(tmp_path / "source"), venv / "bin/python"
-    git = ("git", "-C", str(source), "-c", "user.name=test", "-c", "user.email=")
-    run(*git, "init")
-    run(*git, "add", ".")
-    run(*git, "commit", "-m", "The working tree")
-    run(python, "-m", "pip", "install", QUICKLY, f"git+{source.as_uri()}", env=env)
-    shutil.rmtree(source)
-    shutil.rmtree(env["TMPDIR"])
-    check_python(python, venv)
+def test_it_builds_with_the_system_s_compiler_and_packages(tmp_path: Path) -> None:
+    """On Debian 12 those are g++, libabsl-dev, libhwy-dev, llvm-dev and pkg-config."""
+    source, build, prefix = (
+        copy_checkout(tmp_path / "source"),
+        tmp_path / "build",
+        tmp_path / "prefix",
+    )
+    toolchain = Path(BUILDING["CONDA_PREFIX"])
+    # As its wrap would unpack it.
+    dlpack = shutil.copytree(
+        ROOT / "subprojects/packagefiles/dlpack", source / "subprojects/dlpack-1.3"
+    )
+    shutil.copytree(toolchain / "include/dlpack", dlpack / "include/dlpack")
+    env = SYSTEM | {"NINJA": str(toolchain / "bin/ninja")}
+    features = ("-Dauto_features=disabled", "-Dreference=enabled", "-Dtensorflow=enabled")
+    meson = toolchain / "bin/meson"
+    run(meson, "setup", build, source, f"--prefix={prefix}", *features, *QUICKLY, env=env)
+    run(meson, "install", "-C", build, env=env)
+    assert " 0 failed" in run(
+        prefix / "bin/gangway", "check", "reference", "--driver", "none", env={}
+    )
+    env["PKG_CONFIG_PATH"] = f"{prefix}/lib/pkgconfig"
+    command = "g++ -std=c++20 $0 $(pkg-config --cflags --libs gangway) && ./a.out"
+    example = ROOT / "examples/checked_conversion.cc"
+    assert "ok       values" in run("sh", "-c", command, example, env=env, cwd=tmp_path)

@@ -20,7 +20,7 @@ install_environment = {
   'CXX': ' '.join(cxx.cmd_array()),
 }
 install_tests = {'interface': files('interface_test.py')}
-if have_cuda and have_reference and have_tensorflow and have_torch and have_python
+if have_cuda and have_reference and have_tensorflow and have_torch and have_python and cxx.cmd_array()[-1].contains('conda')
   install_tests += {'prefix': files('prefix_test.py')}
 endif
 foreach name, sources : install_tests

@@ -3,16 +3,17 @@
 import os
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
-from support import BUILDING, CC, CXX, ROOT, check_python, check_quick_start, make_consumer, run
+from support import BUILDING, ROOT, SYSTEM, check_python, check_quick_start, make_consumer, run
 
 BUILD = Path(os.environ["GANGWAY_TEST_BUILD"])
-# The installed files must lead the compiler to all that they need.
-NO_FLAGS = {name: value for name, value in BUILDING.items() if not name.endswith("FLAGS")}
+TOOLCHAIN = Path(BUILDING["CONDA_PREFIX"])
+CMAKE = (TOOLCHAIN / "bin/cmake", "-G", "Ninja", f"-DCMAKE_MAKE_PROGRAM={TOOLCHAIN}/bin/ninja")
 
 
 @pytest.fixture(scope="module")
@@ -20,6 +21,7 @@ def prefix(tmp_path_factory: pytest.TempPathFactory) -> Path:
     folder = tmp_path_factory.mktemp("install")
     run("meson", "install", "-C", BUILD, "--no-rebuild", "--destdir", folder / "staged")
     (header,) = folder.rglob("include/gangway/runtime.h")
+    run(sys.executable, ROOT / "packaging/add_runtime.py", TOOLCHAIN, header.parents[2])
     return header.parents[2].rename(folder / "moved")
 
 
@@ -30,8 +32,8 @@ def lib(prefix: Path) -> Path:
 
 
 def pkg_config(lib: Path, *arguments: str) -> list[str]:
-    path = f"{lib}/pkgconfig:{BUILDING['PKG_CONFIG_PATH']}"
-    return shlex.split(run("pkg-config", *arguments, env=NO_FLAGS | {"PKG_CONFIG_PATH": path}))
+    env = {"PKG_CONFIG_LIBDIR": f"{lib}/pkgconfig"}
+    return shlex.split(run(TOOLCHAIN / "bin/pkg-config", *arguments, env=SYSTEM | env))
 
 
 def test_the_library_is_versioned(lib: Path) -> None:
@@ -52,38 +54,84 @@ def test_no_search_path_leads_back_to_the_build_or_the_checkout(prefix: Path) ->
 def test_a_consumer_builds_through_pkg_config(lib: Path, tmp_path: Path) -> None:
     source = make_consumer(tmp_path / "consumer") / "quick_start.cc"
     flags = pkg_config(lib, "--cflags", "--libs", "gangway")
-    run(*CXX, "-std=c++20", source, *flags, "-o", tmp_path / "program", env=NO_FLAGS)
+    run("g++", "-std=c++20", source, *flags, "-o", tmp_path / "program", env=SYSTEM)
     check_quick_start(tmp_path / "program")
 
 
 def test_a_c_program_builds_through_pkg_config(lib: Path, tmp_path: Path) -> None:
     source, program = ROOT / "tests/bridge/core/c_api_test.c", tmp_path / "program"
-    flags = pkg_config(lib, "--cflags", "--libs", "gangway")
-    run(*CC, "-std=c99", source, *flags, "-ldl", "-o", program, env=NO_FLAGS)
+    flags = pkg_config(lib, "--cflags", "--libs", "gangway-c")
+    assert "absl" not in str(flags)
+    run("gcc", "-std=c99", source, *flags, "-ldl", "-o", program, env=SYSTEM)
     assert "checks held" in run(program, lib / "gangway/libgangway_reference.so", "ref.Add", env={})
 
 
 def test_the_manual_s_recipe_makes_a_plugin(prefix: Path, lib: Path, tmp_path: Path) -> None:
     manual = (ROOT / "docs/plugins.md").read_text()
     recipe = re.findall(r"```sh\n(.*?)```", manual, re.DOTALL)[0]
-    env = NO_FLAGS | {"PKG_CONFIG_PATH": f"{lib}/pkgconfig", "CXX": shlex.join(CXX)}
-    env["PATH"] = f"{prefix}/bin:{env['PATH']}"
+    env = {"PKG_CONFIG_PATH": f"{lib}/pkgconfig", "CXX": "g++"}
+    env["PATH"] = f"{prefix}/bin:{SYSTEM['PATH']}:{TOOLCHAIN}/bin"
     assert " passed, 0 failed" in run("sh", "-ec", recipe, env=env, cwd=tmp_path)
 
 
 def test_a_program_checks_a_conversion_through_pkg_config(lib: Path, tmp_path: Path) -> None:
     source, program = ROOT / "examples/checked_conversion.cc", tmp_path / "program"
     flags = pkg_config(lib, "--cflags", "--libs", "gangway")
-    run(*CXX, "-std=c++20", source, *flags, "-o", program, env=NO_FLAGS)
+    run("g++", "-std=c++20", source, *flags, "-o", program, env=SYSTEM)
     assert "ok       values" in run(program, env={})
 
 
 def test_a_consumer_builds_through_cmake(prefix: Path, tmp_path: Path) -> None:
     source, build = make_consumer(tmp_path / "consumer"), tmp_path / "build"
-    env = NO_FLAGS | {"CMAKE_PREFIX_PATH": str(prefix), "CXX": CXX[-1]}
-    run("cmake", "-G", "Ninja", "-S", source, "-B", build, env=env)
-    run("cmake", "--build", build, env=env)
+    run(*CMAKE, "-S", source, "-B", build, f"-DCMAKE_PREFIX_PATH={prefix}", env=SYSTEM)
+    run(CMAKE[0], "--build", build, env=SYSTEM)
     check_quick_start(build / "quick_start")
+
+
+def test_a_c_project_builds_through_cmake(prefix: Path, lib: Path, tmp_path: Path) -> None:
+    source, build = ROOT / "tests/install/c_consumer", tmp_path / "build"
+    run(*CMAKE, "-S", source, "-B", build, f"-DCMAKE_PREFIX_PATH={prefix}", env=SYSTEM)
+    run(CMAKE[0], "--build", build, env=SYSTEM)
+    plugin = lib / "gangway/libgangway_tensorflow.so"
+    assert "checks held" in run(build / "program", plugin, "tf.Add", env={})
+
+
+def test_only_the_frameworks_come_from_the_toolchain(prefix: Path, lib: Path) -> None:
+    for binary in (prefix / "bin/gangway", lib / "gangway/libgangway_tensorflow.so"):
+        assert str(TOOLCHAIN) not in run("ldd", binary, env=SYSTEM)
+    packages = [file.stem for file in (lib / "pkgconfig").iterdir()]
+    assert str(TOOLCHAIN) not in str(pkg_config(lib, "--cflags", "--libs", *packages))
+
+
+def test_another_abseil_is_a_compile_error_with_a_remedy(lib: Path, tmp_path: Path) -> None:
+    other = shutil.copytree(TOOLCHAIN / "include/absl", tmp_path / "absl") / "base/options.h"
+    other.write_text(re.sub(r"lts_\d+", "lts_20990101", other.read_text()))
+    flags = pkg_config(lib, "--cflags", "gangway")
+    command = ["g++", "-std=c++20", "-E", f"-I{tmp_path}", *flags, ROOT / "examples/quick_start.cc"]
+    done = subprocess.run(command, env=SYSTEM, capture_output=True, text=True, check=False)
+    assert done.returncode != 0
+    assert re.search("error.*was built with abseil .* build Gangway from source", done.stderr)
+
+
+HOST = """
+#include <cstdio>
+#include "gangway/c_api.h"
+namespace google::protobuf { void ShutdownProtobufLibrary() {} }
+int main() {
+  gw_runtime* runtime;
+  gw_runtime_create(nullptr, &runtime);
+  std::printf("%s", gw_status_message(gw_runtime_load_plugin(runtime, "tensorflow", nullptr)));
+}
+"""
+
+
+@pytest.mark.parametrize("exports", [True, False])
+def test_a_host_that_exports_a_protobuf_is_told(lib: Path, tmp_path: Path, exports: bool) -> None:
+    (tmp_path / "host.cc").write_text(HOST)
+    flags = [*pkg_config(lib, "--cflags", "--libs", "gangway-c"), *["-rdynamic"] * exports]
+    run("g++", "host.cc", *flags, "-o", "host", env=SYSTEM, cwd=tmp_path)
+    message = run(tmp_path / "host", env={})
+    assert "host exports a protobuf of its own" in message if exports else message == ""
 
 
 def test_the_cmake_package_serves_earlier_versions_and_no_later_one(
@@ -123,7 +171,7 @@ def test_a_program_links_the_simulator_in_place_of_the_driver(lib: Path, tmp_pat
     source = tmp_path / "main.cc"
     source.write_text('#include "gangway/simulator.h"\nint main() { return gw_sim_check_leaks(); }')
     flags = pkg_config(lib, "--cflags", "--libs", "gangway-simulator")
-    run(*CXX, source, *flags, "-o", tmp_path / "program", env=NO_FLAGS)
+    run("g++", source, *flags, "-o", tmp_path / "program", env=SYSTEM)
     assert subprocess.run(tmp_path / "program", env={}, check=False).returncode == 0
 
 

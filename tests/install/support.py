@@ -23,6 +23,9 @@ BUILDING["PKG_CONFIG_PATH"] = ":".join(
     if "meson-uninstalled" not in folder
 )
 
+# A machine with its own compiler, and no variable set.
+SYSTEM = {"PATH": "/usr/local/bin:/usr/bin:/bin"}
+
 # Runs an op of each framework, and shows where the library and the plugins came from.
 PYTHON_PROGRAM = """
 import gangway, numpy, pathlib
@@ -41,6 +44,15 @@ def run(*command: str | Path, env: Mapping[str, str] = BUILDING, cwd: Path | str
     shown = shlex.join(map(str, command))
     assert done.returncode == 0, f"{shown}\n{done.stdout[-4000:]}{done.stderr[-4000:]}"
     return done.stdout
+
+
+def copy_checkout(folder: Path) -> Path:
+    listed = run("git", "ls-files", "-z", "--cached", "--others", "--exclude-standard", cwd=ROOT)
+    for name in listed.split("\0"):
+        if (ROOT / name).is_file():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(ROOT / name, folder / name)
+    return folder
 
 
 def make_consumer(folder: Path) -> Path:

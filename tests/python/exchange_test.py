@@ -20,7 +20,7 @@ def test_a_tensor_describes_itself() -> None:
     x = gangway.as_tensor(torch.zeros(2, 3, dtype=torch.bfloat16))
     assert (x.shape, x.dtype, x.device) == ((2, 3), "bfloat16", "cpu:0")
     assert x.__dlpack_device__() == (1, 0)
-    assert repr(x) == "<gangway.Tensor shape=(2, 3) dtype=bfloat16 device=cpu:0 in torch>"
+    assert repr(x).endswith("0]] shape=(2, 3) dtype=bfloat16 device=cpu:0 in torch>")
 
 
 def test_a_plan_and_a_report_name_the_reason_for_a_copy() -> None:

@@ -17,10 +17,12 @@ python_tests = {
     'immutable_test.py',
     'matrix_test.py',
     'narrow_test.py',
+    'profile_test.py',
     'protocols_test.py',
     'random_programs_test.py',
     'raw_ops_test.py',
     'scheduling_test.py',
+    'tensor_test.py',
   ),
   'python_process': files('process_test.py'),
   'python_torch': files(

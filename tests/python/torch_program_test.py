@@ -12,7 +12,17 @@ import torch
 
 import gangway
 from gangway.__main__ import main
-from gangway._exported_program import run
+from gangway._profile import torch as profile
+from gangway._profile.files import Kind
+from gangway._profile.inputs import Inputs
+from gangway._profile.job import Job
+from gangway._profile.progress import Progress
+
+
+def run(path: Path, arrays: list[Any], runtime: gangway.Runtime) -> Any:
+    inputs = Inputs([])
+    inputs.arrays = arrays
+    return profile.run(Job(Kind.EXPORTED_PROGRAM, path, inputs, runtime, Progress(runtime)))
 
 
 class Stateful(torch.nn.Module):
@@ -77,13 +87,6 @@ def test_the_command_prints_the_report(program: Path, capsys: pytest.CaptureFixt
 def test_wrong_inputs_are_named(program: Path, inputs: list[Any], text: str) -> None:
     with pytest.raises(ValueError, match=text):
         run(program, inputs, gangway.Runtime())
-
-
-def test_another_kind_of_file_is_refused(tmp_path: Path) -> None:
-    path = tmp_path / "text.pt2"
-    path.write_text("not an archive")
-    with pytest.raises(ValueError, match=r"is not a program that torch\.export\.save wrote"):
-        run(path, [], gangway.Runtime())
 
 
 class Branching(torch.nn.Module):

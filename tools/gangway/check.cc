@@ -1,7 +1,6 @@
 // gangway check: runs the conformance suite in child processes, and prints what each check found.
 #include <iostream>
 
-#include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
@@ -27,7 +26,7 @@ std::vector<Case> CasesWith(std::string_view text) {
                                       {"runtime: ", RuntimeChecks()},
                                       {"streams: ", StreamChecks()}}) {
     for (const auto& [name, scope, run] : checks) {
-      const std::string full = absl::StrCat(group, name);
+      const std::string full = internal::Cat(group, name);
       if (scope == Check::kEachDevice) {
         cases.push_back({full + ", on the host", run, false});
         cases.push_back({full + ", on GPUs", run, true});
@@ -36,7 +35,7 @@ std::vector<Case> CasesWith(std::string_view text) {
       }
     }
   }
-  std::erase_if(cases, [&](const Case& each) { return !absl::StrContains(each.name, text); });
+  std::erase_if(cases, [&](const Case& each) { return !internal::Contains(each.name, text); });
   return cases;
 }
 
@@ -79,9 +78,9 @@ absl::StatusOr<Subject> LoadSubject(const Arguments& arguments) {
 void RunCases(const Arguments& arguments, absl::Span<const Case> cases) {
   const Subject subject = Ok(LoadSubject(arguments));
   SetWitness([&] { return subject.TakeStreamReports(); });
-  Announce(Verdict::kPassed,
-           absl::StrCat("checking ", subject.type().name(), " (", subject.library.path,
-                        "), with the CUDA driver: ", subject.gpu ? subject.gpu->driver() : "none"));
+  Announce(Verdict::kPassed, internal::Cat("checking ", subject.type().name(), " (",
+                                           subject.library.path, "), with the CUDA driver: ",
+                                           subject.gpu ? subject.gpu->driver() : "none"));
   for (const Case& each : cases) RunCase(subject, each);
   SetWitness(nullptr);
 }
@@ -117,9 +116,9 @@ class Supervisor {
                    },
                    patience_);
     if (failed_) return;
-    const std::string_view cause = ended.ok() ? "the process exited" : ended.message();
+    const std::string_view cause = ended.ok() ? "the process exited" : internal::MessageOf(ended);
     if (!loaded_) {
-      load_error_ = absl::StrCat("cannot load plugin ", arguments_.operands.front(), ": ", cause);
+      load_error_ = internal::Cat("cannot load plugin ", arguments_.operands.front(), ": ", cause);
     } else if (next_ < cases_.size() || !ended.ok()) {
       FinishCase(Verdict::kFailed, cause);
     }
@@ -148,8 +147,8 @@ class Supervisor {
       std::cout << "ok       " << name;
     } else if (verdict == Verdict::kFailed) {
       std::cout << "FAILED   " << name << kIndent
-                << (subtask_.empty() ? "" : absl::StrCat("with ", subtask_, ": "))
-                << absl::StrReplaceAll(detail, {{"\n", kIndent}});
+                << (subtask_.empty() ? "" : internal::Cat("with ", subtask_, ": "))
+                << absl::StrReplaceAll(std::string(detail), {{"\n", std::string(kIndent)}});
     } else {
       std::cout << "not run  " << name << " ("
                 << (verdict == Verdict::kNotApplicable ? "does not apply: " : "") << detail << ")";
@@ -176,7 +175,7 @@ Exit RunCheck(const Arguments& arguments) {
   std::vector<Case> cases = CasesWith(only);
   if (cases.empty()) return UsageError(arguments.command, "no check's name contains " + only);
   for (const std::string& setting : arguments.All("set")) {
-    if (absl::StrContains(setting, '=')) continue;
+    if (internal::Contains(setting, "=")) continue;
     return UsageError(arguments.command, "--set takes KEY=VALUE, not " + setting);
   }
   constexpr int64_t kDay = 86'400;
@@ -184,7 +183,7 @@ Exit RunCheck(const Arguments& arguments) {
   if (const std::optional<std::string> timeout = arguments.Last("timeout");
       timeout && (!absl::SimpleAtoi(*timeout, &seconds) || seconds < 1 || seconds > kDay)) {
     return UsageError(arguments.command,
-                      absl::StrCat("--timeout takes 1 to ", kDay, " seconds, not ", *timeout));
+                      internal::Cat("--timeout takes 1 to ", kDay, " seconds, not ", *timeout));
   }
   return Supervisor(arguments, std::move(cases), std::chrono::seconds(seconds)).Run();
 }

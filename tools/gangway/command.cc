@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <iostream>
 
-#include "absl/strings/str_cat.h"
+#include "gangway/internal/text.h"
 
 namespace gangway::cli {
 namespace {
@@ -17,7 +17,7 @@ void PrintHelp(const Command& command) {
   std::vector<std::vector<std::string>> rows;
   rows.reserve(command.options.size() + 1);
   for (const auto& [name, value, help] : command.options) {
-    rows.push_back({absl::StrCat("  --", name, " ", value), help});
+    rows.push_back({internal::Cat("  --", name, " ", value), help});
   }
   rows.push_back({"  -h, --help", "show this"});
   PrintTable(rows);
@@ -55,11 +55,11 @@ Exit Run(const Command& command, int argc, char** argv) {
       const std::string given = optopt != 0 && optopt != 'h'
                                     ? std::string{'-', static_cast<char>(optopt)}
                                     : argv[optind - 1];
-      return UsageError(command.name, absl::StrCat("there is no option ", given));
+      return UsageError(command.name, internal::Cat("there is no option ", given));
     }
     const char* name = command.options[(code == ':' ? optopt : code) - kFirstCode].name;
     if (code == ':' || *optarg == '\0') {
-      return UsageError(command.name, absl::StrCat("--", name, " needs a value"));
+      return UsageError(command.name, internal::Cat("--", name, " needs a value"));
     }
     arguments.options[name].emplace_back(optarg);
   }
@@ -68,10 +68,11 @@ Exit Run(const Command& command, int argc, char** argv) {
   const std::string_view operand = command.operand;
   const size_t most = operand.empty() ? 0 : 1;
   if (arguments.operands.size() > most) {
-    return UsageError(command.name, absl::StrCat("unexpected argument ", arguments.operands[most]));
+    return UsageError(command.name,
+                      internal::Cat("unexpected argument ", arguments.operands[most]));
   }
   if (arguments.operands.size() < most && !operand.starts_with('[')) {
-    return UsageError(command.name, absl::StrCat(operand, " is missing"));
+    return UsageError(command.name, internal::Cat(operand, " is missing"));
   }
   return command.run(arguments);
 }
@@ -84,7 +85,7 @@ Exit Failure(std::string_view message) {
 }
 
 Exit UsageError(std::string_view command, std::string_view message) {
-  Warn(absl::StrCat(message, ". See `gangway ", command, command.empty() ? "" : " ", "--help`."));
+  Warn(internal::Cat(message, ". See `gangway ", command, command.empty() ? "" : " ", "--help`."));
   return Exit::kUsage;
 }
 

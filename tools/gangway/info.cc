@@ -2,7 +2,6 @@
 #include <iostream>
 #include <set>
 
-#include "absl/strings/str_join.h"
 #include "bridge/testing/plugin/child.h"
 #include "bridge/testing/plugin/instance.h"
 #include "loading.h"
@@ -41,15 +40,15 @@ bool RunProbe(Probe probe) {
 bool DescribeDevices(const GpuOptions& options) {
   const absl::StatusOr<Ref<Gpu>> gpu = OpenGpu(options);
   if (!gpu.ok()) {
-    SendToParent(absl::StrCat("CUDA driver: none\n    ", gpu.status().message()));
+    SendToParent(internal::Cat("CUDA driver: none\n    ", gpu.status().message()));
   } else {
-    SendToParent(absl::StrCat("CUDA driver: ", *gpu ? (*gpu)->driver() : "none"));
+    SendToParent(internal::Cat("CUDA driver: ", *gpu ? (*gpu)->driver() : "none"));
   }
   SendToParent("\ndevices:\n  cpu:0  the host");
   for (int i = 0; gpu.ok() && *gpu && i < (*gpu)->num_devices(); ++i) {
     const absl::StatusOr<std::string> name = (*gpu)->DeviceName(Device::Gpu(i));
     SendToParent(
-        absl::StrCat("  ", Device::Gpu(i), "  ", name.ok() ? *name : name.status().message()));
+        internal::Cat("  ", Device::Gpu(i), "  ", name.ok() ? *name : name.status().message()));
   }
   return gpu.ok() || options.driver.empty();
 }
@@ -58,10 +57,10 @@ std::string DescribeSharing(const gw_legacy_info& info) {
   std::vector<std::string> parts = {"compact"};
   if ((info.flags & GW_LEGACY_STRIDED) != 0) parts = {"strided"};
   if ((info.flags & GW_LEGACY_NEGATIVE_STRIDES) != 0) parts = {"any strides"};
-  if (info.alignment > 1) parts.push_back(absl::StrCat("aligned to ", info.alignment, " bytes"));
+  if (info.alignment > 1) parts.push_back(internal::Cat("aligned to ", info.alignment, " bytes"));
   parts.emplace_back((info.flags & GW_LEGACY_READ_ONLY) != 0 ? "read-only too" : "writable");
-  return absl::StrCat(absl::StrJoin(parts, ", "), "; ", info.num_dtypes, " dtypes; rank up to ",
-                      info.max_rank);
+  return internal::Cat(internal::Join(parts, ", "), "; ", info.num_dtypes, " dtypes; rank up to ",
+                       info.max_rank);
 }
 
 absl::Status DescribePlugin(const std::string& plugin, const GpuOptions& options) {
@@ -72,12 +71,13 @@ absl::Status DescribePlugin(const std::string& plugin, const GpuOptions& options
   std::vector<std::string> devices;
   devices.reserve(info.num_devices);
   for (size_t i = 0; i < info.num_devices; ++i) {
-    devices.push_back(absl::StrCat(DeviceOf(info.devices[i]), " as ", info.device_names[i]));
+    devices.push_back(internal::Cat(DeviceOf(info.devices[i]), " as ", info.device_names[i]));
   }
-  SendToParent(absl::StrCat(
+  if (info.version != nullptr) SendToParent(internal::Cat("    version:  ", info.version));
+  SendToParent(internal::Cat(
       "    ops:      ", instance->ListOps().size(), ", named ", library.table.op_prefix, "*\n",
-      "    devices:  ", absl::StrJoin(devices, ", "), "\n",  //
-      "    shares:   ", DescribeSharing(info), "\n",         //
+      "    devices:  ", internal::Join(devices, ", "), "\n",  //
+      "    shares:   ", DescribeSharing(info), "\n",          //
       "    tensors:  ", (info.flags & GW_LEGACY_IMMUTABLE) != 0 ? "immutable" : "mutable", "\n",
       "    stream:   ", (info.flags & GW_LEGACY_TAKES_STREAM) != 0 ? "takes one" : "hidden"));
   return absl::OkStatus();
@@ -98,12 +98,13 @@ Exit RunInfo(const Arguments& arguments) {
   std::cout << "\nplugins:\n";
   for (const std::string& plugin : plugins) {
     std::cout << "  " << plugin << (found.contains(plugin) ? "  " + found.at(plugin) : "") << '\n';
-    const bool expected = !named.empty() || found.contains(plugin);
     well &= RunProbe([&] {
       const absl::Status status = DescribePlugin(plugin, options);
       if (status.ok()) return true;
+      // The plugin may be there without its framework.
+      const bool expected = !named.empty() || (found.contains(plugin) && !IsAbsent(status));
       SendToParent(
-          absl::StrCat(expected ? "    FAILED: " : "    not installed: ", status.message()));
+          internal::Cat(expected ? "    FAILED: " : "    not installed: ", status.message()));
       return !expected;
     });
   }

@@ -15,8 +15,9 @@ absl::StatusOr<std::unique_ptr<Runtime>> RuntimeFor(const Arguments& arguments, 
   for (const std::string& plugin : named) GW_RETURN_IF_ERROR(testing::LoadPlugin(*runtime, plugin));
   if (!named.empty()) return runtime;
   for (const auto& [plugin, path] : ListPlugins()) {
-    if (const absl::Status status = testing::LoadPlugin(*runtime, plugin); !status.ok()) {
-      Warn(status.message());
+    if (const absl::Status status = testing::LoadPlugin(*runtime, plugin);
+        !status.ok() && !IsAbsent(status)) {
+      Warn(internal::MessageOf(status));
     }
   }
   return runtime;

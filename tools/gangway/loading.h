@@ -22,6 +22,9 @@ absl::StatusOr<Ref<Gpu>> OpenGpu(const GpuOptions& options);
 // one that fails to load is only a warning.
 absl::StatusOr<std::unique_ptr<Runtime>> RuntimeFor(const Arguments& arguments, Ref<Gpu> gpu);
 
+// Whether a plugin failed to load only because its framework is not installed.
+inline bool IsAbsent(const absl::Status& error) { return absl::IsUnavailable(error); }
+
 }  // namespace gangway::cli
 
 #endif  // GANGWAY_TOOLS_GANGWAY_LOADING_H_

@@ -1,8 +1,8 @@
 // The gangway command. It uses only the public API.
 #include <iostream>
 
-#include "absl/strings/str_cat.h"
 #include "command.h"
+#include "gangway/internal/text.h"
 
 namespace gangway::cli {
 namespace {
@@ -12,7 +12,7 @@ void PrintCommands(const std::vector<Command>& commands) {
   std::vector<std::vector<std::string>> rows;
   rows.reserve(commands.size());
   for (const Command& command : commands) {
-    rows.push_back({absl::StrCat("  ", command.name, " ", command.operand), command.summary});
+    rows.push_back({internal::Cat("  ", command.name, " ", command.operand), command.summary});
   }
   PrintTable(rows);
   std::cout << R"(
@@ -38,7 +38,7 @@ Exit Dispatch(int argc, char** argv) {
   } else if (first == "--version") {
     std::cout << "gangway " GANGWAY_VERSION "\n";
   } else {
-    return UsageError("", absl::StrCat("there is no command ", first));
+    return UsageError("", internal::Cat("there is no command ", first));
   }
   return Exit::kSuccess;
 }

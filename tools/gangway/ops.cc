@@ -15,9 +15,9 @@ std::string NativeKernels(const OpInfo& op) {
 
 Exit RunOps(const Arguments& arguments) {
   std::string pattern = arguments.operands.empty() ? "*" : arguments.operands.front();
-  if (pattern.find_first_of("*?[") == std::string::npos) pattern = absl::StrCat("*", pattern, "*");
+  if (pattern.find_first_of("*?[") == std::string::npos) pattern = internal::Cat("*", pattern, "*");
   const auto runtime = RuntimeFor(arguments, nullptr);
-  if (!runtime.ok()) return Failure(runtime.status().message());
+  if (!runtime.ok()) return Failure(internal::MessageOf(runtime.status()));
 
   std::vector<std::vector<std::string>> rows = {{"op", "native on", "falls back to"}};
   int native = 0;
@@ -27,12 +27,12 @@ Exit RunOps(const Arguments& arguments) {
     if (fnmatch(pattern.c_str(), op.name.c_str(), FNM_CASEFOLD) != 0) continue;
     rows.push_back(
         {op.name, NativeKernels(op),
-         op.fallback.ok() ? op.plugin : absl::StrCat("- (", op.fallback.message(), ")")});
+         op.fallback.ok() ? op.plugin : internal::Cat("- (", op.fallback.message(), ")")});
     ++(op.native_on_host || op.native_on_gpu ? native : op.fallback.ok() ? fallback : refused);
   }
   if (rows.size() == 1) {
-    return Failure(absl::StrCat("no op matches ", pattern,
-                                ". `gangway info` shows the plugins and their prefixes."));
+    return Failure(internal::Cat("no op matches ", pattern,
+                                 ". `gangway info` shows the plugins and their prefixes."));
   }
   PrintTable(rows);
   std::cout << '\n'

@@ -29,7 +29,7 @@ void PrintAsTable(const std::vector<ConversionInfo>& conversions) {
 
 void PrintAsDot(const std::vector<ConversionInfo>& conversions) {
   const auto escape = [](std::string_view text) {
-    return absl::StrReplaceAll(text, {{"\\", "\\\\"}, {"\"", "\\\""}});
+    return absl::StrReplaceAll(std::string(text), {{"\\", "\\\\"}, {"\"", "\\\""}});
   };
   std::cout << "digraph gangway {\n  rankdir=LR;\n  node [shape=box];\n";
   for (const auto& [name, from, to, cost] : conversions) {
@@ -43,14 +43,14 @@ void PrintAsDot(const std::vector<ConversionInfo>& conversions) {
 Exit RunRoutes(const Arguments& arguments) {
   const std::string format = arguments.Last("format").value_or("table");
   if (format != "table" && format != "dot") {
-    return UsageError(arguments.command, absl::StrCat("--format is table or dot, not ", format));
+    return UsageError(arguments.command, internal::Cat("--format is table or dot, not ", format));
   }
   const std::optional<std::string> driver = arguments.Last(kDriverOption.name);
   const absl::StatusOr<Ref<Gpu>> gpu = OpenGpu({.driver = driver.value_or("")});
-  if (!gpu.ok() && driver) return Failure(gpu.status().message());
-  if (!gpu.ok()) Warn(absl::StrCat("a GPU's conversions are left out: ", gpu.status().message()));
+  if (!gpu.ok() && driver) return Failure(internal::MessageOf(gpu.status()));
+  if (!gpu.ok()) Warn(internal::Cat("a GPU's conversions are left out: ", gpu.status().message()));
   const auto runtime = RuntimeFor(arguments, gpu.value_or(nullptr));
-  if (!runtime.ok()) return Failure(runtime.status().message());
+  if (!runtime.ok()) return Failure(internal::MessageOf(runtime.status()));
 
   std::vector<ConversionInfo> conversions = (*runtime)->registry().ListConversions();
   std::ranges::sort(conversions, {}, [](const ConversionInfo& conversion) {

@@ -27,9 +27,8 @@ constexpr gw_front_end kFrontEnd = {ParallelFor, FindCurrentStream, AllocateOnGp
 }  // namespace
 
 Failure::Failure()
-    : gw_error{[](gw_error* self, const char* text) {
-        static_cast<Failure*>(self)->message_ = text;
-      }} {}
+    : gw_error{
+          [](gw_error* self, const char* text) { static_cast<Failure*>(self)->message_ = text; }} {}
 
 void Failure::Throw(gw_code code) const {
   TORCH_CHECK_INDEX(code != GW_OUT_OF_RANGE, message_);

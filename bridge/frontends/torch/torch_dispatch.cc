@@ -96,8 +96,10 @@ class InterceptedCall : private gw_interception {
   // An ATen kernel is one op. The ATen ops that any other kernel calls come back to the bridge.
   void RunOriginal() const {
     if (known_.is_aten) return RunBelow(op_, keys_, &stack_);
-    const auto restore = c10::make_scope_exit(
-        [inside = std::exchange(thread_interception, &interception_)] { thread_interception = inside; });
+    const auto restore =
+        c10::make_scope_exit([inside = std::exchange(thread_interception, &interception_)] {
+          thread_interception = inside;
+        });
     op_.redispatchBoxed(keys_ & Below(key_), &stack_);
   }
 
@@ -170,8 +172,9 @@ class InterceptedCall : private gw_interception {
     for (size_t i = 0; i < values.size(); ++i) {
       const c10::Argument& result = schema.returns()[i];
       const std::optional<size_t> written = WrittenAndReturned(schema, result);
-      made.push_back(written ? given[*written]
-                             : FromResult(values[i], result.real_type(), interception_.runtime(), memory));
+      made.push_back(
+          written ? given[*written]
+                  : FromResult(values[i], result.real_type(), interception_.runtime(), memory));
     }
     torch::jit::drop(stack_, given.size());
     for (c10::IValue& result : made) stack_.push_back(std::move(result));
@@ -202,7 +205,8 @@ void Intercept(DispatchKey key, const c10::OperatorHandle& op, c10::DispatchKeyS
   const bool is_aten = op.schema().name().starts_with("aten::");
   const Interception::Op* known =
       is_aten || !IsOnlyAWrapper(op) ? &interception->Find(op) : nullptr;
-  if (known == nullptr || known->bound == nullptr) return op.redispatchBoxed(keys & Below(key), stack);
+  if (known == nullptr || known->bound == nullptr)
+    return op.redispatchBoxed(keys & Below(key), stack);
   InterceptedCall(*interception, *known, key, op, keys, *stack).Run();
 }
 

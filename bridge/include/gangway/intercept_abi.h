@@ -20,8 +20,8 @@ typedef struct gw_call_memory gw_call_memory;
 // What a front end does for Gangway, whichever call is running.
 typedef struct gw_front_end {
   // Shares a built-in kernel's loop among the framework's threads. Ranges start at whole grains.
-  void (*loop)(int64_t count, int64_t grain, void (*body)(int64_t begin, int64_t end, void* context),
-               void* context);
+  void (*loop)(int64_t count, int64_t grain,
+               void (*body)(int64_t begin, int64_t end, void* context), void* context);
   // This thread's current stream on a GPU: the CUstream, and the framework's own number for it.
   gw_code (*current_stream)(int32_t gpu, void** stream, int64_t* number, gw_error* error);
   // Allocates for the stream with that number, or if that is null for the current one. The caller

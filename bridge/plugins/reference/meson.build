@@ -26,6 +26,8 @@ modules += shared_module(
   cpp_args: '-ffp-contract=off',
   dependencies: reference_deps,
   gnu_symbol_visibility: 'inlineshidden',
+  link_args: '-Wl,--version-script=' + plugin_exports,
+  link_depends: plugin_exports,
   install: true,
   install_dir: module_dir,
 )

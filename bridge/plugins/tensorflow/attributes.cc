@@ -8,7 +8,6 @@
 
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_join.h"
-#include "absl/strings/strip.h"
 #include "dtypes.h"
 #include "kernels.h"
 #include "tensors.h"
@@ -42,7 +41,7 @@ TF_DataType ToType(const gw_value& value) {
   } else if (value.kind == GW_VALUE_STRING) {
     const std::string_view name = ToView(value.as.string);
     type = FindType(name);
-    if (!type) Reject("TensorFlow has no dtype named '", absl::CHexEscape(name), "'");
+    if (!type) Reject("TensorFlow has no dtype named '", absl::CHexEscape(std::string(name)), "'");
   } else {
     Expected("a dtype or the name of one", value);
   }
@@ -141,7 +140,7 @@ NameAttrList ToFunction(Catalog& catalog, const gw_value& value) {
     const gw_value& setting = items[1];
     const int index = callee.FindAttr(key);
     if (index < 0 && !key.starts_with('_')) {
-      Reject("'", out.name, "' has no attribute '", absl::CHexEscape(key), "'");
+      Reject("'", out.name, "' has no attribute '", absl::CHexEscape(std::string(key)), "'");
     }
     const std::string type = index < 0 ? NaturalType(setting) : callee.def.attr[index].type;
     out.attr[std::string(key)] =
@@ -179,9 +178,10 @@ const char* KindName(const gw_value& value) {
 }
 
 AttrValue ConvertAttribute(Catalog& catalog, std::string_view type, const gw_value& value) {
-  if (!absl::ConsumePrefix(&type, "list(")) return {{ToItem(catalog, type, value)}};
-  type.remove_suffix(1);
-  if (value.kind != GW_VALUE_LIST) Expected(absl::StrCat("a list of ", type), value);
+  constexpr std::string_view kList = "list(";
+  if (!type.starts_with(kList)) return {{ToItem(catalog, type, value)}};
+  type = type.substr(kList.size(), type.size() - kList.size() - 1);
+  if (value.kind != GW_VALUE_LIST) Expected(Cat("a list of ", type), value);
   AttrValue list = {.is_list = true};
   for (size_t i = 0; i < value.as.list.size; ++i) {
     list.items.push_back(
@@ -206,11 +206,10 @@ std::string Summarise(const AttrValue& value) {
   const std::string items =
       absl::StrJoin(value.items, ", ", [](std::string* out, const AttrValue::Item& item) {
         if (item.kind == AttrValue::kType) *out += TypeName(item.integer);
-        if (item.kind == AttrValue::kInt) absl::StrAppend(out, item.integer);
-        if (item.kind == AttrValue::kString)
-          absl::StrAppend(out, "\"", absl::CHexEscape(item.bytes), "\"");
+        if (item.kind == AttrValue::kInt) *out += Cat(item.integer);
+        if (item.kind == AttrValue::kString) *out += Cat("\"", absl::CHexEscape(item.bytes), "\"");
       });
-  return value.is_list ? absl::StrCat("[", items, "]") : items;
+  return value.is_list ? Cat("[", items, "]") : items;
 }
 
 }  // namespace gangway::tf

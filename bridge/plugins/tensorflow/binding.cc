@@ -84,8 +84,8 @@ class Resolver {
       } else if (sources_[attr] == nullptr) {
         WithPrefix(check, "attribute '", def.name, "': ");
       } else {
-        WithPrefix(check, "attribute '", def.name, "', inferred from input '",
-                   sources_[attr]->name, "': ");
+        WithPrefix(check, "attribute '", def.name, "', inferred from input '", sources_[attr]->name,
+                   "': ");
       }
     }
     return std::move(values_);
@@ -105,7 +105,7 @@ class Resolver {
     if (known == value) return;
     const std::string source = sources_[attr] == nullptr
                                    ? std::string("the call")
-                                   : absl::StrCat("input '", sources_[attr]->name, "'");
+                                   : Cat("input '", sources_[attr]->name, "'");
     Reject("input '", input.name, "' has ", name, " = ", Summarise(value), ", but ", source,
            " has ", name, " = ", Summarise(known), ". They must agree");
   }

@@ -25,10 +25,8 @@ enum class TensorAttrs { kRead, kSkip };
 
 // Gives every attribute's value, in the definition's order: inferred from the inputs, else as
 // given, else the default. Checks the inputs' kinds and types on the way.
-std::vector<AttrValue> ResolveAttributes(Catalog& catalog, const Op& op,
-                                                     const gw_call& call,
-                                                     const Arguments& arguments,
-                                                     TensorAttrs tensor_attrs);
+std::vector<AttrValue> ResolveAttributes(Catalog& catalog, const Op& op, const gw_call& call,
+                                         const Arguments& arguments, TensorAttrs tensor_attrs);
 
 // The ops and functions that a call's attributes name.
 std::vector<const Op*> FindCallees(Catalog& catalog, const Op& op, const gw_call& call,

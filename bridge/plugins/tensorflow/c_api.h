@@ -6,12 +6,12 @@
 #include <string>
 #include <string_view>
 
-#include "absl/strings/str_cat.h"
 #include "gangway/sdk/error.h"
 #include "library.h"
 
 namespace gangway::tf {
 
+using sdk::Cat;
 using sdk::Fail;
 
 template <auto& kDelete>

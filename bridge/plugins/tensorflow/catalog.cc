@@ -66,8 +66,8 @@ std::vector<int> RequiredRanks(std::string_view name) {
     const std::string_view kind = name.substr(family.size());
     const std::string_view version = rank == 5 ? "V2" : "";
     if (kind.empty()) return {rank, rank};
-    if (kind == absl::StrCat("BackpropInput", version)) return {1, rank, rank};
-    if (kind == absl::StrCat("BackpropFilter", version)) return {rank, 1, rank};
+    if (kind == Cat("BackpropInput", version)) return {1, rank, rank};
+    if (kind == Cat("BackpropFilter", version)) return {rank, 1, rank};
   }
   return {};
 }

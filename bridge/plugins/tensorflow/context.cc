@@ -17,8 +17,8 @@ constexpr char kDefaultHostName[] = "/job:localhost/replica:0/task:0/device:CPU:
 
 std::string JoinDeviceNames(std::span<const Device> devices) {
   return absl::StrJoin(devices, ", ", [](std::string* out, const Device& device) {
-    absl::StrAppend(out, device.name);
-    if (device.is_gpu()) absl::StrAppend(out, " (CUDA device ", device.place.device_id, ")");
+    *out += Cat(device.name);
+    if (device.is_gpu()) *out += Cat(" (CUDA device ", device.place.device_id, ")");
   });
 }
 
@@ -96,8 +96,7 @@ void Context::ListDevices() {
   status.Check();
   const BufferPtr task(TF_NewBuffer());
   TFE_HostAddressSpace(context_, task.get());
-  const std::string local =
-      absl::StrCat(ToView(*task), "/");
+  const std::string local = Cat(ToView(*task), "/");
 
   for (const auto& [type, kind] : {std::pair("CPU", kDLCPU), std::pair("GPU", kDLCUDA)}) {
     for (int i = 0; i < TF_DeviceListCount(list.get()); ++i) {
@@ -152,10 +151,9 @@ const Device& Context::DeviceAt(DLDevice place) const {
   for (const Device& device : devices_) {
     if (SamePlace(device.place, place)) return device;
   }
-  const std::string wanted =
-      place.device_type == kDLCUDA
-          ? absl::StrCat("CUDA device ", place.device_id)
-          : absl::StrCat("DLPack device ", place.device_type, ":", place.device_id);
+  const std::string wanted = place.device_type == kDLCUDA
+                                 ? Cat("CUDA device ", place.device_id)
+                                 : Cat("DLPack device ", place.device_type, ":", place.device_id);
   Reject("TensorFlow does not have ", wanted, ". It has ", JoinDeviceNames(devices_));
 }
 

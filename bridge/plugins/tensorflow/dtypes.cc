@@ -46,7 +46,9 @@ constexpr auto kTypes = std::to_array<DType>({
     {"float4_e2m1fn"},
 });
 
-TF_DataType TypeOfEntry(const DType& entry) { return static_cast<TF_DataType>(&entry - kTypes.data()); }
+TF_DataType TypeOfEntry(const DType& entry) {
+  return static_cast<TF_DataType>(&entry - kTypes.data());
+}
 
 constexpr auto kDenseTypes = [] {
   std::array<DLDataType, std::ranges::count_if(kTypes, &DType::is_dense)> dense{};

@@ -45,8 +45,8 @@ void CountOutputs(const Op& op, std::span<const AttrValue> attrs, gw_prepared& p
       count = numbered ? attrs[attr].items.at(0).integer : std::ssize(attrs[attr].items);
     }
     if (count < 0 || count > kMaxResults - prepared.num_results) {
-      Reject("output '", output.name, "' would have ", count,
-             " tensors. An op can have from 0 to ", kMaxResults, " results");
+      Reject("output '", output.name, "' would have ", count, " tensors. An op can have from 0 to ",
+             kMaxResults, " results");
     }
     prepared.outputs.push_back({.count = static_cast<int>(count), .is_list = output.is_list()});
     prepared.num_results += static_cast<int>(count);
@@ -121,8 +121,8 @@ auto OpaqueTypes(const gw_call& call) {
         TFE_TensorHandleNumDims(FromAbi(call.args[prepared.inputs[i]].as.tensor.handle), status);
     status.Check();
     if (rank == op.input_ranks[i]) continue;
-    Reject("input '", op.def.input_arg[i].name, "' has rank ", rank,
-           ". Reshape it to rank ", op.input_ranks[i]);
+    Reject("input '", op.def.input_arg[i].name, "' has rank ", rank, ". Reshape it to rank ",
+           op.input_ranks[i]);
   }
 }
 

@@ -15,9 +15,8 @@ namespace gangway::tf {
 void ReadGpuKernels(const std::string& op, std::vector<KernelDef>& kernels);
 
 // The first kernel whose constraints hold, or null. `attr` gives null for an unset attribute.
-const KernelDef* MatchKernel(
-    std::span<const KernelDef> kernels,
-    absl::FunctionRef<const AttrValue*(const std::string& name)> attr);
+const KernelDef* MatchKernel(std::span<const KernelDef> kernels,
+                             absl::FunctionRef<const AttrValue*(const std::string& name)> attr);
 
 // Whether `value`, or each of its items, is in the list `allowed`.
 bool Allows(const AttrValue& allowed, const AttrValue& value);

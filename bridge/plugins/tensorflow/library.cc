@@ -62,7 +62,7 @@ void* OpenLibrary() {
   if (void* opened = dlopen(library.c_str(), RTLD_NOW | RTLD_LOCAL)) return opened;
   const std::string cause = dlerror();
   const bool absent = cause.starts_with(library.string() + ": cannot open");
-  Fail(absent ? GW_NOT_FOUND : GW_FAILED_PRECONDITION, "TensorFlow does not load (", cause,
+  Fail(absent ? GW_UNAVAILABLE : GW_FAILED_PRECONDITION, "TensorFlow does not load (", cause,
        "). Set GANGWAY_TENSORFLOW_DIR to the folder of its Python package.");
 }
 

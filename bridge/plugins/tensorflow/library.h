@@ -50,7 +50,7 @@ GW_TENSORFLOW_ENTRY_POINTS(GW_DECLARE)
 #undef GW_DECLARE
 
 // Sets those, from the first TensorFlow of these: the one in the process, the one in the folder
-// GANGWAY_TENSORFLOW_DIR, the one on the loader's search path. GW_NOT_FOUND if there is none.
+// GANGWAY_TENSORFLOW_DIR, the one on the loader's search path. GW_UNAVAILABLE if there is none.
 void LoadTensorFlow();
 
 }  // namespace gangway::tf

@@ -22,8 +22,8 @@ if get_option('tensorflow').allowed()
     cpp_args: compact_code,
     dependencies: [plugin_abi, abseil, dl, threads],
     gnu_symbol_visibility: 'inlineshidden',
-    link_args: [no_undefined, '-Wl,--version-script=' + meson.current_source_dir() / 'exports.map'],
-    link_depends: 'exports.map',
+    link_args: [no_undefined, '-Wl,--version-script=' + plugin_exports],
+    link_depends: plugin_exports,
     install: true,
     install_dir: module_dir,
   )

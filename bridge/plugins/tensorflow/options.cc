@@ -47,7 +47,7 @@ std::string ParseConfig(std::string_view value) {
   // The C API parses the text of just one message, which happens to hold a ConfigProto.
   constexpr uint64_t kSessionConfig = 4;
   const CallStatus status;
-  const std::string text = absl::StrCat("default_session_config {", value, "\n}");
+  const std::string text = Cat("default_session_config {", value, "\n}");
   const BufferPtr server(TFE_GetServerDef(text.c_str(), status));
   if (status.ok()) return Submessage(ToView(*server), kSessionConfig);
   Reject("option 'config' is not a ConfigProto, as text or serialized");
@@ -56,7 +56,7 @@ std::string ParseConfig(std::string_view value) {
 std::string EncodeOption(std::string_view key, std::string_view value) {
   if (key == "intra_op_threads" || key == "inter_op_threads") {
     int count = 0;
-    if (!absl::SimpleAtoi(value, &count) || count < 0 || count > kMaxThreads) {
+    if (!absl::SimpleAtoi(std::string(value), &count) || count < 0 || count > kMaxThreads) {
       Reject("option '", key, "' is '", value, "'. Give a number of threads up to ", kMaxThreads,
              ", or 0 for one per core");
     }

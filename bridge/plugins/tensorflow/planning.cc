@@ -23,8 +23,8 @@ constexpr auto kCallOps = std::to_array<std::string_view>(
   std::string types;
   for (int i = 0; i < std::ssize(op.def.attr); ++i) {
     if (attrs[i].Is(AttrValue::kType)) {
-      absl::StrAppend(&types, types.empty() ? " with " : ", ", op.def.attr[i].name, " = ",
-                      Summarise(attrs[i]));
+      types +=
+          Cat(types.empty() ? " with " : ", ", op.def.attr[i].name, " = ", Summarise(attrs[i]));
     }
   }
   Fail(GW_UNIMPLEMENTED, "TensorFlow has no GPU kernel for it", types);

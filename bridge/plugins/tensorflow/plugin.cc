@@ -10,8 +10,6 @@
 #include <utility>
 #include <vector>
 
-#include "absl/strings/match.h"
-#include "absl/strings/strip.h"
 #include "catalog.h"
 #include "context.h"
 #include "dtypes.h"
@@ -77,10 +75,10 @@ gw_code Create(const gw_create_args* args, gw_legacy** legacy, gw_legacy_info* i
 gw_code FindOp(gw_legacy* legacy, const char* name, const gw_op** op, uint32_t* flags,
                gw_error* error) {
   return Guarded(error, [&] {
-    std::string_view bare_name = name;
-    if (!absl::ConsumePrefix(&bare_name, kPrefix)) {
+    if (!std::string_view(name).starts_with(kPrefix)) {
       Fail(GW_NOT_FOUND, "TensorFlow's ops start with '", kPrefix, "'");
     }
+    const std::string_view bare_name = name + sizeof(kPrefix) - 1;
     const Op& entry = legacy->catalog.Find(bare_name);
     CheckCallable(entry);
     *op = reinterpret_cast<const gw_op*>(&entry);
@@ -88,7 +86,7 @@ gw_code FindOp(gw_legacy* legacy, const char* name, const gw_op** op, uint32_t* 
     *flags = 0;
     if (entry.stateful || entry.takes_functions) *flags |= GW_OP_STATEFUL;
     // Ops on variables are the common ones, and wait only for each other.
-    if ((*flags & GW_OP_STATEFUL) != 0 && !absl::EndsWith(bare_name, "VariableOp"))
+    if ((*flags & GW_OP_STATEFUL) != 0 && !bare_name.ends_with("VariableOp"))
       *flags |= GW_OP_BLOCKS;
     if (!entry.written.empty() || entry.takes_functions) *flags |= GW_OP_WRITES;
     // That has `effects` called as the op is issued, on the thread whose executor it must follow.
@@ -99,7 +97,7 @@ gw_code FindOp(gw_legacy* legacy, const char* name, const gw_op** op, uint32_t* 
 void ListOps(gw_legacy* /*legacy*/, gw_bytes_sink* sink) {
   Guarded([&] {
     for (const std::string& name : Catalog::List()) {
-      const std::string full_name = absl::StrCat(kPrefix, name);
+      const std::string full_name = Cat(kPrefix, name);
       sink->add(sink, {full_name.data(), full_name.size()});
     }
   });

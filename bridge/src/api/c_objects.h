@@ -54,6 +54,9 @@ absl::StatusOr<RuntimeOptions> FromC(const gw_runtime_options* options);
 absl::StatusOr<PluginOptions> FromC(const gw_plugin_options* options);
 absl::StatusOr<CallOptions> FromC(const gw_call_options* options);
 
+// The error, with its remedy as a C caller would apply it.
+gw_status ToC(const absl::Status& error);
+
 // Runs the body of a C function, unless one of the pointers that it needs is null.
 template <typename Body>
 gw_status* CallFromC(const char* function, std::initializer_list<const void*> required, Body body) {
@@ -63,7 +66,7 @@ gw_status* CallFromC(const char* function, std::initializer_list<const void*> re
   }
   if (status.ok()) status = Guarded<absl::Status>(body);
   if (status.ok()) return nullptr;
-  return new gw_status{static_cast<gw_code>(status.code()), std::string(status.message())};
+  return new gw_status(ToC(status));
 }
 
 // Makes an output null, if there is somewhere to put it.

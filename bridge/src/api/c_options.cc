@@ -58,7 +58,7 @@ absl::StatusOr<RuntimeOptions> FromC(const gw_runtime_options* options) {
   if (given.max_pending_bytes != 0) result.max_pending_bytes = given.max_pending_bytes;
   if (given.on_error != nullptr) {
     result.on_error = [given](const absl::Status& error) {
-      const gw_status status = {static_cast<gw_code>(error.code()), std::string(error.message())};
+      const gw_status status = ToC(error);
       given.on_error(given.handler_context, &status);
     };
   }

@@ -4,7 +4,6 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/escaping.h"
-#include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "bridge/src/dispatch/core.h"
 
@@ -20,7 +19,7 @@ using NameParts = std::map<std::string, std::string>;
 NameParts ParseLegacyName(std::string_view name) {
   NameParts parts;
   if (name.starts_with('/')) name.remove_prefix(1);
-  for (const std::string_view part : absl::StrSplit(name, '/')) {
+  for (const absl::string_view part : absl::StrSplit(internal::ToAbseil(name), '/')) {
     auto [key, value] =
         std::pair<std::string, std::string>(absl::StrSplit(part, absl::MaxSplits(':', 1)));
     if (key != "job" && key != "replica" && key != "task") {
@@ -59,7 +58,7 @@ absl::StatusOr<Device> Runtime::FindDevice(std::string_view name) const {
   if (name == "cpu") return Device::Cpu();
   for (const Device device : devices) {
     if (name == device.ToString() ||
-        (device.is_gpu() && name == absl::StrCat("cuda:", device.ordinal())))
+        (device.is_gpu() && name == internal::Cat("cuda:", device.ordinal())))
       return device;
   }
   std::vector<NamedDevice> given;
@@ -68,18 +67,19 @@ absl::StatusOr<Device> Runtime::FindDevice(std::string_view name) const {
   const auto exact = std::ranges::find(given, name, &NamedDevice::name);
   if (exact != given.end()) return exact->device;
 
-  std::string known = absl::StrJoin(devices, ", ");
+  std::string known = internal::Join(devices, ", ");
   // "gpu:2" is Gangway's own name, whatever a plugin calls GPU:2.
   const NameParts wanted = name.starts_with("gpu:") ? NameParts() : ParseLegacyName(name);
   for (const NamedDevice& named : LegacyNames(given, devices)) {
     if (!wanted.empty() && std::ranges::includes(ParseLegacyName(named.name), wanted))
       return named.device;
-    absl::StrAppend(&known, ", ", named.name, " (", named.device, ")");
+    known += internal::Cat(", ", named.name, " (", named.device, ")");
   }
   if (devices.size() == 1 && (name.starts_with("gpu:") || name.starts_with("cuda:")))
     known += ". This runtime has no GPU. Give it one with RuntimeOptions::gpu.";
-  return absl::NotFoundError(absl::StrCat("there is no device \"", absl::CHexEscape(name),
-                                          "\" in this process. The devices are: ", known));
+  return absl::NotFoundError(internal::Cat("there is no device \"",
+                                           absl::CHexEscape(internal::ToAbseil(name)),
+                                           "\" in this process. The devices are: ", known));
 }
 
 }  // namespace gangway

@@ -1,4 +1,5 @@
 // Imports and exports DLPack tensors.
+#include "bridge/internal/front_end.h"
 #include "bridge/src/dispatch/core.h"
 #include "bridge/src/handlers/convert.h"
 
@@ -50,7 +51,7 @@ struct Exported {
   static void Delete(DLManagedTensorVersioned* managed) {
     const std::unique_ptr<Exported> self(static_cast<Exported*>(managed->manager_ctx));
     if (self->gpu) self->EndDeviceUse();
-    if (!self->tensor.read_only()) self->allocation->EndExport();
+    if (!self->tensor.read_only() && !self->freeze.allocation()) self->allocation->EndExport();
   }
 
   // `stream` is the one that the consumer works on, or null if that is not known.
@@ -76,6 +77,7 @@ struct Exported {
   Ref<Allocation> allocation = tensor.buffer()->allocation();  // a resize moves the buffer on
   Ref<GpuBackend> gpu;  // null unless the consumer has GPU memory to use
   std::shared_ptr<void> consumer_key;
+  Freeze freeze;  // for an immutable consumer
   DLManagedTensorVersioned managed;
 };
 
@@ -189,18 +191,47 @@ bool IsProtected(Core& core, const Buffer& buffer) {
   return buffer.read_only() || buffer.allocation()->frozen();
 }
 
-enum class Consumer : uint8_t { kVersioned, kUnversioned };
+bool IsImmutable(Consumer consumer) { return consumer >= Consumer::kImmutable; }
 
 struct Unfit {
   CopyReason reason;
   std::string_view cause;
 };
 
+// Whether some order of its dimensions is row-major.
+bool IsPermutedCompact(const DenseTensor& tensor) {
+  std::vector<std::pair<int64_t, int64_t>> dims;
+  for (size_t i = 0; i < tensor.shape().size(); ++i) {
+    if (tensor.shape()[i] != 1) dims.emplace_back(tensor.strides()[i], tensor.shape()[i]);
+  }
+  std::ranges::sort(dims);
+  int64_t expected = 1;
+  return std::ranges::all_of(dims, [&](const auto& dim) {
+    return dim.first == std::exchange(expected, expected * dim.second);
+  });
+}
+
+std::optional<Unfit> FindUnfitForImmutable(const DenseTensor& tensor, Consumer consumer,
+                                           const CallOptions& options) {
+  if (tensor.num_elements() == 0) return std::nullopt;
+  const MemoryTraits traits = MemoryTraits::Of(tensor);
+  if (!traits.compact && !(consumer == Consumer::kImmutablePermuted && IsPermutedCompact(tensor)))
+    return Unfit{CopyReason::kStrided, "is not compact (strided). Make it so"};
+  if (traits.address % Allocator::kAlignment != 0)
+    return Unfit{CopyReason::kMisaligned, "is off a 64-byte boundary (misaligned). Align it"};
+  if (options.copy == CopyPolicy::kNever || !tensor.buffer()->state().writable_outside())
+    return std::nullopt;
+  return Unfit{CopyReason::kWritable,
+               "would be kept, and its owner may write it (writable). If nothing will, ask for "
+               "CopyPolicy::kNever"};
+}
+
 // Why the consumer needs a copy, if it does. Unless it is known to follow the whole standard, it
 // may be PyTorch, which ignores the read-only flag and aborts on a negative stride. TensorFlow
 // takes only unversioned and compact tensors, and aborts on one that is off a 64-byte boundary.
 std::optional<Unfit> FindUnfit(const DenseTensor& tensor, bool read_only, Consumer consumer,
                                const CallOptions& options) {
+  if (IsImmutable(consumer)) return FindUnfitForImmutable(tensor, consumer, options);
   const bool versioned = consumer == Consumer::kVersioned;
   if (versioned && !options.eager) return std::nullopt;
   if (read_only && !versioned) {
@@ -232,7 +263,8 @@ absl::StatusOr<DLManagedTensorVersioned*> Export(Core& core, AnyTensor value, Co
   request.device = device;
   Router::Converted converted = {std::move(value), false};
   GW_RETURN_IF_ERROR(ConvertForCaller(core, converted, request, options));
-  bool read_only = IsProtected(core, *converted.tensor.box().memory()->buffer());
+  const bool immutable = IsImmutable(consumer);
+  bool read_only = immutable || IsProtected(core, *converted.tensor.box().memory()->buffer());
   if (const auto unfit =
           FindUnfit(*converted.tensor.box().memory(), read_only, consumer, options)) {
     if (request.copy == CopyPolicy::kNever)
@@ -242,7 +274,7 @@ absl::StatusOr<DLManagedTensorVersioned*> Export(Core& core, AnyTensor value, Co
     request.always_reason = unfit->reason;
     converted.copied = false;
     GW_RETURN_IF_ERROR(ConvertForCaller(core, converted, request, options));
-    read_only = false;
+    read_only = immutable;
   }
   auto exported = std::make_unique<Exported>(*converted.tensor.box().memory(), device);
   const DenseTensor& tensor = exported->tensor;
@@ -258,7 +290,9 @@ absl::StatusOr<DLManagedTensorVersioned*> Export(Core& core, AnyTensor value, Co
     GW_RETURN_IF_ERROR(
         exported->BeginDeviceUse(core, stream == options.stream ? stream : nullptr, access));
   }
-  if (!buffer.read_only()) {
+  if (immutable) {
+    exported->freeze = Freeze(buffer.allocation());
+  } else if (!buffer.read_only()) {
     buffer.allocation()->BeginExport();
     // A consumer's device work can outlast its export.
     device.is_gpu() ? core.host.exposed->Add(tensor.buffer())
@@ -314,7 +348,7 @@ absl::StatusOr<TensorHandle> Runtime::FromDLPack(DLManagedTensorVersioned* tenso
 
 absl::StatusOr<DLManagedTensorVersioned*> Runtime::ToDLPack(const TensorHandle& tensor,
                                                             const CallOptions& options) {
-  return internal::ExportInOrder(*core_, tensor, internal::Consumer::kVersioned, options);
+  return internal::ExportInOrder(*core_, tensor, Consumer::kVersioned, options);
 }
 
 absl::StatusOr<TensorHandle> Runtime::FromUnversionedDLPack(DLManagedTensor* tensor,
@@ -324,10 +358,24 @@ absl::StatusOr<TensorHandle> Runtime::FromUnversionedDLPack(DLManagedTensor* ten
 
 absl::StatusOr<DLManagedTensor*> Runtime::ToUnversionedDLPack(const TensorHandle& tensor,
                                                               const CallOptions& options) {
-  GW_ASSIGN_OR_RETURN(
-      DLManagedTensorVersioned* const exported,
-      internal::ExportInOrder(*core_, tensor, internal::Consumer::kUnversioned, options));
+  return FrontEnd(*this).ToUnversionedDLPack(tensor, Consumer::kUnversioned, options);
+}
+
+absl::StatusOr<DLManagedTensor*> FrontEnd::ToUnversionedDLPack(const TensorHandle& tensor,
+                                                               Consumer consumer,
+                                                               const CallOptions& options) const {
+  GW_ASSIGN_OR_RETURN(DLManagedTensorVersioned* const exported,
+                      internal::ExportInOrder(core_, tensor, consumer, options));
   return internal::Rehead<DLManagedTensor>(exported);
+}
+
+std::optional<CopyReason> FrontEnd::WhyExportCopies(const AnyTensor& tensor, Consumer consumer) {
+  internal::LegacyValue* legacy = internal::AsLegacy(tensor);
+  if (legacy != nullptr && !legacy->NeedsWait()) legacy->FindMemory().IgnoreError();
+  const DenseTensor* memory = tensor.box().memory();
+  if (memory == nullptr) return std::nullopt;
+  const auto unfit = internal::FindUnfit(*memory, memory->read_only(), consumer, {.eager = true});
+  return unfit ? std::optional(unfit->reason) : std::nullopt;
 }
 
 }  // namespace gangway

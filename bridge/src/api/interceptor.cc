@@ -35,8 +35,9 @@ struct gw_call_memory final : gangway::Allocator {
     gangway::TensorHandle pin;  // has `storage`, and keeps the bytes even if that is resized
   };
 
-  gw_call_memory(gangway::Runtime& runtime, const gangway::internal::Plugin& plugin, const gw_front_end& front_end,
-                 gangway::Ref<gangway::Stream> stream, int64_t stream_number)
+  gw_call_memory(gangway::Runtime& runtime, const gangway::internal::Plugin& plugin,
+                 const gw_front_end& front_end, gangway::Ref<gangway::Stream> stream,
+                 int64_t stream_number)
       : Allocator({stream->device(), gangway::MemoryKind::kDevice}),
         runtime(runtime),
         plugin(plugin),
@@ -53,8 +54,7 @@ struct gw_call_memory final : gangway::Allocator {
     GW_RETURN_IF_ERROR(gangway::internal::CallAbi([&](gw_error* error) {
       return front_end.allocate(info().device.ordinal(), on, size, &data, &storage, error);
     }));
-    GW_ASSIGN_OR_RETURN(auto pin,
- gangway::internal::TakeHandle(runtime, plugin, storage, options));
+    GW_ASSIGN_OR_RETURN(auto pin, gangway::internal::TakeHandle(runtime, plugin, storage, options));
     const std::lock_guard lock(mutex);
     blocks.push_back({data, storage, std::move(pin)});
     return data;
@@ -99,7 +99,7 @@ class Interceptor : public gw_interceptor {
   }
 
   [[gnu::cold, gnu::noinline]] gw_code Report(const absl::Status& status, gw_error* error) const {
-    const std::string_view text = status.message();
+    const std::string_view text = MessageOf(status);
     error->set(error, (reword_ != nullptr ? reword_(text) : std::string(text)).c_str());
     return status.raw_code();
   }
@@ -150,7 +150,8 @@ class Interceptor : public gw_interceptor {
     int64_t number = 0;
     GW_ASSIGN_OR_RETURN(CallOptions options, OptionsOn(device, &number));
     options.device = device;
-    options.allocator = MakeRef<gw_call_memory>(runtime_, plugin, *front_end, options.stream, number);
+    options.allocator =
+        MakeRef<gw_call_memory>(runtime_, plugin, *front_end, options.stream, number);
     // All that the call holds is dropped in here too, which gives it back to the framework at once.
     absl::Status crossed;
     const absl::Status entered = options.stream->Run([&] {
@@ -162,7 +163,8 @@ class Interceptor : public gw_interceptor {
     return entered.ok() ? crossed : Annotate(entered, given.op->op.key);
   }
 
-  [[gnu::noinline]] absl::Status Cross(gw_interception& given, const Plugin& plugin, const CallOptions& options) {
+  [[gnu::noinline]] absl::Status Cross(gw_interception& given, const Plugin& plugin,
+                                       const CallOptions& options) {
     Values args;
     GW_RETURN_IF_ERROR(ReadArguments(given, plugin, args));
     std::vector<Attr> attrs;

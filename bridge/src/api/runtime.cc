@@ -140,8 +140,8 @@ absl::StatusOr<TensorHandle> Runtime::Adopt(TensorType plugin, void* handle,
     if (handle == nullptr) return internal::InvalidArgument("it is null");
     const internal::LoadedPlugin* owner = core_->plugins.Find(plugin);
     if (owner == nullptr) {
-      return absl::NotFoundError(absl::StrCat("plugin ", plugin.name(),
-                                              " is not loaded. Load it with Runtime::LoadPlugin."));
+      return absl::NotFoundError(internal::Cat(
+          "plugin ", plugin.name(), " is not loaded. Load it with Runtime::LoadPlugin."));
     }
     GW_ASSIGN_OR_RETURN(auto value, internal::LegacyValue::Adopt(
                                         *owner->plugin, static_cast<gw_handle*>(handle), options));

@@ -11,7 +11,7 @@ namespace gangway {
 namespace internal {
 
 struct VariableState {
-  std::string Describe() const { return absl::StrCat("a ", dtype, " variable on ", device); }
+  std::string Describe() const { return internal::Cat("a ", dtype, " variable on ", device); }
 
   const DType dtype;
   const Device device;

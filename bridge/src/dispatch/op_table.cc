@@ -11,16 +11,15 @@ namespace gangway::internal {
 namespace {
 
 // Up to three of `names` that are a slip away from `name`, or are its overloads.
-std::string Suggest(llvm::StringRef name, std::vector<std::string> names) {
+std::string Suggest(std::string_view name, std::vector<std::string> names) {
   const unsigned limit = std::clamp<size_t>(name.size() / 4, 1, 4);
   std::vector<std::pair<unsigned, std::string>> near;
+  const std::string lower = llvm::StringRef(name).lower();
   for (std::string& other : names) {
-    const llvm::StringRef candidate = other;
-    unsigned distance =
-        candidate.edit_distance_insensitive(name, /*AllowReplacements=*/true, limit);
-    if (candidate.starts_with(name) && candidate.drop_front(name.size()).starts_with("."))
-      distance = 0;
-    if (candidate.ends_with(name) && !name.empty()) distance = std::min(distance, limit);
+    unsigned distance = llvm::StringRef(llvm::StringRef(other).lower())
+                            .edit_distance(lower, /*AllowReplacements=*/true, limit);
+    if (other.starts_with(Cat(name, "."))) distance = 0;
+    if (other.ends_with(name) && !name.empty()) distance = std::min(distance, limit);
     if (distance <= limit) near.emplace_back(distance, std::move(other));
   }
   std::ranges::sort(near);
@@ -28,16 +27,16 @@ std::string Suggest(llvm::StringRef name, std::vector<std::string> names) {
   if (near.empty()) return "";
   near.resize(std::min<size_t>(near.size(), 3));
   const auto name_of = [](std::string* text, const auto& entry) { *text += entry.second; };
-  return absl::StrCat(" Did you mean ", absl::StrJoin(near, " or ", name_of), "?");
+  return Cat(" Did you mean ", absl::StrJoin(near, " or ", name_of), "?");
 }
 
 std::string Because(const absl::Status& cause) {
-  return cause.message().empty() ? "" : absl::StrCat(" (", cause.message(), ")");
+  return cause.message().empty() ? "" : Cat(" (", cause.message(), ")");
 }
 
 std::string WhyNotNative(const Invocation& invocation) {
   if (invocation.kernel_declined.ok())
-    return absl::StrCat("it has no native kernel for ", invocation.device);
+    return Cat("it has no native kernel for ", invocation.device);
   return "its native kernel declined it" + Because(invocation.kernel_declined);
 }
 
@@ -77,9 +76,9 @@ absl::StatusOr<const NativeKernel*> OpTable::AddKernel(std::string_view name, Ke
   const Chains& chains = *op->chains.load();
   std::array<const NativeKernel*, 2> kernels = chains.kernels;
   if (kernels[options.on_gpu] != nullptr && !options.replace) {
-    return absl::AlreadyExistsError(
-        absl::StrCat(name, " has a kernel for ", options.on_gpu ? "GPUs" : "the host",
-                     " already. Set KernelOptions::replace to take its place."));
+    return absl::AlreadyExistsError(Cat(name, " has a kernel for ",
+                                        options.on_gpu ? "GPUs" : "the host",
+                                        " already. Set KernelOptions::replace to take its place."));
   }
   kernels[options.on_gpu] = &kernels_.emplace_back(std::move(kernel), options.writes);
   Link(*op, kernels, chains.legacy);
@@ -223,12 +222,13 @@ absl::Status OpTable::ExplainMissing(std::string_view name) {
     prefixes.push_back(loaded->plugin->op_prefix());
   const LoadedPlugin* owner = OwnerOf(name);
   const std::string cause =
-      owner != nullptr ? absl::StrCat(owner->plugin->type().name(), " has no op ",
-                                      absl::Utf8SafeCEscape(name), ".")
-                       : absl::StrCat("no plugin owns the op ", absl::Utf8SafeCEscape(name),
-                                      ". Load one with Runtime::LoadPlugin (",
-                                      prefixes.empty() ? "none is loaded" : "loaded prefixes: ",
-                                      absl::StrJoin(prefixes, " "), ").");
+      owner != nullptr
+          ? Cat(owner->plugin->type().name(), " has no op ", absl::Utf8SafeCEscape(ToAbseil(name)),
+                ".")
+          : Cat("no plugin owns the op ", absl::Utf8SafeCEscape(ToAbseil(name)),
+                ". Load one with Runtime::LoadPlugin (",
+                prefixes.empty() ? "none is loaded" : "loaded prefixes: ", Join(prefixes, " "),
+                ").");
   return absl::NotFoundError(cause + Suggest(name, std::move(names)));
 }
 

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "absl/base/no_destructor.h"
 #include "bridge/src/legacy/copy_on_write.h"
 #include "eager.h"
 #include "writes.h"
@@ -244,7 +243,7 @@ absl::Status Fallback::ExecuteAndAdopt(Values& values) {
 
 // Releases the results of earlier ops that only this call's arguments refer to.
 void Fallback::ReleaseArgs(void* self) {
-  static const absl::NoDestructor<absl::Status> kGivenUp(
+  static const auto* const kGivenUp = new absl::Status(
       FailedPrecondition("the tensor was given up to an op, in a list that was moved from"));
   const Fallback& fallback = *static_cast<Fallback*>(self);
   for (const Operand& operand : fallback.operands_) {

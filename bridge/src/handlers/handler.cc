@@ -20,8 +20,8 @@ class TraceHandler final : public Handler {
     span.Note("kernel", invocation.fell_back ? "fallback" : "native");
     span.Note("device", invocation.device.ToString());
     if (call.location.line() != 0)
-      span.Note("issued_at", absl::StrCat(call.location.file_name(), ":", call.location.line()));
-    if (!status.ok()) span.Note("error", status.message());
+      span.Note("issued_at", Cat(call.location.file_name(), ":", call.location.line()));
+    if (!status.ok()) span.Note("error", MessageOf(status));
     return status;
   }
 

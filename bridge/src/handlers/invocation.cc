@@ -305,9 +305,9 @@ void Invocation::CountWrites() const {
 
 [[gnu::cold, gnu::noinline]] absl::Status Invocation::Blame(const absl::Status& status) const {
   constexpr size_t kShown = 4;
-  std::string text = absl::StrCat(call.name, "(");
+  std::string text = Cat(call.name, "(");
   for (size_t i = 0; i < std::min(operands.size(), kShown); ++i) {
-    absl::StrAppend(&text, i != 0 ? ", " : "", operands[i].tensor.Describe());
+    text += Cat(i != 0 ? ", " : "", operands[i].tensor.Describe());
   }
   text += operands.size() > kShown ? ", ...)" : ")";
   return Annotate(status, IssuedAt(text, call.location));

@@ -85,7 +85,7 @@ void Services::FlushLoans() {
 [[gnu::cold, gnu::noinline]] std::string IssuedAt(std::string_view what,
                                                   const std::source_location& location) {
   if (location.line() == 0) return std::string(what);
-  return absl::StrCat(what, " at ", location.file_name(), ":", location.line());
+  return Cat(what, " at ", location.file_name(), ":", location.line());
 }
 
 }  // namespace gangway::internal

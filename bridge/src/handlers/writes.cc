@@ -16,16 +16,15 @@ absl::Status FindTarget(Operand& operand) {
   if (LegacyValue* legacy = AsLegacy(operand.tensor)) {
     if (legacy->plugin().immutable()) {
       return CannotWrite(
-          operand,
-          absl::StrCat("it is read-only, because it belongs to ", operand.tensor.type().name(),
+          operand, Cat("it is read-only, because it belongs to ", operand.tensor.type().name(),
                        ", whose values never change. Write to a copy (CopyPolicy::kAlways)."));
     }
     if (!IsDense(legacy->dtype())) return absl::OkStatus();  // see CheckParts
     GW_ASSIGN_OR_RETURN(memory, legacy->FindMemory());
   }
   if (memory == nullptr) {
-    return CannotWrite(operand, absl::StrCat("ops cannot write a ", operand.tensor.type().name(),
-                                             " tensor. Convert it to a dense one first."));
+    return CannotWrite(operand, Cat("ops cannot write a ", operand.tensor.type().name(),
+                                    " tensor. Convert it to a dense one first."));
   }
   if (memory->read_only())
     return CannotWrite(operand, "it is read-only. Write to a copy (CopyPolicy::kAlways).");

@@ -1,12 +1,11 @@
 #include "abi.h"
 
 #include "gangway/gpu_tensor.h"
-#include "llvm/Support/MathExtras.h"
 
 namespace gangway::internal {
 
 [[gnu::noinline]] gw_code AbiError::NoteException(const std::exception& exception) {
-  Set(this, absl::StrCat("the plugin let an exception cross its ABI: ", exception.what()).c_str());
+  Set(this, Cat("the plugin let an exception cross its ABI: ", exception.what()).c_str());
   return GW_INTERNAL;
 }
 
@@ -68,7 +67,7 @@ absl::StatusOr<AddressRange> SpanOf(const DLTensor& tensor, DType dtype, const L
       tensor.byte_offset < kLimit && data > 0 && data < kLimit * 4) {
     const int64_t first = data + static_cast<int64_t>(tensor.byte_offset);
     const int64_t begin = first + layout.begin_offset() * BitWidth(dtype) / 8;
-    const int64_t end = first + llvm::divideCeilSigned(layout.end_offset() * BitWidth(dtype), 8);
+    const int64_t end = first + (layout.end_offset() * BitWidth(dtype) + 7) / 8;
     if (begin > 0) return AddressRange(reinterpret_cast<const void*>(begin), end - begin);
   }
   return InvalidArgument("shape ", ToString(layout.shape()), " with strides ",

@@ -127,8 +127,8 @@ void AbiResults::Read(const gw_value& from, Value& to) {
         Read(from.as.list.items[i], (*to.As<Value::List>())[i]);
       break;
     default:
-      status_.Update(absl::InternalError(
-          absl::StrCat("its plugin returned a value of unknown kind ", from.kind)));
+      status_.Update(
+          absl::InternalError(Cat("its plugin returned a value of unknown kind ", from.kind)));
   }
 }
 

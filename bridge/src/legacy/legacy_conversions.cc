@@ -81,12 +81,10 @@ absl::Status AddLegacyConversions(Registry& registry, const LoadedPlugin& loaded
   const Ref<Plugin>& plugin = loaded.plugin;
   const TensorType type = plugin->type();
   const auto into = [&](std::string_view from, Cost cost, auto function) {
-    return registry.Add(absl::StrCat(from, "_to_", type.name()), cost, std::move(function),
-                        {.to = type});
+    return registry.Add(Cat(from, "_to_", type.name()), cost, std::move(function), {.to = type});
   };
   const auto out_of = [&](std::string_view to, Cost cost, auto function) {
-    return registry.Add(absl::StrCat(type.name(), "_to_", to), cost, std::move(function),
-                        {.from = type});
+    return registry.Add(Cat(type.name(), "_to_", to), cost, std::move(function), {.from = type});
   };
   GW_RETURN_IF_ERROR(into("host", Cost::kShare, Lend<DenseHostTensor>(loaded)));
   GW_RETURN_IF_ERROR(out_of("host", Cost::kShare, View<DenseHostTensor>));
@@ -97,7 +95,7 @@ absl::Status AddLegacyConversions(Registry& registry, const LoadedPlugin& loaded
     GW_RETURN_IF_ERROR(out_of("strings", Cost::kCopy, ReadStrings));
   }
   if (plugin->table().resolve == nullptr) return absl::OkStatus();
-  const std::string name = absl::StrCat("resolve_in_", type.name());
+  const std::string name = Cat("resolve_in_", type.name());
   ConversionCounters& counters = plugin->host().ledger->Conversion(name, type.name(), type.name());
   return registry.router().Edit([&](Graph& graph) {
     const TypeNode* node = graph.Find(type.id());

@@ -26,7 +26,7 @@ struct Lender::Loan : ShortLived {
 
 Lender::Lender(Plugin& plugin)
     : host_(plugin.host()),
-      counters_(host_.ledger->Conversion(absl::StrCat(plugin.type().name(), "_release"),
+      counters_(host_.ledger->Conversion(Cat(plugin.type().name(), "_release"),
                                          plugin.type().name(), DenseGpuTensor::kTypeName)),
       plugin_(&plugin) {
   std::ranges::generate(frozen_, FrozenIndex::Make);

@@ -4,7 +4,6 @@
 #include <cstddef>
 #include <cstring>
 
-#include "absl/strings/str_join.h"
 #include "copy_on_write.h"
 #include "host_runtime/internal/base/blocking.h"
 #include "host_runtime/internal/base/shared_library.h"
@@ -20,8 +19,7 @@ absl::Status RequireAll(std::initializer_list<std::pair<const char*, bool>> part
     if (is_missing) missing.emplace_back(name);
   }
   if (missing.empty()) return absl::OkStatus();
-  return FailedPrecondition("its table lacks ", absl::StrJoin(missing, ", "),
-                            ". See gangway/plugin_abi.h.");
+  return FailedPrecondition("its table lacks ", Join(missing, ", "), ". See gangway/plugin_abi.h.");
 }
 
 absl::StatusOr<gw_plugin> ReadTable(const std::string& library) {
@@ -94,8 +92,8 @@ Plugin::Plugin(const gw_plugin& table, PluginHost host)
       type_(table.name),
       host_(std::move(host)),
       lender_(std::make_shared<Lender>(*this)),
-      lend_row_(host_.ledger->Conversion(absl::StrCat("host_to_", table.name),
-                                         DenseHostTensor::kTypeName, table.name)) {}
+      lend_row_(host_.ledger->Conversion(Cat("host_to_", table.name), DenseHostTensor::kTypeName,
+                                         table.name)) {}
 
 Plugin::~Plugin() {
   lender_->ForgetPlugin();
@@ -197,7 +195,7 @@ absl::Status Plugin::CheckView(const DLTensor& view, DType dtype, size_t rank,
 
 [[gnu::noinline]] absl::Status Plugin::Broken(const absl::Status& cause) const {
   return absl::InternalError(
-      absl::StrCat("plugin ", type().name(), " described a tensor wrongly: ", cause.message()));
+      Cat("plugin ", type().name(), " described a tensor wrongly: ", cause.message()));
 }
 
 [[gnu::noinline]] absl::Status Plugin::WaitFor(Device device) const {

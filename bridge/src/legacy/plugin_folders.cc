@@ -2,7 +2,6 @@
 #include <cstdlib>
 #include <filesystem>
 
-#include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "host_runtime/internal/base/shared_library.h"
@@ -26,14 +25,14 @@ absl::StatusOr<std::string> internal::FindPluginLibrary(std::string_view name) {
   if (name.find('/') != std::string_view::npos || name.ends_with(".so"))
     return std::filesystem::absolute(name);
   const std::vector<std::string> folders = PluginFolders();
-  const std::string file = absl::StrCat("libgangway_", name, ".so");
+  const std::string file = internal::Cat("libgangway_", name, ".so");
   for (const std::string& folder : folders) {
-    std::string path = absl::StrCat(folder, "/", file);
+    std::string path = internal::Cat(folder, "/", file);
     if (std::error_code ignored; std::filesystem::exists(path, ignored)) return path;
   }
-  return absl::NotFoundError(absl::StrCat("there is no ", file, " in ",
-                                          absl::StrJoin(folders, " or "),
-                                          ". Build it, or add its folder to GANGWAY_PLUGIN_PATH."));
+  return absl::NotFoundError(
+      internal::Cat("there is no ", file, " in ", internal::Join(folders, " or "),
+                    ". Build it, or add its folder to GANGWAY_PLUGIN_PATH."));
 }
 
 std::map<std::string, std::string> ListPlugins() {
@@ -43,12 +42,12 @@ std::map<std::string, std::string> ListPlugins() {
     for (std::filesystem::directory_iterator entry(folder, error), end; !error && entry != end;
          entry.increment(error)) {
       const std::string file = entry->path().filename();
-      std::string_view name = file;
+      absl::string_view name = file;
       if (!absl::ConsumePrefix(&name, "libgangway_") || !absl::ConsumeSuffix(&name, ".so"))
         continue;
       // The simulator lies among the plugins.
       if (std::error_code ignored; name == "simulator" || !entry->exists(ignored)) continue;
-      plugins.emplace(name, entry->path());
+      plugins.emplace(std::string(name), entry->path());
     }
   }
   return plugins;

@@ -9,9 +9,9 @@ absl::Status PluginSet::Add(const Ref<Plugin>& plugin, Registry& registry) {
     return each.plugin->type() == plugin->type() || each.plugin->op_prefix() == plugin->op_prefix();
   });
   if (rival != nullptr) {
-    return absl::AlreadyExistsError(absl::StrCat("plugin ", rival->plugin->type().name(),
-                                                 ", with the prefix ", rival->plugin->op_prefix(),
-                                                 ", is loaded already"));
+    return absl::AlreadyExistsError(Cat("plugin ", rival->plugin->type().name(),
+                                        ", with the prefix ", rival->plugin->op_prefix(),
+                                        ", is loaded already"));
   }
   GW_RETURN_IF_ERROR(
       registry.AddType(Trusted(), plugin->type(), typeid(LegacyTensor), plugin->requirements()));

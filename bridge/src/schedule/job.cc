@@ -23,7 +23,7 @@ Backlog::Input MemoryOf(const AnyTensor& tensor) {
 
 absl::Status NoSuchResult(size_t index, size_t count) {
   return absl::OutOfRangeError(
-      absl::StrCat("there is no result ", index, ": the op returned ", count, " tensors"));
+      Cat("there is no result ", index, ": the op returned ", count, " tensors"));
 }
 
 AccessOrder* Job::Spec::Add(UserMemory& user_memory, const TensorHandle& tensor, Access access,
@@ -129,14 +129,14 @@ bool Job::Run() {
 bool Job::Cancel(std::string_view why) {
   return Fail([&] {
     Spare(true);
-    return absl::CancelledError(absl::StrCat(spec_.describe(), " ", why));
+    return absl::CancelledError(Cat(spec_.describe(), " ", why));
   });
 }
 
 bool Job::CancelForCaller() {
   return Fail([&] {
     caller_knows_ = true;
-    return absl::CancelledError(absl::StrCat(spec_.describe(), " was cancelled"));
+    return absl::CancelledError(Cat(spec_.describe(), " was cancelled"));
   });
 }
 

@@ -12,7 +12,7 @@ namespace gangway::internal {
 absl::Status UnheardFailures::Entry::Describe() const {
   const absl::Status& error = failure->error();
   const std::string_view name = std::string_view(op).substr(0, op.find(' '));
-  if (error.message().starts_with(name)) return error;
+  if (MessageOf(error).starts_with(name)) return error;
   return Annotate(error, op, " did not run");
 }
 

@@ -5,7 +5,6 @@
 #include <set>
 
 #include "absl/strings/str_format.h"
-#include "absl/strings/str_join.h"
 #include "properties.h"
 
 namespace gangway {
@@ -34,20 +33,20 @@ class Tally {
     for (const Arrangement arrangement : wanted) {
       if (!Counted(arrangement)) names.push_back(Describe(arrangement));
     }
-    return names.empty() ? "" : absl::StrCat("; not checked: ", absl::StrJoin(names, ", "));
+    return names.empty() ? "" : internal::Cat("; not checked: ", internal::Join(names, ", "));
   }
 
   ConversionCheck::Property Sum(std::string_view why_not, std::string_view note = "") const {
     if (failed() || passes_ == 0) return Unproven(why_not);
     return {name_, ConversionCheck::Outcome::kPassed,
-            absl::StrCat(passes_, passes_ == 1 ? " sample" : " samples", note)};
+            internal::Cat(passes_, passes_ == 1 ? " sample" : " samples", note)};
   }
 
   // The sum, if the samples that passed do not add up to the property.
   ConversionCheck::Property Unproven(std::string_view why_not) const {
     using enum ConversionCheck::Outcome;
     return {name_, failed() ? kFailed : kNotRun,
-            std::string(failed() ? failure_.message() : why_not)};
+            std::string(failed() ? internal::MessageOf(failure_) : why_not)};
   }
 
  private:
@@ -163,8 +162,8 @@ class ConversionChecker {
       absl::StatusOr<Subject> subject = rig_.Make(sample);
       if (!subject.ok()) {
         if (absl::IsNotFound(unmade_)) unmade_ = InvalidArgument(subject.status().message());
-        NoteLost(sample, absl::StrCat("no source could be made of one (",
-                                      subject.status().message(), "). ", IntactRemedy()));
+        NoteLost(sample, internal::Cat("no source could be made of one (",
+                                       subject.status().message(), "). ", IntactRemedy()));
         return absl::OkStatus();
       }
       if (!rig_.probe.Takes(*subject->source, to)) continue;
@@ -175,8 +174,8 @@ class ConversionChecker {
     if (absl::IsNotFound(unmade_)) {
       unmade_ = InvalidArgument("the planner would not give it ", sample.Describe());
     }
-    NoteLost(sample, absl::StrCat("the requirements of ", rig_.edge.to->name,
-                                  " rule them out, so it needs none"));
+    NoteLost(sample, internal::Cat("the requirements of ", rig_.edge.to->name,
+                                   " rule them out, so it needs none"));
     return absl::OkStatus();
   }
 
@@ -246,13 +245,13 @@ class ConversionChecker {
   }
 
   std::string IntactRemedy() const {
-    return absl::StrCat(rig_.options.make_source ? "Have make_source" : "Set make_source to",
-                        " use a sample's own memory, if ", rig_.edge.from->name, " can hold it");
+    return internal::Cat(rig_.options.make_source ? "Have make_source" : "Set make_source to",
+                         " use a sample's own memory, if ", rig_.edge.from->name, " can hold it");
   }
 
   std::string WhyCopied() const {
-    return absl::StrCat(rig_.options.make_source ? "make_source" : "the route to its source",
-                        " copies them. ", IntactRemedy());
+    return internal::Cat(rig_.options.make_source ? "make_source" : "the route to its source",
+                         " copies them. ", IntactRemedy());
   }
 
   ConversionCheck::Property SumLayouts() const {
@@ -262,7 +261,7 @@ class ConversionChecker {
     }
     if (values_.failed()) return layouts_.Unproven("its values are wrong");
     if (!values_.Counted(Arrangement::kCompact)) return layouts_.Unproven(kNoneTelling);
-    return layouts_.Unproven(absl::StrCat(
+    return layouts_.Unproven(internal::Cat(
         "no strided sample reached it: ",
         lost_strides_.empty() ? "those that it took have no strides. Set shapes with several "
                                 "elements, and dtypes of whole bytes"
@@ -288,7 +287,7 @@ class ConversionChecker {
                                    : "its result's memory cannot be seen. Register a kShare "
                                      "conversion from that type to a dense one";
     const std::string refused =
-        refusal_.ok() ? "" : absl::StrCat("; it refused others, such as ", refusal_.message());
+        refusal_.ok() ? "" : internal::Cat("; it refused others, such as ", refusal_.message());
     return ConversionCheck{{
         values_.Sum(kNoneTelling, refused),
         SumLayouts(),

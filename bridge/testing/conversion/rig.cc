@@ -71,9 +71,9 @@ absl::StatusOr<AnyTensor> ConversionRig::Call(const AnyTensor& source, Device to
       result.dtype() == source.dtype() && result.shape() == source.shape()) {
     return result;
   }
-  return absl::InternalError(absl::StrCat("it returned ", result.Describe(),
-                                          ", but must keep the dtype and the shape, and be a ",
-                                          edge.to->name, " tensor on ", to));
+  return absl::InternalError(internal::Cat("it returned ", result.Describe(),
+                                           ", but must keep the dtype and the shape, and be a ",
+                                           edge.to->name, " tensor on ", to));
 }
 
 absl::StatusOr<DenseHostTensor> ConversionRig::Read(const AnyTensor& result) const {

@@ -128,7 +128,7 @@ void ExpectDropAfterLast(WithMatrix& plugin, std::string_view other_name,
       users = {handle, second, std::make_shared<DenseHostTensor>(plugin.View(handle))};
     }
     for (const int user : order) {
-      drops.ExpectNone(absl::StrCat("while ", names[order.back()], " was alive"));
+      drops.ExpectNone(internal::Cat("while ", names[order.back()], " was alive"));
       users[user] = nullptr;
     }
     drops.ExpectAll();
@@ -294,7 +294,7 @@ void ListsAndFindsOps(const Subject& subject, Device /*host*/) {
 void ResultKeepsItsInput(const Subject& subject, Device /*host*/) {
   const char* identity = subject.Op(Role::kIdentity);
   WithMatrix plugin(subject);
-  ExpectDropAfterLast(plugin, absl::StrCat("the result of ", identity), [&](const Handle& handle) {
+  ExpectDropAfterLast(plugin, internal::Cat("the result of ", identity), [&](const Handle& handle) {
     return Ok(plugin.Execute(identity, {Argument(handle)}));
   });
 }

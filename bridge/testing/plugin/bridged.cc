@@ -6,7 +6,7 @@ namespace {
 Ref<Gpu> Reopen(const Ref<Gpu>& gpu) {
   if (!gpu) return nullptr;
   const auto fail = [](const absl::Status& error) {
-    Fail(absl::StrCat("in the background: ", error.message()));
+    Fail(internal::Cat("in the background: ", error.message()));
   };
   // With no memory kept for reuse, the simulator sees each free as it happens.
   return Ok(Gpu::Open({.driver = gpu->driver(), .retained_bytes = 0, .on_background_error = fail}));
@@ -62,7 +62,7 @@ void Bridged::NeedKernel(const char* op, size_t arity) const {
   }
   for (const Report::Op& row : runtime->ResetReport().ops) {
     if (row.host_placed_calls == 0) continue;
-    throw Skip{Verdict::kNotRun, absl::StrCat(op, " has no GPU kernel. Name an op that has")};
+    throw Skip{Verdict::kNotRun, internal::Cat(op, " has no GPU kernel. Name an op that has")};
   }
 }
 

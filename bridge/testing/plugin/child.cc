@@ -15,7 +15,7 @@
 #include <mutex>
 #include <string>
 
-#include "absl/strings/str_cat.h"
+#include "gangway/internal/text.h"
 
 namespace gangway::testing {
 namespace {
@@ -72,14 +72,14 @@ absl::Status RunInChild(absl::FunctionRef<void()> body,
   }
   if (!ended) {
     return absl::DeadlineExceededError(
-        absl::StrCat("the process hung for ", patience.count(), " s"));
+        internal::Cat("the process hung for ", patience.count(), " s"));
   }
   if (WIFSIGNALED(status)) {
     return absl::AbortedError(
-        absl::StrCat("the process crashed (", strsignal(WTERMSIG(status)), ")"));
+        internal::Cat("the process crashed (", strsignal(WTERMSIG(status)), ")"));
   }
   if (WEXITSTATUS(status) == 0) return absl::OkStatus();
-  return absl::AbortedError(absl::StrCat("the process exited with status ", WEXITSTATUS(status)));
+  return absl::AbortedError(internal::Cat("the process exited with status ", WEXITSTATUS(status)));
 }
 
 void SendToParent(std::string_view message) {

@@ -47,7 +47,7 @@ absl::Status Direct::StatusOf(std::string_view name, gw_code code, const AbiErro
   if (code == GW_OK) return absl::OkStatus();
   Expect(code > GW_OK && code <= GW_UNAUTHENTICATED, name, " returned ", code, ", not a gw_code");
   Expect(!error.message.empty(), name, " failed with code ", code, ", and did not say why");
-  return {static_cast<absl::StatusCode>(code), absl::StrCat(name, " failed: ", error.message)};
+  return {static_cast<absl::StatusCode>(code), internal::Cat(name, " failed: ", error.message)};
 }
 
 Handle Direct::Own(gw_handle* handle) const {
@@ -90,7 +90,7 @@ DenseHostTensor Direct::View(const Handle& handle) const {
   absl::StatusOr<DenseHostTensor> view = DenseHostTensor::Create(
       Ok(Buffer::Adopt(memory.tensor.data, memory.allocation_size, std::move(owner), info)), *dtype,
       Ok(Layout::Strided(shape, strides)), memory.tensor.byte_offset);
-  Expect(view.ok(), "view described the memory wrongly: ", view.status().message());
+  Expect(view.ok(), "view described the memory wrongly: ", internal::MessageOf(view.status()));
   return *std::move(view);
 }
 

@@ -3,7 +3,6 @@
 #include <cstdlib>
 #include <mutex>
 
-#include "absl/strings/match.h"
 #include "child.h"
 
 namespace gangway::testing {
@@ -21,7 +20,7 @@ void Announce(Verdict verdict, std::string_view detail) {
 // The parent keeps the text, since a crash would lose it here.
 void Subtask::Begin(std::string_view what) {
   outer_size_ = subtasks.size();
-  absl::StrAppend(&subtasks, subtasks.empty() ? "" : ", ", what);
+  subtasks += internal::Cat(subtasks.empty() ? "" : ", ", what);
   Announce(Verdict::kInProgress, subtasks);
 }
 
@@ -35,17 +34,17 @@ void SetWitness(std::function<std::string()> witness) { failure_witness = std::m
 void Fail(std::string_view problem) {
   static std::mutex first;
   const std::lock_guard lock(first);
-  Announce(Verdict::kFailed, absl::StrCat(problem, failure_witness ? failure_witness() : ""));
+  Announce(Verdict::kFailed, internal::Cat(problem, failure_witness ? failure_witness() : ""));
   std::_Exit(0);
 }
 
-void Ok(const absl::Status& status) { Expect(status.ok(), status.message()); }
+void Ok(const absl::Status& status) { Expect(status.ok(), internal::MessageOf(status)); }
 
 void ExpectError(const absl::Status& status, std::string_view what,
                  std::initializer_list<std::string_view> mentions) {
   Expect(!status.ok(), what, " succeeded, and should have failed");
   for (const std::string_view mention : mentions) {
-    Expect(absl::StrContains(status.message(), mention), "the error from ", what,
+    Expect(internal::Contains(internal::MessageOf(status), mention), "the error from ", what,
            " should mention \"", mention, "\", and is: ", status.message());
   }
 }

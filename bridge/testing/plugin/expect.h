@@ -10,7 +10,7 @@
 #include <utility>
 
 #include "absl/status/statusor.h"
-#include "absl/strings/str_cat.h"
+#include "gangway/internal/text.h"
 
 namespace gangway::testing {
 
@@ -35,7 +35,7 @@ class Subtask {
  public:
   template <typename... Parts>
   explicit Subtask(const Parts&... parts) {
-    Begin(absl::StrCat(parts...));
+    Begin(internal::Cat(parts...));
   }
   Subtask(const Subtask&) = delete;
   Subtask& operator=(const Subtask&) = delete;
@@ -56,7 +56,7 @@ void SetWitness(std::function<std::string()> witness);
 
 template <typename... Parts>
 void Expect(bool holds, const Parts&... problem) {
-  if (!holds) Fail(absl::StrCat(problem...));
+  if (!holds) Fail(internal::Cat(problem...));
 }
 
 void Ok(const absl::Status& status);

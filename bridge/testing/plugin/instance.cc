@@ -6,8 +6,6 @@
 #include <cstring>
 #include <filesystem>
 
-#include "absl/strings/match.h"
-
 namespace gangway::testing {
 
 AbiError::AbiError()
@@ -35,10 +33,10 @@ absl::Status LoadPlugin(Runtime& runtime, const std::string& plugin, const Plugi
   };
   absl::Status status = runtime.LoadPlugin(plugin, options);
   // A message that has a remedy already ends as a sentence does.
-  if (status.ok() || status.message().ends_with('.')) return status;
+  if (status.ok() || internal::MessageOf(status).ends_with('.')) return status;
   for (const auto& [symptom, remedy] : kRemedies) {
-    if (!absl::StrContains(status.message(), symptom)) continue;
-    return {status.code(), absl::StrCat(status.message(), ". ", remedy, ".")};
+    if (!internal::Contains(internal::MessageOf(status), symptom)) continue;
+    return {status.code(), internal::Cat(status.message(), ". ", remedy, ".")};
   }
   return status;
 }

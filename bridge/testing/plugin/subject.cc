@@ -67,9 +67,9 @@ std::string Subject::TakeStreamReports() const {
   std::string lines;
   int count = 0;
   for (gw_sim_report report; take != nullptr && take(&report);) {
-    if (++count <= kMostShown) absl::StrAppend(&lines, "\nstream checker: ", report.message);
+    if (++count <= kMostShown) lines += internal::Cat("\nstream checker: ", report.message);
   }
-  if (count > kMostShown) absl::StrAppend(&lines, "\nand ", count - kMostShown, " more");
+  if (count > kMostShown) lines += internal::Cat("\nand ", count - kMostShown, " more");
   return lines;
 }
 
@@ -79,9 +79,9 @@ const char* Subject::Op(Role role) const {
   if (role >= Role::kAddInPlace && Has(GW_LEGACY_IMMUTABLE)) {
     throw Skip{Verdict::kNotApplicable, "its tensors are immutable"};
   }
-  if (op == "none") throw Skip{Verdict::kNotApplicable, absl::StrCat("--", option, " is none")};
+  if (op == "none") throw Skip{Verdict::kNotApplicable, internal::Cat("--", option, " is none")};
   if (role != Role::kStateful) NeedFloats();
-  if (op.empty()) throw Skip{Verdict::kNotRun, absl::StrCat("name an op with --", option)};
+  if (op.empty()) throw Skip{Verdict::kNotRun, internal::Cat("name an op with --", option)};
   return op.c_str();
 }
 

@@ -4,7 +4,6 @@
 #include <numeric>
 #include <thread>
 
-#include "absl/strings/str_join.h"
 #include "gangway/elements.h"
 
 namespace gangway::testing {
@@ -79,7 +78,8 @@ std::vector<std::string> AwkwardStrings() {
 void ExpectFloats(const DenseHostTensor& tensor, const Floats& expected, std::string_view what) {
   const absl::StatusOr<Floats> values = tensor.ToVector<float>();
   if (values.ok() && *values == expected) return;
-  Fail(absl::StrCat(what, " is ", ToString(tensor), ", not {", absl::StrJoin(expected, ", "), "}"));
+  Fail(internal::Cat(what, " is ", ToString(tensor), ", not {", internal::Join(expected, ", "),
+                     "}"));
 }
 
 void ExpectSame(const DenseHostTensor& tensor, const DenseHostTensor& expected,
@@ -93,7 +93,7 @@ void ExpectSame(const DenseHostTensor& tensor, const DenseHostTensor& expected,
       bytes_of(tensor) == bytes_of(expected)) {
     return;
   }
-  Fail(absl::StrCat(what, " is ", ToString(tensor, 8), ", not ", ToString(expected, 8)));
+  Fail(internal::Cat(what, " is ", ToString(tensor, 8), ", not ", ToString(expected, 8)));
 }
 
 }  // namespace gangway::testing

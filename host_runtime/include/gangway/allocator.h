@@ -9,8 +9,8 @@
 #include <utility>
 
 #include "absl/status/statusor.h"
-#include "absl/strings/str_cat.h"
 #include "gangway/device.h"
+#include "gangway/internal/text.h"
 #include "gangway/ref.h"
 #include "gangway/stream.h"
 
@@ -68,8 +68,8 @@ class OneShotAllocator : public Allocator {
 
   absl::StatusOr<void*> Allocate(size_t size, Stream* /*stream*/) override {
     if (size > size_) {
-      return absl::InvalidArgumentError(absl::StrCat("a one-shot allocator holds ", size_,
-                                                     " bytes, not the ", size, " asked for"));
+      return absl::InvalidArgumentError(internal::Cat("a one-shot allocator holds ", size_,
+                                                      " bytes, not the ", size, " asked for"));
     }
     if (used_.exchange(true, std::memory_order_relaxed)) {
       return absl::FailedPreconditionError(

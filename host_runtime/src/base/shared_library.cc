@@ -8,7 +8,7 @@
 #include <filesystem>
 #include <fstream>
 
-#include "absl/strings/str_cat.h"
+#include "gangway/internal/text.h"
 
 namespace gangway::internal {
 namespace {
@@ -52,12 +52,11 @@ std::string ModuleFolder() {
 
 absl::StatusOr<void*> LoadSymbol(const std::string& library, const char* symbol) {
   if (library.find('/') != std::string::npos && IsTruncated(library))
-    return absl::DataLossError(absl::StrCat(library, " is cut short. Build or copy it again."));
+    return absl::DataLossError(Cat(library, " is cut short. Build or copy it again."));
   void* handle = dlopen(library.c_str(), RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
   if (handle == nullptr) return absl::NotFoundError(dlerror());
   void* address = dlsym(handle, symbol);
-  if (address == nullptr)
-    return absl::NotFoundError(absl::StrCat(library, " does not export ", symbol));
+  if (address == nullptr) return absl::NotFoundError(Cat(library, " does not export ", symbol));
   return address;
 }
 

@@ -87,8 +87,8 @@ absl::StatusOr<std::shared_ptr<Tracer>> Tracer::Open(const std::string& path) {
   }
   auto tracer = std::make_shared<Tracer>(path, file);
   if (ftruncate(file, 0) != 0) tracer->error_ = CannotTrace(path, errno);
-  tracer->buffer_ = absl::StrCat(R"({"displayTimeUnit":"ns","traceEvents":[)", "\n",
-                                 TrackName("process", getpid(), program_invocation_short_name));
+  tracer->buffer_ = Cat(R"({"displayTimeUnit":"ns","traceEvents":[)", "\n",
+                        TrackName("process", getpid(), program_invocation_short_name));
   if (!tracer->Flush().ok()) return tracer->Close();
   return tracer;
 }
@@ -156,7 +156,7 @@ void Tracer::Add(std::string_view event) {
 
 void Tracer::Append(std::string_view event) {
   if (file_ < 0 || !error_.ok()) return;
-  absl::StrAppend(&buffer_, ",\n", event);
+  buffer_ += Cat(",\n", event);
   if (buffer_.size() >= kTraceBufferBytes) Write();
 }
 
@@ -182,12 +182,11 @@ void Tracer::Write() {
 }
 
 [[gnu::cold, gnu::noinline]] void TraceSpan::Note(const char* key, std::string_view text) {
-  absl::StrAppend(&record_->args, record_->args.empty() ? "\"" : ",\"", key,
-                  "\":", JsonString(text));
+  record_->args += Cat(record_->args.empty() ? "\"" : ",\"", key, "\":", JsonString(text));
 }
 
 [[gnu::cold, gnu::noinline]] void TraceSpan::Note(const char* key, uint64_t number) {
-  absl::StrAppend(&record_->args, record_->args.empty() ? "\"" : ",\"", key, "\":", number);
+  record_->args += Cat(record_->args.empty() ? "\"" : ",\"", key, "\":", number);
 }
 
 [[gnu::cold, gnu::noinline]] void TraceSpan::Discard() {

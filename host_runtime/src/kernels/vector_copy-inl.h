@@ -99,7 +99,7 @@ inline void CopyLastColumns(Tile tile, int64_t first) {
 template <int64_t kElement, typename D>
 HWY_NOINLINE void Transpose(D d, const Tile& tile) {
   constexpr int64_t kSide = kBlockBytes / kElement;
-  constexpr auto kBlocks = static_cast<int64_t>(D().MaxBytes()) / kBlockBytes;
+  constexpr auto kBlocks = static_cast<int64_t>(sizeof(hn::Vec<D>)) / kBlockBytes;
   constexpr int64_t kRows = kBlocks * kSide;
   // Each column is too short a run for the hardware to see the next one coming.
   constexpr int64_t kAhead = std::max<int64_t>(kSide, 8);
@@ -137,9 +137,12 @@ HWY_NOINLINE void Transpose(D d, const Tile& tile) {
       }
 #pragma GCC unroll 16
       for (int64_t i = 0; i < kSide; ++i) {
-        Write(hn::ExtractBlock<0>(lines[i]), target + i * rows.to_stride);
         if constexpr (kBlocks == 2) {
-          Write(hn::ExtractBlock<1>(lines[i]), target + (kSide + i) * rows.to_stride);
+          const hn::Half<D> half;
+          Write(hn::LowerHalf(half, lines[i]), target + i * rows.to_stride);
+          Write(hn::UpperHalf(half, lines[i]), target + (kSide + i) * rows.to_stride);
+        } else {
+          Write(lines[i], target + i * rows.to_stride);
         }
       }
     }
@@ -212,6 +215,16 @@ HWY_NOINLINE void Deinterleave(const Tile& tile) {
   CopyLastColumns(tile, column);
 }
 
+template <typename T>
+HWY_INLINE auto ReadReversed(const char* from) {
+  if constexpr (sizeof(T) == 1) {  // Highway 1.0 does not reverse bytes.
+    const auto pairs = ReadReversed<uint16_t>(from);
+    return hn::Or(hn::ShiftLeft<8>(pairs), hn::ShiftRight<8>(pairs));
+  } else {
+    return hn::Reverse(hn::ScalableTag<T>(), Read(hn::ScalableTag<T>(), from));
+  }
+}
+
 // For rows that the source holds backwards, or that repeat one element.
 template <typename T>
 HWY_NOINLINE void ReverseOrFill(const Tile& tile) {
@@ -233,7 +246,7 @@ HWY_NOINLINE void ReverseOrFill(const Tile& tile) {
     }
     for (int64_t next = 0; next < columns.size * kSize; next += kVectorBytes) {
       const int64_t at = std::min(next, last);
-      Write(hn::Reverse(d, Read(d, source + kSize - kVectorBytes - at)), target + at);
+      Write(ReadReversed<T>(source + kSize - kVectorBytes - at), target + at);
     }
   }
 }

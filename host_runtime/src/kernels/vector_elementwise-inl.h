@@ -35,7 +35,7 @@ HWY_INLINE void ComputeAll(const float* a, const float* b, float* out, int64_t c
   constexpr auto kLanes = static_cast<int64_t>(hn::MaxLanes(d));
   int64_t i = 0;
   if constexpr (kStreaming) {
-    for (; i < count && !hn::IsAligned(d, out + i); ++i) {
+    for (; i < count && reinterpret_cast<uintptr_t>(out + i) % (kLanes * sizeof(float)) != 0; ++i) {
       hn::StoreU(Compute<kOp>(one, a, b, i), one, out + i);
     }
     for (; i + kLanes <= count; i += kLanes) hn::Stream(Compute<kOp>(d, a, b, i), d, out + i);

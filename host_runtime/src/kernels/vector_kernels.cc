@@ -3,7 +3,11 @@
 #include "host_runtime/internal/kernels/vector_kernels.h"
 
 // These kernels wait for memory, which AVX2 already saturates, and every set adds to the build.
+#ifdef HWY_WANT_SSSE3
+#define HWY_DISABLED_TARGETS (HWY_SSE4 | (HWY_AVX2 - 1))
+#else
 #define HWY_DISABLED_TARGETS (HWY_SSSE3 | HWY_SSE4 | (HWY_AVX2 - 1))
+#endif
 // So that AVX2 is all that there is to ask the CPU about.
 #define HWY_DISABLE_BMI2_FMA
 #define HWY_DISABLE_F16C

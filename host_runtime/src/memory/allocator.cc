@@ -28,7 +28,7 @@ class MallocAllocator final : public Allocator {
     constexpr size_t kLargest = std::numeric_limits<ptrdiff_t>::max() - kAlignment;
     auto* block = static_cast<uint8_t*>(size > kLargest ? nullptr : std::malloc(size + kAlignment));
     if (block == nullptr) {
-      return absl::ResourceExhaustedError(absl::StrCat("out of host memory for ", size, " bytes"));
+      return absl::ResourceExhaustedError(internal::Cat("out of host memory for ", size, " bytes"));
     }
     if (size >= 2 * kHugePageBytes) [[unlikely]] {
       AskForHugePages(block, size);

@@ -35,7 +35,7 @@ size_t internal::DenseSizeBytes(DType dtype, Dims shape) {
 }
 
 [[gnu::cold, gnu::noinline]] std::string AnyTensor::Describe() const {
-  return absl::StrCat(dtype(), ToString(shape()), " on ", device());
+  return internal::Cat(dtype(), ToString(shape()), " on ", device());
 }
 
 }  // namespace gangway

@@ -24,7 +24,7 @@ absl::StatusOr<int64_t> BytesOf(int64_t count, DType dtype, Dims shape) {
 
 [[gnu::cold, gnu::noinline]] absl::Status Outside(const Buffer& buffer, DType dtype,
                                                   const Layout& layout, size_t byte_offset) {
-  return absl::OutOfRangeError(absl::StrCat(
+  return absl::OutOfRangeError(internal::Cat(
       dtype, ToString(layout.shape()), " with strides ", ToString(layout.strides()), " at byte ",
       byte_offset, " does not fit in a buffer of ", buffer.size(), " bytes"));
 }

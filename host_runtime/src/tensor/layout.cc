@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "absl/strings/str_join.h"
 #include "gangway/internal/status.h"
 #include "llvm/Support/MathExtras.h"
 
@@ -88,7 +87,7 @@ absl::StatusOr<Layout> Layout::Strided(Dims shape, Dims strides) {
 }
 
 [[gnu::cold, gnu::noinline]] std::string ToString(Dims dims) {
-  return absl::StrCat("[", absl::StrJoin(dims, ","), "]");
+  return internal::Cat("[", internal::Join(dims, ","), "]");
 }
 
 }  // namespace gangway

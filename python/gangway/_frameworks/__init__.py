@@ -10,10 +10,12 @@ from typing import Literal, cast, get_args
 
 import numpy as np
 
+from gangway import _hooks, _numpy
 from gangway._frameworks.protocol import Framework
-from gangway._native import TensorBase
+from gangway._native import Bridge, TensorBase
+from gangway._versions import TESTED
 
-Destination = Literal["numpy", "torch", "tensorflow", "gangway"]
+Destination = Literal["numpy", "torch", "tensorflow", "jax", "gangway"]
 
 DESTINATIONS = get_args(Destination)
 SCALARS = (int, float, complex, str, bytes)
@@ -23,6 +25,36 @@ SCALARS = (int, float, complex, str, bytes)
 def named(name: str) -> Framework:
     """Imports it."""
     return cast(Framework, importlib.import_module(f"{__name__}.{name}").FRAMEWORK)
+
+
+_stand_ins: dict[str, Framework] = {}
+
+
+def load(name: str, bridge: Bridge) -> Framework:
+    """Imports it and loads its plugin. Without one, its tensors still cross by DLPack."""
+    if name not in TESTED:
+        return named(name)
+    version = importlib.import_module(name).__version__
+    if name not in _stand_ins:
+        # Its private parts, or those of its library, may be other than those that Gangway knows.
+        surprises = () if version in TESTED[name] else (AttributeError, OSError, RuntimeError)
+        try:
+            named(name).load(bridge)
+            return named(name)
+        except (ImportError, *surprises) as error:
+            why = str(error)
+            if not why.startswith("Gangway"):
+                why = (
+                    f"Gangway's plugin does not work with {TESTED[name].title} {version} ({why}). "
+                    f"It has been tested with {TESTED[name]}."
+                )
+        from gangway._frameworks.by_dlpack import STAND_INS
+
+        _stand_ins[name] = STAND_INS[name](name, why)
+        _hooks.warn_caller(
+            f"{why} Its tensors cross by DLPack, and its ops cannot run.", RuntimeWarning
+        )
+    return _stand_ins[name]
 
 
 def plugin_of(value: object) -> str | None:
@@ -42,7 +74,11 @@ def source_of(value: object) -> str:
         return "gangway"
     if isinstance(value, (np.ndarray, np.generic, list, tuple, *SCALARS)):
         return "numpy"
-    return plugin_of(value) or "dlpack"
+    if plugin := plugin_of(value):
+        return plugin
+    if isinstance(value, getattr(sys.modules.get("jax"), "Array", ())):
+        return "jax"
+    return "numpy" if not hasattr(value, "__dlpack__") and _numpy.is_array_like(value) else "dlpack"
 
 
 def owner_of(op: object) -> str:

@@ -3,7 +3,8 @@
 import contextlib
 from typing import Any, NoReturn
 
-from gangway import _narrow, _native
+from gangway import _narrow, _native, _numpy
+from gangway._frameworks import numpy
 from gangway._frameworks.protocol import Framework
 from gangway._native import Bridge, Device
 from gangway._tensor import DL_CPU, DL_CUDA, DL_CUDA_MANAGED, Tensor, make_tensor
@@ -14,11 +15,16 @@ class DLPack(Framework):
         self, bridge: Bridge, x: Any, device: Device | None, copy: bool | None, /
     ) -> tuple[Tensor, bool]:
         if hasattr(x, "__dlpack__"):
-            x = _request_capsule(bridge, x, device, copy)
+            try:
+                x = _request_capsule(bridge, x, device, copy)
+            except TypeError:  # Arrow's, for one, has no form for booleans, strings or nulls.
+                if not _numpy.is_array_like(x):
+                    raise
+                return numpy.FRAMEWORK.adopt(bridge, x, device, copy)
         elif type(x).__name__ != "PyCapsule":
             raise TypeError(
-                f"cannot make a tensor of a {type(x).__name__}. Pass a NumPy array, a dense "
-                "PyTorch or TensorFlow tensor, or an object with __dlpack__."
+                f"cannot make a tensor of a {type(x).__name__}. Pass a framework's dense tensor, "
+                "or an object with __dlpack__, __array__ or the buffer protocol."
             )
         copied = _native.is_copied(x)
         if copied and copy is False:
@@ -31,22 +37,24 @@ class DLPack(Framework):
     explain_export = export
 
 
+def stream_for(bridge: Bridge, kind: int | None, ordinal: int) -> dict[str, Any]:
+    """The keyword of `__dlpack__` that orders a tensor on that device with Gangway's work."""
+    if kind not in (DL_CUDA, DL_CUDA_MANAGED):
+        return {}
+    return {"stream": bridge.stream(bridge.find_device(f"gpu:{ordinal}"))}
+
+
 def _request_capsule(
     bridge: Bridge, producer: Any, device: Device | None, copy: bool | None
 ) -> object:
     """Asks for all that is wanted, and then for less. What is left is the caller's to do."""
 
-    def stream_on(kind: int | None, ordinal: int) -> dict[str, Any]:
-        if kind not in (DL_CUDA, DL_CUDA_MANAGED):
-            return {}
-        return {"stream": bridge.stream(bridge.find_device(f"gpu:{ordinal}"))}
-
     wishes: dict[str, Any] = {"max_version": (1, 3)} | ({} if copy is None else {"copy": copy})
     if device is not None:
         there = (DL_CUDA if device.is_gpu else DL_CPU, device.ordinal)
         with contextlib.suppress(TypeError, BufferError):
-            return producer.__dlpack__(dl_device=there, **wishes, **stream_on(*there))
-    options = stream_on(*getattr(producer, "__dlpack_device__", lambda: (None, 0))())
+            return producer.__dlpack__(dl_device=there, **wishes, **stream_for(bridge, *there))
+    options = stream_for(bridge, *getattr(producer, "__dlpack_device__", lambda: (None, 0))())
     try:
         return producer.__dlpack__(**wishes, **options)
     except TypeError:  # It is older than DLPack 1.0.

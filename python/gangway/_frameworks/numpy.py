@@ -1,4 +1,4 @@
-"""NumPy's arrays, and the numbers, strings and lists that NumPy can read."""
+"""NumPy's arrays, and whatever else NumPy can read: numbers, strings, lists and array-likes."""
 
 from typing import Any
 
@@ -15,6 +15,7 @@ class NumPy(Framework):
     def adopt(
         self, bridge: Bridge, x: Any, device: Device | None, copy: bool | None, /
     ) -> tuple[Tensor, bool]:
+        x = read(bridge, x, copy)
         is_array = isinstance(x, np.ndarray)
         if copy is False and not is_array:
             raise BufferError(f"a {type(x).__name__} has no memory to share. Allow a copy.")
@@ -26,6 +27,11 @@ class NumPy(Framework):
         return make_tensor(bridge, handle, label), is_array and reason is not None
 
     def explain_adopt(self, bridge: Bridge, x: Any, /) -> tuple[Tensor, list[Leg]]:
+        if not isinstance(x, np.ndarray) and _numpy.is_array_like(x):
+            array, copied = _numpy.read_array_like(x)
+            tensor, legs = self.explain_adopt(bridge, array)
+            step = f"{type(x).__name__} -> numpy on cpu:0: copies (packed)\n"
+            return tensor, [(step, ["packed"])] * copied + legs
         reason = _numpy.copy_reason(x) if isinstance(x, np.ndarray) else None
         if not reason:
             return super().explain_adopt(bridge, x)
@@ -52,6 +58,18 @@ class NumPy(Framework):
         else:
             _numpy.dtype_for(handle)
         return [*legs, bridge.explain(handle, dense_type(handle, host), host)]
+
+
+def read(bridge: Bridge, x: Any, copy: bool | None) -> Any:
+    """The array of an array-like, on the record if it is a copy. Anything else stays as it is."""
+    if isinstance(x, np.ndarray) or not _numpy.is_array_like(x):
+        return x
+    array, copied = _numpy.read_array_like(x)
+    if copied and copy is False:
+        raise BufferError(f"this {type(x).__name__} has no one array to share. Allow a copy.")
+    if copied:
+        bridge.record_copy(f"make one array of this {type(x).__name__}", False, array.nbytes)
+    return array
 
 
 def _refuse_gpu(device: Device | None) -> None:

@@ -48,6 +48,7 @@ class Framework(ABC):
 
     # Whether a DLPack producer should be asked to move its tensor, on its way to this framework.
     moves_at_source = False
+    why_no_ops = ""  # unless it is a Plugin
 
     def load(self, bridge: Bridge, /) -> None:  # noqa: B027
         """Comes before any other method for that bridge, perhaps more than once."""

@@ -1,7 +1,7 @@
 """TensorFlow's tensors, and how `tf.raw_ops` reads a call.
 
 The plugin runs in Python's own eager context, so handles, resources and functions mean the same on
-both sides. TensorFlow has no public way to reach them, so this depends on its version.
+both sides. TensorFlow has no public way to reach them, so this uses its private parts.
 """
 
 import ctypes
@@ -30,9 +30,6 @@ from gangway._frameworks.protocol import (
 )
 from gangway._native import Bridge, Device, Handle
 from gangway._tensor import Tensor
-
-if not tf.__version__.startswith("2.19."):
-    raise ImportError(f"Gangway needs TensorFlow 2.19, but this is {tf.__version__}")
 
 _MAX_RESULTS = 65536  # the plugin's limit
 

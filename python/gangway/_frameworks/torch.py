@@ -7,12 +7,14 @@ from typing import Any
 import numpy as np
 import torch
 
-from gangway import _narrow, _native
+from gangway import _narrow, _native, _numpy
 from gangway._frameworks import is_tensor
 from gangway._frameworks.protocol import Call, Converter, Plugin
 from gangway._native import Bridge, Device, Handle
 from gangway._tensor import Tensor
 from gangway._torch_link import aten as _aten
+from gangway._torch_link import plugin as _plugin
+from gangway._versions import TESTED
 
 _C: Any = torch._C
 _STORAGES = (torch.UntypedStorage, torch.storage.TypedStorage)
@@ -22,7 +24,7 @@ _LONGEST_LIST = 64  # of sizes, dimensions and the like, that a tensor may stand
 
 class Torch(Plugin):
     def load(self, bridge: Bridge, /) -> None:
-        bridge.load_plugin(self.name, 0)
+        bridge.load_plugin(_plugin, 0)
         bridge.use_torch(_aten.objects())
 
     def adopt(
@@ -184,3 +186,18 @@ def _value(value: Any) -> Any:
     if isinstance(value, _OBJECTS):
         return _aten.carry(value)
     return str(value) if isinstance(value, torch.device) else value
+
+
+def _check_read_only_memory_is_safe() -> None:
+    """Copy-on-write has changed before, in a way that compiled and then protected nothing."""
+    bridge = Bridge(None, True, True, True, b"", 1, 1)
+    FRAMEWORK.load(bridge)
+    array = np.zeros(16, np.float32)
+    array.flags.writeable = False
+    FRAMEWORK.export(bridge, Tensor(bridge, _numpy.adopt(bridge, array)), None, None).add_(1)
+    if array.any():
+        raise ImportError("it would write read-only memory")
+
+
+if torch.__version__ not in TESTED["torch"]:
+    _check_read_only_memory_is_safe()

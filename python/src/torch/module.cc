@@ -54,10 +54,9 @@ void* NewHandle(PyObject* object, bool itself) {
 
 PyObject* NewDispatch(gw_interceptor* interceptor) {
   HANDLE_TH_ERRORS
-  return PyCapsule_New(
-      new TorchDispatch(interceptor), kDispatchName, [](PyObject* self) {
-        delete static_cast<TorchDispatch*>(PyCapsule_GetPointer(self, kDispatchName));
-      });
+  return PyCapsule_New(new TorchDispatch(interceptor), kDispatchName, [](PyObject* self) {
+    delete static_cast<TorchDispatch*>(PyCapsule_GetPointer(self, kDispatchName));
+  });
   END_HANDLE_TH_ERRORS
 }
 
@@ -86,9 +85,10 @@ constinit TorchObjects objects = {
     .delete_handle = [](void* handle) { delete &TensorAt(handle); },
     .new_dispatch = NewDispatch,
     .has_default_settings = HasDefaultSettings,
-    .unshare = [](void* handle, gw_error* error) {
-      return pytorch::Guarded(error, [&] { TensorAt(handle).storage().mutable_data(); });
-    },
+    .unshare =
+        [](void* handle, gw_error* error) {
+          return pytorch::Guarded(error, [&] { TensorAt(handle).storage().mutable_data(); });
+        },
 };
 
 PyObject* Wrap(PyObject* /*module*/, PyObject* address) {

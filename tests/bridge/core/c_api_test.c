@@ -347,7 +347,8 @@ static void TestPolicyAndSettings(const char* plugin) {
   CHECK(!gw_results_cancel(results) && !gw_results_cancel(NULL));
   gw_results_release(results);
   OK(gw_execute(runtime, "ref.Sum", NULL, 0, NULL, &results));
-  FAILS(gw_results_wait(results, NULL, NULL), GW_FAILED_PRECONDITION, "policy forbids");
+  FAILS(gw_results_wait(results, NULL, NULL), GW_FAILED_PRECONDITION,
+        "policy forbids its fallback. Add it to gw_runtime_options.fallback_ops.");
   gw_results_release(results);
   gw_runtime_destroy(runtime);
 }

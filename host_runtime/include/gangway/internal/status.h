@@ -11,7 +11,7 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
-#include "absl/strings/str_cat.h"
+#include "gangway/internal/text.h"
 
 #define GW_RETURN_IF_ERROR(expression)                                         \
   do {                                                                         \
@@ -35,12 +35,12 @@ namespace gangway::internal {
 
 template <typename... Parts>
 [[gnu::cold, gnu::noinline]] absl::Status InvalidArgument(const Parts&... parts) {
-  return absl::InvalidArgumentError(absl::StrCat(parts...));
+  return absl::InvalidArgumentError(Cat(parts...));
 }
 
 template <typename... Parts>
 [[gnu::cold, gnu::noinline]] absl::Status FailedPrecondition(const Parts&... parts) {
-  return absl::FailedPreconditionError(absl::StrCat(parts...));
+  return absl::FailedPreconditionError(Cat(parts...));
 }
 
 // The same error, as "`context`: message".
@@ -48,7 +48,7 @@ template <typename... Parts>
 [[gnu::cold, gnu::noinline]] absl::Status Annotate(const absl::Status& status,
                                                    const Parts&... context) {
   if (status.ok()) return status;
-  return {status.code(), absl::StrCat(context..., ": ", status.message())};
+  return {status.code(), Cat(context..., ": ", status.message())};
 }
 
 // The error for the exception that is being handled.
@@ -58,7 +58,7 @@ template <typename... Parts>
   } catch (const std::bad_alloc&) {
     return absl::ResourceExhaustedError("out of host memory");
   } catch (const std::exception& exception) {
-    return absl::UnknownError(absl::StrCat("a callback threw: ", exception.what()));
+    return absl::UnknownError(Cat("a callback threw: ", exception.what()));
   } catch (...) {
     return absl::UnknownError("a callback threw something other than a std::exception");
   }

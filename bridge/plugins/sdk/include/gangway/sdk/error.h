@@ -21,12 +21,17 @@ class Error : public std::runtime_error {
   gw_code code_;
 };
 
+template <typename... Parts>
+std::string Cat(const Parts&... parts) {
+  std::ostringstream text;
+  (text << ... << parts);
+  return text.str();
+}
+
 // Give the cause and the remedy. Gangway adds the op, the tensors and the caller's source location.
 template <typename... Parts>
 [[noreturn, gnu::cold, gnu::noinline]] void Fail(gw_code code, const Parts&... parts) {
-  std::ostringstream message;
-  (message << ... << parts);
-  throw Error(code, message.str());
+  throw Error(code, Cat(parts...));
 }
 
 // Describes the exception that is being handled.

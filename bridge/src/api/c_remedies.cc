@@ -1,0 +1,27 @@
+// The library's errors name their remedies in C++. This gives them in C.
+#include "absl/strings/str_replace.h"
+#include "c_objects.h"
+
+namespace gangway::internal {
+
+[[gnu::cold]] gw_status ToC(const absl::Status& error) {
+  return {
+      error.raw_code(),
+      absl::StrReplaceAll(
+          error.message(),
+          {{"CopyPolicy::kAlways", "GW_COPY_ALWAYS"},
+           {"CopyPolicy::kIfNeeded", "GW_COPY_IF_NEEDED"},
+           {"CopyPolicy::kNever", "GW_COPY_NEVER"},
+           {"Add a kernel, or add it to Policy::", "Add it to gw_runtime_options."},
+           {"Add a kernel, or set Policy::allow_host_placement", "Clear GW_FORBID_HOST_PLACEMENT"},
+           {"Set Policy::allow_host_syncs", "Clear GW_FORBID_HOST_SYNCS"},
+           {"set Policy::allow_host_syncs", "clear GW_FORBID_HOST_SYNCS"},
+           {"RuntimeOptions::gpu", "gw_runtime_options.cuda_driver"},
+           {"Runtime::LoadPlugin", "gw_runtime_load_plugin"},
+           {"Runtime::Get", "gw_tensor_borrow_legacy"},
+           {", or call Runtime::ResumeAfterFork", ""},
+           {", or use gangway/views.h", ""},
+           {". Register one with Registry::Add", ""}})};
+}
+
+}  // namespace gangway::internal

@@ -1,0 +1,129 @@
+"""A tensor's elements: selecting them, reading them into Python, and pickling them.
+
+Reading hands no memory out, so it neither moves nor exposes any.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from gangway import _native, _numpy
+from gangway._narrow import Label
+from gangway._native import Bridge, Handle
+
+if TYPE_CHECKING:
+    from gangway._tensor import Tensor
+
+_PICKLE_VERSION = 1
+
+
+def dense(bridge: Bridge, handle: Handle) -> Handle:
+    """In the library's own type, where its bytes are."""
+    if handle.dtype() == "string":
+        return bridge.convert(handle, "string_host", None, None)
+    return bridge.convert(
+        handle, "dense_gpu" if handle.device().is_gpu else "dense_host", None, None
+    )
+
+
+def item_size(handle: Handle) -> int | None:
+    """In bytes, unless its elements have no addresses: strings, and those that are packed."""
+    dtype = _native.dtypes.get(handle.dtype())
+    return dtype.bits // 8 if dtype is not None and dtype.bits % 8 == 0 else None
+
+
+def _view(base: Handle, shape: Sequence[int], strides: Sequence[int], offset: int) -> Handle:
+    dtype = _native.dtypes[base.dtype()]
+    first = base.address() + offset * dtype.bits // 8 if math.prod(shape) else None
+    view = base.view(dtype, shape, strides, first)
+    assert view is not None
+    return view
+
+
+def is_basic(index: Any) -> bool:
+    """Whether NumPy would give a view for it."""
+    return all(
+        part is None
+        or part is ...
+        or (isinstance(part, int | np.integer | slice) and not isinstance(part, bool))
+        for part in (index if isinstance(index, tuple) else (index,))
+    )
+
+
+def select(bridge: Bridge, handle: Handle, index: Any) -> Handle:
+    """A view, for a basic index. NumPy works it out, on an array of bytes that nothing reads."""
+    base = dense(bridge, handle)
+    whole = as_strided(np.empty(1, np.uint8), base.shape(), base.strides())
+    parts = index if isinstance(index, tuple) else (index,)
+    part = whole[parts if any(each is ... for each in parts) else (*parts, ...)]
+    return _view(base, part.shape, part.strides, part.ctypes.data - whole.ctypes.data)
+
+
+def _on_host(bridge: Bridge, handle: Handle) -> Handle:
+    return bridge.convert(handle, "dense_host", bridge.find_device("cpu"), None)
+
+
+def read(tensor: "Tensor") -> _numpy.Array:
+    """The values, in an array of their own or a read-only one."""
+    handle, label = tensor._carried()
+    if label or item_size(handle) is None:
+        return tensor.numpy()
+    dtype = _numpy.dtype_for(handle)
+    return np.frombuffer(_on_host(tensor._bridge, handle).to_bytes(), dtype).reshape(tensor.shape)
+
+
+def describe(tensor: "Tensor", prefix: str) -> str:
+    """As NumPy prints them. Of a large tensor it reads only the elements that are shown."""
+    options = np.get_printoptions()
+    handle, label = tensor._carried()
+    if label or item_size(handle) is None or math.prod(tensor.shape) <= options["threshold"]:
+        return np.array2string(read(tensor), separator=", ", prefix=prefix)
+    # One more at each end than is shown, so that NumPy leaves some out.
+    edge = options["edgeitems"] + 1
+    base = dense(tensor._bridge, handle)
+    shape, strides = list[int](), list[int]()
+    for size, stride in zip(base.shape(), base.strides(), strict=True):
+        shape += [2, edge] if size > 2 * edge else [size]
+        strides += [(size - edge) * stride, stride] if size > 2 * edge else [stride]
+    data = _on_host(tensor._bridge, _view(base, shape, strides, 0)).to_bytes()
+    edges = np.frombuffer(data, _numpy.dtype_for(handle))
+    edges = edges.reshape([min(size, 2 * edge) for size in tensor.shape])
+    return np.array2string(edges, separator=", ", prefix=prefix, threshold=0)
+
+
+def pickled(tensor: "Tensor") -> tuple[Any, ...]:
+    """The arguments of `unpickle`, all of Python's own types."""
+    handle, label = tensor._carried()
+    data: bytes | list[bytes]
+    if handle.dtype() == "string":
+        data = dense(tensor._bridge, handle).strings()
+    else:
+        data = _on_host(tensor._bridge, handle).to_bytes()
+    meaning = label and (label.dtype, label.storage)
+    return _PICKLE_VERSION, handle.dtype(), meaning, tensor.shape, tensor.device, data
+
+
+# Pickles name this function, so it cannot move.
+def unpickle(version: int, *fields: Any) -> "Tensor":
+    from gangway._runtime import DEFAULT
+    from gangway._tensor import make_tensor
+
+    if version != _PICKLE_VERSION:
+        raise ValueError(f"this pickled tensor has version {version}. Install a later Gangway.")
+    dtype, meaning, shape, device, data = fields
+    bridge = DEFAULT._bridge
+    if dtype == "string":
+        return make_tensor(bridge, _native.from_strings(shape, data), None)
+    array = _numpy.aligned_like(np.frombuffer(data, np.uint8))
+    array[:] = np.frombuffer(data, np.uint8)
+    strides = [math.prod(shape[dim + 1 :]) for dim in range(len(shape))]
+    whole = _numpy.adopt(bridge, array, private=True)
+    handle = whole.view(_native.dtypes[dtype], shape, strides, None)
+    if handle is None:
+        raise ValueError(f"this pickled tensor has too few bytes for the shape {shape}")
+    if device != "cpu:0":
+        handle = bridge.convert(handle, "dense_gpu", bridge.find_device(device), None)
+    return make_tensor(bridge, handle, meaning and Label(*meaning))

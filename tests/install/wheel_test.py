@@ -1,4 +1,4 @@
-"""Installs Gangway from git as pip does, and runs it in fresh environments. See ./dev test-install."""
+"""Installs Gangway from git as pip does, and runs it in fresh environments: ./dev test-install."""
 
 import os
 import re

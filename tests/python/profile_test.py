@@ -50,7 +50,7 @@ class Pair(torch.nn.Module):
 @pytest.mark.parametrize("name", ["MODEL.PT2", "model.pt", "my model"])
 def test_an_export_runs_under_any_name(profile, name):
     torch.export.save(torch.export.export(torch.nn.Linear(3, 2), (X,)), "model.pt2")
-    os.rename("model.pt2", name)
+    shutil.move("model.pt2", name)
     assert "aten::addmm" in profile(name)[0]
 
 
@@ -118,7 +118,7 @@ def convolution():
 @pytest.mark.parametrize("name", ["model.keras", "model.h5"])
 def test_a_keras_model_runs_under_any_name_and_its_sizes_are_told(profile, name):
     convolution().save(name)
-    os.rename(name, "MODEL")
+    shutil.move(name, "MODEL")
     ops, message = profile("MODEL")
     assert "tf.Conv2D" in ops
     assert "image float32[1, 32, 32, 3]" in message
@@ -147,7 +147,7 @@ def test_an_open_size_is_one_that_works(profile):
     save(lambda x: tf.reshape(x, [7, -1]), [None, None])
     assert "x float32[1, 224]" in profile("saved/saved_model.pb")[1]
     shutil.rmtree("saved")
-    save(lambda x: tf.reshape(x, [97]), [None])
+    save(lambda x: tf.reshape(x, [97, -1]), [None])
     message = profile("saved", status=2)[1]
     assert "x float32[32]: Input to reshape" in message and ".npz" in message
 

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <pthread.h>
 #include <sys/file.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <array>
@@ -125,7 +126,7 @@ absl::Status Tracer::Close() {
 }
 
 int Tracer::ThreadTrack() {
-  const int track = gettid();
+  const int track = static_cast<pid_t>(syscall(SYS_gettid));
   const std::lock_guard lock(mutex_);
   if (named_threads_.size() == kMaxKnownTracks) named_threads_.clear();
   if (named_threads_.insert(track).second) {

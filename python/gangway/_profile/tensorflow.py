@@ -1,5 +1,6 @@
 """Runs a SavedModel or a Keras model."""
 
+import re
 import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -173,7 +174,7 @@ def _generate(job: Job, model: _Model) -> list[Array]:
 def _cause(error: Exception) -> str:
     """TensorFlow puts a graph's traceback first, and the node last."""
     lines = [line for line in str(error).splitlines() if line.strip() and not line[0].isspace()]
-    return lines[-1][:200] if lines else first_line(error)
+    return re.sub(r"{{.*?}} *", "", lines[-1])[:200] if lines else first_line(error)
 
 
 def _values(dtype: Any, shape: tuple[int, ...], generator: np.random.Generator) -> Array:

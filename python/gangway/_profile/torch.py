@@ -60,14 +60,18 @@ def _load_script(job: Job, converter: Runtime) -> _Loaded:
         arrays = job.inputs.matched_to(names)
         tensors = [converter.convert(each, "torch", copy=True).to(device) for each in arrays]
         return plain, bridged, (tensors, {})
-    traced = torch.jit.load(str(job.path), place, _restore_shapes=True)._c._retrieve_traced_inputs()
-    if traced.get("forward") is None and parameters:
+    # A trace has the shapes and dtypes of its example.
+    restored = torch.jit.load(str(job.path), place, _restore_shapes=True)
+    kinds = [each.type() for each in restored.graph.inputs()][1:]
+    if not all(kind.kind() == "TensorType" and kind.sizes() is not None for kind in kinds):
         fields = ", ".join(f"{p.name}=..." for p in parameters if not p.has_default_value())
         raise ValueError(
             f"{job.path} is TorchScript, which does not say what its inputs are. Save some, and "
             f'give that file after it:\n  numpy.savez("inputs.npz", {fields})'
         )
-    return plain, bridged, (traced.get("forward", []), {})
+    generator = torch.Generator().manual_seed(0)
+    tensors = [_generate(kind.sizes(), kind.dtype(), generator).to(device) for kind in kinds]
+    return plain, bridged, (tensors, {})
 
 
 @contextlib.contextmanager
@@ -145,14 +149,17 @@ def _arguments(job: Job, program: Any, converter: Runtime) -> list[Any]:
         if any(isinstance(size, torch.SymInt) for size in value.shape):
             picked = f"{parameter.name} {str(value.dtype).removeprefix('torch.')}{list(shape)}"
             job.progress.note(f"The model leaves sizes open. Picked, as it was exported: {picked}")
-        if value.is_floating_point() or value.is_complex():
-            return torch.randn(shape, generator=generator).to(value.device, value.dtype)
         # Integers are often indices, and only the example says which are valid.
-        return (
-            torch.zeros(shape, dtype=value.dtype).to(value.device) if example is None else example
-        )
+        if example is not None and not (value.is_floating_point() or value.is_complex()):
+            return example
+        return _generate(shape, value.dtype, generator).to(value.device)
 
     return [argument(index, parameter) for index, parameter in enumerate(parameters)]
+
+
+def _generate(shape: Any, dtype: Any, generator: Any) -> Any:
+    is_real = dtype.is_floating_point or dtype.is_complex
+    return (torch.randn(shape, generator=generator) if is_real else torch.zeros(shape)).to(dtype)
 
 
 def _size(size: Any) -> Any:

@@ -9,10 +9,11 @@ has_own_abseil = abseil[0].type_name() == 'internal'
 pkgconfig.generate(
   name: 'gangway-c',
   description: 'Gangway for C, which needs no abseil',
-  libraries: [libgangway, dlpack.as_system('non-system'), search_path],
+  # By name, or Meson would make gangway.pc require this.
+  libraries: ['-L${clibdir}', '-lgangway', dlpack.as_system('non-system'), search_path],
   extra_cflags: '-I${capidir}',
-  variables: {'capidir': '${includedir}'},
-  uninstalled_variables: {'capidir': '${srcdir}/bridge/include'},
+  variables: {'capidir': '${includedir}', 'clibdir': '${libdir}'},
+  uninstalled_variables: {'capidir': '${srcdir}/bridge/include', 'clibdir': '${prefix}'},
 )
 
 pkgconfig.generate(

@@ -9,7 +9,11 @@ gangway_command = executable(
   'gangway/ops.cc',
   'gangway/routes.cc',
   include_directories: testing_includes,
-  cpp_args: '-DGANGWAY_VERSION="@0@"'.format(meson.project_version()),
+  cpp_args: [
+    '-DGANGWAY_VERSION="@0@"'.format(meson.project_version()),
+    # In a wheel, the Python package tells of PyTorch's until that has been built.
+    '-DGANGWAY_USUAL_PLUGINS=' + (for_wheel ? '"tensorflow"' : '"tensorflow","torch"'),
+  ],
   dependencies: [gangway, dl],
   # It spends its time in the library and the plugins, so optimising it would only slow the build.
   override_options: unity + {'optimization': '0'},

@@ -170,7 +170,7 @@ class Torch:
         if self.version in TESTED["torch"]:
             raise BuildError(
                 self._cannot(
-                    f"{why}It needs g++ 12 or later, which CXX can name, and 3 GB of memory."
+                    f"{why}It needs g++ 12 or later, which CXX can name, and 2 GB of memory."
                 )
             )
         # Every process would spend as long on finding that out.

@@ -87,6 +87,7 @@ struct Process {
   const std::shared_ptr<CountingQueue> ops = std::make_shared<CountingQueue>(0);
   CountingQueue waits{256};
   std::atomic<bool> threadless = false;
+  std::atomic<int> closing_traces = 0;  // of runtimes that have been dropped
 
   std::mutex mutex;
   bool exiting = false;
@@ -255,11 +256,20 @@ std::shared_ptr<Runtime> MakeRuntime(RuntimeOptions options) {
   options.interrupted = InterruptedBySignal;
   options.on_warning = QueueWarning;
   // A runtime that has just been dropped may not have closed the same file yet.
-  if (!options.trace_path.empty()) WithoutGil([&] { return process.WaitUntilIdle(kWorkerGrace); });
+  const bool traces = !options.trace_path.empty();
+  while (traces && !process.threadless && process.closing_traces != 0) {
+    WithoutGil([] { return std::this_thread::sleep_for(std::chrono::milliseconds(1)), true; });
+    if (PyErr_CheckSignals() != 0) throw nb::python_error();
+  }
   // Its pending ops may write tensors that outlive it, so they finish first, on another thread.
-  const auto destroy = [](Runtime* dropped) {
+  const auto destroy = [traces](Runtime* dropped) {
     if (Process::Get().threadless) return;
-    Process::Get().waits.Submit([owned = std::unique_ptr<Runtime>(dropped)] { Finish(*owned); });
+    Process::Get().closing_traces += traces ? 1 : 0;
+    Process::Get().waits.Submit([traces, owned = std::unique_ptr<Runtime>(dropped)]() mutable {
+      Finish(*owned);
+      owned.reset();
+      Process::Get().closing_traces -= traces ? 1 : 0;
+    });
   };
   std::shared_ptr<Runtime> runtime(Unwrap(Runtime::Create(std::move(options))).release(), destroy);
   // Only now, so that the child's handler runs after the library's own.

@@ -107,7 +107,7 @@ def test_a_header_compiles_alone(header: str, precompiled: Path) -> None:
 
 def test_the_c_headers_are_known() -> None:
     names = {Path(header).stem for header in C_HEADERS}
-    assert names == {"c_api", "c_types", "plugin_abi", "simulator"}
+    assert names == {"c_api", "c_types", "intercept_abi", "plugin_abi", "simulator"}
 
 
 def test_the_library_exports_the_c_api_and_the_namespace_gangway_alone() -> None:
@@ -116,7 +116,7 @@ def test_the_library_exports_the_c_api_and_the_namespace_gangway_alone() -> None
     assert {name for name in exported if not IN_GANGWAY.match(name)} == set(declared)
 
     words = set(re.findall(r"\w+", without_comments("".join(HEADERS.values()))))
-    words.add("ConversionProbe")  # for the testing library
+    words |= {"Consumer", "ConversionProbe", "FrontEnd"}  # for Python and the testing library
     for name in readable({name for name in exported if IN_GANGWAY.match(name)}):
         assert set(re.findall(r"gangway::(?:internal::)?(\w+)", name)) <= words, name
         assert "llvm::" not in name and "hwy::" not in name

@@ -32,7 +32,7 @@ tf.keras.Sequential([tf.keras.Input([3]), tf.keras.layers.Dense(2, "relu")]).sav
 """
 SUITE = [
     f"tests/python/{name}_test.py"
-    for name in ("exchange", "execute", "immutable", "profile", "tensor", "torch_dispatch")
+    for name in ("exchange", "execute", "function", "matrix", "profile", "raw_ops", "torch_dispatch")
 ]
 
 

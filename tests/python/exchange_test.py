@@ -171,7 +171,7 @@ REFUSALS: list[tuple[Callable[[], object], type[Exception], str]] = [
     (lambda: gangway.from_dlpack([1]), TypeError, "as_tensor"),
     (lambda: tf.function(gangway.as_tensor)(tf.ones(1)), TypeError, "symbolic"),
     (lambda: gangway.convert(torch.eye(2).to_sparse(), "tensorflow"), BufferError, "opaque"),
-    (lambda: gangway.convert(ones(), "jax"), ValueError, "choices"),  # type: ignore[arg-type]
+    (lambda: gangway.convert(ones(), "cupy"), ValueError, "choices"),  # type: ignore[arg-type]
     (lambda: gangway.convert(ones(), "torch", device="tpu:0"), ValueError, "devices are"),
     (lambda: ones().__dlpack__(copy=False), BufferError, "read-only"),
     (lambda: ones().__dlpack__(dl_device=(2, 99)), BufferError, "gpu:99"),

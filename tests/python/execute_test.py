@@ -102,7 +102,7 @@ def test_generators_storages_and_streams_cross() -> None:
     with pytest.raises(ValueError, match="no overload of aten::add takes"):
         execute("aten::add", source, ours)
     with pytest.raises(RuntimeError, match=r"Could not run 'aten::record_stream'.*CPU"):
-        execute("aten::record_stream", source, torch.Stream())
+        execute("aten::record_stream", source, torch.Stream("cpu"))
 
 
 @pytest.mark.parametrize("wrap", [torch.as_tensor, as_tensor])

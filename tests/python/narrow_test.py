@@ -156,7 +156,7 @@ def test_what_cannot_be_represented_is_refused() -> None:
     with pytest.raises(BufferError, match="in pairs"):
         gangway.convert(every_value(FLOAT4, (3,)), "torch")
     with pytest.raises(BufferError, match="no dtype int1"):
-        gangway.convert(torch.empty(2, dtype=torch.int1), "numpy")
+        gangway.convert(torch.empty(2, dtype=torch.int1), "tensorflow")
     with pytest.raises(BufferError, match="cannot write this int4"):
         gangway.execute("aten::zero_", every_value("int4"))
     with pytest.raises(BufferError, match="format"):

@@ -68,9 +68,9 @@ def test_inputs_may_be_one_archive(profile):
 
 
 def test_torchscript_runs_on_its_traced_or_given_inputs(profile):
-    torch.jit.trace(torch.nn.Linear(3, 2), X).save("traced.pt")
+    torch.jit._trace.trace(torch.nn.Linear(3, 2), X).save("traced.pt")
     assert "aten::addmm" in profile("traced.pt")[0]
-    torch.jit.script(torch.nn.Linear(3, 2)).save("scripted.pt")
+    torch.jit._script.script(torch.nn.Linear(3, 2)).save("scripted.pt")
     assert 'numpy.savez("inputs.npz", input=...)' in profile("scripted.pt", status=2)[1]
     np.savez("inputs.npz", input=X.numpy())
     assert "aten::addmm" in profile("scripted.pt", "inputs.npz")[0]

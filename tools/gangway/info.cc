@@ -92,7 +92,7 @@ Exit RunInfo(const Arguments& arguments) {
   const std::vector<std::string> named = arguments.All(kPluginOption.name);
   std::set<std::string> plugins(named.begin(), named.end());
   if (named.empty()) {
-    plugins = {"tensorflow", "torch"};
+    plugins = {GANGWAY_USUAL_PLUGINS};
     for (const auto& [plugin, path] : found) plugins.insert(plugin);
   }
   std::cout << "\nplugins:\n";

@@ -73,6 +73,7 @@
   X(int64_t, TFE_TensorHandleDim, (TFE_TensorHandle*, int, TF_Status*))                           \
   X(void, TFE_TensorHandleGetStatus, (TFE_TensorHandle*, TF_Status*))                             \
   X(int, TFE_TensorHandleNumDims, (TFE_TensorHandle*, TF_Status*))                                \
+  X(TF_Tensor*, TFE_TensorHandleResolve, (TFE_TensorHandle*, TF_Status*))                         \
   X(int64_t, TFE_TensorHandleNumElements, (TFE_TensorHandle*, TF_Status*))
 
 #endif  // GANGWAY_BRIDGE_PLUGINS_TENSORFLOW_ENTRY_POINTS_H_

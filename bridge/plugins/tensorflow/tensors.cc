@@ -239,7 +239,11 @@ void ReadStrings(const Context& context, TFE_TensorHandle* handle, gw_bytes_sink
 const void* HostBytes(const Context& context, TFE_TensorHandle* handle) {
   const Device& holder = context.HolderOf(handle);
   if (holder.is_gpu()) Reject("the tensor is on ", holder.name, ". Copy it to the host");
-  return FinishedBytes(context, handle, holder, CallStatus());
+  // From 2.22, asking a handle for the address of strings aborts. This shares the handle's buffer.
+  const CallStatus status;
+  const TensorPtr tensor(TFE_TensorHandleResolve(handle, status));
+  status.Check();
+  return ByteSize(ShapeOf(handle), 1) != 0 ? TF_TensorData(tensor.get()) : nullptr;
 }
 
 HandlePtr Relabel(const Context& context, TFE_TensorHandle* handle, const Device& device) {

@@ -37,7 +37,7 @@ def load(name: str, bridge: Bridge) -> Framework:
     version = importlib.import_module(name).__version__
     if name not in _stand_ins:
         # Its private parts, or those of its library, may be other than those that Gangway knows.
-        surprises = () if version in TESTED[name] else (AttributeError, OSError, RuntimeError)
+        surprises = () if version in TESTED[name] else (Exception,)
         try:
             named(name).load(bridge)
             return named(name)

@@ -57,8 +57,10 @@ def _request_capsule(
     options = stream_for(bridge, *getattr(producer, "__dlpack_device__", lambda: (None, 0))())
     try:
         return producer.__dlpack__(**wishes, **options)
-    except TypeError:  # It is older than DLPack 1.0.
-        return producer.__dlpack__(**options)
+    except TypeError as error:
+        if type(error) is not TypeError:  # It is the producer's own, and not about the keywords.
+            raise
+    return producer.__dlpack__(**options)  # It is older than DLPack 1.0.
 
 
 FRAMEWORK = DLPack()

@@ -143,6 +143,7 @@ def capsule_pointer(capsule: object, name: bytes | None) -> int:
     return int(_get_pointer(capsule, name))
 
 
+capsule_name = c_function(ctypes.pythonapi, "PyCapsule_GetName", ctypes.c_char_p, ctypes.py_object)
 _get_pointer = c_function(
     ctypes.pythonapi, "PyCapsule_GetPointer", ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p
 )

@@ -26,6 +26,7 @@ from gangway._frameworks.protocol import (
     Plugin,
     StandIn,
     c_function,
+    capsule_name,
     capsule_pointer,
 )
 from gangway._native import Bridge, Device, Handle
@@ -73,7 +74,7 @@ class TensorFlow(Plugin):
         capsule = eager.context()._handle
         # It must outlive every tensor that has been in it, and those can outlive the interpreter.
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(capsule))
-        bridge.load_plugin(self.name, capsule_pointer(capsule, None))
+        bridge.load_plugin(self.name, capsule_pointer(capsule, capsule_name(capsule)))
 
     def adopt(
         self, bridge: Bridge, x: Any, device: Device | None, copy: bool | None, /

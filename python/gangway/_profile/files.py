@@ -25,7 +25,7 @@ def identify(path: Path) -> tuple[Kind, Path]:
     with path.open("rb") as file:
         start = file.read(4096)
         if start.startswith(b"\x80"):  # torch.save, before it wrote archives
-            raise _pickle_error(path, start + file.read(1 << 20))
+            raise _pickle_error(path, start + file.read(1 << 20), is_archive=False)
     if start.startswith(b"PK\x03\x04"):
         return _of_archive(path), path
     if start.startswith(b"\x89HDF"):
@@ -72,7 +72,7 @@ def _of_archive(path: Path) -> Kind:
             if {"config.json", "metadata.json"} <= members.keys():
                 return Kind.KERAS
             if "data.pkl" in members:
-                raise _pickle_error(path, archive.read(members["data.pkl"]))
+                raise _pickle_error(path, archive.read(members["data.pkl"]), is_archive=True)
     except zipfile.BadZipFile:
         raise ValueError(f"{path} is cut short or damaged. Save or copy it again.") from None
     if all(name.endswith(".npy") for name in members):
@@ -93,10 +93,10 @@ def _weights_error(path: Path, load: str) -> ValueError:
     )
 
 
-def _pickle_error(path: Path, pickle: bytes) -> ValueError:
-    if b"_forward_hooks" not in pickle:
-        return _weights_error(path, f"torch.load({str(path)!r})")
+def _pickle_error(path: Path, pickle: bytes, *, is_archive: bool) -> ValueError:
     model = f"torch.load({str(path)!r}, weights_only=False)"
+    if b"_forward_hooks" not in pickle:
+        return _weights_error(path, f"torch.load({str(path)!r})" if is_archive else model)
     return ValueError(
         f"{path} is a pickled module, which has no program. Export it, where its class can be "
         f"imported:\n  {_EXPORT.format(model)}"

@@ -45,9 +45,11 @@ def run(job: Job) -> Outputs:
 
 
 def _load_script(job: Job, converter: Runtime) -> _Loaded:
+    from torch.jit._serialization import load  # Later versions have no public name for it.
+
     place = None if torch.cuda.is_available() else "cpu"
     try:
-        plain, bridged = (torch.jit.load(str(job.path), place).eval() for _ in range(2))
+        plain, bridged = (load(str(job.path), place).eval() for _ in range(2))
         parameters = plain.forward.schema.arguments[1:]
     except Exception as error:
         raise ValueError(
@@ -61,7 +63,7 @@ def _load_script(job: Job, converter: Runtime) -> _Loaded:
         tensors = [converter.convert(each, "torch", copy=True).to(device) for each in arrays]
         return plain, bridged, (tensors, {})
     # A trace has the shapes and dtypes of its example.
-    restored = torch.jit.load(str(job.path), place, _restore_shapes=True)
+    restored = load(str(job.path), place, _restore_shapes=True)
     kinds = [each.type() for each in restored.graph.inputs()][1:]
     if not all(kind.kind() == "TensorType" and kind.sizes() is not None for kind in kinds):
         fields = ", ".join(f"{p.name}=..." for p in parameters if not p.has_default_value())
@@ -99,7 +101,7 @@ def _read_program(job: Job) -> Any:
             return torch.export.load(file)
         except Exception as error:
             cause = errors[0] if errors else error
-    missing = re.search(r"Deserializing ([\w.]+)\.(\w+) in pytree is not registered", str(cause))
+    missing = re.search(r"Deserializing ([\w.]+)\.(\w+) ", str(cause))
     if missing is None:
         raise ValueError(f"PyTorch cannot load {job.path}: {first_line(cause)}. {IMPORT_HINT}")
     module, name = missing.groups()

@@ -144,6 +144,12 @@ def test_tensorflow_keeps_no_column_that_pandas_can_write():
     assert not kept.numpy().any()
 
 
+def test_nothing_writes_an_arrow_array():
+    column = pa.array([1, 2])
+    gangway.convert(column, "torch").add_(1)
+    assert column.to_pylist() == [1, 2]
+
+
 def test_an_image_crosses():
     assert (
         gangway.convert(Image.new("RGB", (3, 2), (1, 2, 3)), "torch").tolist()

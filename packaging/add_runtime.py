@@ -12,10 +12,11 @@ import subprocess
 from pathlib import Path
 
 RUNTIME = "gangway/runtime"  # in the prefix's lib
-LIBRARIES = ("libabsl_*.so*", "libstdc++.so*", "libgcc_s.so.1")
-FOLDERS = ("include/absl", "include/dlpack", "lib/cmake/absl")
-CFLAGS = f"-isystem ${{libdir}}/{RUNTIME}/include"
-LIBS = f"-L${{libdir}}/{RUNTIME}/lib -Wl,-rpath,${{libdir}}/{RUNTIME}/lib"
+# By its folder in that. Abseil is apart, since a caller of the C API may have its own.
+FILES = {
+    ".": ("include/dlpack", "lib/libstdc++.so*", "lib/libgcc_s.so.1"),
+    "abseil": ("include/absl", "lib/cmake/absl", "lib/libabsl_*.so*"),
+}
 
 
 def output_of(*command: str | Path) -> str:
@@ -23,18 +24,23 @@ def output_of(*command: str | Path) -> str:
 
 
 def copy_files(toolchain: Path, runtime: Path) -> None:
-    for folder in FOLDERS:
-        shutil.copytree(toolchain / folder, runtime / folder)
-    for pattern in LIBRARIES:
-        for library in (toolchain / "lib").glob(pattern):
-            shutil.copy(library, runtime / "lib", follow_symlinks=False)
+    for folder, patterns in FILES.items():
+        for file in (each for pattern in patterns for each in toolchain.glob(pattern)):
+            copy = runtime / folder / file.relative_to(toolchain)
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            if file.is_dir():
+                shutil.copytree(file, copy)
+            else:
+                shutil.copy(file, copy, follow_symlinks=False)
     (runtime / "lib/libgcc_s.so").symlink_to("libgcc_s.so.1")
 
 
 def search_runtime_first(binary: Path, runtime: Path) -> None:
     """The toolchain stays on the path, since its frameworks serve if the program has none."""
-    own = f"$ORIGIN/{os.path.relpath(runtime / 'lib', binary.parent)}"
-    path = ":".join(filter(None, [own, output_of("patchelf", "--print-rpath", binary)]))
+    own = [
+        f"$ORIGIN/{os.path.relpath(runtime / folder / 'lib', binary.parent)}" for folder in FILES
+    ]
+    path = ":".join(filter(None, [*own, output_of("patchelf", "--print-rpath", binary)]))
     output_of("patchelf", "--force-rpath", "--set-rpath", path, binary)
 
 
@@ -42,13 +48,17 @@ def point_at_runtime(package: Path, toolchain: Path) -> None:
     """Rewrites a pkg-config file."""
     text = package.read_text()
     abseil = re.findall(r"absl_\w+", text)
-    links = output_of("pkg-config", "--libs-only-l", *abseil) if abseil else ""
+    folders = [f"${{libdir}}/{RUNTIME}", *[f"${{libdir}}/{RUNTIME}/abseil"] * bool(abseil)]
+    cflags = " ".join(f"-isystem {folder}/include" for folder in folders)
+    libs = " ".join(f"-L{folder}/lib -Wl,-rpath,{folder}/lib" for folder in folders)
+    if abseil:
+        libs += " " + output_of("pkg-config", "--libs-only-l", *abseil)
     text = re.sub(r"^Requires: absl_.*\n", "", text, flags=re.MULTILINE)
     text = re.sub(rf" \S*{re.escape(str(toolchain))}\S*", "", text)
-    text = re.sub(r"^Cflags:.*", rf"\g<0> {CFLAGS}", text, flags=re.MULTILINE)
+    text = re.sub(r"^Cflags:.*", rf"\g<0> {cflags}", text, flags=re.MULTILINE)
     if "\nlibdir=" not in text:
         text = text.replace("\nincludedir=", "\nlibdir=${prefix}/lib\nincludedir=")
-    text = re.sub(r"^Libs:.*-lgangway.*", rf"\g<0> {LIBS} {links}", text, flags=re.MULTILINE)
+    text = re.sub(r"^Libs:.*-lgangway.*", rf"\g<0> {libs}", text, flags=re.MULTILINE)
     package.write_text(text)
 
 

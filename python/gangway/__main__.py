@@ -10,6 +10,7 @@ import importlib.util
 import os
 import subprocess
 import sys
+import traceback
 from pathlib import Path
 
 from gangway import _config, _profile
@@ -25,9 +26,9 @@ _DISTRIBUTIONS = {"tensorflow": ("tensorflow", "tensorflow-cpu", "tf-nightly", "
 
 def _build() -> int:
     if (torch := Torch.find()) is None:
-        print("PyTorch is not installed, and nothing else needs building.")
+        print("PyTorch is not installed, and nothing else needs building.", file=sys.stderr)
     elif torch.is_prebuilt:
-        print(f"This Gangway was built for PyTorch {torch.version} already.")
+        print(f"This Gangway was built for PyTorch {torch.version} already.", file=sys.stderr)
     else:
         print(torch.build(ahead_of_time=True))
     return 0
@@ -117,11 +118,14 @@ def main(arguments: list[str] | None = None) -> int:
             return 2
         if arguments[0] not in commands.choices:
             return _run_native(arguments)
-        options = parser.parse_args(arguments)
+        options = commands.choices[arguments[0]].parse_intermixed_args(arguments[1:])
         return int(options.run(options))
     except (ValueError, RuntimeError, BufferError, ImportError, MemoryError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         return 2 if arguments[:1] == ["profile"] else 1
+    except Exception:  # Python's own status would say that a model's outputs differ.
+        traceback.print_exc()
+        return 2
     except KeyboardInterrupt:
         return 130
 

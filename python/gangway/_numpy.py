@@ -94,17 +94,41 @@ def _takes_copy(method: Any) -> bool:
     return any(each.name == "copy" or each.kind == each.VAR_KEYWORD for each in parameters)
 
 
-def read_array_like(x: Any) -> tuple[Array, bool]:
-    """Its array, and whether that is a copy. A copy is read-only, since a write would be lost."""
+def _ask_for_array(x: Any) -> tuple[Array, bool]:
     if not hasattr(x, "__array__") or _takes_copy(x.__array__):
         with contextlib.suppress(ValueError):
             return np.asanyarray(x, copy=False), False
-        array = np.asanyarray(x)
-    elif np.may_share_memory(array := np.asanyarray(x), np.asanyarray(x)):
-        return array, False
-    array = array.view()
-    array.flags.writeable = False
-    return array, True
+        return np.asanyarray(x), True
+    array = np.asanyarray(x)
+    return array, not np.may_share_memory(array, np.asanyarray(x))
+
+
+def _refuse_rounding(x: Any, array: Array) -> None:
+    """A column or a table turns integers into floats, to make room for nulls or other columns."""
+    kinds = getattr(x, "dtypes" if array.ndim == 2 else "dtype", getattr(x, "type", None))
+    if array.dtype.kind != "f" or not array.size or array.ndim not in (1, 2) or kinds is None:
+        return
+    columns = array.reshape(len(array), -1).T
+    for kind, column in zip(kinds if array.ndim == 2 else [kinds], columns, strict=False):
+        if str(kind).lower().startswith(("int", "uint")) and not np.all(abs(column) < 2**53):
+            raise TypeError(
+                f"this {type(x).__name__} would have its {kind} values rounded, or its nulls made "
+                "NaN. Fill the nulls, and give it one dtype."
+            )
+
+
+def read_array_like(x: Any) -> tuple[Array, bool]:
+    """Its array, and whether that is a copy. A copy is read-only, since a write would be lost."""
+    array, copied = _ask_for_array(x)
+    if copied:
+        _refuse_rounding(x, array)
+    # An image of one bit has 255 for true, and TensorFlow would take that for a third value.
+    if array.dtype == bool and array.view(np.uint8).max(initial=0) > 1:
+        array, copied = array.view(np.uint8) != 0, True
+    if copied:
+        array = array.view()
+        array.flags.writeable = False
+    return array, copied
 
 
 def as_array(bridge: Bridge, x: Any) -> Array:

@@ -7,7 +7,7 @@ import os
 import threading
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
-from typing import Any, cast
+from typing import Any, Literal, cast, overload
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from gangway import _arguments, _frameworks, _native
 from gangway._frameworks import Destination
 from gangway._frameworks.protocol import Call, Framework, Plugin
 from gangway._native import Device
+from gangway._numpy import Array
 from gangway._tensor import Tensor
 
 _NOTHING = "nothing to do"
@@ -116,8 +117,30 @@ class Runtime:
             raise TypeError(f"a {type(x).__name__} is no DLPack producer. Use as_tensor().")
         if device is None and copy is None:
             return self.as_tensor(x)
-        return cast(Tensor, self.convert(x, "gangway", device=device, copy=copy))
+        return self.convert(x, "gangway", device=device, copy=copy)
 
+    @overload
+    def convert(
+        self,
+        x: object,
+        to: Literal["numpy"],
+        *,
+        device: str | None = None,
+        copy: bool | None = None,
+    ) -> Array: ...
+    @overload
+    def convert(
+        self,
+        x: object,
+        to: Literal["gangway"],
+        *,
+        device: str | None = None,
+        copy: bool | None = None,
+    ) -> Tensor: ...
+    @overload
+    def convert(
+        self, x: object, to: Destination, *, device: str | None = None, copy: bool | None = None
+    ) -> Any: ...
     def convert(
         self, x: object, to: Destination, *, device: str | None = None, copy: bool | None = None
     ) -> Any:

@@ -78,17 +78,26 @@ class Tensor(_native.TensorBase):
             return make_tensor(self._bridge, _values.select(self._bridge, handle, index), label)
         parts = index if isinstance(index, tuple) else (index,)
         parts = tuple(_values.read(part) if isinstance(part, Tensor) else part for part in parts)
-        whole = self.numpy()
+        is_packed = label is not None and label.storage == "packed"
+        whole = self.numpy() if is_packed else _numpy.wrap(self._bridge, handle, None)
         array = np.array(whole[parts], whole.dtype, order="C")
+        array.flags.writeable = not _values.is_basic(index)  # A write would not reach this tensor.
         self._bridge.record_copy("gather the elements of an index", False, array.nbytes)
-        carrier, label = _narrow.of_array(array)
-        part = _numpy.adopt(self._bridge, carrier, private=True)
+        if is_packed:
+            array, label = _narrow.of_array(array)
+        part = _numpy.adopt(self._bridge, array, private=True)
         if handle.device().is_gpu:
             part = self._bridge.convert(part, "dense_gpu", handle.device(), None)
         return make_tensor(self._bridge, part, label)
 
     def __iter__(self) -> Iterator["Tensor"]:
         return map(self.__getitem__, range(len(self)))
+
+    def __contains__(self, value: object) -> bool:
+        return bool(np.any(self == value))
+
+    def __format__(self, spec: str) -> str:
+        return format(self.item(), spec) if spec else str(self)
 
     def __float__(self) -> float:
         return float(self.item())

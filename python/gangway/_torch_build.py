@@ -29,6 +29,7 @@ _INCLUDES = ("", "bridge/include", "bridge/plugins/sdk/include", "bridge/fronten
 # The files of the plugin that keep no state, which the module has too.
 _STATELESS = ("error.cc", "guards.cc", "tensor_facts.cc", "types.cc")
 _FAILURE = "failure.txt"
+_failures: dict[str, str] = {}  # of this process, by the name of the build
 
 
 class BuildError(ImportError):
@@ -79,11 +80,16 @@ class Torch:
                     shutil.rmtree(root / name, ignore_errors=True)
         elif folder := self.built():
             return folder
+        if name in _failures and not ahead_of_time:
+            raise BuildError(_failures[name])
         roots = _build_cache.roots(environment_first=ahead_of_time)
         try:
             return _unless_failed(_build_cache.make(name, roots, self._compile))
         except OSError as error:
-            raise BuildError(self._cannot(f"{error}.")) from None
+            _failures[name] = self._cannot(f"{error}.")
+        except BuildError as error:
+            _failures[name] = str(error)
+        raise BuildError(_failures[name])
 
     def _cannot(self, why: str) -> str:
         return f"Gangway cannot build its plugin for PyTorch {self.version}: {why}"
@@ -166,7 +172,9 @@ class Torch:
     def _fail(self, folder: Path, compiler: str, status: int, log: str) -> None:
         lines = log.strip().splitlines()
         cause = next((line for line in lines if "error" in line), " ".join(lines[-1:]))
-        why = f"{compiler} ended with {status}: {cause}\n"
+        kept = folder.with_suffix(".log")
+        kept.write_text(log)
+        why = f"{compiler} ended with {status}: {cause}\n{kept} has the rest. "
         if self.version in TESTED["torch"]:
             raise BuildError(
                 self._cannot(

@@ -12,7 +12,7 @@ from numpy.lib.stride_tricks import as_strided
 
 from gangway import _native, _numpy
 from gangway._narrow import Label
-from gangway._native import Bridge, Handle
+from gangway._native import Bridge, Consumer, Handle
 
 if TYPE_CHECKING:
     from gangway._tensor import Tensor
@@ -56,6 +56,10 @@ def is_basic(index: Any) -> bool:
 def select(bridge: Bridge, handle: Handle, index: Any) -> Handle:
     """A view, for a basic index. NumPy works it out, on an array of bytes that nothing reads."""
     base = dense(bridge, handle)
+    if bridge.explain(handle, base.type(), None)[1]:
+        # It is a copy, as of a lazy conjugate. A write to that would be lost, so it is read-only.
+        capsule = bridge.to_capsule(base, base.device(), None, None, Consumer.IMMUTABLE, None)
+        base = bridge.from_immutable_capsule(capsule)
     whole = as_strided(np.empty(1, np.uint8), base.shape(), base.strides())
     parts = index if isinstance(index, tuple) else (index,)
     part = whole[parts if any(each is ... for each in parts) else (*parts, ...)]
@@ -97,6 +101,7 @@ def describe(tensor: "Tensor", prefix: str) -> str:
 def pickled(tensor: "Tensor") -> tuple[Any, ...]:
     """The arguments of `unpickle`, all of Python's own types."""
     handle, label = tensor._carried()
+    tensor._bridge.record_copy("pickle or copy a tensor", False, handle.size_bytes())
     data: bytes | list[bytes]
     if handle.dtype() == "string":
         data = dense(tensor._bridge, handle).strings()

@@ -61,7 +61,8 @@ def test_a_consumer_builds_through_pkg_config(lib: Path, tmp_path: Path) -> None
 def test_a_c_program_builds_through_pkg_config(lib: Path, tmp_path: Path) -> None:
     source, program = ROOT / "tests/bridge/core/c_api_test.c", tmp_path / "program"
     flags = pkg_config(lib, "--cflags", "--libs", "gangway-c")
-    assert "absl" not in str(flags)
+    assert "abs" not in str(flags).replace(str(lib), "")
+    assert not [*(lib / "gangway/runtime").glob("[il]*/*absl*")]
     run("gcc", "-std=c99", source, *flags, "-ldl", "-o", program, env=SYSTEM)
     assert "checks held" in run(program, lib / "gangway/libgangway_reference.so", "ref.Add", env={})
 
@@ -111,6 +112,15 @@ def test_another_abseil_is_a_compile_error_with_a_remedy(lib: Path, tmp_path: Pa
     done = subprocess.run(command, env=SYSTEM, capture_output=True, text=True, check=False)
     assert done.returncode != 0
     assert re.search("error.*was built with abseil .* build Gangway from source", done.stderr)
+
+
+def test_a_cmake_project_with_another_abseil_gets_a_remedy(prefix: Path, tmp_path: Path) -> None:
+    lines = ["cmake_minimum_required(VERSION 3.20)", "project(other CXX)"]
+    lines += ["add_library(absl::base INTERFACE IMPORTED)", "find_package(gangway REQUIRED)"]
+    (tmp_path / "CMakeLists.txt").write_text("\n".join(lines))
+    command = [*CMAKE, "-S", tmp_path, "-B", tmp_path / "build", f"-DCMAKE_PREFIX_PATH={prefix}"]
+    done = subprocess.run(command, env=SYSTEM, capture_output=True, text=True, check=False)
+    assert done.returncode != 0 and "gangway-c" in done.stderr
 
 
 HOST = """

@@ -21,9 +21,10 @@ NUMPY = "numpy<2.6"  # TensorFlow up to 2.22 does not import with a later one.
 PEERS = ("jax", "pandas", "pillow", "pyarrow", "transformers")
 
 MAIN_JOB = """
-import gangway, gangway.torch, numpy as np, tensorflow as tf, torch
+import gangway, gangway.torch, torch
 sums = gangway.execute("tf.Cumsum", torch.arange(4.0), 0)
 assert gangway.execute("aten::neg", sums).tolist() == [0, -1, -3, -6]
+import tensorflow as tf
 gangway.convert(constant := tf.zeros(16), "torch").add_(1)
 assert not constant.numpy().any()
 model = torch.nn.Sequential(torch.nn.Linear(3, 3), torch.nn.ReLU())
@@ -32,7 +33,15 @@ tf.keras.Sequential([tf.keras.Input([3]), tf.keras.layers.Dense(2, "relu")]).sav
 """
 SUITE = [
     f"tests/python/{name}_test.py"
-    for name in ("exchange", "execute", "function", "matrix", "profile", "raw_ops", "torch_dispatch")
+    for name in (
+        "exchange",
+        "execute",
+        "function",
+        "matrix",
+        "profile",
+        "raw_ops",
+        "torch_dispatch",
+    )
 ]
 
 
@@ -155,4 +164,7 @@ def test_it_works_beside_the_frameworks(install, request, python, torch, tensorf
     for plugin in ("torch", "tensorflow"):
         assert " 0 failed" in command("gangway", "check", plugin, "--driver", "none")
     tests = ["tests/install/in_environment"] if newest else SUITE
-    command("pytest", "-q", "-p", "no:cacheprovider", *(ROOT / each for each in tests))
+    # Triton must come before TensorFlow.
+    command(
+        "pytest", "-q", "-p", "triton", "-p", "no:cacheprovider", *(ROOT / each for each in tests)
+    )

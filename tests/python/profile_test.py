@@ -88,6 +88,42 @@ def test_a_state_dict_or_a_pickled_module_gets_a_line_that_converts_it(profile, 
     assert "aten::addmm" in profile("model.pt2")[0]
 
 
+def test_a_checkpoint_gets_a_line_that_finds_its_weights(profile):
+    model = torch.nn.Linear(3, 2)
+    torch.save({"epoch": 1, "model": model.state_dict()}, "last.ckpt")
+    line = profile("last.ckpt", status=2)[1].splitlines()[-1].strip()
+    exec(line, {"torch": torch, "model": model, "example_input": X})
+    torch.save(X, "tensor.pt")
+    assert "pickle of something else" in profile("tensor.pt", status=2)[1]
+
+
+class Fussy(torch.nn.Module):
+    def forward(self, myInput):
+        return torch.nn.functional.binary_cross_entropy(myInput, myInput), 3, (-myInput).log()
+
+
+def test_an_export_runs_on_its_example_and_may_return_anything(profile):
+    torch.export.save(torch.export.export(Fussy(), (X / 2,)), "model.pt2")
+    assert "output 2 is all NaN" in profile("model.pt2")[1]
+
+
+OWN_LAYER = """
+import keras
+class Twice(keras.layers.Layer):
+    def call(self, x):
+        return x * 2
+"""
+
+
+@pytest.mark.parametrize("name", ["model.keras", "model.h5"])
+def test_keras_finds_an_imported_layer(profile, tmp_path, name):
+    (tmp_path / "layers.py").write_text(OWN_LAYER)
+    exec(OWN_LAYER, names := {"__name__": "elsewhere"})
+    keras.Sequential([keras.Input((2,)), names["Twice"]()]).save(name)
+    assert "--import" in profile(name, status=2)[1]
+    assert "tf.Mul" in profile(name, "--import", "layers")[0]
+
+
 OWN_CLASS = """
 import dataclasses, torch
 @dataclasses.dataclass

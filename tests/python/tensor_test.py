@@ -68,6 +68,29 @@ def test_any_other_index_gives_a_counted_copy(index):
     assert runtime.report().to_dict()["bytes_copied"] == GRID[index].nbytes
 
 
+def test_a_part_that_cannot_be_a_view_cannot_be_written():
+    lazy = as_tensor(torch.tensor([1 + 2j, 3j]).conj())
+    assert lazy[:1].tolist() == [1 - 2j]
+    with pytest.raises(RuntimeError, match="read-only"):
+        execute("aten::fill_.Scalar", lazy[:1], 5)
+
+
+def test_a_gathered_part_keeps_its_dtype():
+    quantised = as_tensor(tf.constant([1, 2], tf.qint8))
+    assert (quantised[[1]].dtype, quantised[[1]].tolist()) == ("qint8", [2])
+    assert as_tensor(["a", "b"])[1].item() == b"b"
+
+
+def test_it_formats_and_contains_as_an_array_does():
+    assert f"{as_tensor(GRID)[0, 0, 1]:.2f}" == "1.00"
+    assert 3 in as_tensor(GRID) and 99 not in as_tensor(GRID)
+
+
+def test_a_deep_copy_can_be_forbidden():
+    with pytest.raises(BufferError, match="forbids copies"):
+        copy.deepcopy(gangway.Runtime(allow_copies=False).as_tensor(GRID))
+
+
 def test_a_tensor_is_an_index():
     assert as_tensor(GRID)[as_tensor([1, 0]), as_tensor(2)].tolist() == GRID[[1, 0], 2].tolist()
     assert "abc"[as_tensor(1)] == "b"

@@ -5,6 +5,7 @@ This one tells them apart. It imports no framework, since one that has made a te
 
 import functools
 import importlib
+import importlib.util
 import sys
 from typing import Literal, cast, get_args
 
@@ -34,6 +35,10 @@ def load(name: str, bridge: Bridge) -> Framework:
     """Imports it and loads its plugin. Without one, its tensors still cross by DLPack."""
     if name not in TESTED:
         return named(name)
+    # PyTorch imports Triton late, and that crashes on the LLVM that TensorFlow up to 2.21 exports.
+    is_first_import = name == "tensorflow" and name not in sys.modules
+    if is_first_import and "torch" in sys.modules and importlib.util.find_spec("triton"):
+        importlib.import_module("triton")
     version = importlib.import_module(name).__version__
     if name not in _stand_ins:
         # Its private parts, or those of its library, may be other than those that Gangway knows.

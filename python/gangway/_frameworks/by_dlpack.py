@@ -106,13 +106,7 @@ class Torch(ByDLPack):
     def adopt(
         self, bridge: Bridge, x: Any, device: Device | None, copy: bool | None, /
     ) -> tuple[Tensor, bool]:
-        torch = sys.modules["torch"]
-        if x.requires_grad and torch.is_grad_enabled():
-            raise BufferError(
-                "this tensor requires grad, and autograd does not cross the bridge. Pass "
-                "x.detach(), or work under torch.no_grad()."
-            )
-        x = x.detach()
+        x = self._detached(x)
         if lazy := x.is_conj() or x.is_neg():
             if copy is False:
                 raise BufferError("its memory does not hold its values (lazy). Allow a copy.")
@@ -121,8 +115,26 @@ class Torch(ByDLPack):
         tensor, _ = dlpack.FRAMEWORK.adopt(bridge, x, None, None)
         if x.is_cpu:
             # A capsule does not keep the bytes through a resize. This has PyTorch refuse one.
-            torch.empty(0, dtype=torch.uint8, device="cpu").set_(x.untyped_storage()).numpy()
+            x.new_empty(0).to(sys.modules["torch"].uint8).set_(x.untyped_storage()).numpy()
         return tensor, lazy
+
+    def explain_adopt(self, bridge: Bridge, x: Any, /) -> tuple[Tensor, list[Leg]]:
+        x = self._detached(x)
+        lazy = x.is_conj() or x.is_neg()
+        like = x.new_empty(x.shape) if lazy else x
+        legs = [("torch -> torch: copies (lazy)\n", ["lazy"])] * lazy
+        return dlpack.FRAMEWORK.adopt(bridge, like, None, None)[0], legs
+
+    def _detached(self, x: Any) -> Any:
+        torch = sys.modules["torch"]
+        is_dual = torch.autograd.forward_ad.unpack_dual(x).tangent is not None
+        if is_dual or (x.requires_grad and torch.is_grad_enabled()):
+            raise BufferError(
+                "this tensor requires grad or has a tangent, and autograd does not cross the "
+                "bridge. Pass x.detach()."
+            )
+        self.check_dtype(str(x.dtype).removeprefix("torch."))
+        return x.detach()
 
     def consume(self, producer: Producer, /) -> Any:
         if producer.copy is False and producer.handle.is_read_only():

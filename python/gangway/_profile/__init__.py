@@ -8,6 +8,7 @@ import json
 import os
 import sys
 from pathlib import Path
+from types import ModuleType
 
 import numpy as np
 
@@ -40,14 +41,14 @@ def _difference(actual: Array, expected: Array) -> str | None:
     return f"{np.sum(wrong)} of {expected.size} elements differ" if np.any(wrong) else None
 
 
-def _import(module: str) -> None:
+def _import(module: str) -> ModuleType:
     """As a script in the working folder would, or from a file."""
     folder, name = (
         (Path(module).parent, Path(module).stem) if module.endswith(".py") else (Path(), module)
     )
     sys.path.insert(0, str(folder.absolute()))
     try:
-        importlib.import_module(name)
+        return importlib.import_module(name)
     except Exception as error:
         raise ValueError(f"cannot import {module}: {type(error).__name__}: {error}") from None
 
@@ -64,10 +65,9 @@ def _profile(options: argparse.Namespace) -> int:
     with contextlib.redirect_stdout(sys.stderr), Progress(runtime) as progress:
         runtime._plugin(framework)  # This may build it, and say so.
         progress.stage(f"loading {path.name}")
-        for module in options.modules:
-            _import(module)
+        modules = [_import(module) for module in options.modules]
         run = importlib.import_module(f"{__name__}.{framework}").run
-        actual, expected = run(Job(kind, path, inputs, runtime, progress))
+        actual, expected = run(Job(kind, path, inputs, runtime, progress, modules))
     report = runtime.report()
     print(json.dumps(report.to_dict()) if as_json else report)
 
@@ -75,6 +75,12 @@ def _profile(options: argparse.Namespace) -> int:
     for index, difference in enumerate(differences):
         if difference:
             print(f"output {index} does not match the framework: {difference}", file=sys.stderr)
+    for index, each in enumerate(expected):
+        if each.size and each.dtype.kind in "fc" and np.isnan(each).all():
+            print(
+                f"output {index} is all NaN, which checks little. Give other inputs.",
+                file=sys.stderr,
+            )
     if any(differences):
         return 1
     print("The outputs match the framework.", file=sys.stderr if as_json else sys.stdout)

@@ -5,6 +5,7 @@ from enum import Enum, auto
 from pathlib import Path, PurePosixPath
 
 _EXPORT = 'torch.export.save(torch.export.export({}.eval(), (example_input,)), "model.pt2")'
+_CHECKPOINT_KEYS = ("model_state_dict", "state_dict", "model")
 _KINDS = "an exported PyTorch program, a TorchScript file, a SavedModel or a Keras model"
 
 
@@ -95,8 +96,15 @@ def _weights_error(path: Path, load: str) -> ValueError:
 
 def _pickle_error(path: Path, pickle: bytes, *, is_archive: bool) -> ValueError:
     model = f"torch.load({str(path)!r}, weights_only=False)"
+    if b"torch._utils" not in pickle or pickle.startswith(b"\x80\x02ctorch._utils"):
+        return ValueError(f"{path} is a pickle of something else than {_KINDS}")
     if b"_forward_hooks" not in pickle:
-        return _weights_error(path, f"torch.load({str(path)!r})" if is_archive else model)
+        # A checkpoint has it beside an optimiser's.
+        keys = (
+            key for key in _CHECKPOINT_KEYS if b"X%c\0\0\0%s" % (len(key), key.encode()) in pickle
+        )
+        part = next((f"[{key!r}]" for key in keys), "")
+        return _weights_error(path, (f"torch.load({str(path)!r})" if is_archive else model) + part)
     return ValueError(
         f"{path} is a pickled module, which has no program. Export it, where its class can be "
         f"imported:\n  {_EXPORT.format(model)}"

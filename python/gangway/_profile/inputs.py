@@ -33,15 +33,17 @@ class Inputs:
     def matched_to(self, wanted: Sequence[str]) -> list[Array]:
         """An array for each of a model's tensors, or none."""
         takes = f"the model takes {len(wanted)} tensors ({', '.join(wanted)})"
-        if self.names and len(wanted) > 1 and set(self.names) != set(wanted):
+        # An export has its names in lower case.
+        names = [name if name in wanted else name.lower() for name in self.names or ()]
+        if names and len(wanted) > 1 and sorted(names) != sorted(wanted):
             raise ValueError(
-                f"{takes}, but was given {', '.join(self.names)}. Save them under its names, or in "
+                f"{takes}, but was given {', '.join(names)}. Save them under its names, or in "
                 "that order with none."
             )
         if self.arrays and len(self.arrays) != len(wanted):
             raise ValueError(f"{takes}, but was given {len(self.arrays)}")
-        if self.names and len(wanted) > 1:
-            return [self.arrays[self.names.index(name)] for name in wanted]
+        if names and len(wanted) > 1:
+            return [self.arrays[names.index(name)] for name in wanted]
         return self.arrays
 
 

@@ -1,7 +1,9 @@
 """What running a model takes and gives, whatever its framework."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from types import ModuleType
 
 from gangway._numpy import Array
 from gangway._profile.files import Kind
@@ -21,6 +23,15 @@ class Job:
     inputs: Inputs
     runtime: Runtime
     progress: Progress
+    modules: Sequence[ModuleType] = ()  # that --import named
+
+    def cannot_run(self, framework: str, error: Exception) -> ValueError:
+        if self.inputs:
+            return ValueError(f"{framework} cannot run {self.path} on these inputs: {error}")
+        return ValueError(
+            f"{framework} cannot run {self.path} on made-up inputs: {first_line(error)}. Give your "
+            "own in a .npz file."
+        )
 
 
 def first_line(error: BaseException) -> str:

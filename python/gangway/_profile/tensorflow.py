@@ -29,6 +29,7 @@ class _Model:
 
 
 def run(job: Job) -> Outputs:
+    tf.get_logger().setLevel("ERROR")
     converter = Runtime()  # Its conversions are no part of the model's report.
     load = _load_saved_model if job.kind == Kind.SAVED_MODEL else _load_keras
     plain = load(job)
@@ -44,7 +45,7 @@ def run(job: Job) -> Outputs:
     try:
         expected = fresh.call(*arguments)
     except (tf.errors.OpError, ValueError) as error:
-        raise ValueError(f"TensorFlow cannot run {job.path} on these inputs: {error}") from None
+        raise job.cannot_run("TensorFlow", error) from None
     job.progress.stage("running it through Gangway")
     # A warm-up, since making an op's kernel takes TensorFlow longer than running it.
     function(plain.call, runtime=converter)(*arguments)
@@ -76,12 +77,14 @@ def _load_saved_model(job: Job) -> _Model:
 def _load_keras(job: Job) -> _Model:
     import keras
 
+    own = {name: each for m in job.modules for name, each in vars(m).items() if callable(each)}
     # Keras goes by the name.
     with tempfile.TemporaryDirectory() as folder:
         link = Path(folder, "model.h5" if job.kind == Kind.KERAS_HDF5 else "model.keras")
         link.symlink_to(job.path.resolve())
         try:
-            model = keras.saving.load_model(job.path if job.path.is_dir() else link, compile=False)
+            path = job.path if job.path.is_dir() else link
+            model = keras.saving.load_model(path, own, compile=False, safe_mode=False)
         except Exception as error:
             raise _keras_error(job.path, error) from None
 

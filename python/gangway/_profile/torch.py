@@ -9,6 +9,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import numpy as np
 import torch
 from torch.export.graph_signature import InputKind, TensorArgument
 from torch.utils._pytree import register_pytree_node, tree_leaves, tree_unflatten
@@ -36,7 +37,7 @@ def run(job: Job) -> Outputs:
         try:
             expected = plain(*plain_arguments[0], **plain_arguments[1])
         except Exception as error:
-            raise ValueError(f"PyTorch cannot run {job.path} on these inputs: {error}") from None
+            raise job.cannot_run("PyTorch", error) from None
         job.progress.stage("running it through Gangway")
         torch.manual_seed(0)
         with dispatch(job.runtime):
@@ -151,9 +152,8 @@ def _arguments(job: Job, program: Any, converter: Runtime) -> list[Any]:
         if any(isinstance(size, torch.SymInt) for size in value.shape):
             picked = f"{parameter.name} {str(value.dtype).removeprefix('torch.')}{list(shape)}"
             job.progress.note(f"The model leaves sizes open. Picked, as it was exported: {picked}")
-        # Integers are often indices, and only the example says which are valid.
-        if example is not None and not (value.is_floating_point() or value.is_complex()):
-            return example
+        if example is not None:  # Only it says which values are valid.
+            return example.detach()
         return _generate(shape, value.dtype, generator).to(value.device)
 
     return [argument(index, parameter) for index, parameter in enumerate(parameters)]
@@ -170,5 +170,10 @@ def _size(size: Any) -> Any:
 
 
 def _arrays(outputs: Any, converter: Runtime) -> list[Array]:
-    leaves = [torch.as_tensor(each) for each in tree_leaves(outputs) if each is not None]
-    return [converter.convert(each.detach().to_dense(), "numpy") for each in leaves]
+    return [
+        converter.convert(each.detach().to_dense(), "numpy")
+        if torch.is_tensor(each)
+        else np.array(each)
+        for each in tree_leaves(outputs)
+        if each is not None
+    ]

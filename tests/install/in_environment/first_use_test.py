@@ -29,6 +29,9 @@ with pytest.warns(RuntimeWarning, match="cross by DLPack"):
     shared = gangway.convert(x, "numpy")
 shared[0] = 2
 assert gangway.convert(shared, "torch").data_ptr() == x.data_ptr() and x[0] == 2
+assert gangway.explain(torch.tensor([1j]).conj(), "numpy").reason == "lazy"
+with pytest.raises(BufferError, match="int4"):
+    gangway.as_tensor(torch.empty(2, dtype=torch.int4))
 assert gangway.as_tensor(torch.tensor([1j]).conj().imag).tolist() == [-1]
 gangway.convert(memoryview(data := bytes(4)), "torch").add_(1)
 assert data == bytes(4)

@@ -150,6 +150,24 @@ def test_nothing_writes_an_arrow_array():
     assert column.to_pylist() == [1, 2]
 
 
+@pytest.mark.parametrize(
+    "x",
+    [
+        pa.array([1, None]),
+        pd.Series([1, None], dtype="Int64"),
+        pd.DataFrame({"a": [2**53 + 1], "b": [0.5]}),
+    ],
+)
+def test_integers_lose_no_null_or_digit(x):
+    with pytest.raises(TypeError, match="rounded, or its nulls"):
+        gangway.as_tensor(x)
+
+
+def test_an_image_of_one_bit_has_true_booleans():
+    image = Image.new("L", (2, 1), 200).convert("1", dither=0)
+    assert gangway.execute("tf.LogicalNot", image).tolist() == [[False, False]]
+
+
 def test_an_image_crosses():
     assert (
         gangway.convert(Image.new("RGB", (3, 2), (1, 2, 3)), "torch").tolist()

@@ -178,6 +178,7 @@ def narrow_name(capsule: object, /) -> str | None:
 def why_export_copies(tensor: Handle, consumer: Consumer, /) -> str | None:
     """For a tensor whose dense form takes no copy."""
 
+def is_read_only(capsule: object, /) -> bool: ...
 def is_copied(capsule: object, /) -> bool: ...
 def mark_copied(capsule: object, /) -> None:
     """Says that nobody else has the capsule's memory."""

@@ -37,8 +37,12 @@ class _Export:
 
     __slots__ = ("__array_interface__", "_array", "handle")
 
-    def __init__(self, array: Array, handle: Handle) -> None:
+    def __init__(self, capsule: object, handle: Handle) -> None:
+        # Before 2.2.5, NumPy makes every array of a capsule read-only.
+        is_read_only = _native.is_read_only(capsule)
+        array = np.from_dlpack(_Capsule(capsule))
         self.__array_interface__ = array.__array_interface__
+        self.__array_interface__["data"] = self.__array_interface__["data"][0], is_read_only
         self._array = array
         self.handle = handle
 
@@ -256,5 +260,5 @@ def wrap(bridge: Bridge, handle: Handle, copy: bool | None) -> Array:
     host = bridge.find_device("cpu")
     dense = bridge.convert(handle, "dense_host", host, copy)
     capsule = bridge.to_numpy_capsule(dense, relabel)
-    array = np.asarray(_Export(np.from_dlpack(_Capsule(capsule)), dense))
+    array = np.asarray(_Export(capsule, dense))
     return array if relabel is None else array.view(dtype)

@@ -118,9 +118,10 @@ Versioned* HeaderOf(nb::handle capsule) {
   return managed != nullptr && managed->version.major == DLPACK_MAJOR_VERSION ? managed : nullptr;
 }
 
-bool IsCopied(nb::handle capsule) {
+template <uint64_t kFlag>
+bool HasFlag(nb::handle capsule) {
   const Versioned* managed = HeaderOf(capsule);
-  return managed != nullptr && (managed->flags & DLPACK_FLAG_BITMASK_IS_COPIED) != 0;
+  return managed != nullptr && (managed->flags & kFlag) != 0;
 }
 
 void MarkCopied(nb::handle capsule) {
@@ -311,7 +312,8 @@ void BindDLPack(nb::module_& module, nb::class_<Bridge>& bridge) {
       .value("IMMUTABLE_PERMUTED", Consumer::kImmutablePermuted);
   module.def("narrow_name", NarrowName)
       .def("why_export_copies", WhyExportCopies)
-      .def("is_copied", IsCopied, nb::arg().none())
+      .def("is_copied", HasFlag<DLPACK_FLAG_BITMASK_IS_COPIED>, nb::arg().none())
+      .def("is_read_only", HasFlag<DLPACK_FLAG_BITMASK_READ_ONLY>)
       .def("mark_copied", MarkCopied);
   bridge.def("from_capsule", FromCapsule, nb::arg(), nb::arg().none())
       .def("from_immutable_capsule", FromImmutableCapsule)

@@ -105,18 +105,28 @@ def dispatching_after_execute(runtime, stream, crossing):
     x = in_torch(1)
     adopted = runtime.as_tensor(x)
     with stalled(stream_of(runtime)):
-        queue(runtime, "aten::mul_.Scalar", adopted, 2)
-        with crossing, dispatch(runtime):
+        with crossing:
+            queue(runtime, "aten::mul_.Scalar", adopted, 2)
+        with dispatch(runtime):
             return x.abs(), adopted
 
 
-def executing_after_dispatch(runtime, stream, crossing):
+def executing_after_a_fallback(runtime, stream, crossing):
     x = in_torch(1)
     adopted = runtime.as_tensor(x)
-    other = torch.cuda.Stream()
-    with stalled(other):
-        with torch.cuda.stream(other), dispatch(runtime):
+    with stalled(stream):
+        with dispatch(runtime):
             x.mul_(2)
+        with crossing:
+            return queue(runtime, "aten::abs", adopted)
+
+
+def executing_after_a_native_kernel(runtime, stream, crossing):
+    x = in_torch(1)
+    adopted = runtime.as_tensor(x)
+    with stalled(stream):
+        with dispatch(runtime):
+            x.add_(x)
         with crossing:
             return queue(runtime, "aten::abs", adopted)
 
@@ -145,7 +155,8 @@ CROSSINGS = [
     borrowing_a_result,
     using_a_borrowed_tensor_again,
     dispatching_after_execute,
-    executing_after_dispatch,
+    executing_after_a_fallback,
+    executing_after_a_native_kernel,
     exporting,
     using_an_exported_tensor_again,
 ]

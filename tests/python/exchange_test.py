@@ -54,8 +54,9 @@ def test_read_only_memory_is_exported_as_a_copy_unless_the_consumer_declines(con
     runtime, constant = gangway.Runtime(), tf.constant([1.0, 2.0])
     x = runtime.as_tensor(constant)
     assert np.shares_memory(np.from_dlpack(x, copy=False), constant._numpy())
-    assert np.asarray(consume(x)).tolist() == [1, 2]
-    assert not np.shares_memory(np.asarray(consume(x)), x.numpy())
+    consumed = np.asarray(consume(x))
+    assert consumed.tolist() == [1, 2]
+    assert not np.shares_memory(consumed, constant._numpy())
     assert constant.numpy().tolist() == [1, 2]
     assert [each["reason"] for each in runtime.report().to_dict()["copies"]] == ["read-only"]
 

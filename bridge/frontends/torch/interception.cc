@@ -77,7 +77,7 @@ const Interception::Op& Interception::Find(const c10::OperatorHandle& op) {
   // What the plugin cannot do with _lazy_clone is between PyTorch and its user here.
   if (made.is_aten && name != "aten::_lazy_clone")
     made.guard = GuardFor(name.substr(name.find("::") + 2));
-  return ops_.emplace(op, std::move(made)).first->second;
+  return ops_.emplace(op, made).first->second;
 }
 
 }  // namespace gangway::pytorch

@@ -43,6 +43,7 @@ std::vector<bool> AliasedArguments(const FunctionDef& def, std::vector<std::stri
   }
 
   std::vector<bool> aliased;
+  aliased.reserve(def.signature.input_arg.size());
   for (const auto& argument : def.signature.input_arg) {
     aliased.push_back(reached.contains(argument.name));
   }

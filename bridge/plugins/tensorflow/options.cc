@@ -83,7 +83,11 @@ std::string MakeConfig(const gw_create_args& args) {
   for (size_t i = 0; i < args.num_options; ++i) {
     const std::string_view key = args.option_keys[i];
     const std::string_view value = args.option_values[i];
-    config = key == "config" ? ParseConfig(value) + config : config + EncodeOption(key, value);
+    if (key == "config") {
+      config.insert(0, ParseConfig(value));
+    } else {
+      config += EncodeOption(key, value);
+    }
   }
   config += Encode(kSoftPlacement, 0);
   // Left alone, TensorFlow takes nearly all of each GPU, which it shares with Gangway.

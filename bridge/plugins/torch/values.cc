@@ -326,9 +326,11 @@ const gw_value* WrittenArgument(const gw_op& op, const Arguments* arguments, siz
   ResultWriter writer;
   c10::SmallVector<gw_value, 4> results;
   for (size_t i = 0; i < schemas.size(); ++i) {
-    const gw_value* given = WrittenArgument(op, arguments, i, stack.at(i));
-    results.push_back(given != nullptr ? gw_value{GW_VALUE_ARGUMENT, given->as}
-                                       : writer.Write(std::move(stack[i]), schemas[i]));
+    if (const gw_value* given = WrittenArgument(op, arguments, i, stack.at(i))) {
+      results.push_back({GW_VALUE_ARGUMENT, given->as});
+    } else {
+      results.push_back(writer.Write(std::exchange(stack[i], {}), schemas[i]));
+    }
   }
   sink->set(sink, results.data(), results.size());
   writer.Disown();

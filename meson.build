@@ -230,7 +230,7 @@ endforeach
 subdir('tools')
 
 # The targets that `meson install` installs. The folders below add theirs.
-installed = [libgangway, libgangway_testing, modules, gangway_command, have_torch ? libtorch_dispatch : []]
+installed = [libgangway, libgangway_testing, modules, gangway_command]
 
 # As a subproject, Gangway builds these only if they are enabled by name.
 have_python = false

@@ -42,7 +42,9 @@ if have_torch
     'torch_dispatch',
     'torch_dispatch.cc',
     cpp_args: '-DAT_PER_OPERATOR_HEADERS',
-    dependencies: torch_dispatch,
+    dependencies: [gangway, torch],
     override_options: {'optimization': '0'},
   )
 endif
+
+subdir('ggml')

@@ -11,10 +11,10 @@ int main() {
   const auto runtime = gangway::Runtime::Create();
   if (!runtime.ok() || !(*runtime)->LoadPlugin("torch").ok()) return 1;
 
-  const gangway::TorchDispatch dispatch(**runtime);
+  const gangway::TorchDispatch dispatch = gangway::TorchDispatch::Create(**runtime).value();
   float sum = 0;
   {
-    const gangway::TorchDispatch::Scope scope(&dispatch);
+    const gangway::TorchDispatch::Scope scope(dispatch);
     const at::Tensor x = at::ones({2, 3});
     sum = x.add(x).sum().item<float>();  // the add has a native kernel
   }

@@ -98,12 +98,3 @@ pkgconfig.generate(
     '-Wl,-rpath-link,' + abseil[0].get_variable(pkgconfig: 'libdir', default_value: '${libdir}'),
   ],
 )
-
-if have_torch
-  pkgconfig.generate(
-    name: 'gangway-torch-dispatch',
-    description: 'Sends the ops of a program that links PyTorch @0@ through Gangway'.format(torch_version),
-    requires: 'gangway',
-    libraries: libtorch_dispatch,
-  )
-endif

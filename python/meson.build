@@ -51,6 +51,7 @@ python_modules = [
     'src/dlpack.cc',
     'src/gpu.cc',
     'src/interpreter.cc',
+    'src/kernels.cc',
     'src/module.cc',
     'src/ops.cc',
     'src/recode.cc',
@@ -77,7 +78,7 @@ installed += python_modules
 package_dir = python.get_install_dir(subdir: 'gangway')
 install_subdir(
   'gangway',
-  exclude_directories: ['__pycache__', '_frameworks/__pycache__', '_profile/__pycache__'],
+  exclude_directories: ['__pycache__', '_check_kernels/__pycache__', '_frameworks/__pycache__', '_profile/__pycache__'],
   install_dir: python.get_install_dir(),
   install_tag: 'python-runtime',
 )
@@ -105,7 +106,8 @@ built_config = configure_file(
   configuration: config + {'COMMAND': '../../tools/gangway'},
 )
 
-# What gangway/_torch_build.py compiles for another PyTorch, laid out as it is here.
+# What gangway/_torch_build.py compiles for another PyTorch, laid out as it is here, and the headers
+# that `gangway cflags` names.
 foreach folder : [
   'bridge/frontends/torch',
   'bridge/plugins/sdk/include',
@@ -124,7 +126,7 @@ install_data(
   install_dir: package_dir / '_torch_sources/python/src',
   install_tag: 'python-runtime',
 )
-foreach header : ['c_types.h', 'intercept_abi.h', 'interceptor.h', 'plugin_abi.h']
+foreach header : ['c_api.h', 'c_types.h', 'intercept_abi.h', 'kernel_abi.h', 'plugin_abi.h']
   install_data(
     '../bridge/include/gangway' / header,
     install_dir: package_dir / '_torch_sources/bridge/include/gangway',

@@ -11,7 +11,7 @@ ORDER = [
     *(f"registry/{part}" for part in ("include", "internal", "src")),
     *(f"gpu_runtime/{part}" for part in ("include", "internal", "src", "simulator")),
     *(f"bridge/{part}" for part in ("include", "internal")),
-    *(f"bridge/src/{part}" for part in ("legacy", "schedule", "handlers", "dispatch", "api")),
+    *(f"bridge/src/{part}" for part in ("legacy", "schedule", "handlers", "checks", "dispatch", "api")),
     "bridge/plugins/sdk",
     "bridge/plugins/*",
     "bridge/testing",
@@ -23,7 +23,7 @@ ORDER = [
 C_HEADERS = ("plugin_abi.h", "c_types.h", "simulator.h")
 # What is compiled against PyTorch besides its plugin, and all that it sees besides.
 FRONT_ENDS = ("/bridge/frontends", "/python/src/torch", "/python/src/torch_objects.h")
-FRONT_END_HEADERS = (*C_HEADERS, "intercept_abi.h", "interceptor.h")
+FRONT_END_HEADERS = (*C_HEADERS, "intercept_abi.h")
 
 
 def _folder(file: PurePosixPath) -> PurePosixPath | None:

@@ -7,6 +7,7 @@ gangway_command = executable(
   'gangway/loading.cc',
   'gangway/main.cc',
   'gangway/ops.cc',
+  'gangway/replay.cc',
   'gangway/routes.cc',
   include_directories: testing_includes,
   cpp_args: [

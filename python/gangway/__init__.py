@@ -9,21 +9,27 @@ from typing import TYPE_CHECKING
 
 from gangway._config import VERSION as _VERSION
 from gangway._frameworks import Destination
+from gangway._kernels import Decline
 from gangway._runtime import DEFAULT as _DEFAULT
 from gangway._runtime import Plan, Report, Runtime
 from gangway._tensor import Tensor
 
 __all__ = [
+    "Decline",
     "Destination",
     "Plan",
     "Report",
     "Runtime",
     "Tensor",
+    "add_conversion",
+    "add_kernel",
     "as_tensor",
+    "capture",
     "convert",
     "execute",
     "explain",
     "from_dlpack",
+    "load_kernels",
     "report",
     "reset_report",
     "synchronize",
@@ -37,6 +43,10 @@ from_dlpack = _DEFAULT.from_dlpack
 convert = _DEFAULT.convert
 explain = _DEFAULT.explain
 execute = _DEFAULT.execute
+add_kernel = _DEFAULT.add_kernel
+load_kernels = _DEFAULT.load_kernels
+add_conversion = _DEFAULT.add_conversion
+capture = _DEFAULT.capture
 synchronize = _DEFAULT.synchronize
 report = _DEFAULT.report
 reset_report = _DEFAULT.reset_report

@@ -1,26 +1,29 @@
 """The command `gangway`, which is also `python -m gangway`.
 
-`profile` and `build` are Python's. The rest are the native command's, given this environment's
-frameworks.
+Those that need PyTorch's or TensorFlow's Python package are here. The rest are the native command's,
+given this environment's frameworks.
 """
 
 import argparse
 import importlib.metadata
 import importlib.util
 import os
+import shlex
 import subprocess
 import sys
 import traceback
 from pathlib import Path
 
-from gangway import _config, _profile
-from gangway._torch_build import BuildError, Torch
+from gangway import _check_kernels, _config, _profile
+from gangway._torch_build import HEADERS, BuildError, Torch
 from gangway._versions import TESTED
 
 _OWN_COMMANDS = """
 commands of the Python package:
-  profile MODEL  run a model through the bridge, and report what to port next
-  build          build the plugin for this PyTorch now, instead of on first use"""
+  profile MODEL          run a model through the bridge, and report what to port next
+  check-kernels LIBRARY  run a library's kernels on PyTorch's op database
+  cflags                 print the compiler's flags for a kernel library
+  build                  build the plugin for this PyTorch now, instead of on first use"""
 _DISTRIBUTIONS = {"tensorflow": ("tensorflow", "tensorflow-cpu", "tf-nightly", "tf-nightly-cpu")}
 
 
@@ -31,6 +34,11 @@ def _build() -> int:
         print(f"This Gangway was built for PyTorch {torch.version} already.", file=sys.stderr)
     else:
         print(torch.build(ahead_of_time=True))
+    return 0
+
+
+def _cflags() -> int:
+    print(shlex.join(f"-I{folder}" for folder in HEADERS))
     return 0
 
 
@@ -68,7 +76,9 @@ def _describe_frameworks() -> None:
 
 def _torch_plugin(arguments: list[str]) -> Path | None:
     """Its folder, unless the native command finds it by itself. Builds it if it is wanted."""
-    if (torch := Torch.find()) is None or torch.is_prebuilt or {"-h", "--help"} & {*arguments}:
+    if arguments[0] == "replay" or {"-h", "--help"} & {*arguments}:
+        return None
+    if (torch := Torch.find()) is None or torch.is_prebuilt:
         return None
     named = "torch" in arguments or "--plugin=torch" in arguments
     loads_all = arguments[0] in ("ops", "routes") and "--plugin" not in " ".join(arguments)
@@ -107,6 +117,10 @@ def main(arguments: list[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="gangway")
     commands = parser.add_subparsers(required=True)
     _profile.add_command(commands.add_parser("profile"))
+    _check_kernels.add_command(commands.add_parser("check-kernels"))
+    commands.add_parser(
+        "cflags", description="Prints the flags with which a compiler finds gangway/kernel_abi.h."
+    ).set_defaults(run=lambda _: _cflags())
     commands.add_parser(
         "build",
         description="Builds the plugin for this environment's PyTorch, inside the environment if "
@@ -122,7 +136,7 @@ def main(arguments: list[str] | None = None) -> int:
         return int(options.run(options))
     except (ValueError, RuntimeError, BufferError, ImportError, MemoryError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
-        return 2 if arguments[:1] == ["profile"] else 1
+        return 2 if arguments[0] in ("profile", "check-kernels") else 1
     except Exception:  # Python's own status would say that a model's outputs differ.
         traceback.print_exc()
         return 2

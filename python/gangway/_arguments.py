@@ -8,7 +8,7 @@ import numpy as np
 from gangway import _frameworks, _narrow, _numpy
 from gangway._frameworks import numpy
 from gangway._frameworks.protocol import Call, Plugin, StandIn
-from gangway._native import Bridge
+from gangway._frameworks.user import Argument
 from gangway._tensor import Tensor
 
 if TYPE_CHECKING:
@@ -20,25 +20,23 @@ _LISTS = frozenset((list, tuple))
 _MOST_LEAVES = 64  # of a call whose plan is worth keeping
 
 
-def with_arrays(
-    bridge: Bridge, args: tuple[Any, ...], attrs: dict[str, Any]
-) -> tuple[tuple[Any, ...], dict[str, Any]]:
-    """Replaces each array-like that is no tensor, such as a DataFrame, by its array."""
-
-    def replace(value: Any) -> Any:
-        kind = type(value)
-        if kind in _LISTS and not _SCALARS.issuperset(map(type, value)):
-            return kind(map(replace, value))
-        is_known = kind in _SCALARS or kind in _LISTS or _frameworks.is_tensor(value)
-        return value if is_known else numpy.read(bridge, value, None)
-
-    return tuple(map(replace, args)), {name: replace(value) for name, value in attrs.items()}
+def with_arrays(runtime: "Runtime", value: Any) -> Any:
+    """Replaces each array-like that is no tensor, such as a DataFrame, and each user's object."""
+    kind = type(value)
+    if kind in _LISTS and not _SCALARS.issuperset(map(type, value)):
+        return kind(with_arrays(runtime, item) for item in value)
+    if kind in _SCALARS or kind in _LISTS:
+        return value
+    if runtime._conversions and (source := runtime._user_class(kind)):
+        return source.as_argument(runtime._bridge, value)
+    return value if _frameworks.is_tensor(value) else numpy.read(runtime._bridge, value, None)
 
 
 def lower(runtime: "Runtime", plugin: Plugin, value: Any) -> Any:
     """A tensor gives its handle and a limit on writes to it. Anything else gives a Python value.
 
     The limit is None, or says why it cannot be written, or is empty if only its shape is fixed.
+    It may also be a function that gives that text.
     """
     if isinstance(value, np.generic):
         return value.item()
@@ -63,6 +61,8 @@ def lower(runtime: "Runtime", plugin: Plugin, value: Any) -> Any:
             f"this array, which crosses only as a copy ({reason}). Write to a compact copy of the "
             "dtype that the op takes, and assign that back."
         )
+    if isinstance(value, Argument):
+        return handle, value.why_not_writable
     return handle, None if isinstance(source, Plugin) or isinstance(value, Tensor) else ""
 
 

@@ -13,9 +13,3 @@ def wrap(handle: int, /) -> Any:
 
 def carry(generator_stream_or_object: object, /) -> Any:
     """The opaque tensor in which the plugin takes it."""
-
-def dispatch_key() -> str:
-    """The name of the dispatch key that `set_dispatch` switches on."""
-
-def set_dispatch(dispatch: object, /) -> None:
-    """Sends this thread's ATen ops through a `Bridge.torch_dispatch()`, or none for None."""

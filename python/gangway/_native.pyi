@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Sequence
 from enum import Enum
-from typing import Any, Self
+from typing import Any, Literal, Self
 
+from gangway._kernels import Kernel
 from gangway._tensor import Tensor
 
 class ElementType:
@@ -62,6 +63,14 @@ class Handle:
     def borrow(self) -> int:
         """The framework's own C handle, valid while this one lives."""
 
+class TorchDispatch:
+    @property
+    def key(self) -> str:
+        """The name of the dispatch key that `set_dispatch` switches on."""
+
+def set_dispatch(dispatch: TorchDispatch | None, /) -> None:
+    """Sends this thread's ATen ops through it, or through none."""
+
 class Bridge:
     def __init__(
         self,
@@ -72,6 +81,9 @@ class Bridge:
         trace_path: bytes,
         max_pending_ops: int,
         max_pending_bytes: int,
+        verify: bool,
+        tolerances: dict[str, tuple[float, float]],
+        force_fallback: list[str],
         /,
     ) -> None: ...
     @property
@@ -84,12 +96,23 @@ class Bridge:
         """Does nothing the second time."""
 
     def use_torch(self, objects: object, /) -> None:
-        """Takes `_aten.objects()`, which the next two need."""
+        """Takes `_aten.objects()`, which the next one needs."""
 
     def adopt_torch(self, tensor: object, itself: bool, /) -> Tensor: ...
-    def torch_dispatch(self) -> object:
-        """For `_aten.set_dispatch`. It may be used while this lives."""
+    def torch_dispatch(self) -> TorchDispatch:
+        """It may be used while this lives."""
 
+    def add_kernel(self, op: str, kernel: Kernel, on_gpu: bool, replace: bool, /) -> None:
+        """Keeps only a weak reference to the kernel."""
+
+    def tensor_depths_of_results(self, op: str, /) -> list[int]:
+        """For each of the op's results: 0 if it has no tensor, 1 for a tensor, 2 for a list."""
+
+    def load_kernels(self, path: bytes, /) -> list[str]: ...
+    def start_capture(
+        self, folder: bytes, calls_per_signature: int, signatures_per_op: int, /
+    ) -> None: ...
+    def finish_capture(self) -> None: ...
     def recode(
         self,
         tensor: Handle,
@@ -154,8 +177,8 @@ class Bridge:
         /,
     ) -> object: ...
     def to_numpy_capsule(self, tensor: Handle, relabel: ElementType | None, /) -> object: ...
-    def record_copy(self, what: str, is_cast: bool, size: int, /) -> None:
-        """Counts a cast or the packing of a list, or raises BufferError that it cannot `what`."""
+    def record_copy(self, what: str, reason: Literal["cast", "packed", "format"], size: int, /) -> None:
+        """Counts a copy, or raises BufferError that it cannot `what`."""
 
     def synchronize(self) -> None: ...
     def report(self, reset: bool, /) -> tuple[str, str]:

@@ -139,7 +139,7 @@ def as_array(bridge: Bridge, x: Any) -> Array:
     """Reads numbers, strings and lists. NumPy's own string dtypes would drop trailing NULs."""
     array = np.asanyarray(x)
     if holds_tensors(x):
-        bridge.record_copy("pack the tensors in a list", False, array.nbytes)
+        bridge.record_copy("pack the tensors in a list", "packed", array.nbytes)
     return np.array(x, object) if array is not x and is_strings(array) else array
 
 

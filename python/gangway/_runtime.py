@@ -4,16 +4,19 @@ import atexit
 import contextlib
 import json
 import os
+import sys
 import threading
-from collections.abc import Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, cast, overload
 
 import numpy as np
 
-from gangway import _arguments, _frameworks, _native
+from gangway import _arguments, _frameworks, _native, _page
 from gangway._frameworks import Destination
-from gangway._frameworks.protocol import Call, Framework, Plugin
+from gangway._frameworks.protocol import Call, Framework, Plugin, Source
+from gangway._frameworks.user import Conversion, UserClass
+from gangway._kernels import Kernel
 from gangway._native import Device
 from gangway._numpy import Array
 from gangway._tensor import Tensor
@@ -52,6 +55,10 @@ class Report:
         """The report's JSON."""
         return cast(dict[str, Any], json.loads(self._json))
 
+    def to_html(self, title: str = "Gangway's report") -> str:
+        """One page that needs no other file."""
+        return _page.render(self.to_dict(), title)
+
 
 class Runtime:
     """A bridge with a policy and a report of its own. Its methods are thread-safe.
@@ -60,10 +67,14 @@ class Runtime:
     It has the machine's GPUs, or those of the driver that GANGWAY_CUDA_DRIVER names.
     `trace_path` gets a timeline for Perfetto, which is up to date after `synchronize` and at exit.
     Beyond `max_pending_ops` pending ops, or `max_pending_bytes` of their inputs, `execute` waits.
+
+    `verify` runs the framework's op beside each native call, puts what differs in the report's
+    `mismatches`, and goes on with the framework's result. `tolerances` gives `(relative, absolute)`
+    by dtype. The ops that `force_fallback` names or matches pass over their native kernels.
     """
 
     # Slots stay quick to read in the default runtime, which changes its class.
-    _STATE = ("_bridge", "_destinations", "_sources", "_plans", "_front_ends")
+    _STATE = ("_bridge", "_destinations", "_sources", "_plans", "_front_ends", "_kernels", "_conversions")
     __slots__ = (*_STATE, "__dict__", "__weakref__")
 
     def __init__(
@@ -76,27 +87,32 @@ class Runtime:
         trace_path: str | os.PathLike[str] | None = None,
         max_pending_ops: int = 4096,
         max_pending_bytes: int = 1 << 30,
+        verify: bool = False,
+        tolerances: Mapping[Any, tuple[float, float]] | None = None,
+        force_fallback: Iterable[str] = (),
     ) -> None:
         if min(max_pending_ops, max_pending_bytes) < 1:
             raise ValueError("max_pending_ops and max_pending_bytes must each be at least 1")
-        if isinstance(fallback_ops, str):
-            fallback_ops = [fallback_ops]
-        ops = None if fallback_ops is None else list(fallback_ops)
         self._bridge = _native.Bridge(
-            ops,
+            None if fallback_ops is None else _names(fallback_ops),
             allow_copies,
             allow_host_syncs,
             allow_host_placement,
             os.fsencode(trace_path or ""),
             max_pending_ops,
             max_pending_bytes,
+            bool(verify),
+            {_dtype_name(dtype): _tolerance(each) for dtype, each in (tolerances or {}).items()},
+            _names(force_fallback),
         )
         # Those whose plugins are loaded: by the name that `convert` takes, and by tensor class.
         self._destinations: dict[str, Framework] = {}
-        self._sources: dict[type, Framework] = {}
+        self._sources: dict[type, Source] = {}
         # By signature, the op and the results of calls that need no reading: see `execute`.
         self._plans: dict[Hashable, tuple[str, list[int | None] | None]] = {}
-        self._front_ends: dict[str, object] = {}  # what `dispatch()` has made for it
+        self._front_ends: dict[str, _native.TorchDispatch] = {}  # what `dispatch()` has made for it
+        self._kernels: dict[tuple[str, bool], Kernel] = {}
+        self._conversions: dict[type, list[Conversion]] = {}
 
     def as_tensor(self, x: object) -> Tensor:
         """Shares an array, a framework's tensor, a DLPack producer or capsule, or an array-like.
@@ -180,6 +196,8 @@ class Runtime:
         Arguments are as `tf.raw_ops` or `torch.ops.aten` takes them. Returns a `Tensor`, a scalar,
         a list of them, a tuple if the op has several results, or None if it has none.
 
+        `into` is a tensor, or a list of them, that the op's first results are to be written into.
+
         The op has finished if it writes, is stateful or random, or touches memory that the caller
         can write. On a GPU that means that it is ordered with the caller's stream. The results of
         any other op may be pending.
@@ -187,13 +205,79 @@ class Runtime:
         key = str(op), _arguments.signature((*args, *attrs.items()) if attrs else args)
         if known := self._plans.get(key):
             return self._bridge.execute(known[0], args, attrs, known[1], self._lower)
-        call = self._owner(op).plan(op, *_arguments.with_arrays(self._bridge, args, attrs), self)
+        named = {name: _arguments.with_arrays(self, value) for name, value in attrs.items()}
+        into = named.pop("into", None)
+        call = self._owner(op).plan(op, _arguments.with_arrays(self, args), named, self)
+        if into is not None:
+            call.attrs["into"] = into
         result = self._issue(call)
         if _arguments.is_as_given(call, args, attrs):
             if len(self._plans) >= _MOST_PLANS:
                 self._plans.clear()
             self._plans[key] = call.op, call.results
         return result
+
+    def add_kernel(
+        self,
+        op: str,
+        function: Callable[..., Any],
+        *,
+        on_gpu: bool = False,
+        replace: bool = False,
+    ) -> None:
+        """Gives `op` a native kernel, for the host or for GPUs. It runs on the thread that calls.
+
+        It gets the op's arguments in the order of its schema, with defaults filled in and tensors as
+        `Tensor`s. It returns what `as_tensor` takes, or a tuple for several results. To let the call
+        fall back it returns `NotImplemented`, or a `Decline`.
+        """
+        self._owner(op)
+        op = op.removesuffix(".default")
+        kernel = Kernel(self, op, function)
+        self._bridge.add_kernel(op, kernel, on_gpu, replace)
+        self._kernels[op, on_gpu] = kernel
+
+    def load_kernels(self, path: str | os.PathLike[str]) -> list[str]:
+        """Adds the kernels of a library, as gangway/kernel_abi.h has them, and gives their ops."""
+        if "torch" in sys.modules:  # Its plugin then checks the names now, not at the first op.
+            self._destination("torch")
+        return self._bridge.load_kernels(os.fsencode(path))
+
+    def add_conversion(
+        self, cls: type, function: Callable[[Any], Any], *, copies: bool = False
+    ) -> None:
+        """Lets objects of `cls` stand wherever tensors do.
+
+        `function` returns what `as_tensor` takes, which shares the object's memory unless `copies`
+        is set. It may return `NotImplemented` or a `Decline`, and the class's next one is tried.
+        """
+        if not isinstance(cls, type) or not callable(function):
+            raise TypeError("add_conversion takes a class and a function")
+        if issubclass(Tensor, cls) or cls in _READ_BY_NUMPY:
+            raise TypeError(f"Gangway reads a {cls.__name__} itself. Name a class of your own.")
+        self._conversions.setdefault(cls, []).append(Conversion(function, copies))
+        self._sources.clear()
+        self._plans.clear()
+
+    @contextlib.contextmanager
+    def capture(
+        self,
+        folder: str | os.PathLike[str],
+        *,
+        calls_per_signature: int = 2,
+        signatures_per_op: int = 64,
+    ) -> Iterator[None]:
+        """Saves some calls of each op in the block, with the framework's results, for `replay`.
+
+        The folder must be new, empty, or a capture, which this adds to when the block ends.
+        """
+        if min(calls_per_signature, signatures_per_op) < 1:
+            raise ValueError("calls_per_signature and signatures_per_op must each be at least 1")
+        self._bridge.start_capture(os.fsencode(folder), calls_per_signature, signatures_per_op)
+        try:
+            yield
+        finally:
+            self._bridge.finish_capture()
 
     def synchronize(self) -> None:
         """Waits for every op issued so far, and brings the trace up to date."""
@@ -216,7 +300,13 @@ class Runtime:
             self._destinations[name] = _frameworks.load(name, self._bridge)
         return self._destinations[name]
 
-    def _source(self, x: object) -> Framework:
+    def _user_class(self, kind: type) -> UserClass | None:
+        conversions = next(filter(None, map(self._conversions.get, kind.__mro__)), None)
+        return UserClass(conversions, self._source) if conversions else None
+
+    def _source(self, x: object) -> Source:
+        if self._conversions and (source := self._user_class(type(x))):
+            return source
         name = _frameworks.source_of(x)
         # Its class may not be what made it so.
         if name == "dlpack" or (name == "numpy" and not isinstance(x, _READ_BY_NUMPY)):
@@ -240,6 +330,24 @@ class Runtime:
 
     def _lower(self, op: str, value: object) -> Any:
         return _arguments.lower(self, self._owner(op), value)
+
+
+def _names(ops: Iterable[str]) -> list[str]:
+    return [ops] if isinstance(ops, str) else list(ops)
+
+
+def _dtype_name(dtype: Any) -> str:
+    """Of any framework's dtype."""
+    name = getattr(dtype, "name", None) or getattr(dtype, "__name__", None) or str(dtype)
+    return name.removeprefix("torch.")
+
+
+def _tolerance(given: Any) -> tuple[float, float]:
+    try:
+        relative, absolute = given
+        return float(relative), float(absolute)
+    except (TypeError, ValueError):
+        raise TypeError(f"a tolerance is a pair (relative, absolute), not {given!r}") from None
 
 
 class _Unstarted(Runtime):

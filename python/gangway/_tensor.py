@@ -82,7 +82,7 @@ class Tensor(_native.TensorBase):
         whole = self.numpy() if is_packed else _numpy.wrap(self._bridge, handle, None)
         array = np.array(whole[parts], whole.dtype, order="C")
         array.flags.writeable = not _values.is_basic(index)  # A write would not reach this tensor.
-        self._bridge.record_copy("gather the elements of an index", False, array.nbytes)
+        self._bridge.record_copy("gather the elements of an index", "packed", array.nbytes)
         if is_packed:
             array, label = _narrow.of_array(array)
         part = _numpy.adopt(self._bridge, array, private=True)
@@ -132,7 +132,7 @@ class Tensor(_native.TensorBase):
         what = f"cast a {self.dtype} tensor to {wanted}"
         if copy is False:
             raise ValueError(f"cannot {what} without a copy")
-        self._bridge.record_copy(what, True, array.size * wanted.itemsize)
+        self._bridge.record_copy(what, "cast", array.size * wanted.itemsize)
         return array.astype(wanted)
 
     def __tf_tensor__(self, dtype: Any = None, name: str | None = None) -> Any:

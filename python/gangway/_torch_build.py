@@ -25,9 +25,7 @@ PLUGIN, MODULE = "libgangway_torch.so", "_aten.so"
 _SOURCES = Path(__file__).parent / "_torch_sources"
 _PLUGIN_SOURCES = _SOURCES / "bridge/plugins/torch"
 _FOLDERS = ("bridge/plugins/torch", "bridge/frontends/torch", "python/src/torch")
-_INCLUDES = ("", "bridge/include", "bridge/plugins/sdk/include", "bridge/frontends/torch/include")
-# The files of the plugin that keep no state, which the module has too.
-_STATELESS = ("error.cc", "guards.cc", "tensor_facts.cc", "types.cc")
+HEADERS = (_SOURCES / "bridge/include", _SOURCES)  # Gangway's in C, and DLPack's
 _FAILURE = "failure.txt"
 _failures: dict[str, str] = {}  # of this process, by the name of the build
 
@@ -121,7 +119,7 @@ class Torch:
             *self.compiler(),
             *("-std=c++20", "-O2", "-DNDEBUG", "-DAT_PER_OPERATOR_HEADERS", "-w", "-Wfatal-errors"),
             *("-shared", "-fPIC", "-fno-plt", "-fvisibility=hidden", "-pthread", "-s"),
-            *(f"-I{_SOURCES / folder}" for folder in _INCLUDES),
+            *(f"-I{folder}" for folder in (*HEADERS, _SOURCES / "bridge/plugins/sdk/include")),
             *(f"-I{self.folder / 'include'}", f"-I{sysconfig.get_path('include')}"),
             # Where conda has the headers that PyTorch's include.
             *("-idirafter", f"{sys.base_prefix}/include"),
@@ -131,10 +129,10 @@ class Torch:
         ]
         plugin, front_end, module = (sorted((_SOURCES / f).glob("*.cc")) for f in _FOLDERS)
         loader = _PLUGIN_SOURCES / "loader.cc"
-        stateless = [_PLUGIN_SOURCES / name for name in _STATELESS]
+        plugin.remove(loader)
         return [
-            (module + front_end + stateless, [*common, "-ltorch_python", "-o", MODULE]),
-            ([each for each in plugin if each != loader], [*common, "-o", "gangway_aten.so"]),
+            (plugin + front_end, [*common, "-o", "gangway_aten.so"]),
+            ([*module, _PLUGIN_SOURCES / "error.cc"], [*common, "-ltorch_python", "-o", MODULE]),
             ([loader], [*common, "-o", PLUGIN]),
         ]
 

@@ -101,7 +101,7 @@ def describe(tensor: "Tensor", prefix: str) -> str:
 def pickled(tensor: "Tensor") -> tuple[Any, ...]:
     """The arguments of `unpickle`, all of Python's own types."""
     handle, label = tensor._carried()
-    tensor._bridge.record_copy("pickle or copy a tensor", False, handle.size_bytes())
+    tensor._bridge.record_copy("pickle or copy a tensor", "packed", handle.size_bytes())
     data: bytes | list[bytes]
     if handle.dtype() == "string":
         data = dense(tensor._bridge, handle).strings()

@@ -4,6 +4,7 @@
 
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -54,6 +55,7 @@ struct Bridge {
   bool allows_copies;
   std::vector<std::string> plugins;  // those that are loaded
   const TorchObjects* torch = nullptr;
+  std::set<std::string, std::less<>> python_kernels;  // the ops that have one
 };
 
 // A class of its own, since nanobind would make an enum of DType.
@@ -78,6 +80,7 @@ bool IsOpaque(const TensorHandle& tensor);
 bool AwaitIsOpaque(const TensorHandle& tensor);
 
 void BindDLPack(nb::module_& module, nb::class_<Bridge>& bridge);
+void BindKernels(nb::class_<Bridge>& bridge);
 void BindOps(nb::class_<Bridge>& bridge);
 void BindRecoding(nb::class_<Bridge>& bridge);
 

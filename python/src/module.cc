@@ -1,4 +1,5 @@
 // The extension module `gangway._native`. Its interface is described in gangway/_native.pyi.
+#include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
@@ -10,7 +11,7 @@
 
 #include "binding.h"
 #include "gangway/gpu_tensor.h"
-#include "gangway/interceptor.h"
+#include "gangway/torch_dispatch.h"
 #include "remedies.h"
 #include "tensor.h"
 
@@ -58,10 +59,10 @@ nb::object HandOut(const Bridge& bridge, nb::handle object, std::string_view to,
   return wrap(Borrow(converted));
 }
 
-void RecordCopy(const Bridge& bridge, const std::string& what, bool is_cast, size_t bytes) {
-  const absl::Status allowed =
-      FrontEnd(*bridge.runtime)
-          .RecordCopy(is_cast ? CopyReason::kCast : CopyReason::kPacked, bytes);
+void RecordCopy(const Bridge& bridge, const std::string& what, std::string_view reason, size_t bytes) {
+  using enum CopyReason;
+  const CopyReason why = reason == Name(kCast) ? kCast : (reason == Name(kPacked) ? kPacked : kFormat);
+  const absl::Status allowed = FrontEnd(*bridge.runtime).RecordCopy(why, bytes);
   RaiseIfError(internal::Annotate(allowed, "cannot ", what), PyExc_BufferError);
 }
 
@@ -90,7 +91,9 @@ std::pair<std::string, std::vector<std::string>> Explain(const Bridge& bridge,
 
 void MakeBridge(Bridge* self, const std::optional<std::vector<std::string>>& fallback_ops,
                 bool allow_copies, bool allow_host_syncs, bool allow_host_placement,
-                const nb::bytes& trace_path, size_t max_pending_ops, size_t max_pending_bytes) {
+                const nb::bytes& trace_path, size_t max_pending_ops, size_t max_pending_bytes,
+                bool verify, const std::map<std::string, std::pair<double, double>>& tolerances,
+                const std::vector<std::string>& force_fallback) {
   RuntimeOptions options = {.policy = {.allow_copies = allow_copies,
                                        .allow_host_syncs = allow_host_syncs,
                                        .allow_host_placement = allow_host_placement}};
@@ -98,6 +101,13 @@ void MakeBridge(Bridge* self, const std::optional<std::vector<std::string>>& fal
   options.max_pending_bytes = max_pending_bytes;
   options.trace_path.assign(trace_path.c_str(), trace_path.size());
   if (fallback_ops) options.policy.fallback_ops.emplace(fallback_ops->begin(), fallback_ops->end());
+  options.verify = verify;
+  for (const auto& [name, tolerance] : tolerances) {
+    const std::optional<DType> dtype = DTypeNamed(name);
+    if (!dtype) Raise(internal::InvalidArgument("a tolerance is for ", name, ", which is no dtype"));
+    options.tolerances[*dtype] = {tolerance.first, tolerance.second};
+  }
+  options.force_fallback = force_fallback;
   options.gpu = OpenGpu();
   new (self) Bridge{MakeRuntime(options), options.gpu, allow_copies};
   RaiseIfError(AddRecoding(self->runtime->registry()));
@@ -188,10 +198,21 @@ void BindValues(nb::module_& module) {
   });
 }
 
+void BindDispatch(nb::module_& module) {
+  nb::class_<TorchDispatch>(module, "TorchDispatch").def_prop_ro("key", &TorchDispatch::key);
+  // Python's blocks need not end in order, so it does the nesting itself.
+  const auto set = [](const TorchDispatch* dispatch) {
+    thread_local std::optional<TorchDispatch::Scope> scope;
+    scope.reset();
+    if (dispatch != nullptr) scope.emplace(*dispatch);
+  };
+  module.def("set_dispatch", set, nb::arg().none());
+}
+
 void BindBridge(nb::class_<Bridge>& bridge) {
   bridge
       .def("__init__", MakeBridge, nb::arg().none(), nb::arg(), nb::arg(), nb::arg(), nb::arg(),
-           nb::arg(), nb::arg())
+           nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg())
       .def_prop_ro("is_inherited",
                    [](const Bridge& self) { return !self.runtime->FindDevice("cpu").ok(); })
       .def_ro("allows_copies", &Bridge::allows_copies)
@@ -200,8 +221,7 @@ void BindBridge(nb::class_<Bridge>& bridge) {
              const auto reword = [](std::string_view text) {
                return InPythonTerms(text, WhyNoGpu());
              };
-             return Checked(
-                 self.torch->new_dispatch(NewInterceptor(*self.runtime, "torch", reword)));
+             return Unwrap(TorchDispatch::Create(*self.runtime, reword), PyExc_RuntimeError);
            })
       .def("load_plugin",
            [](Bridge& self, const std::string& name, uintptr_t context) {
@@ -312,7 +332,9 @@ NB_MODULE(_native, module) {
   python::BindValues(module);
   nanobind::class_<python::Bridge> bridge(module, "Bridge");
   python::BindBridge(bridge);
+  python::BindDispatch(module);
   python::BindDLPack(module, bridge);
+  python::BindKernels(bridge);
   python::BindOps(bridge);
   python::BindRecoding(bridge);
   python::BindTensor(module);

@@ -24,13 +24,12 @@ inline std::string InPythonTerms(std::string_view given, const std::string& why_
       message, {{"CopyPolicy::kAlways", "copy=True"},
                 {"CopyPolicy::kIfNeeded", "copy=None"},
                 {"CopyPolicy::kNever", "copy=False"},
-                {"Add a kernel, or add it to Policy::", "Add it to the runtime's "},
+                {"Set KernelOptions::replace", "Pass replace=True"},
                 {" in an opaque tensor", ""},
                 {"call Runtime::ResumeAfterFork", "fork while no op or thread is using it"},
                 {", or use gangway/views.h", ", or index the Tensor"},
                 {"Get it again with Runtime::Get", "Convert it again"},
                 {". Register one with Registry::Add", ""},
-                {"Add a kernel, or set Policy::", "Set the runtime's "},
                 {"Policy::", "the runtime's "},
                 {"RuntimeOptions::gpu", "a CUDA driver, or GANGWAY_CUDA_DRIVER=simulated"}});
 }

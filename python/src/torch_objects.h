@@ -5,7 +5,7 @@
 
 #include <Python.h>
 
-#include "gangway/intercept_abi.h"
+#include "gangway/plugin_abi.h"
 
 namespace gangway::python {
 
@@ -19,8 +19,6 @@ struct TorchObjects {
   void* (*new_handle)(PyObject* tensor, bool itself);
   bool (*is_on_host)(void* handle);
   void (*delete_handle)(void* handle);
-  // A capsule for _aten.set_dispatch. Takes `interceptor`.
-  PyObject* (*new_dispatch)(gw_interceptor* interceptor);
 
   // False while a setting of the whole process, which a pending op would read too late, is changed.
   bool (*has_default_settings)();

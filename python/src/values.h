@@ -37,7 +37,7 @@ class Call {
   struct Limited {
     size_t argument;
     TensorHandle tensor;
-    std::string refusal;  // empty if it may be written
+    nb::object refusal;  // text that is empty if it may be written, or a function that gives that
     std::vector<int64_t> shape;
   };
 

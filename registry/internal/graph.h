@@ -26,6 +26,7 @@ struct TypeNode {
   uint64_t id;
   const std::type_info* cpp_type;
   Requirements requirements;
+  bool is_users = true;            // false for Gangway's own types and its plugins'
   std::vector<const Edge*> edges;  // out of this type, by name, so that ties break the same way
 };
 
@@ -52,6 +53,9 @@ class Graph {
   absl::Status AddEdge(Edge edge, bool replace);
   // Takes back a type that no edge has ever referred to.
   void Forget(TensorType type) { types_.erase(type.id()); }
+
+  // Says that the type's layouts, and what its conversions will do, can be foreseen.
+  void Trust(TensorType type) { types_.at(type.id()).is_users = false; }
 
   const TypeNode* Find(uint64_t id) const;
   std::vector<std::string_view> TypeNames() const;

@@ -16,10 +16,11 @@
 
 #include "gangway/report.h"
 #include "host_runtime/internal/base/shards.h"
+#include "tally.h"
 
 namespace gangway::internal {
 
-inline constexpr size_t kNumCopyReasons = static_cast<size_t>(CopyReason::kPacked) + 1;
+inline constexpr size_t kNumCopyReasons = static_cast<size_t>(CopyReason::kInto) + 1;
 
 class Counter {
  public:
@@ -82,7 +83,31 @@ class Stopwatch {
   Clock::time_point start_ = Clock::now();
 };
 
+// The calls with one signature: first those that ran natively, then those that fell back.
+struct SignatureCounts {
+  uint64_t total() const { return calls[0] + calls[1]; }
+  void Clear() {
+    for (size_t i = 0; i < calls.size(); ++i) calls[i] = least_ns[i] = 0;
+  }
+  void NoteTime(bool fell_back, uint64_t ns) {
+    std::atomic<uint64_t>& least = least_ns[fell_back ? 1 : 0];
+    if (least == 0 || ns < least) least = std::max<uint64_t>(ns, 1);
+  }
+
+  std::array<std::atomic<uint64_t>, 2> calls{};
+  std::array<std::atomic<uint64_t>, 2> least_ns{};  // 0 until one has been timed
+};
+
+struct DeclineCounts {
+  uint64_t total() const { return calls; }
+  void Clear() { calls = 0; }
+
+  std::atomic<uint64_t> calls{0};
+};
+
 struct OpCounters {
+  void RecordDecline(std::string_view reason);
+
   BusyCounter native_calls;
   BusyCounter fallback_calls;
   BusyCounter bytes_shared;
@@ -92,6 +117,10 @@ struct OpCounters {
   Counter fallback_ns;
   Counter bytes_copied;
   Counter host_syncs;
+  Counter verified_calls;
+  Counter mismatched_calls;
+  Tally<SignatureCounts, 64> signatures;
+  Tally<DeclineCounts, 16> declines;
 };
 
 // In each of these, `op` is the op on whose behalf it happened, or null.
@@ -151,11 +180,16 @@ class SampledTimer {
   std::optional<Stopwatch> stopwatch_;
 };
 
+// Keeps the worst of each kind for each signature, and a few for each op.
+void AddMismatch(std::vector<Report::Mismatch>& mismatches, Report::Mismatch added);
+
 class Ledger {
  public:
   // These find or make a row, which lives as long as the ledger. They lock, so keep the result.
   OpCounters& Op(std::string_view name);
   ConversionCounters& Conversion(std::string_view name, std::string_view from, std::string_view to);
+
+  void RecordMismatch(Report::Mismatch mismatch);
 
   Report Snapshot(bool reset);
 
@@ -163,6 +197,7 @@ class Ledger {
   std::mutex mutex_;
   std::map<std::string, OpCounters> ops_;
   std::map<std::tuple<std::string, std::string, std::string>, ConversionCounters> conversions_;
+  std::vector<Report::Mismatch> mismatches_;
 };
 
 }  // namespace gangway::internal

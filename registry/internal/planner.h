@@ -5,6 +5,7 @@
 #define GANGWAY_REGISTRY_INTERNAL_PLANNER_H_
 
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <vector>
 
@@ -12,10 +13,14 @@
 
 namespace gangway::internal {
 
+// The shares that have declined a tensor on its way, each with whether that was a copy already. If
+// not, it is offered the copy.
+using Declined = std::map<const Edge*, bool>;
+
 // All that a route depends on, and so the key that it is cached by.
 struct RouteQuery {
   RouteQuery(const AnyTensor& tensor, const MemoryTraits& traits, TensorType to,
-             std::optional<Device> device, bool must_copy);
+             std::optional<Device> device, bool must_copy, const Declined* declined);
 
   bool operator==(const RouteQuery&) const = default;
   // The ids of the types are hashes already.
@@ -33,6 +38,7 @@ struct RouteQuery {
   DType dtype;
   bool must_copy;
   uint32_t memory;  // the traits, packed, with the address reduced to its alignment
+  const Declined* declined;
 };
 
 struct Hop {

@@ -6,6 +6,7 @@
 #include <deque>
 #include <mutex>
 #include <optional>
+#include <set>
 
 #include "environment.h"
 #include "graph.h"
@@ -29,6 +30,7 @@ class Router {
     // The result is for one op. If it shares ordinary host memory, Environment::on_share is not
     // told.
     bool for_one_op = false;
+    const Declined* declined = nullptr;
   };
   struct Converted {
     AnyTensor tensor;
@@ -48,9 +50,18 @@ class Router {
     return edit(graph_);
   }
 
+  // Adds one of Gangway's own types, or a plugin's.
+  absl::Status AddOwnType(TensorType type, const std::type_info& cpp_type,
+                          const Requirements& requirements);
+  // Registry::Add, for types that are named at run time.
+  absl::Status AddConversion(std::string_view name, Cost cost, TensorType from,
+                             const std::type_info& from_class, TensorType to,
+                             const std::type_info& to_class, bool replace,
+                             ConversionFunction function);
+
   // The route that the request allows. Takes no lock if one like it has been planned before.
   absl::StatusOr<absl::Span<const Hop>> Plan(const AnyTensor& tensor, const Request& request);
-  absl::StatusOr<gangway::Plan> Explain(const AnyTensor& tensor, const Request& request);
+  absl::StatusOr<gangway::Plan> Explain(AnyTensor tensor, Request request);
   // Only the stream and the allocator are taken from `options`.
   Async<Converted> Convert(AnyTensor tensor, Request request, const CallOptions& options) {
     return Continue({std::move(tensor), false}, request, options, 0);
@@ -72,6 +83,14 @@ class Router {
   // The rest of Plan, for a route that is not cached, is an error, or may not copy.
   absl::StatusOr<absl::Span<const Hop>> PlanOrRefuse(const AnyTensor& tensor,
                                                      const Request& request, const Route* cached);
+  // If `status` is a share's refusal of `current`, has the request take another route. Else, or if
+  // there is none, gives the error.
+  absl::Status Detour(const Hop& hop, const absl::Status& status, const Converted& current,
+                      Request& request);
+  // For the tensor that a copy has made, which a share that declined its source may yet take.
+  const Declined* AfterCopy(const Declined* declined);
+  // What the hop would give, as far as that shows without a copy or a wait. Nothing if it does not.
+  std::optional<absl::StatusOr<AnyTensor>> Rehearse(const Hop& hop, const AnyTensor& tensor) const;
   // Runs hops on this thread until it is done, or one is pending. Then `rest` gives the result.
   absl::Status Advance(Converted& current, Request& request, const CallOptions& options,
                        int hops_run, std::unique_ptr<Async<Converted>>& rest);
@@ -86,6 +105,7 @@ class Router {
   std::mutex mutex_;
   Graph graph_;
   PublishedMap<CachedRoute> routes_;
+  std::set<Declined> declined_;  // each set once, so that a route's key can be its address
 };
 
 }  // namespace gangway::internal

@@ -91,6 +91,10 @@ class Search {
 
   void Follow(const Edge& edge, const State& state, size_t index, int64_t price) {
     if (!Carries(edge, query_.dtype, state.memory)) return;
+    if (query_.declined != nullptr && query_.declined->contains(&edge) &&
+        (!state.copied || query_.declined->at(&edge))) {
+      return;
+    }
     const bool shares = edge.cost == Cost::kShare;
     if (const auto unmet = shares ? Unmet(*edge.to, query_.dtype, state.memory) : std::nullopt) {
       refused_[edge.to->id] = *unmet;
@@ -122,6 +126,7 @@ class Search {
     }
     if (hop.edge->from != hop.edge->to) {
       hop.reason = query_.dtype == DType::kString ? CopyReason::kStrings : CopyReason::kFormat;
+      if (query_.declined != nullptr) hop.reason = CopyReason::kDeclined;
       return;
     }
     for (const Hop& next : later) {
@@ -130,7 +135,7 @@ class Search {
       if (hop.reason) return;
     }
     hop.demanded_by = nullptr;
-    hop.reason = CopyReason::kRequested;
+    hop.reason = query_.declined != nullptr ? CopyReason::kDeclined : CopyReason::kRequested;
   }
 
   absl::Status NoRoute(const TypeNode& to) const {
@@ -172,14 +177,15 @@ class Search {
 }  // namespace
 
 RouteQuery::RouteQuery(const AnyTensor& tensor, const MemoryTraits& traits, TensorType to,
-                       std::optional<Device> device, bool must_copy)
+                       std::optional<Device> device, bool must_copy, const Declined* declined)
     : from(tensor.type().id()),
       to(to.id()),
       device(tensor.device()),
       to_device(device),
       dtype(tensor.dtype()),
       must_copy(must_copy),
-      memory(Pack(traits)) {}
+      memory(Pack(traits)),
+      declined(declined) {}
 
 Route FindRoute(const Graph& graph, int num_gpus, const RouteQuery& query,
                 const MemoryTraits& traits) {
@@ -217,6 +223,8 @@ std::string ExplainCopy(const Hop& hop, DType dtype, const MemoryTraits& traits)
       return say("its runtime keeps it in host memory, whatever its label says");
     case CopyReason::kOtherDevice:
       return say(Cat("it would have to move to ", hop.device), "use it where it is");
+    case CopyReason::kDeclined:
+      return say("only a copy is left");
     default:
       return say(Cat("conversion ", hop.edge->name, " copies"));
   }

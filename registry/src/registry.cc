@@ -47,10 +47,13 @@ Registry::Registry(internal::Environment environment)
     : router_(std::make_unique<internal::Router>(std::move(environment))) {
   using enum MemoryKind;
   // None of these can fail in an empty registry.
-  AddType<DenseHostTensor>(
-      {.memory_kinds = {kPageable, kPinned, kManaged}, .dtypes = internal::DenseDTypes()})
+  router_
+      ->AddOwnType(kTypeOf<DenseHostTensor>, typeid(DenseHostTensor),
+                   {.memory_kinds = {kPageable, kPinned, kManaged}, .dtypes = internal::DenseDTypes()})
       .IgnoreError();
-  AddType<StringHostTensor>({.dtypes = {{DType::kString}}}).IgnoreError();
+  router_
+      ->AddOwnType(kTypeOf<StringHostTensor>, typeid(StringHostTensor), {.dtypes = {{DType::kString}}})
+      .IgnoreError();
   const auto copy_dense = [&cpu = router_->environment().cpu](const DenseHostTensor& tensor,
                                                               const ConversionContext& context) {
     return CopyDense(cpu, tensor, context);
@@ -76,22 +79,8 @@ absl::Status Registry::Add(std::string_view name, Cost cost, TensorType from,
                                      " does not say which legacy runtime it is "
                                      "for. Set ConversionOptions::from or ConversionOptions::to.");
   }
-  const auto add = [&](internal::Graph& graph) -> absl::Status {
-    GW_ASSIGN_OR_RETURN(const internal::TypeNode* source, graph.Declare(from, from_class));
-    GW_ASSIGN_OR_RETURN(const internal::TypeNode* destination, graph.Declare(to, to_class));
-    auto& counters = router_->environment().ledger->Conversion(name, from.name(), to.name());
-    return graph.AddEdge(
-        {std::string(name), cost, source, destination, std::move(function), &counters}, replace);
-  };
-  // A failure declares no type, so AddType can still give it requirements.
-  return router_->Edit([&](internal::Graph& graph) {
-    const bool knew_source = graph.Find(from.id()) != nullptr;
-    const bool knew_destination = graph.Find(to.id()) != nullptr;
-    absl::Status status = add(graph);
-    if (!status.ok() && !knew_source) graph.Forget(from);
-    if (!status.ok() && !knew_destination) graph.Forget(to);
-    return status;
-  });
+  return router_->AddConversion(name, cost, from, from_class, to, to_class, replace,
+                                std::move(function));
 }
 
 Async<AnyTensor> Registry::Convert(const AnyTensor& tensor, TensorType to,

@@ -1,6 +1,7 @@
 #include "gangway/report.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "absl/strings/str_format.h"
 #include "gangway/internal/text.h"
@@ -56,7 +57,37 @@ void AppendTable(std::string& text, std::string_view alignment, const std::vecto
   }
 }
 
+// For the ops that are most worth porting: what a kernel has to take, and why one has not.
+void AppendSignatures(std::string& text, const std::vector<Report::Op>& ops) {
+  constexpr size_t kMostOps = 10;
+  constexpr size_t kMostSignatures = 3;
+  std::vector<Row> rows = {{"what falls back", "calls", "arguments"}};
+  for (size_t i = 0; i < std::min(ops.size(), kMostOps); ++i) {
+    std::vector<Report::Signature> signatures = ops[i].signatures;
+    std::ranges::stable_sort(signatures, std::greater(), &Report::Signature::fallback_count);
+    signatures.resize(std::min(signatures.size(), kMostSignatures));
+    for (const Report::Signature& each : signatures) {
+      if (each.fallback_count != 0)
+        rows.push_back({"  " + ops[i].name, internal::Cat(each.fallback_count), each.signature});
+    }
+  }
+  AppendTable(text, "lrl", rows);
+
+  rows = {{"what was declined", "calls", "reason"}};
+  for (const Report::Op& op : ops) {
+    for (const Report::Decline& each : op.declines)
+      rows.push_back({"  " + op.name, internal::Cat(each.count), each.reason});
+  }
+  AppendTable(text, "lrl", rows);
+}
+
 using internal::Utf8;
+
+// JSON has no number for these.
+llvm::json::Value Number(double value) {
+  if (std::isfinite(value)) return value;
+  return std::isnan(value) ? "nan" : (value > 0 ? "inf" : "-inf");
+}
 
 template <typename Item, typename Write>
 void WriteList(llvm::json::OStream& json, const char* key, const std::vector<Item>& items,
@@ -73,7 +104,49 @@ void WriteTraffic(llvm::json::OStream& json, const Counted& counted) {
   json.attribute("host_syncs", counted.host_syncs);
 }
 
+void WriteOp(llvm::json::OStream& json, const Report::Op& op) {
+  json.attribute("name", Utf8(op.name));
+  json.attribute("calls", op.calls);
+  json.attribute("fallback_calls", op.fallback_calls);
+  json.attribute("declined_calls", op.declined_calls);
+  json.attribute("host_placed_calls", op.host_placed_calls);
+  json.attribute("native_ns", op.native_ns);
+  json.attribute("fallback_ns", op.fallback_ns);
+  WriteTraffic(json, op);
+  json.attribute("steady_native_ns", op.steady_native_ns);
+  json.attribute("steady_fallback_ns", op.steady_fallback_ns);
+  json.attribute("time_share", op.time_share);
+  json.attribute("verified_calls", op.verified_calls);
+  json.attribute("mismatched_calls", op.mismatched_calls);
+  WriteList(json, "signatures", op.signatures, [&](const Report::Signature& each) {
+    json.attribute("signature", Utf8(each.signature));
+    json.attribute("count", each.count);
+    json.attribute("fallback_count", each.fallback_count);
+  });
+  WriteList(json, "declines", op.declines, [&](const Report::Decline& each) {
+    json.attribute("reason", Utf8(each.reason));
+    json.attribute("count", each.count);
+  });
+}
+
+void WriteMismatch(llvm::json::OStream& json, const Report::Mismatch& mismatch) {
+  json.attribute("op", Utf8(mismatch.op));
+  json.attribute("signature", Utf8(mismatch.signature));
+  json.attribute("kind", mismatch.kind);
+  json.attribute("message", Utf8(mismatch.message));
+  json.attribute("element", llvm::json::Array(mismatch.element));
+  json.attribute("expected", Number(mismatch.expected));
+  json.attribute("actual", Number(mismatch.actual));
+  json.attribute("error", mismatch.error);
+  json.attribute("count", mismatch.count);
+}
+
 }  // namespace
+
+std::string Report::Mismatch::ToString() const {
+  return internal::Cat(op, "(", signature, "): ", message,
+                       count > 1 ? internal::Cat(" (the worst of ", count, " calls)") : "");
+}
 
 std::string_view Name(CopyReason reason) {
   constexpr std::string_view kNames[] = {
@@ -81,7 +154,8 @@ std::string_view Name(CopyReason reason) {
       "memory-kind",      "lazy",       "other-device",     "host-resident",
       "no-device-kernel", "strings",    "format",           "requested",
       "still-held",       "write-back", "assign",           "writable",
-      "copy-on-write",    "cast",       "packed",
+      "copy-on-write",    "cast",       "packed",           "declined",
+      "into",
   };
   static_assert(std::size(kNames) == internal::kNumCopyReasons);
   return kNames[static_cast<size_t>(reason)];
@@ -92,13 +166,15 @@ std::string Report::ToTable() const {
       "ops: ", native_ops, " native, ", fallback_ops, " fallback; shared: ", Bytes(bytes_shared),
       "; copied: ", Bytes(bytes_copied), "; host syncs: ", host_syncs, "\n");
   std::vector<Row> rows = {
-      {"op (port from the top)", "calls", "fallback", "time", "copied", "why"}};
+      {"op (port from the top)", "calls", "fallback", "time", "share", "copied", "why"}};
   for (const Op& op : ops) {
     rows.push_back({op.name, internal::Cat(op.calls), internal::Cat(op.fallback_calls),
-                    Duration(op.native_ns + op.fallback_ns), Bytes(op.bytes_copied),
+                    Duration(op.native_ns + op.fallback_ns),
+                    absl::StrFormat("%.1f%%", 100 * op.time_share), Bytes(op.bytes_copied),
                     WhyFallback(op)});
   }
-  AppendTable(text, "lrrrrl", rows);
+  AppendTable(text, "lrrrrrl", rows);
+  AppendSignatures(text, ops);
 
   rows = {{"conversion", "calls", "time", "shared", "copied", "syncs"}};
   for (const Conversion& each : conversions) {
@@ -114,6 +190,17 @@ std::string Report::ToTable() const {
                     Bytes(copy.bytes)});
   }
   AppendTable(text, "lllrr", rows);
+
+  uint64_t verified = 0;
+  uint64_t mismatched = 0;
+  for (const Op& op : ops) {
+    verified += op.verified_calls;
+    mismatched += op.mismatched_calls;
+  }
+  if (verified == 0) return text;
+  text += internal::Cat("\nverified ", verified, " of ", native_ops, " native calls: ", mismatched,
+                        " mismatched\n");
+  for (const Mismatch& mismatch : mismatches) text += internal::Cat("  ", mismatch.ToString(), "\n");
   return text;
 }
 
@@ -125,16 +212,7 @@ std::string Report::ToJson() const {
     json.attribute("native_ops", native_ops);
     json.attribute("fallback_ops", fallback_ops);
     WriteTraffic(json, *this);
-    WriteList(json, "ops", ops, [&](const Op& op) {
-      json.attribute("name", Utf8(op.name));
-      json.attribute("calls", op.calls);
-      json.attribute("fallback_calls", op.fallback_calls);
-      json.attribute("declined_calls", op.declined_calls);
-      json.attribute("host_placed_calls", op.host_placed_calls);
-      json.attribute("native_ns", op.native_ns);
-      json.attribute("fallback_ns", op.fallback_ns);
-      WriteTraffic(json, op);
-    });
+    WriteList(json, "ops", ops, [&](const Op& op) { WriteOp(json, op); });
     WriteList(json, "conversions", conversions, [&](const Conversion& conversion) {
       json.attribute("name", Utf8(conversion.name));
       json.attribute("from", Utf8(conversion.from));
@@ -150,6 +228,8 @@ std::string Report::ToJson() const {
       json.attribute("count", copy.count);
       json.attribute("bytes", copy.bytes);
     });
+    WriteList(json, "mismatches", mismatches,
+              [&](const Mismatch& mismatch) { WriteMismatch(json, mismatch); });
   });
   return text;
 }

@@ -72,7 +72,7 @@ absl::Status Account(const Environment& environment, const Hop& hop, const Route
       return each.box().kind() == TensorBox::Kind::kOther;
     };
     if ((is_other(source) || is_other(result)) && environment.on_share &&
-        !(request.for_one_op && IsPageable(result))) [[unlikely]] {
+        !(request.for_one_op && (IsPageable(result) || IsPageable(source)))) [[unlikely]] {
       environment.on_share(source, result);
     }
   }
@@ -98,11 +98,42 @@ Router::Request Router::RequestFor(TensorType to, const CallOptions& options) co
   return {to, options.device, options.copy.value_or(usual)};
 }
 
+absl::Status Router::AddOwnType(TensorType type, const std::type_info& cpp_type,
+                                const Requirements& requirements) {
+  return Edit([&](Graph& graph) {
+    GW_RETURN_IF_ERROR(graph.AddType(type, cpp_type, requirements));
+    graph.Trust(type);
+    return absl::OkStatus();
+  });
+}
+
+absl::Status Router::AddConversion(std::string_view name, Cost cost, TensorType from,
+                                   const std::type_info& from_class, TensorType to,
+                                   const std::type_info& to_class, bool replace,
+                                   ConversionFunction function) {
+  const auto add = [&](Graph& graph) -> absl::Status {
+    GW_ASSIGN_OR_RETURN(const TypeNode* source, graph.Declare(from, from_class));
+    GW_ASSIGN_OR_RETURN(const TypeNode* destination, graph.Declare(to, to_class));
+    auto& counters = environment_.ledger->Conversion(name, from.name(), to.name());
+    return graph.AddEdge(
+        {std::string(name), cost, source, destination, std::move(function), &counters}, replace);
+  };
+  // A failure declares no type, so AddType can still give it requirements.
+  return Edit([&](Graph& graph) {
+    const bool knew_source = graph.Find(from.id()) != nullptr;
+    const bool knew_destination = graph.Find(to.id()) != nullptr;
+    absl::Status status = add(graph);
+    if (!status.ok() && !knew_source) graph.Forget(from);
+    if (!status.ok() && !knew_destination) graph.Forget(to);
+    return status;
+  });
+}
+
 absl::StatusOr<absl::Span<const Hop>> Router::Plan(const AnyTensor& tensor,
                                                    const Request& request) {
   const CachedRoute* cached =
       routes_.Find(RouteQuery(tensor, tensor.box().traits(), request.to, request.device,
-                              request.copy == CopyPolicy::kAlways));
+                              request.copy == CopyPolicy::kAlways, request.declined));
   const Route* route =
       cached != nullptr ? cached->current.load(std::memory_order_acquire) : nullptr;
   if (route == nullptr || !route->ok() || request.copy == CopyPolicy::kNever) [[unlikely]] {
@@ -121,7 +152,7 @@ absl::StatusOr<absl::Span<const Hop>> Router::Plan(const AnyTensor& tensor,
   };
   if (route == nullptr) {
     const RouteQuery query(tensor, traits, request.to, request.device,
-                           request.copy == CopyPolicy::kAlways);
+                           request.copy == CopyPolicy::kAlways, request.declined);
     const absl::StatusOr<const Route*> planned = PlanAndCache(tensor, request, query, traits);
     if (!planned.ok()) return refuse(planned.status());
     route = *planned;
@@ -137,12 +168,76 @@ absl::StatusOr<absl::Span<const Hop>> Router::Plan(const AnyTensor& tensor,
   return **route;
 }
 
-absl::StatusOr<gangway::Plan> Router::Explain(const AnyTensor& tensor, const Request& request) {
-  GW_ASSIGN_OR_RETURN(const auto hops, Plan(tensor, request));
+[[gnu::cold, gnu::noinline]] absl::Status Router::Detour(const Hop& hop, const absl::Status& status,
+                                                         const Converted& current,
+                                                         Request& request) {
+  if (hop.reason || !ReasonForDeclining(status)) return FailedHop(hop, current.tensor, status);
+  Declined more = request.declined != nullptr ? *request.declined : Declined();
+  more[hop.edge] = current.copied;
+  {
+    const std::lock_guard lock(mutex_);
+    request.declined = &*declined_.insert(std::move(more)).first;
+  }
+  const absl::Status other = Plan(current.tensor, request).status();
+  if (other.ok()) return other;
+  return FailedPrecondition("conversion ", hop.edge->name, " ",
+                            status.message().empty() ? "declined" : status.message(), "; so ",
+                            other.message());
+}
+
+[[gnu::cold, gnu::noinline]] const Declined* Router::AfterCopy(const Declined* declined) {
+  Declined left = *declined;
+  std::erase_if(left, [](const auto& entry) { return !entry.second; });
+  const std::lock_guard lock(mutex_);
+  return left.empty() ? nullptr : &*declined_.insert(std::move(left)).first;
+}
+
+std::optional<absl::StatusOr<AnyTensor>> Router::Rehearse(const Hop& hop,
+                                                          const AnyTensor& tensor) const {
+  const Edge& edge = *hop.edge;
+  ConversionCounters uncounted;
+  const ConversionContext context(environment_, {}, hop.device, uncounted, nullptr);
+  if (hop.reason) {
+    if (edge.to->id != kTypeOf<DenseHostTensor>.id()) return std::nullopt;
+    absl::StatusOr<DenseHostTensor> blank =
+        DenseHostTensor::Allocate(tensor.dtype(), tensor.shape());
+    return blank.ok() ? std::optional(AnyTensor(*std::move(blank))) : std::nullopt;
+  }
+  // A plugin may have to wait for its GPU.
+  if (tensor.device().is_gpu() && !edge.from->is_users && !edge.to->is_users) return std::nullopt;
+  Produced result;
+  const auto status = Guarded<absl::Status>([&] { return edge.function(tensor, context, result); });
+  if (!status.ok()) return status;
+  return result.ready;
+}
+
+absl::StatusOr<gangway::Plan> Router::Explain(AnyTensor tensor, Request request) {
+  const auto is_unforeseen = [](const Hop& hop) {
+    return !hop.reason && (hop.edge->from->is_users || hop.edge->to->is_users);
+  };
   gangway::Plan plan;
-  for (const Hop& hop : hops) {
+  const auto add = [&](const Hop& hop) {
     plan.steps.push_back({hop.edge->name, hop.edge->from->name, hop.edge->to->name, hop.device,
                           hop.reason ? std::optional(ReasonFor(hop, request)) : std::nullopt});
+  };
+  for (Converted current = {std::move(tensor), false}; plan.steps.size() < kMaxHops;) {
+    GW_ASSIGN_OR_RETURN(const auto hops, Plan(current.tensor, request));
+    auto next = std::ranges::any_of(hops, is_unforeseen) ? Rehearse(hops.front(), current.tensor)
+                                                         : std::nullopt;
+    if (!next) {
+      std::ranges::for_each(hops, add);
+      break;
+    }
+    if (!next->ok()) {
+      GW_RETURN_IF_ERROR(Detour(hops.front(), next->status(), current, request));
+      continue;
+    }
+    add(hops.front());
+    current.tensor = **std::move(next);
+    if (!hops.front().reason) continue;
+    current.copied = true;
+    if (request.copy == CopyPolicy::kAlways) request.copy = CopyPolicy::kIfNeeded;
+    if (request.declined != nullptr) request.declined = AfterCopy(request.declined);
   }
   return plan;
 }
@@ -211,8 +306,11 @@ absl::Status Router::ConvertNow(Converted& tensor, Request& request, const CallO
                                     request.op, request.awaited);
     Produced result;
     if (const absl::Status status = RunHop(hop, current.tensor, context, shard, result);
-        !status.ok())
-      return FailedHop(hop, current.tensor, status);
+        !status.ok()) [[unlikely]] {
+      GW_RETURN_IF_ERROR(Detour(hop, status, current, request));
+      continue;
+    }
+    if (request.declined != nullptr && hop.reason) request.declined = AfterCopy(request.declined);
     if (result.pending) [[unlikely]] {
       ContinueLater(*result.pending, hops, current, request, options, hops_run, rest);
       return absl::OkStatus();

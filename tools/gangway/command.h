@@ -46,6 +46,7 @@ Command InfoCommand();
 Command RoutesCommand();
 Command OpsCommand();
 Command CheckCommand();
+Command ReplayCommand();
 
 // Parses a subcommand's arguments, of which argv[0] is its name, and runs it or prints its help.
 Exit Run(const Command& command, int argc, char** argv);

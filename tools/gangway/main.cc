@@ -27,8 +27,8 @@ The exit status is 0 on success, 1 on failure and 2 for a wrong command line.
 }
 
 Exit Dispatch(int argc, char** argv) {
-  if (argc < 2) return UsageError("", "give a command: info, routes, ops or check");
-  const std::vector commands = {InfoCommand(), RoutesCommand(), OpsCommand(), CheckCommand()};
+  if (argc < 2) return UsageError("", "give a command: info, routes, ops, check or replay");
+  const std::vector commands = {InfoCommand(), RoutesCommand(), OpsCommand(), CheckCommand(), ReplayCommand()};
   const std::string_view first = argv[1];
   for (const Command& command : commands) {
     if (first == command.name) return Run(command, argc - 1, argv + 1);

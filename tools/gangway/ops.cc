@@ -48,14 +48,14 @@ Command OpsCommand() {
       "[PATTERN]",
       "show which ops are native and which fall back",
       R"(Shows the ops whose names contain PATTERN, or match it if it has a shell wildcard. Case is ignored.
-The native kernels are Gangway's own. A call that one declines still falls back.
+The native kernels are Gangway's own and those of --kernels. A call that one declines falls back.
 
   gangway ops relu
   gangway ops 'aten::add*'
 
 The exit status is 1 if no op matches.
 )",
-      {kPluginOption},
+      {kPluginOption, kKernelsOption},
       RunOps};
 }
 

@@ -1,30 +1,12 @@
 #include "interception.h"
 
 #include <c10/util/flat_hash_map.h>
-#include <torch/csrc/stable/c/shim.h>
 
-#include <algorithm>
 #include <atomic>
 
-#include "gpu_call.h"
+#include "bridge/plugins/torch/op.h"
 
 namespace gangway::pytorch {
-namespace {
-
-void ParallelFor(int64_t count, int64_t grain, void (*body)(int64_t, int64_t, void*),
-                 void* context) {
-  auto run_grains = [&](int64_t first, int64_t last) {
-    body(first * grain, std::min(last * grain, count), context);
-  };
-  const auto call = [](int64_t first, int64_t last, void* function) {
-    (*static_cast<decltype(run_grains)*>(function))(first, last);
-  };
-  torch_parallel_for(0, (count + grain - 1) / grain, 1, call, &run_grains);
-}
-
-constexpr gw_front_end kFrontEnd = {ParallelFor, FindCurrentStream, AllocateOnGpu};
-
-}  // namespace
 
 Failure::Failure()
     : gw_error{
@@ -37,9 +19,9 @@ void Failure::Throw(gw_code code) const {
   TORCH_CHECK(false, message_);
 }
 
-Interception::Interception(gw_interceptor* runtime) : runtime_(*runtime) {
-  runtime_.front_end = &kFrontEnd;
-}
+}  // namespace gangway::pytorch
+
+using gangway::pytorch::Interception;
 
 uint64_t Interception::NextId() {
   static std::atomic<uint64_t> last{0};
@@ -65,19 +47,13 @@ const Interception::Op& Interception::Find(const c10::OperatorHandle& op) {
   const std::lock_guard lock(mutex_);
   if (const auto found = ops_.find(op); found != ops_.end()) return found->second;
   std::string_view name = op.schema().name();
-  Op made = {.is_aten = name.starts_with("aten::"), .detaches = name == "aten::detach"};
-  // Autograd expands such an op before it gets here, except in inference mode.
-  const bool composite = made.is_aten &&
-                         op.hasKernelForDispatchKey(c10::DispatchKey::CompositeImplicitAutograd) &&
-                         !op.hasKernelForDispatchKey(c10::DispatchKey::CPU);
-  if (Failure failure; !composite) {
+  Op made = {.is_aten = name.starts_with("aten::")};
+  if (gangway::pytorch::Failure failure; !gangway::pytorch::IsComposite(op)) {
     const std::string full_name = toString(op.operator_name());
     failure.ThrowIf(runtime_.bind(&runtime_, full_name.c_str(), &made.bound, &failure));
   }
   // What the plugin cannot do with _lazy_clone is between PyTorch and its user here.
   if (made.is_aten && name != "aten::_lazy_clone")
-    made.guard = GuardFor(name.substr(name.find("::") + 2));
+    made.guard = gangway::pytorch::GuardFor(name.substr(name.find("::") + 2));
   return ops_.emplace(op, made).first->second;
 }
-
-}  // namespace gangway::pytorch

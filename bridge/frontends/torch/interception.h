@@ -1,4 +1,4 @@
-// What a TorchDispatch keeps for its runtime.
+// What the front end keeps for one runtime.
 #ifndef GANGWAY_BRIDGE_FRONTENDS_TORCH_INTERCEPTION_H_
 #define GANGWAY_BRIDGE_FRONTENDS_TORCH_INTERCEPTION_H_
 
@@ -29,21 +29,20 @@ class Failure : public gw_error {
   std::string message_;
 };
 
-class Interception {
+using Interception = gw_front_end_state;
+
+}  // namespace gangway::pytorch
+
+struct gw_front_end_state {
  public:
   // What is worked out once for each op.
   struct Op {
     const gw_intercepted_op* bound;  // null if it is only a way to call others
     bool is_aten;
-    bool detaches;
-    Guard guard;
+    gangway::pytorch::Guard guard;
   };
 
-  // Takes `runtime`.
-  explicit Interception(gw_interceptor* runtime);
-  Interception(const Interception&) = delete;
-  Interception& operator=(const Interception&) = delete;
-  ~Interception() { runtime_.destroy(&runtime_); }
+  explicit gw_front_end_state(gw_interceptor& runtime) : runtime_(runtime) {}
 
   gw_interceptor& runtime() const { return runtime_; }
   const Op& Find(const c10::OperatorHandle& op);
@@ -57,7 +56,5 @@ class Interception {
   std::mutex mutex_;
   std::unordered_map<c10::OperatorHandle, Op> ops_;
 };
-
-}  // namespace gangway::pytorch
 
 #endif  // GANGWAY_BRIDGE_FRONTENDS_TORCH_INTERCEPTION_H_

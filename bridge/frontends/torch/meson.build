@@ -1,21 +1,21 @@
-# A static library, since it is built for one version of PyTorch, like the program that links it.
-install_subdir('include/gangway', install_dir: get_option('includedir'))
-libtorch_dispatch = static_library(
-  'gangway_torch_dispatch',
+modules += shared_module(
+  'gangway_aten',
+  torch_plugin_sources,
+  'entry.cc',
   'gpu_call.cc',
+  'intercepted_call.cc',
   'interception.cc',
   'keys.cc',
-  'torch_dispatch.cc',
-  'values.cc',
-  torch_guards,
-  include_directories: ['include', root_include],
-  cpp_args: [compact_code, '-DAT_PER_OPERATOR_HEADERS', '-fvisibility-inlines-hidden', '-fno-semantic-interposition'],
-  dependencies: [plugin_abi, torch],
+  'shown_values.cc',
+  name_prefix: '',  # It is no plugin by itself.
+  include_directories: root_include,
+  cpp_args: [compact_code, '-DAT_PER_OPERATOR_HEADERS'],  # Or ATen's headers declare every op.
+  link_args: no_undefined,
+  dependencies: [plugin_abi, torch, threads, dl],
+  gnu_symbol_visibility: 'inlineshidden',
+  # ATen's headers take far longer to compile than these files do, so parse them once.
   override_options: unity,
   install: true,
-)
-torch_dispatch = declare_dependency(
-  link_with: libtorch_dispatch,
-  include_directories: 'include',
-  dependencies: [gangway, torch],
+  install_dir: module_dir,
+  install_rpath: ':'.join(torch_library_dirs),
 )

@@ -1,4 +1,5 @@
-// Gangway for generated code and other languages. C99. gangway/runtime.h has the full contracts.
+// Gangway for generated code and other languages. C99. gangway/runtime.h has the full contracts, and
+// gangway/kernel_abi.h adds kernels, tensor types and conversions.
 //
 // A function that can fail returns null, or a status that the caller frees. It then leaves its
 // outputs null. Arguments are borrowed unless their comment says "takes". All are thread-safe.
@@ -41,6 +42,13 @@ enum {
   GW_FORBID_FALLBACK = 1U << 3,        // except for `fallback_ops`
 };
 
+// See Tolerance in gangway/kernel.h.
+typedef struct gw_tolerance {
+  DLDataType dtype;
+  double relative;
+  double absolute;
+} gw_tolerance;
+
 typedef struct gw_runtime_options {
   size_t struct_size;
   // Null for no GPU. Else "real", "simulated", a path, or "" to let GANGWAY_CUDA_DRIVER decide.
@@ -60,6 +68,13 @@ typedef struct gw_runtime_options {
   // Given each warning of a framework's kernel. Null to let the framework print it.
   void (*on_warning)(void* context, const char* message);
   void* handler_context;
+  // Nonzero to run the legacy op beside each native call, and put what differs in the report.
+  uint64_t verify;
+  const gw_tolerance* tolerances;
+  size_t num_tolerances;
+  // Ops that pass over their native kernels: names, or patterns such as "aten::add*".
+  const char* const* force_fallback;
+  size_t num_force_fallback;
 } gw_runtime_options;
 
 typedef struct gw_plugin_options {
@@ -98,6 +113,9 @@ GW_EXPORT gw_status* gw_runtime_synchronize(gw_runtime* runtime);
 GW_EXPORT gw_status* gw_runtime_stream(gw_runtime* runtime, int32_t gpu, void** stream);
 // The report as one JSON object. The caller frees it with free().
 GW_EXPORT gw_status* gw_runtime_report(gw_runtime* runtime, char** json);
+// Saves some calls of each op from the first of these to the second, for `gangway replay`.
+GW_EXPORT gw_status* gw_runtime_start_capture(gw_runtime* runtime, const char* folder);
+GW_EXPORT gw_status* gw_runtime_finish_capture(gw_runtime* runtime);
 
 // ---- Tensors ----
 
@@ -171,7 +189,8 @@ typedef struct gw_operand {
 } gw_operand;
 
 // Issues an op, and never waits for an input. Fails only for malformed arguments: the op's own
-// error is in its results. Lists nest at most 32 deep.
+// error is in its results. Lists nest at most 32 deep. Any op takes an argument named "into": a tensor,
+// or a list of them, that its first results are to be written into.
 GW_EXPORT gw_status* gw_execute(gw_runtime* runtime, const char* op, const gw_operand* args,
                                 size_t num_args, const gw_call_options* options,
                                 gw_results** results);

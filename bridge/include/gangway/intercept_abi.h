@@ -1,8 +1,8 @@
 // The C interface between Gangway and a front end, which sends a framework's own calls through a
-// runtime. A front end is compiled on the user's machine, so it can see none of Gangway's C++.
+// runtime. A front end is part of its framework's plugin, so it can see none of Gangway's C++.
 //
-// Unlike a plugin, a front end works only with the release that it comes with. Handles are those of
-// the framework's plugin, and all are borrowed unless their comment says otherwise.
+// Unlike the rest of a plugin, it works only with the release that it comes with. Handles are the
+// plugin's, and all are borrowed unless their comment says otherwise.
 #ifndef GANGWAY_INTERCEPT_ABI_H_
 #define GANGWAY_INTERCEPT_ABI_H_
 
@@ -12,13 +12,81 @@
 extern "C" {
 #endif
 
-// An op that `bind` has looked up. Valid until its interceptor is destroyed.
+// Changes whenever this file does.
+#define GW_INTERCEPT_ABI_VERSION 1
+
+// An op that `bind` has looked up. Valid as long as its interceptor.
 typedef struct gw_intercepted_op gw_intercepted_op;
 // The memory that one call has allocated from the framework.
 typedef struct gw_call_memory gw_call_memory;
+// What a front end keeps for one interceptor.
+typedef struct gw_front_end_state gw_front_end_state;
 
-// What a front end does for Gangway, whichever call is running.
+// Some of the framework's values.
+typedef struct gw_shown_values {
+  // As in gw_call. Only a tensor's handle is read.
+  const gw_value* values;
+  const char* const* names;
+  size_t size;
+  // For each tensor among them, counting through lists: its device, and if it is dense its dtype,
+  // shape and strides.
+  const DLTensor* tensors;
+} gw_shown_values;
+
+// One call that the framework's user has made.
+typedef struct gw_interception {
+  const gw_intercepted_op* op;
+  // Runs the framework's own kernel on its own arguments. That takes the place of the plugin.
+  gw_code (*original)(struct gw_interception* self, gw_error* error);
+  // Shows its arguments, or once `original` has run its results, until it is called again.
+  gw_code (*show)(struct gw_interception* self, gw_shown_values* shown, gw_error* error);
+  // Equal for calls with one signature.
+  uint64_t signature_hash;
+  // Nonzero if its tensors are so small that timing every call would slow it.
+  int tiny;
+
+  // Null to pass over any native kernel, and the rest is then not read. Otherwise it is given such
+  // a kernel's results. `memory` is null on the host. `wrappers` is nonzero if every handle among
+  // them has just been made.
+  gw_code (*results)(struct gw_interception* self, const gw_value* values, size_t count,
+                     gw_call_memory* memory, int wrappers, gw_error* error);
+  gw_shown_values args;
+  uint64_t known_results;  // a bit for each result that it has already, and gets as none
+  // On a GPU it runs on the current stream, and in the framework's memory.
+  DLDevice device;
+} gw_interception;
+
+// A runtime, as a front end sees it. All are thread-safe.
+typedef struct gw_interceptor {
+  gw_code (*bind)(struct gw_interceptor* self, const char* name, const gw_intercepted_op** op,
+                  gw_error* error);
+  // Zero if no handler of the op would look at a call's tensors.
+  int (*needs_arguments)(struct gw_interceptor* self, const gw_intercepted_op* op);
+  // Runs the op on this thread, at once.
+  gw_code (*run)(struct gw_interceptor* self, gw_interception* call, gw_error* error);
+  // Calls `write`, and takes the copies that it makes of copy-on-write memory for this runtime's.
+  void (*run_as_writer)(struct gw_interceptor* self, void (*write)(void* context), void* context);
+  // The `storage` that `allocate` gave with `data`, or null.
+  gw_handle* (*storage_at)(gw_call_memory* memory, const void* data);
+} gw_interceptor;
+
+// What a thread's ops went to before `enter`.
+typedef struct gw_outer_scope {
+  gw_front_end_state* state;
+  uint64_t settings;
+} gw_outer_scope;
+
 typedef struct gw_front_end {
+  uint32_t abi_version;
+
+  // `key` is static text that names what in the framework sends ops here.
+  gw_code (*open)(gw_interceptor* runtime, gw_front_end_state** state, const char** key,
+                  gw_error* error);
+  void (*close)(gw_front_end_state* state);
+  // Sends this thread's ops through that state's runtime, until `leave`.
+  gw_outer_scope (*enter)(gw_front_end_state* state);
+  void (*leave)(gw_outer_scope outer);
+
   // Shares a built-in kernel's loop among the framework's threads. Ranges start at whole grains.
   void (*loop)(int64_t count, int64_t grain,
                void (*body)(int64_t begin, int64_t end, void* context), void* context);
@@ -29,46 +97,6 @@ typedef struct gw_front_end {
   gw_code (*allocate)(int32_t gpu, const int64_t* stream, size_t size, void** data,
                       gw_handle** storage, gw_error* error);
 } gw_front_end;
-
-// One call that the framework's user has made.
-typedef struct gw_interception {
-  const gw_intercepted_op* op;
-  // Runs the framework's own kernel on its own arguments. That takes the place of the plugin.
-  gw_code (*original)(struct gw_interception* self, gw_error* error);
-  // Nonzero if its tensors are so small that timing every call would slow it.
-  int tiny;
-
-  // Null to pass over any native kernel, and the rest is then not read. Otherwise it is given such
-  // a kernel's results. `memory` is null on the host.
-  gw_code (*results)(struct gw_interception* self, const gw_value* values, size_t count,
-                     gw_call_memory* memory, gw_error* error);
-  // As in gw_call. Only a tensor's handle is read.
-  const gw_value* args;
-  const char* const* names;
-  size_t num_args;
-  const DLDevice* tensor_devices;  // one for each tensor among them, counting through lists
-  uint64_t known_results;          // a bit for each result that it has already, and gets as none
-  // On a GPU it runs on the current stream, and in the framework's memory.
-  DLDevice device;
-} gw_interception;
-
-// A runtime, as a front end sees it. It must outlive every call but `destroy`. All are thread-safe.
-typedef struct gw_interceptor {
-  // Set by the front end, before it calls `run`.
-  const gw_front_end* front_end;
-
-  void (*destroy)(struct gw_interceptor* self);
-  gw_code (*bind)(struct gw_interceptor* self, const char* name, const gw_intercepted_op** op,
-                  gw_error* error);
-  // Zero if no handler of the op would look at a call's arguments.
-  int (*needs_arguments)(const gw_intercepted_op* op);
-  // Runs the op on this thread, at once.
-  gw_code (*run)(struct gw_interceptor* self, gw_interception* call, gw_error* error);
-  // Calls `write`, and takes the copies that it makes of copy-on-write memory for this runtime's.
-  void (*run_as_writer)(struct gw_interceptor* self, void (*write)(void* context), void* context);
-  // The `storage` that `allocate` gave with `data`, or null.
-  gw_handle* (*storage_at)(gw_call_memory* memory, const void* data);
-} gw_interceptor;
 
 #ifdef __cplusplus
 }  // extern "C"

@@ -125,6 +125,8 @@ enum {
   GW_TENSOR_REQUIRES_GRAD = 1U << 2,
   // No other live handle has its `storage_id`. Optional: it spares a result the search for aliases.
   GW_TENSOR_UNALIASED = 1U << 3,
+  // It is dense, and not compact. Optional: the report then gives its strides.
+  GW_TENSOR_STRIDED = 1U << 4,
 };
 
 typedef struct gw_tensor_info {
@@ -220,6 +222,10 @@ enum {
   // What `effects` says depends only on the number of arguments and their names, so it is asked
   // once.
   GW_OP_FIXED_EFFECTS = 1U << 4,
+  // It is only a way to call other ops, which the plugin's `front_end` can send to the runtime.
+  GW_OP_COMPOSITE = 1U << 5,
+  // The elements that it gives or adds are unspecified, so no kernel's are wrong.
+  GW_OP_UNINITIALISED = 1U << 6,
 };
 
 enum {
@@ -229,6 +235,8 @@ enum {
 
 enum {
   GW_CALL_TAKES_ARGUMENTS_BACK = 1U << 0,  // see GW_VALUE_ARGUMENT
+  GW_CALL_INTO = 1U << 1,                  // see `takes_destinations`
+  GW_CALL_INTERCEPTS = 1U << 2,  // the ops that a composite one calls are to reach the front end
 };
 
 // What `execute` may say of a call, to spare Gangway from assuming the worst.
@@ -278,6 +286,40 @@ typedef struct gw_result_sink {
 typedef struct gw_bytes_sink {
   void (*add)(struct gw_bytes_sink* self, gw_bytes bytes);
 } gw_bytes_sink;
+
+enum {
+  GW_PARAMETER_LIST = 1U << 0,
+  GW_PARAMETER_OPTIONAL = 1U << 1,  // it may be none, or if it is a list so may its items
+  GW_PARAMETER_NAMED = 1U << 2,     // it cannot be given by position
+  GW_PARAMETER_INFERRED = 1U << 3,  // named, and follows from the tensors: no kernel is given it
+  // A tensor that Gangway is to make of any numbers or strings that it is given in its place. Without
+  // this flag they are passed on.
+  GW_PARAMETER_MAKES_TENSOR = 1U << 4,
+};
+
+// One of an op's parameters, or of its results.
+typedef struct gw_parameter {
+  size_t struct_size;
+  const char* name;
+  // The GW_VALUE_* that it takes, or that its items do. GW_VALUE_COMPLEX stands for any number, and
+  // GW_VALUE_NONE for anything.
+  uint32_t kind;
+  uint32_t flags;  // GW_PARAMETER_*
+  size_t length;   // unless 0, one item stands for a list of this many
+  const gw_value* otherwise;  // its default, or null
+  // What each small integer stands for, as for an enum.
+  const gw_value* choices;
+  size_t num_choices;
+  // With GW_PARAMETER_MAKES_TENSOR: its one dtype, or the parameter that names its dtype, or neither.
+  DLDataType dtype;
+  const char* dtype_from;
+} gw_parameter;
+
+// Receives an op's parameters and results, in order, and copies them.
+typedef struct gw_schema_sink {
+  void (*add_parameter)(struct gw_schema_sink* self, const gw_parameter* parameter);
+  void (*add_result)(struct gw_schema_sink* self, const gw_parameter* result);
+} gw_schema_sink;
 
 // ---- The table ---------------------------------------------------------------------------------
 
@@ -388,6 +430,26 @@ typedef struct gw_plugin {
   gw_code (*prepare)(gw_legacy* legacy, const gw_call* call, gw_prepared** prepared,
                      gw_error* error);
   void (*release_prepared)(gw_legacy* legacy, gw_prepared* prepared);
+
+  // Gives the op's schema, to which Gangway binds a native kernel's arguments. May be null.
+  gw_code (*describe_op)(gw_legacy* legacy, const gw_op* op, gw_schema_sink* schema,
+                         gw_error* error);
+
+  // For a call with GW_CALL_INTO, whose argument "into" is a compact tensor, or a list of them, that
+  // overlaps no other. Nonzero if `place` and `execute` take that call: `execute` then writes each
+  // result there and gives none. It fails if a shape differs, and writes nothing beside those
+  // tensors. The tensors are described as for `place`. May be null, and Gangway then copies.
+  int (*takes_destinations)(gw_legacy* legacy, const gw_call* call);
+
+  // Both may be null. The first gives the state of each random generator that the call could draw
+  // on, and the second puts those back. With them, a stateful op may be run twice to check a kernel.
+  gw_code (*get_random_state)(gw_legacy* legacy, const gw_call* call, gw_bytes_sink* states,
+                              gw_error* error);
+  gw_code (*set_random_state)(gw_legacy* legacy, const gw_call* call, const gw_bytes* states,
+                              gw_error* error);
+
+  // Null, but in a plugin that comes with Gangway. See gangway/intercept_abi.h.
+  const struct gw_front_end* front_end;
 } gw_plugin;
 
 // The plugin's one export. The table lives as long as the process.

@@ -77,6 +77,14 @@ struct RuntimeOptions {
   // Given each warning of a framework's kernel, on the thread that runs it. By default the
   // framework prints its own.
   std::function<void(std::string_view)> on_warning;
+  // Runs the legacy op beside each native call, puts what differs in Report::mismatches, and goes on
+  // with the legacy result. The report counts such a call as native.
+  bool verify = false;
+  // Each replaces the default for its dtype, here and in Replay.
+  std::map<DType, Tolerance> tolerances;
+  // Ops that pass over their native kernels: names, or patterns such as "aten::add*".
+  // GANGWAY_FORCE_FALLBACK adds more, with commas between.
+  std::vector<std::string> force_fallback;
 };
 
 struct PluginOptions {
@@ -84,6 +92,12 @@ struct PluginOptions {
   // that has been in it.
   void* context = nullptr;
   std::map<std::string, std::string> settings;  // each plugin documents its own
+};
+
+// Bounds a capture.
+struct CaptureOptions {
+  size_t calls_per_signature = 2;
+  size_t signatures_per_op = 64;
 };
 
 // The plugins that Runtime::LoadPlugin finds by name, each with its library's path. Loads none.
@@ -122,8 +136,12 @@ class Runtime {
   // or the library at a path. That adds a tensor type, its conversions, and its ops.
   absl::Status LoadPlugin(std::string_view name, const PluginOptions& options = {});
   Registry& registry();
-  // Registers a kernel under the legacy name of the op that it replaces.
+  // Registers a kernel under the legacy name of the op that it replaces. A name that has a plugin's
+  // prefix and is not one of its ops is an error: here, or when that plugin is loaded.
   absl::Status AddKernel(std::string_view op, Kernel kernel, const KernelOptions& options = {});
+  // Adds the kernels, types and conversions of a library: see gangway/kernel_abi.h. Gives the names
+  // of its ops.
+  absl::StatusOr<std::vector<std::string>> LoadKernels(const std::string& path);
 
   // Takes "gpu:0", "cuda:0" and "cpu", or a loaded plugin's own name for a device in its long or
   // short form. A plugin's "GPU:0" need not be gpu:0.
@@ -231,6 +249,13 @@ class Runtime {
   Report report() const;
   // Returns the report, and starts a new one.
   Report ResetReport();
+
+  // Saves some calls of each op from now on, with their legacy results, for gangway/replay.h. The
+  // folder must be new, empty, or a capture, which this adds to. Both wait for the ops issued so far.
+  absl::Status StartCapture(const std::string& folder, const CaptureOptions& options = {});
+  // The folder shows the new calls only after this, or the destructor. Fails if any could not be
+  // written.
+  absl::Status FinishCapture();
 
  private:
   friend class FrontEnd;

@@ -9,6 +9,7 @@ if get_option('tensorflow').allowed()
     'context.cc',
     'cuda_driver.cc',
     'definitions.cc',
+    'describe.cc',
     'dtypes.cc',
     'execute.cc',
     'functions.cc',

@@ -12,6 +12,7 @@
 
 #include "catalog.h"
 #include "context.h"
+#include "describe.h"
 #include "dtypes.h"
 #include "execute.h"
 #include "planning.h"
@@ -178,6 +179,10 @@ constexpr gw_plugin kPlugin = {
           });
         },
     .release_prepared = [](gw_legacy* /*legacy*/, gw_prepared* prepared) { delete prepared; },
+    .describe_op =
+        [](gw_legacy* /*legacy*/, const gw_op* op, gw_schema_sink* sink, gw_error* error) {
+          return Guarded(error, [&] { DescribeOp(reinterpret_cast<const Op*>(op)->def, sink); });
+        },
 };
 
 }  // namespace

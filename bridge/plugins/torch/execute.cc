@@ -291,8 +291,9 @@ bool PrepareInputs(const gw_op& op, const Arguments& arguments, c10::Stack& stac
 
 [[gnu::noinline]] void Dispatch(const gw_op& op, c10::Stack& stack) { op.handle.callBoxed(stack); }
 
-void Invoke(const gw_op& op, const Arguments& arguments, bool all_ordinary, c10::Stack& stack,
+void Invoke(const gw_call& call, const Arguments& arguments, bool all_ordinary, c10::Stack& stack,
             uint32_t& outcome) {
+  const gw_op& op = *call.op;
   Writes writes;
   for (const size_t i : op.may_be_written) {
     if (!IsWritten(op.parameters[i], arguments)) continue;
@@ -315,8 +316,11 @@ void Invoke(const gw_op& op, const Arguments& arguments, bool all_ordinary, c10:
   c10::DispatchKeySet skipped = has_lazy ? c10::DispatchKeySet() : c10::autograd_dispatch_keyset;
   if (versioning != Versioning::kLeftToPyTorch)
     skipped = c10::autograd_dispatch_keyset_with_ADInplaceOrView;
-  const OwnCalls own_calls(skipped);
-  if (op.guard.before != nullptr) op.guard.before(op.schema, stack);
+  const c10::impl::ExcludeDispatchKeyGuard below(HasFlag(call, GW_CALL_INTERCEPTS) ? skipped : skipped | kOwnKeys);
+  if (op.guard.before != nullptr) {
+    const OwnCalls own_calls;
+    op.guard.before(op.schema, stack);
+  }
   outcome = 0;
   try {
     Dispatch(op, stack);
@@ -324,7 +328,10 @@ void Invoke(const gw_op& op, const Arguments& arguments, bool all_ordinary, c10:
     writes.UndoFailedResizes();
     throw;
   }
-  if (op.guard.after != nullptr) op.guard.after(stack.front().toTensor());
+  if (op.guard.after != nullptr) {
+    const OwnCalls own_calls;
+    op.guard.after(stack.front().toTensor());
+  }
   if (versioning == Versioning::kCountWrites) writes.Count();
   if (writes.KeptLayouts()) outcome = GW_OUTCOME_KEPT_LAYOUTS;
   if (base_version) ShareVersion(*base_version, stack);
@@ -350,9 +357,8 @@ void Invoke(const gw_op& op, const Arguments& arguments, bool all_ordinary, c10:
   const Gpus::Scope on_stream(gpus, ToTorch(call.device), call.stream);
   c10::Stack stack;
   const bool all_ordinary = PushArguments(gpus, call, arguments, stack);
-  Invoke(op, arguments, all_ordinary, stack, outcome);
-  const bool gives_back = is_recent && (call.flags & GW_CALL_TAKES_ARGUMENTS_BACK) != 0;
-  DeliverResults(op, gives_back ? &arguments : nullptr, stack, sink);
+  Invoke(call, arguments, all_ordinary, stack, outcome);
+  DeliverResults(op, HasFlag(call, GW_CALL_TAKES_ARGUMENTS_BACK) ? &arguments : nullptr, stack, sink);
 }
 
 }  // namespace gangway::pytorch

@@ -59,31 +59,24 @@ modules += shared_module(
   install_rpath: ':'.join(torch_library_dirs),
 )
 
-# dispatch() refuses the same bad input. These keep no state, so it compiles them too.
-torch_guards = files('error.cc', 'guards.cc', 'tensor_facts.cc', 'types.cc')
-
-modules += shared_module(
-  'gangway_aten',
-  torch_guards,
+# bridge/frontends/torch links these, with its own, as the rest of the plugin.
+torch_plugin_sources = files(
+  'describe.cc',
+  'destinations.cc',
+  'error.cc',
   'execute.cc',
   'gpus.cc',
+  'guards.cc',
   'op.cc',
   'parts.cc',
   'pins.cc',
   'plugin.cc',
+  'random_state.cc',
   'storage.cc',
+  'tensor_facts.cc',
   'tensors.cc',
   'thread_state.cc',
+  'types.cc',
   'values.cc',
   'wrappers.cc',
-  name_prefix: '',  # It is no plugin by itself.
-  cpp_args: [compact_code, '-DAT_PER_OPERATOR_HEADERS'],  # Or ATen's headers declare every op.
-  link_args: no_undefined,
-  dependencies: [plugin_abi, torch, threads, dl],
-  gnu_symbol_visibility: 'inlineshidden',
-  # ATen's headers take far longer to compile than these files do, so parse them once.
-  override_options: unity,
-  install: true,
-  install_dir: module_dir,
-  install_rpath: ':'.join(torch_library_dirs),
 )

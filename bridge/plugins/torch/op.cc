@@ -83,6 +83,10 @@ constexpr std::string_view kStateful[] = {
     "_print", "from_file", "_cufft_clear_plan_cache", "_cufft_get_plan_cache_size",
     "_cufft_get_plan_cache_max_size", "_cufft_set_plan_cache_max_size"};
 
+constexpr std::string_view kUninitialised[] = {
+    "empty", "empty_like", "empty_permuted", "empty_strided", "new_empty", "new_empty_strided",
+    "resize", "resize_", "resize_as", "resize_as_"};
+
 constexpr std::string_view kTakeHostScalars[] = {
     "add", "add_", "sub", "sub_", "mul", "mul_", "div", "div_", "eq", "ne", "lt", "le", "gt", "ge"};
 
@@ -140,20 +144,6 @@ bool Unwrap(c10::TypePtr& type, c10::TypeKind kind) {
   return true;
 }
 
-Parameter Digest(const c10::Argument& argument) {
-  Parameter parameter{.schema = &argument};
-  c10::TypePtr type = argument.real_type();
-  parameter.optional = Unwrap(type, c10::TypeKind::OptionalType);
-  if (Unwrap(type, c10::TypeKind::ListType)) {
-    // Kernels take a list of plain integers for SymInt[].
-    parameter.item_type = KindOf(*type) == Kind::kInt ? c10::TypePtr(c10::IntType::get()) : type;
-    parameter.optional_items = Unwrap(type, c10::TypeKind::OptionalType);
-  }
-  parameter.kind = KindOf(*type);
-  parameter.written = IsWritten(argument);
-  return parameter;
-}
-
 bool IsView(const c10::FunctionSchema& schema, std::string_view name) {
   const auto& arguments = schema.arguments();
   if (Contains(kHiddenViews, name)) return std::ranges::none_of(arguments, &c10::Argument::is_out);
@@ -207,6 +197,26 @@ c10::OperatorHandle LookUp(std::string_view full_name) {
 
 }  // namespace
 
+Parameter Digest(const c10::Argument& argument) {
+  Parameter parameter{.schema = &argument};
+  c10::TypePtr type = argument.real_type();
+  parameter.optional = Unwrap(type, c10::TypeKind::OptionalType);
+  if (Unwrap(type, c10::TypeKind::ListType)) {
+    // Kernels take a list of plain integers for SymInt[].
+    parameter.item_type = KindOf(*type) == Kind::kInt ? c10::TypePtr(c10::IntType::get()) : type;
+    parameter.optional_items = Unwrap(type, c10::TypeKind::OptionalType);
+  }
+  parameter.kind = KindOf(*type);
+  parameter.written = IsWritten(argument);
+  return parameter;
+}
+
+bool IsComposite(const c10::OperatorHandle& op) {
+  return op.schema().name().starts_with(kOpPrefix) &&
+         op.hasKernelForDispatchKey(c10::DispatchKey::CompositeImplicitAutograd) &&
+         !op.hasKernelForDispatchKey(c10::DispatchKey::CPU);
+}
+
 const gw_op* FindOp(const char* name, uint32_t* flags) {
   static std::mutex mutex;
   // Never destroyed: workers may still run ops while the process exits.
@@ -244,6 +254,7 @@ Arguments Bind(const gw_call& call) {
     }
     const std::optional<size_t> index = name != nullptr ? op.IndexOf(name) : i;
     if (!index) {
+      if (HasFlag(call, GW_CALL_INTO) && std::string_view(name) == "into") continue;
       Fail(GW_INVALID_ARGUMENT, "there is no argument '", name, "'. Its schema is ", op.schema);
     }
     if (arguments[*index] != nullptr) {
@@ -329,6 +340,8 @@ gw_op::gw_op(c10::OperatorHandle op)
       pytorch::Contains(pytorch::kStateful, name)) {
     flags |= GW_OP_STATEFUL;
   }
+  if (pytorch::IsComposite(handle)) flags |= GW_OP_COMPOSITE;
+  if (pytorch::Contains(pytorch::kUninitialised, name)) flags |= GW_OP_UNINITIALISED;
   // An op that takes a tensor, such as ones_like, follows that tensor's device by itself.
   if (std::ranges::count(parameters, pytorch::Kind::kTensor, &pytorch::Parameter::kind) == 0) {
     device_index = IndexOf("device");

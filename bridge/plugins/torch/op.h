@@ -52,6 +52,11 @@ struct Parameter {
   std::optional<size_t> written_if;
 };
 
+Parameter Digest(const c10::Argument& argument);
+
+// Whether it is an ATen op that only calls others. Autograd expands it, except in inference mode.
+bool IsComposite(const c10::OperatorHandle& op);
+
 // A call's arguments in the order of its op's parameters, null where left out.
 using Arguments = c10::SmallVector<const gw_value*, 16>;
 

@@ -9,16 +9,14 @@ namespace gangway::pytorch {
 // The dispatch keys by which TorchDispatch sends a thread's ops to the bridge.
 inline constexpr c10::DispatchKey kLowKey = c10::DispatchKey::Fake;
 inline constexpr c10::DispatchKey kHighKey = c10::DispatchKey::DeferredInit;
+inline constexpr c10::DispatchKeySet kOwnKeys = c10::DispatchKeySet({kLowKey, kHighKey});
 
 // While it lives, this thread's ATen calls are Gangway's own.
 class OwnCalls {
  public:
-  // `also` are other keys to leave out.
-  explicit OwnCalls(c10::DispatchKeySet also = {}) : guard_(also | kKeys) {}
+  OwnCalls() : guard_(kOwnKeys) {}
 
  private:
-  static constexpr c10::DispatchKeySet kKeys = c10::DispatchKeySet({kLowKey, kHighKey});
-
   c10::impl::ExcludeDispatchKeyGuard guard_;
 };
 

@@ -107,7 +107,10 @@ constexpr gw_plugin kPlugin = {
       return Guarded(error, [&] { Place(*call, arg_flags); });
     },
     .execute = [](gw_legacy* legacy, const gw_call* call, gw_result_sink* sink, gw_error* error) {
-      return Guarded(error, [&] { Execute(legacy->gpus, *call, sink); });
+      return Guarded(error, [&] {
+        HasFlag(*call, GW_CALL_INTO) ? ExecuteInto(legacy->gpus, *call)
+                                     : Execute(legacy->gpus, *call, sink);
+      });
     },
 
     .capture_thread_state = [](gw_legacy*) { return CaptureThreadState(); },
@@ -138,10 +141,27 @@ constexpr gw_plugin kPlugin = {
     .write_counter = [](gw_legacy*, gw_handle* handle) { return WriteCounter(*FromHandle(handle)); },
     .count_writes = CountWrites,
     .owns_op = [](const char* name) { return std::strstr(name, "::") != nullptr ? 1 : 0; },
+
+    .describe_op = [](gw_legacy*, const gw_op* op, gw_schema_sink* sink, gw_error* error) {
+      return Guarded(error, [&] { DescribeOp(*op, sink); });
+    },
+    .takes_destinations = [](gw_legacy*, const gw_call* call) {
+      bool takes = false;
+      sdk::Guarded([&] { takes = TakesDestinations(*call); });
+      return takes ? 1 : 0;
+    },
+    .get_random_state = [](gw_legacy*, const gw_call* call, gw_bytes_sink* sink, gw_error* error) {
+      return Guarded(error, [&] { GetRandomState(*call, sink); });
+    },
+    .set_random_state = [](gw_legacy*, const gw_call* call, const gw_bytes* states,
+                           gw_error* error) {
+      return Guarded(error, [&] { SetRandomState(*call, states); });
+    },
 };
 // clang-format on
 
 }  // namespace
-}  // namespace gangway::pytorch
 
-const gw_plugin* gw_get_plugin() { return &gangway::pytorch::kPlugin; }
+gw_plugin Table() { return kPlugin; }
+
+}  // namespace gangway::pytorch

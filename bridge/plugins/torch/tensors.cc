@@ -65,6 +65,7 @@ void SetLayout(c10::TensorImpl& impl, const DLTensor& source, int64_t offset) {
   info->device = ToDlpack(tensor.device());
   info->dtype = ToDlpack(tensor.scalar_type()).value_or(DLDataType{});
   info->flags = tensor.is_conj() || tensor.is_neg() ? GW_TENSOR_LAZY : 0;
+  if (info->opaque_kind == nullptr && !tensor.is_contiguous()) info->flags |= GW_TENSOR_STRIDED;
   if (tensor.unsafeGetTensorImpl()->autograd_meta() != nullptr &&
       (tensor.requires_grad() || tensor._fw_grad(/*level=*/0).defined())) {
     info->flags |= GW_TENSOR_REQUIRES_GRAD;
@@ -119,6 +120,7 @@ void SetLayout(c10::TensorImpl& impl, const DLTensor& source, int64_t offset) {
   const c10::IntArrayRef shape = impl.sizes();
   info->form = GW_FORM_DENSE;
   info->flags = tensor.use_count() == 1 && impl.unsafe_storage().unique() ? GW_TENSOR_UNALIASED : 0;
+  if (!impl.is_contiguous()) info->flags |= GW_TENSOR_STRIDED;
   info->dtype = *dtype;
   info->device = {kDLCPU, 0};
   info->rank = static_cast<int32_t>(shape.size());

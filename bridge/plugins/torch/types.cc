@@ -106,6 +106,23 @@ std::string_view DtypeName(ScalarType dtype) {
   return found != std::end(kDtypes) ? found->name : c10::toString(dtype);
 }
 
+static_assert(kLayoutNames[static_cast<int>(c10::kMkldnn)] == "mkldnn" &&
+              kLayoutNames[static_cast<int>(c10::kJagged)] == "jagged" &&
+              kMemoryFormatNames[static_cast<int>(c10::MemoryFormat::ChannelsLast)] == "channels_last");
+
+gw_value DtypeValue(ScalarType dtype) {
+  const std::optional<DLDataType> shared = ToDlpack(dtype);
+  return shared ? gw_value{GW_VALUE_DTYPE, {.dtype = *shared}} : TextValue(DtypeName(dtype));
+}
+
+gw_value NumberValue(const c10::Scalar& number) {
+  if (number.isBoolean()) return {GW_VALUE_BOOL, {.integer = number.toBool() ? 1 : 0}};
+  if (number.isFloatingPoint()) return {GW_VALUE_FLOAT, {.real = number.toDouble()}};
+  if (!number.isComplex()) return {GW_VALUE_INT, {.integer = number.toLong()}};
+  const c10::complex<double> parts = number.toComplexDouble();
+  return {GW_VALUE_COMPLEX, {.complex_parts = {parts.real(), parts.imag()}}};
+}
+
 at::Tensor WrappedNumber(const c10::Scalar& number) {
   at::Tensor tensor = at::detail::scalar_tensor_static(number, number.type(), c10::kCPU);
   tensor.unsafeGetTensorImpl()->set_wrapped_number(true);

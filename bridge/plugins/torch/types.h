@@ -31,6 +31,21 @@ inline DLDevice ToDlpack(c10::Device device) {
 std::optional<c10::ScalarType> DtypeNamed(std::string_view name);
 std::string_view DtypeName(c10::ScalarType dtype);
 
+// It borrows the text.
+inline gw_value TextValue(std::string_view text) {
+  // NOLINTNEXTLINE(bugprone-suspicious-stringview-data-usage): the size goes with it
+  return {GW_VALUE_STRING, {.string = {text.data(), text.size()}}};
+}
+// A dtype that Gangway lacks, or packs where PyTorch does not, goes by PyTorch's name for it.
+gw_value DtypeValue(c10::ScalarType dtype);
+gw_value NumberValue(const c10::Scalar& number);
+
+// Python's names for c10::Layout and c10::MemoryFormat, each in the order of its enum.
+inline constexpr std::string_view kLayoutNames[] = {
+    "strided", "sparse_coo", "sparse_csr", "mkldnn", "sparse_csc", "sparse_bsr", "sparse_bsc", "jagged"};
+inline constexpr std::string_view kMemoryFormatNames[] = {"contiguous_format", "preserve_format",
+                                                          "channels_last", "channels_last_3d"};
+
 // A rank-0 host tensor that takes part in type promotion as a Python number does.
 at::Tensor WrappedNumber(const c10::Scalar& number);
 

@@ -19,20 +19,6 @@ namespace {
 
 // ---- Arguments ----------------------------------------------------------------------------------
 
-constexpr std::pair<std::string_view, c10::Layout> kLayouts[] = {
-    {"strided", c10::kStrided},      {"sparse_coo", c10::kSparse},
-    {"sparse_csr", c10::kSparseCsr}, {"sparse_csc", c10::kSparseCsc},
-    {"sparse_bsr", c10::kSparseBsr}, {"sparse_bsc", c10::kSparseBsc},
-    {"mkldnn", c10::kMkldnn},        {"jagged", c10::kJagged},
-};
-
-constexpr std::pair<std::string_view, c10::MemoryFormat> kMemoryFormats[] = {
-    {"contiguous_format", c10::MemoryFormat::Contiguous},
-    {"preserve_format", c10::MemoryFormat::Preserve},
-    {"channels_last", c10::MemoryFormat::ChannelsLast},
-    {"channels_last_3d", c10::MemoryFormat::ChannelsLast3d},
-};
-
 std::string_view StringOf(const gw_value& value) {
   return {value.as.string.data, value.as.string.size};
 }
@@ -124,9 +110,9 @@ class ArgumentReader {
       case Kind::kDevice:
         return ReadDevice(value);
       case Kind::kLayout:
-        return ReadChoice(kLayouts, value);
+        return ReadChoice(kLayoutNames, value);
       case Kind::kMemoryFormat:
-        return ReadChoice(kMemoryFormats, value);
+        return ReadChoice(kMemoryFormatNames, value);
       case Kind::kGenerator:
         return ReadCarried(value, &c10::IValue::isGenerator, "a generator in an opaque tensor");
       case Kind::kStream:
@@ -224,15 +210,14 @@ class ArgumentReader {
     return device.is_cpu() ? c10::Device(c10::kCPU) : device;
   }
 
-  template <typename Choice, size_t N>
-  Choice ReadChoice(const std::pair<std::string_view, Choice> (&choices)[N],
-                    const gw_value& value) const {
-    for (const auto& [name, choice] : choices) {
-      if (value.kind == GW_VALUE_STRING && StringOf(value) == name) return choice;
-      if (value.kind == GW_VALUE_INT && value.as.integer == static_cast<int>(choice)) return choice;
+  // On the stack an enum is an integer.
+  int64_t ReadChoice(std::span<const std::string_view> names, const gw_value& value) const {
+    for (int64_t i = 0; i < std::ssize(names); ++i) {
+      if (value.kind == GW_VALUE_STRING && StringOf(value) == names[i]) return i;
+      if (value.kind == GW_VALUE_INT && value.as.integer == i) return i;
     }
     std::string wanted = "one of";
-    for (const auto& choice : choices) wanted += c10::str(" \"", choice.first, '"');
+    for (const std::string_view name : names) wanted += c10::str(" \"", name, '"');
     Expected(wanted, value);
   }
 
@@ -250,10 +235,7 @@ class ResultWriter {
     if (result.isTensor()) return WriteTensor(std::move(result).toTensor());
     switch (schema.real_type()->kind()) {
       case c10::TypeKind::ScalarTypeType:
-        if (const std::optional<DLDataType> dtype = ToDlpack(result.toScalarType())) {
-          return {.kind = GW_VALUE_DTYPE, .as = {.dtype = *dtype}};
-        }
-        return WriteString(DtypeName(result.toScalarType()));
+        return DtypeValue(result.toScalarType());
       case c10::TypeKind::QSchemeType:
         return WriteString(toString(result.toQScheme()));
       default:

@@ -112,6 +112,14 @@ gw_status* gw_runtime_report(gw_runtime* runtime, char** json) {
   });
 }
 
+gw_status* gw_runtime_start_capture(gw_runtime* runtime, const char* folder) {
+  return CallFromC(__func__, {runtime, folder}, [&] { return runtime->runtime->StartCapture(folder); });
+}
+
+gw_status* gw_runtime_finish_capture(gw_runtime* runtime) {
+  return CallFromC(__func__, {runtime}, [&] { return runtime->runtime->FinishCapture(); });
+}
+
 gw_status* gw_tensor_from_dlpack(gw_runtime* runtime, DLManagedTensorVersioned* managed,
                                  const gw_call_options* options, gw_tensor** tensor) {
   absl::Cleanup unless_taken = [&] { gangway::internal::DeleteDLPack(managed); };

@@ -11,6 +11,8 @@ namespace {
 // Bounds the recursion, even for a list that contains itself.
 constexpr int kMaxListDepth = 32;
 
+}  // namespace
+
 absl::StatusOr<Value> FromOperand(const gw_operand& operand, int depth) {
   const auto& as = operand.as;
   switch (operand.kind) {
@@ -54,11 +56,9 @@ absl::StatusOr<Value> FromOperand(const gw_operand& operand, int depth) {
   }
 }
 
-const gw_operand* ToOperands(absl::Span<const Value> values, gw_results& owner);
-
-gw_operand ToOperand(const Value& value, gw_results& owner) {
+gw_operand Operands::Add(const Value& value) {
   if (const auto* tensor = value.As<TensorHandle>())
-    return {nullptr, GW_OPERAND_TENSOR, {.tensor = &owner.tensors.emplace_back(*tensor)}};
+    return {nullptr, GW_OPERAND_TENSOR, {.tensor = &tensors_.emplace_front(*tensor)}};
   if (const auto* flag = value.As<bool>())
     return {nullptr, GW_OPERAND_BOOL, {.integer = *flag ? 1 : 0}};
   if (const auto* integer = value.As<int64_t>())
@@ -77,15 +77,17 @@ gw_operand ToOperand(const Value& value, gw_results& owner) {
   if (const auto* device = value.As<Device>())
     return {nullptr, GW_OPERAND_DEVICE, {.device = ToDLDevice(*device)}};
   if (const auto* list = value.As<Value::List>())
-    return {nullptr, GW_OPERAND_LIST, {.list = {ToOperands(*list, owner), list->size()}}};
+    return {nullptr, GW_OPERAND_LIST, {.list = {AddAll(*list), list->size()}}};
   return {};
 }
 
-const gw_operand* ToOperands(absl::Span<const Value> values, gw_results& owner) {
-  std::vector<gw_operand>& operands = owner.lists.emplace_back();
-  for (const Value& value : values) operands.push_back(ToOperand(value, owner));
+const gw_operand* Operands::AddAll(absl::Span<const Value> values) {
+  std::vector<gw_operand>& operands = lists_.emplace_front();
+  for (const Value& value : values) operands.push_back(Add(value));
   return operands.data();
 }
+
+namespace {
 
 struct CallFromOperands {
   absl::Status Read(std::string_view op, const gw_operand* operands, size_t count) {
@@ -172,7 +174,7 @@ gw_status* gw_results_wait(gw_results* results, const gw_operand** values, size_
     const absl::StatusOr<gangway::Values>& ready = results->results.values().Await();
     if (!ready.ok() || values == nullptr) return ready.status();
     std::call_once(results->exported,
-                   [&] { results->values = gangway::internal::ToOperands(*ready, *results); });
+                   [&] { results->values = results->operands.AddAll(*ready); });
     *values = results->values;
     *count = ready->size();
     return absl::OkStatus();

@@ -2,7 +2,7 @@
 #ifndef GANGWAY_BRIDGE_SRC_API_C_OBJECTS_H_
 #define GANGWAY_BRIDGE_SRC_API_C_OBJECTS_H_
 
-#include <deque>
+#include <forward_list>
 #include <mutex>
 #include <string>
 #include <vector>
@@ -38,13 +38,29 @@ struct gw_bound_op {
   const std::string name;
 };
 
+namespace gangway::internal {
+
+// Values as C sees them. It borrows their strings.
+class Operands {
+ public:
+  gw_operand Add(const Value& value);
+  const gw_operand* AddAll(absl::Span<const Value> values);
+
+ private:
+  std::forward_list<std::vector<gw_operand>> lists_;
+  std::forward_list<gw_tensor> tensors_;
+};
+
+absl::StatusOr<Value> FromOperand(const gw_operand& operand, int depth = 0);
+
+}  // namespace gangway::internal
+
 struct gw_results {
   const gangway::Results results;
   // The values as C sees them, made by the first wait that asks for them.
   std::once_flag exported;
   const gw_operand* values = nullptr;
-  std::deque<std::vector<gw_operand>> lists;
-  std::deque<gw_tensor> tensors;
+  gangway::internal::Operands operands;
 };
 
 namespace gangway::internal {

@@ -12,8 +12,11 @@ namespace gangway::internal {
           {{"CopyPolicy::kAlways", "GW_COPY_ALWAYS"},
            {"CopyPolicy::kIfNeeded", "GW_COPY_IF_NEEDED"},
            {"CopyPolicy::kNever", "GW_COPY_NEVER"},
-           {"Add a kernel, or add it to Policy::", "Add it to gw_runtime_options."},
-           {"Add a kernel, or set Policy::allow_host_placement", "Clear GW_FORBID_HOST_PLACEMENT"},
+           {"add it to Policy::", "add it to gw_runtime_options."},
+           {"set Policy::allow_host_placement", "clear GW_FORBID_HOST_PLACEMENT"},
+           {"KernelOptions::replace", "GW_KERNEL_REPLACES"},
+           {"KernelOptions::writes", "gw_kernel.writes"},
+           {". Set ConversionOptions::replace to take its place", ""},
            {"Set Policy::allow_host_syncs", "Clear GW_FORBID_HOST_SYNCS"},
            {"set Policy::allow_host_syncs", "clear GW_FORBID_HOST_SYNCS"},
            {"RuntimeOptions::gpu", "gw_runtime_options.cuda_driver"},
@@ -21,7 +24,7 @@ namespace gangway::internal {
            {"Runtime::Get", "gw_tensor_borrow_legacy"},
            {", or call Runtime::ResumeAfterFork", ""},
            {", or use gangway/views.h", ""},
-           {". Register one with Registry::Add", ""}})};
+           {"Registry::Add", "gw_runtime_register"}})};
 }
 
 }  // namespace gangway::internal

@@ -1,7 +1,10 @@
 #include "gangway/runtime.h"
 
+#include <cmath>
+#include <cstdlib>
 #include <tuple>
 
+#include "absl/strings/str_split.h"
 #include "bridge/src/dispatch/core.h"
 #include "bridge/src/handlers/builtin_kernels.h"
 #include "bridge/src/legacy/legacy_value.h"
@@ -12,6 +15,8 @@ namespace {
 
 // For a core whose jobs have all ended.
 void TearDown(std::unique_ptr<internal::Core> core) {
+  if (const absl::Status saved = core->capture.active() ? core->capture.Finish() : absl::OkStatus(); !saved.ok())
+    internal::PrintBackgroundError(saved);
   // The embedder may destroy its context next, so no handle may still be on its way back to it.
   const bool reclaim = core->gpu() != nullptr && core->has_embedder_context;
   if (reclaim) core->gpu()->Reclaim();
@@ -23,15 +28,26 @@ void TearDown(std::unique_ptr<internal::Core> core) {
 }
 
 absl::Status AddBuiltinKernels(internal::Core& core) {
+  std::vector<internal::OpTable::NewKernel> kernels;
   for (const internal::BuiltinKernel& builtin : internal::BuiltinKernels(core)) {
     for (const bool on_gpu : {false, true}) {
-      GW_ASSIGN_OR_RETURN(
-          const internal::NativeKernel* kernel,
-          core.ops.AddKernel(builtin.op, builtin.function, {on_gpu, builtin.writes}));
-      kernel->cost.Note(0);  // known to be quick
+      kernels.push_back(
+          {std::string(builtin.op), builtin.function, {on_gpu, builtin.writes}, /*is_builtin=*/true});
     }
   }
-  return absl::OkStatus();
+  return core.ops.AddKernels(std::move(kernels));
+}
+
+// Spells each op's name as the table does, and adds those of the environment.
+void CompleteNames(RuntimeOptions& options) {
+  if (const char* listed = std::getenv("GANGWAY_FORCE_FALLBACK")) {
+    for (const absl::string_view name : absl::StrSplit(listed, absl::ByAnyChar(", \t\n"), absl::SkipEmpty()))
+      options.force_fallback.emplace_back(name);
+  }
+  for (std::string& name : options.force_fallback) name = std::string(internal::CanonicalName(name));
+  if (!options.policy.fallback_ops) return;
+  for (const std::string& name : std::exchange(*options.policy.fallback_ops, {}))
+    options.policy.fallback_ops->emplace(internal::CanonicalName(name));
 }
 
 absl::Status WaitForAll(internal::Core& core) {
@@ -55,6 +71,11 @@ absl::StatusOr<std::unique_ptr<Runtime>> Runtime::Create(RuntimeOptions options)
                                      options.max_pending_ops == 0 ? "ops" : "bytes",
                                      " is 0. Make it at least 1, or SIZE_MAX for no limit.");
   }
+  for (const auto& [dtype, tolerance] : options.tolerances) {
+    if (!(tolerance.relative >= 0 && tolerance.absolute >= 0) || std::isinf(tolerance.relative))
+      return internal::InvalidArgument("the tolerance for ", dtype, " is negative, or is no number");
+  }
+  CompleteNames(options);
   auto devices = std::make_shared<internal::Devices>(std::move(options.gpu));
   for (Ref<Stream>& stream : options.streams) {
     if (!stream) return internal::InvalidArgument("RuntimeOptions::streams has a null stream");
@@ -80,7 +101,8 @@ absl::StatusOr<std::unique_ptr<Runtime>> Runtime::Create(RuntimeOptions options)
   const bool builtin_kernels = options.builtin_kernels;
   auto core = std::make_unique<internal::Core>(std::move(options), std::move(devices),
                                                std::move(host_allocator), std::move(tracer));
-  GW_RETURN_IF_ERROR(core->registry.AddType<DenseGpuTensor>(
+  GW_RETURN_IF_ERROR(core->router().AddOwnType(
+      kTypeOf<DenseGpuTensor>, typeid(DenseGpuTensor),
       {.memory_kinds = {MemoryKind::kDevice, MemoryKind::kManaged},
        .dtypes = internal::DenseDTypes()}));
   if (core->gpu() != nullptr) GW_RETURN_IF_ERROR(core->gpu()->AddConversions(core->registry));
@@ -126,7 +148,20 @@ Registry& Runtime::registry() { return core_->registry; }
 
 absl::Status Runtime::AddKernel(std::string_view op, Kernel kernel, const KernelOptions& options) {
   GW_RETURN_IF_ERROR(core_->CheckProcess());
-  return core_->ops.AddKernel(op, std::move(kernel), options).status();
+  return core_->ops.AddKernels({{std::string(op), std::move(kernel), options}});
+}
+
+absl::Status Runtime::StartCapture(const std::string& folder, const CaptureOptions& options) {
+  GW_RETURN_IF_ERROR(core_->CheckProcess());
+  GW_RETURN_IF_ERROR(internal::Annotate(core_->scheduler->Wait(), "StartCapture"));
+  core_->ops.PrepareToCapture();
+  return core_->capture.Start(folder, options);
+}
+
+absl::Status Runtime::FinishCapture() {
+  GW_RETURN_IF_ERROR(core_->CheckProcess());
+  GW_RETURN_IF_ERROR(internal::Annotate(core_->scheduler->Wait(), "FinishCapture"));
+  return core_->capture.Finish();
 }
 
 std::vector<OpInfo> Runtime::ListOps() const {

@@ -13,6 +13,10 @@ using Patience = Invocation::Patience;
     if (kernel == nullptr) continue;
     for (const size_t argument : kernel->writes) {
       if (argument < call.args.size()) call.written.Add(argument);
+      if (call.schema == nullptr || argument >= call.schema->num_positional()) continue;
+      const auto* named =
+          std::ranges::find(call.attrs, call.schema->parameters()[argument].name, &Attr::name);
+      if (named != call.attrs.end()) call.written.Add(call.args.size() + (named - call.attrs.begin()));
     }
   }
   if (call.Is(GW_OP_WRITES)) {
@@ -37,6 +41,24 @@ absl::Status FindWhatIsWritten(Core& core, const Chains& chains, Call& call) {
     }
   }
   return AskWhatIsWritten(core, chains, call);
+}
+
+// No plugin knows of that attribute.
+[[gnu::noinline]] absl::Status FindWhatIsWrittenWithInto(Core& core, const Chains& chains,
+                                                         Call& call, const Attr* into) {
+  const size_t index = call.args.size() + (into - call.attrs.begin());
+  std::vector<Attr> others(call.attrs.begin(), into);
+  others.insert(others.end(), into + 1, call.attrs.end());
+  if (std::ranges::count(others, std::string_view(kInto), &Attr::name) != 0)
+    return InvalidArgument("argument '", kInto, "' is given twice");
+  Call without = call;
+  without.attrs = others;
+  if (chains.may_write) GW_RETURN_IF_ERROR(FindWhatIsWritten(core, chains, without));
+  for (size_t i = 0; i < call.args.size() + call.attrs.size(); ++i) {
+    if (i == index || without.Writes(i < index ? i : i - 1)) call.written.Add(i);
+  }
+  call.has_into = true;
+  return absl::OkStatus();
 }
 
 size_t CountFixed(absl::Span<const Attr> attrs) {
@@ -71,7 +93,7 @@ Job::Spec SpecFor(Core& core, const Call& call, Access state) {
 absl::StatusOr<Values> RunJob(Core& core, const Chains& chains, const Call& call, Job& job) {
   Invocation invocation(core, call, &job, Patience::kAny);
   Values results;
-  const absl::Status status = invocation.Run(chains.first, results);
+  const absl::Status status = invocation.Run(chains.For(call), results);
   job.Spare(!invocation.writing());
   GW_RETURN_IF_ERROR(status);
   return results;
@@ -170,8 +192,17 @@ absl::StatusOr<const Chains*> Resolve(Core& core, const Op& op, Call& call) {
   call.counters = &op.counters;
   call.legacy = chains->legacy;
   if (call.prepared == nullptr) call.prepared = &op.prepared;
-  if (chains->may_write && !call.lacks_args)
-    GW_RETURN_IF_ERROR(FindWhatIsWritten(core, *chains, call));
+  call.schema = call.legacy != nullptr ? call.legacy->schema.get() : nullptr;
+  if (call.lacks_args) return chains;
+  call.has_numbers = call.schema != nullptr && call.schema->makes_tensors() && HasNumbersForTensors(call);
+  for (const Attr& attr : call.attrs) {
+    if (attr.name != std::string_view(kInto)) [[likely]] continue;
+    // An op may have a parameter of its own by that name.
+    if (call.schema != nullptr && call.schema->Find(kInto) != nullptr) break;
+    GW_RETURN_IF_ERROR(FindWhatIsWrittenWithInto(core, *chains, call, &attr));
+    return chains;
+  }
+  if (chains->may_write) GW_RETURN_IF_ERROR(FindWhatIsWritten(core, *chains, call));
   return chains;
 }
 
@@ -190,7 +221,7 @@ absl::StatusOr<const Chains*> Resolve(Core& core, const Op& op, Call& call) {
   if (!call.Is(GW_OP_STATEFUL)) {
     Invocation invocation(core, call, nullptr, Patience::kOnlyIfQuick);
     absl::StatusOr<Values> results(absl::in_place);
-    if (const absl::Status status = invocation.Run((*chains)->first, *results); !status.ok())
+    if (const absl::Status status = invocation.Run((*chains)->For(call), *results); !status.ok())
       results = NoteFailure(core, invocation, status);
     if (!invocation.deferred()) return {Trusted(), std::move(results)};
   }
@@ -205,10 +236,12 @@ absl::StatusOr<const Chains*> Resolve(Core& core, const Op& op, Call& call) {
     results = Annotate(chains.status(), IssuedAt(op.key, call.location));
     return results;
   }
-  bool needs_job = call.Is(GW_OP_STATEFUL);
+  // An eager caller has no stateful op pending, and a job's claims would keep its kernel from using
+  // the arguments' handles.
+  bool needs_job = call.Is(GW_OP_STATEFUL) && !(call.options->eager && (*chains)->reaches_users_kernel);
   if (!needs_job) {
     Invocation invocation(core, call, nullptr, Patience::kAny);
-    if (absl::Status status = invocation.Run((*chains)->first, *results); !status.ok()) {
+    if (absl::Status status = invocation.Run((*chains)->For(call), *results); !status.ok()) {
       NoteHeard(status);
       results = std::move(status);
     }

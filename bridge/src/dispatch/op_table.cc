@@ -1,16 +1,21 @@
 #include "op_table.h"
 
+#include <fnmatch.h>
+
 #include <algorithm>
 #include <set>
 
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_join.h"
+#include "bridge/src/checks/verify.h"
+#include "core.h"
+#include "interceptor.h"
 #include "llvm/ADT/StringRef.h"
 
 namespace gangway::internal {
 namespace {
 
-// Up to three of `names` that are a slip away from `name`, or are its overloads.
+// A few of `names` that are a slip away from `name`, or are its overloads.
 std::string Suggest(std::string_view name, std::vector<std::string> names) {
   const unsigned limit = std::clamp<size_t>(name.size() / 4, 1, 4);
   std::vector<std::pair<unsigned, std::string>> near;
@@ -25,13 +30,16 @@ std::string Suggest(std::string_view name, std::vector<std::string> names) {
   std::ranges::sort(near);
   near.erase(std::unique(near.begin(), near.end()), near.end());
   if (near.empty()) return "";
-  near.resize(std::min<size_t>(near.size(), 3));
+  // All of an op's overloads, since any may be the one.
+  const size_t overloads = std::ranges::count(near, 0U, &std::pair<unsigned, std::string>::first);
+  near.resize(std::min(near.size(), std::clamp<size_t>(overloads, 3, 12)));
   const auto name_of = [](std::string* text, const auto& entry) { *text += entry.second; };
   return Cat(" Did you mean ", absl::StrJoin(near, " or ", name_of), "?");
 }
 
 std::string Because(const absl::Status& cause) {
-  return cause.message().empty() ? "" : Cat(" (", cause.message(), ")");
+  const std::string_view why = ReasonForDeclining(cause).value_or(MessageOf(cause));
+  return why.empty() ? "" : Cat(" (", why, ")");
 }
 
 std::string WhyNotNative(const Invocation& invocation) {
@@ -54,11 +62,38 @@ absl::Status HostForbidden(const Invocation& invocation) {
                             "Policy::allow_host_placement.");
 }
 
+std::vector<std::string> NamesIn(const Plugin& plugin) {
+  return CollectBytes([&](gw_bytes_sink* sink) { plugin.table().list_ops(plugin.legacy(), sink); });
+}
+
+bool IsPattern(std::string_view name) { return name.find_first_of("*?[") != std::string::npos; }
+
 }  // namespace
+
+std::string_view CanonicalName(std::string_view name) {
+  for (const std::string_view suffix : {".default", "."}) {
+    if (name.ends_with(suffix) && Contains(name, "::"))
+      return name.substr(0, name.size() - suffix.size());
+  }
+  return name;
+}
 
 absl::Status OpTable::AddPlugin(const Ref<Plugin>& plugin) {
   const std::lock_guard lock(mutex_);
-  GW_RETURN_IF_ERROR(services_.plugins.Add(plugin, services_.registry));
+  absl::Status named;
+  ops_.ForEach([&](const Op& op) {
+    const Chains& chains = *op.chains.load();
+    if (chains.reaches_users_kernel && chains.legacy == nullptr)
+      named.Update(Annotate(CheckName(*plugin, op.key), "a kernel has been added for ", op.key));
+  });
+  for (const std::string& name : core_.forced_to_fall_back) {
+    if (!IsPattern(name)) named.Update(Annotate(CheckName(*plugin, name), "force_fallback has ", name));
+  }
+  GW_RETURN_IF_ERROR(named);
+  GW_RETURN_IF_ERROR(core_.plugins.Add(plugin, core_.registry));
+  ops_.ForEach([&](const Op& op) {
+    if (op.chains.load()->reaches_users_kernel) with_users_kernels_.insert(OwnerOf(op.key));
+  });
   ops_.ForEach([&](Op& op) {
     const Chains& chains = *op.chains.load();
     if (chains.legacy != nullptr) return;
@@ -67,22 +102,72 @@ absl::Status OpTable::AddPlugin(const Ref<Plugin>& plugin) {
   return absl::OkStatus();
 }
 
-absl::StatusOr<const NativeKernel*> OpTable::AddKernel(std::string_view name, Kernel kernel,
-                                                       const KernelOptions& options) {
-  if (name.empty() || !kernel) return InvalidArgument("a kernel needs an op's name and a function");
-  const std::lock_guard lock(mutex_);
-  Op* op = ops_.Find(name);
-  if (op == nullptr) op = &Add(name, Ask(name).value_or(nullptr));
-  const Chains& chains = *op->chains.load();
-  std::array<const NativeKernel*, 2> kernels = chains.kernels;
-  if (kernels[options.on_gpu] != nullptr && !options.replace) {
-    return absl::AlreadyExistsError(Cat(name, " has a kernel for ",
-                                        options.on_gpu ? "GPUs" : "the host",
-                                        " already. Set KernelOptions::replace to take its place."));
+// Any other name may be that of an op of the user's own, or of one that an extension will define.
+absl::Status OpTable::CheckName(const Plugin& plugin, std::string_view name) const {
+  const LoadedPlugin* owner = OwnerOf(name);
+  if (!name.starts_with(plugin.op_prefix()) ||
+      (owner != nullptr && name.starts_with(owner->plugin->op_prefix()) &&
+       owner->plugin->op_prefix().size() > plugin.op_prefix().size())) {
+    return absl::OkStatus();
   }
-  kernels[options.on_gpu] = &kernels_.emplace_back(std::move(kernel), options.writes);
-  Link(*op, kernels, chains.legacy);
-  return kernels[options.on_gpu];
+  const gw_op* op = nullptr;
+  uint32_t flags = 0;
+  const bool lacks =
+      absl::IsNotFound(plugin.Call(&gw_plugin::find_op, std::string(name).c_str(), &op, &flags));
+  return lacks ? WhyMissing(name, &plugin, NamesIn(plugin)) : absl::OkStatus();
+}
+
+absl::Status OpTable::CheckKernel(const NewKernel& kernel) {
+  if (kernel.op.empty() || kernel.op.find('\0') != std::string::npos || !kernel.function)
+    return InvalidArgument("a kernel needs an op's name and a function");
+  if (const LoadedPlugin* owner = OwnerOf(kernel.op))
+    GW_RETURN_IF_ERROR(Annotate(CheckName(*owner->plugin, kernel.op), "cannot add a kernel"));
+  const Op* op = ops_.Find(std::string_view(kernel.op));
+  const NativeKernel* old = op != nullptr ? op->chains.load()->kernels[kernel.options.on_gpu] : nullptr;
+  if (old == nullptr || old->is_builtin || kernel.options.replace) return absl::OkStatus();
+  return absl::AlreadyExistsError(Cat(kernel.op, " has a kernel for ",
+                                      kernel.options.on_gpu ? "GPUs" : "the host",
+                                      " already. Set KernelOptions::replace to take its place."));
+}
+
+absl::Status OpTable::AddKernels(std::vector<NewKernel> added,
+                                 absl::FunctionRef<absl::Status()> with_them) {
+  const std::lock_guard lock(mutex_);
+  std::set<std::pair<std::string_view, bool>> distinct;
+  for (NewKernel& kernel : added) {
+    kernel.op = std::string(CanonicalName(kernel.op));
+    GW_RETURN_IF_ERROR(CheckKernel(kernel));
+    if (!distinct.emplace(kernel.op, kernel.options.on_gpu).second)
+      return absl::AlreadyExistsError(Cat("there are two kernels for ", kernel.op));
+  }
+  GW_RETURN_IF_ERROR(with_them());
+  for (NewKernel& kernel : added) {
+    Op* op = ops_.Find(std::string_view(kernel.op));
+    if (op == nullptr) op = &Add(kernel.op, Ask(kernel.op).value_or(nullptr));
+    const Chains& chains = *op->chains.load();
+    std::array<const NativeKernel*, 2> kernels = chains.kernels;
+    kernels[kernel.options.on_gpu] =
+        &kernels_.emplace_back(std::move(kernel.function), kernel.options.writes, kernel.is_builtin);
+    if (kernel.is_builtin) kernels_.back().cost.Note(0);  // known to be quick
+    Link(*op, kernels, chains.legacy);
+    if (kernel.is_builtin || !with_users_kernels_.insert(OwnerOf(kernel.op)).second) continue;
+    LinkAgain([](const Chains& each) {
+      return each.legacy != nullptr && (each.legacy->flags & GW_OP_COMPOSITE) != 0;
+    });
+  }
+  return absl::OkStatus();
+}
+
+void OpTable::PrepareToCapture() {
+  const std::lock_guard lock(mutex_);
+  if (!std::exchange(captures_, true)) LinkAgain([](const Chains& /*each*/) { return true; });
+}
+
+void OpTable::LinkAgain(absl::FunctionRef<bool(const Chains&)> which) {
+  ops_.ForEach([&](Op& op) {
+    const Chains& chains = *op.chains.load();
+    if (which(chains)) Link(op, chains.kernels, chains.legacy);
+  });
 }
 
 void OpTable::Remember(const Chains& chains, const Call& call) {
@@ -100,6 +185,8 @@ void OpTable::Remember(const Chains& chains, const Call& call) {
 
 // Only ops that exist get an entry, which keeps the table and the ledger bounded.
 [[gnu::cold, gnu::noinline]] absl::StatusOr<const Op*> OpTable::Resolve(std::string_view name) {
+  name = CanonicalName(name);
+  if (const Op* op = ops_.Find(name)) return op;
   {
     const std::lock_guard lock(mutex_);
     if (const Op* op = ops_.Find(name)) return op;
@@ -112,49 +199,91 @@ void OpTable::Remember(const Chains& chains, const Call& call) {
 
 Op& OpTable::Add(std::string_view name, const LegacyOp* legacy) {
   // Other threads can find it as soon as it is in the table.
-  return ops_.Add([&](Op& op) { Link(op, {}, legacy); }, name, services_.host.ledger->Op(name));
+  return ops_.Add([&](Op& op) { Link(op, {}, legacy); }, name, core_.host.ledger->Op(name));
 }
 
-void OpTable::Link(Op& op, const std::array<const NativeKernel*, 2>& kernels,
-                   const LegacyOp* legacy) {
+[[gnu::cold]] void OpTable::Link(Op& op, const std::array<const NativeKernel*, 2>& kernels,
+                                 const LegacyOp* legacy) {
   Chains& chains = chains_.emplace_back();
   chains.kernels = kernels;
   chains.legacy = legacy;
   chains.may_write = legacy != nullptr && (legacy->flags & GW_OP_WRITES) != 0;
-  chains.only_falls_back = kernels[0] == nullptr && kernels[1] == nullptr && !services_.tracer;
+  chains.needs_arguments = core_.tracer != nullptr;
+  const bool forced = std::ranges::any_of(core_.forced_to_fall_back, [&](const std::string& each) {
+    return fnmatch(each.c_str(), op.key.c_str(), FNM_NOESCAPE) == 0;
+  });
+  const std::shared_ptr<Interceptor> parts = forced ? nullptr : InterceptorFor(op.key, legacy);
+  const Handler::Pointer fallbacks =
+      parts ? InParts(parts, Fallbacks(op.key, legacy)) : Fallbacks(op.key, legacy);
+
   for (size_t i = 0; i < kernels.size(); ++i) {
-    Handler::Pointer& chain = chains.owned[i] = Fallbacks(op.key, legacy);
-    if (kernels[i] != nullptr) chain = WithKernel(*kernels[i], std::move(chain));
-    if (services_.tracer) chain = Traced(std::move(chain));
+    const NativeKernel* kernel = kernels[i];
+    Handler::Pointer chain = fallbacks;
+    Handler::Pointer checked;
+    if (kernel != nullptr && forced) {
+      chain = Declining("force_fallback names it", chain);
+    } else if (kernel != nullptr) {
+      if (legacy != nullptr && (core_.verifies || captures_))
+        checked = Verified(*kernel, FallbackOnDevice(*legacy, FallbackOnHost(*legacy)), chain);
+      chain = checked && core_.verifies ? checked : WithKernel(*kernel, chain);
+      chains.needs_arguments = true;
+    }
+    // Its parts are counted and saved instead.
+    if (kernel != nullptr || !parts) {
+      if (captures_) chain = core_.capture.Saving(checked ? checked : chain, chain);
+      chain = Tallied(chain);
+    }
+    if (core_.tracer) chain = Traced(chain);
     chains.first[i] = chain.get();
-    chains.may_write |= kernels[i] != nullptr && !kernels[i]->writes.empty();
+    chains.owned[i] = WithDestinations(legacy != nullptr && !parts, WithNumbersAsTensors(chain));
+    chains.rewriting[i] = chains.owned[i].get();
+    chains.may_write |= kernel != nullptr && !kernel->writes.empty();
+    chains.reaches_users_kernel |= parts || (kernel != nullptr && !kernel->is_builtin);
   }
   op.chains.store(&chains, std::memory_order_release);
 }
 
+bool OpTable::MayFallBack(std::string_view name) const {
+  return !core_.policy.fallback_ops || core_.policy.fallback_ops->contains(name);
+}
+
 Handler::Pointer OpTable::Fallbacks(std::string_view name, const LegacyOp* legacy) {
-  const Policy& policy = services_.policy;
   if (legacy == nullptr) {
     return Refusal([this](const Invocation& invocation) {
       return Annotate(ExplainMissing(invocation.call.name), WhyNotNative(invocation),
                       ", and it cannot fall back");
     });
   }
-  if (policy.fallback_ops && !policy.fallback_ops->contains(name))
-    return Refusal(FallbackForbidden);
-  return FallbackOnDevice(
-      *legacy, policy.allow_host_placement ? FallbackOnHost(*legacy) : Refusal(HostForbidden));
+  Handler::Pointer chain = FallbackOnDevice(
+      *legacy, core_.policy.allow_host_placement ? FallbackOnHost(*legacy) : Refusal(HostForbidden));
+  return MayFallBack(name) ? chain : Forbidden(FallbackForbidden, chain);
+}
+
+std::shared_ptr<Interceptor> OpTable::InterceptorFor(std::string_view name, const LegacyOp* legacy) {
+  if (legacy == nullptr || (legacy->flags & GW_OP_COMPOSITE) == 0 ||
+      !with_users_kernels_.contains(legacy->loaded)) {
+    return nullptr;
+  }
+  // The parts of an op that may fall back may do so too. If another extension is in the way, the op
+  // falls back whole, as the report will show.
+  const bool may_fall_back = MayFallBack(name);
+  const auto [known, is_new] = interceptors_.try_emplace({legacy->loaded, may_fall_back});
+  if (is_new) {
+    known->second =
+        Interceptor::Create(core_, legacy->plugin(), {.may_fall_back = may_fall_back}).value_or(nullptr);
+  }
+  return known->second;
 }
 
 const LoadedPlugin* OpTable::OwnerOf(std::string_view name) const {
   const LoadedPlugin* owner = nullptr;
-  for (const LoadedPlugin* loaded : services_.plugins.All()) {
+  for (const LoadedPlugin* loaded : core_.plugins.All()) {
     const std::string_view prefix = loaded->plugin->op_prefix();
     if (!name.starts_with(prefix)) continue;
     if (owner == nullptr || prefix.size() > owner->plugin->op_prefix().size()) owner = loaded;
   }
   if (owner != nullptr) return owner;
-  for (const LoadedPlugin* loaded : services_.plugins.All()) {
+  for (const LoadedPlugin* loaded : core_.plugins.All()) {
     const auto owns = loaded->plugin->table().owns_op;
     if (owns != nullptr && owns(std::string(name).c_str()) != 0) return loaded;
   }
@@ -171,18 +300,15 @@ absl::StatusOr<const LegacyOp*> OpTable::Ask(std::string_view name) {
   if ((flags & GW_OP_WRITES) != 0 && owner->plugin->table().effects == nullptr) {
     return absl::InternalError("its plugin says that it writes, but has no `effects` to say what");
   }
-  return &legacy_ops_.emplace_back(owner, op, flags);
+  GW_ASSIGN_OR_RETURN(auto schema, Schema::Of(*owner->plugin, op));
+  return &legacy_ops_.emplace_back(owner, op, flags, std::move(schema));
 }
 
 std::vector<std::string> OpTable::AllNames() {
   std::vector<std::string> names;
   ops_.ForEach([&](const Op& op) { names.push_back(op.key); });
-  for (const LoadedPlugin* loaded : services_.plugins.All()) {
-    const Plugin& lister = *loaded->plugin;
-    std::ranges::move(
-        CollectBytes([&](gw_bytes_sink* sink) { lister.table().list_ops(lister.legacy(), sink); }),
-        std::back_inserter(names));
-  }
+  for (const LoadedPlugin* loaded : core_.plugins.All())
+    std::ranges::move(NamesIn(*loaded->plugin), std::back_inserter(names));
   return names;
 }
 
@@ -206,24 +332,28 @@ std::vector<std::string> OpTable::AllNames() {
     const gw_op* op = nullptr;
     uint32_t flags = 0;
     info.fallback = owner->plugin->Call(&gw_plugin::find_op, name.c_str(), &op, &flags);
-    if (services_.policy.fallback_ops && !services_.policy.fallback_ops->contains(name)) {
+    if (!MayFallBack(name))
       info.fallback.Update(FailedPrecondition("it is not in Policy::fallback_ops"));
-    }
   }
   return listed;
 }
 
 absl::Status OpTable::ExplainMissing(std::string_view name) {
   const std::lock_guard lock(mutex_);
-  std::vector<std::string> names = AllNames();
+  const LoadedPlugin* owner = OwnerOf(name);
+  return WhyMissing(name, owner != nullptr ? owner->plugin.get() : nullptr, AllNames());
+}
+
+// `names` are those to suggest.
+absl::Status OpTable::WhyMissing(std::string_view name, const Plugin* owner,
+                                 std::vector<std::string> names) const {
   std::erase(names, name);
   std::vector<std::string_view> prefixes;
-  for (const LoadedPlugin* loaded : services_.plugins.All())
+  for (const LoadedPlugin* loaded : core_.plugins.All())
     prefixes.push_back(loaded->plugin->op_prefix());
-  const LoadedPlugin* owner = OwnerOf(name);
   const std::string cause =
       owner != nullptr
-          ? Cat(owner->plugin->type().name(), " has no op ", absl::Utf8SafeCEscape(ToAbseil(name)),
+          ? Cat(owner->type().name(), " has no op ", absl::Utf8SafeCEscape(ToAbseil(name)),
                 ".")
           : Cat("no plugin owns the op ", absl::Utf8SafeCEscape(ToAbseil(name)),
                 ". Load one with Runtime::LoadPlugin (",

@@ -5,7 +5,9 @@
 #include <array>
 #include <atomic>
 #include <deque>
+#include <map>
 #include <mutex>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -13,6 +15,12 @@
 #include "registry/internal/published_map.h"
 
 namespace gangway::internal {
+
+struct Core;
+class Interceptor;
+
+// "aten::relu" for "aten::relu.default", which is the only second name that an op can have.
+std::string_view CanonicalName(std::string_view name);
 
 // How an op runs, until a kernel or a plugin is added for it. Lives as long as the table.
 struct Chains {
@@ -24,12 +32,18 @@ struct Chains {
     const Signature* older;
   };
 
+  const std::array<const Handler*, 2>& For(const Call& call) const {
+    return call.needs_rewriting() ? rewriting : first;
+  }
+
   std::array<const NativeKernel*, 2> kernels{};  // for the host, then for GPUs
   const LegacyOp* legacy = nullptr;
   std::array<Handler::Pointer, 2> owned;
   std::array<const Handler*, 2> first{};
+  std::array<const Handler*, 2> rewriting{};  // these come before the first
   bool may_write = false;
-  bool only_falls_back = false;  // no handler comes before the plugin's
+  bool needs_arguments = false;  // some handler looks at the tensors, even with no capture
+  bool reaches_users_kernel = false;  // or may, through its parts
   mutable std::atomic<const Signature*> newest_signature{nullptr};
 };
 
@@ -44,38 +58,59 @@ struct Op {
 
 class OpTable {
  public:
-  explicit OpTable(Services& services) : services_(services) {}
+  struct NewKernel {
+    std::string op;
+    Kernel function;
+    KernelOptions options;
+    bool is_builtin = false;
+  };
+
+  explicit OpTable(Core& core) : core_(core) {}
 
   absl::Status AddPlugin(const Ref<Plugin>& plugin);
-  absl::StatusOr<const NativeKernel*> AddKernel(std::string_view name, Kernel kernel,
-                                                const KernelOptions& options);
+  // Adds all or none. Once they are known to be good, `with_them` may still refuse them.
+  absl::Status AddKernels(
+      std::vector<NewKernel> kernels,
+      absl::FunctionRef<absl::Status()> with_them = [] { return absl::OkStatus(); });
+  // From now on each op has the handler that saves calls.
+  void PrepareToCapture();
 
   absl::StatusOr<const Op*> Find(std::string_view name) {
     const Op* op = ops_.Find(name);
     return op != nullptr ? op : Resolve(name);
   }
   // Null unless Find has found it before.
-  const Op* FindKnown(std::string_view name) const { return ops_.Find(name); }
+  const Op* FindKnown(std::string_view name) const { return ops_.Find(CanonicalName(name)); }
   // Keeps what `call` writes, for the next with its signature.
   void Remember(const Chains& chains, const Call& call);
   std::vector<OpInfo> List();
 
  private:
   absl::StatusOr<const Op*> Resolve(std::string_view name);
-  // Why no plugin has an op of this name.
   absl::Status ExplainMissing(std::string_view name);
 
   // These need the lock.
+  absl::Status WhyMissing(std::string_view name, const Plugin* owner,
+                          std::vector<std::string> names) const;
+  absl::Status CheckName(const Plugin& plugin, std::string_view name) const;
+  absl::Status CheckKernel(const NewKernel& kernel);
   Op& Add(std::string_view name, const LegacyOp* legacy);
   void Link(Op& op, const std::array<const NativeKernel*, 2>& kernels, const LegacyOp* legacy);
+  void LinkAgain(absl::FunctionRef<bool(const Chains&)> which);
   Handler::Pointer Fallbacks(std::string_view name, const LegacyOp* legacy);
+  // Null unless the op is to be taken apart, so that its parts can reach the user's kernels.
+  std::shared_ptr<Interceptor> InterceptorFor(std::string_view name, const LegacyOp* legacy);
+  bool MayFallBack(std::string_view name) const;
   const LoadedPlugin* OwnerOf(std::string_view name) const;
   absl::StatusOr<const LegacyOp*> Ask(std::string_view name);
   // Those of the table's own ops and of all that the plugins list, unsorted and with repeats.
   std::vector<std::string> AllNames();
 
-  Services& services_;
+  Core& core_;
   std::mutex mutex_;
+  bool captures_ = false;
+  std::set<const LoadedPlugin*> with_users_kernels_;
+  std::map<std::pair<const LoadedPlugin*, bool>, std::shared_ptr<Interceptor>> interceptors_;
   std::deque<NativeKernel> kernels_;
   std::deque<LegacyOp> legacy_ops_;
   std::deque<Chains> chains_;

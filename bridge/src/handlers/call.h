@@ -9,6 +9,7 @@
 #include <source_location>
 
 #include "bridge/src/legacy/prepared_ops.h"
+#include "bridge/src/legacy/schema.h"
 #include "services.h"
 
 namespace gangway::internal {
@@ -43,6 +44,7 @@ class CostEstimate {
 struct NativeKernel {
   Kernel function;
   std::vector<size_t> writes;
+  bool is_builtin = false;
   mutable CostEstimate cost;
 };
 
@@ -52,7 +54,8 @@ struct LegacyOp {
 
   const LoadedPlugin* loaded;
   const gw_op* op;
-  uint32_t flags;  // GW_OP_*
+  uint32_t flags;                        // GW_OP_*
+  std::unique_ptr<const Schema> schema;  // may be null
   mutable CostEstimate cost;
 };
 
@@ -77,6 +80,18 @@ class ArgumentSet {
   std::shared_ptr<std::set<size_t>> rest_;
 };
 
+// Runs a call in place of its plugin, as the framework's own kernel does for an intercepted one.
+class Original {
+ public:
+  // Gives the results unless that is null. Whoever made the call has them in any case.
+  virtual absl::Status Run(Values* results) = 0;
+  // The call's signature, before it has run, if it has a `signature_hash`.
+  virtual std::string Signature(const Schema* /*schema*/) { return ""; }
+
+ protected:
+  ~Original() = default;
+};
+
 // Borrows everything.
 struct Call {
   // Calls `visit(const TensorHandle&, size_t argument)`. Attributes count on from the arguments.
@@ -93,6 +108,8 @@ struct Call {
   bool Writes(size_t argument) const { return written.Has(argument); }
   bool Is(uint32_t flag) const { return legacy != nullptr && (legacy->flags & flag) != 0; }
   bool has_effects() const { return writes() || Is(GW_OP_STATEFUL); }
+  // Whether it must be rewritten before an ordinary handler can take it.
+  bool needs_rewriting() const { return has_into || has_numbers; }
 
   absl::Span<const Value> args;
   absl::Span<const Attr> attrs;
@@ -103,15 +120,22 @@ struct Call {
   std::string_view name;
   OpCounters* counters = nullptr;
   const LegacyOp* legacy = nullptr;  // null if no plugin has the op
+  const Schema* schema = nullptr;    // may be null
   PreparedOps* prepared = nullptr;
   ArgumentSet written;
 
   const gw_thread_state* thread_state = nullptr;  // null on the thread that issued it
-  // For an intercepted op: runs the framework's own kernel, in place of the plugin.
-  const absl::FunctionRef<absl::Status()>* original = nullptr;
+  Original* original = nullptr;
+  // Where a kernel may make its results: see kInto. May be null.
+  const std::vector<DenseTensor>* destinations = nullptr;
   // See gw_interception.
+  uint64_t signature_hash = 0;
   bool tiny = false;
   bool lacks_args = false;
+  bool has_into = false;
+  bool has_numbers = false;    // for a parameter with GW_PARAMETER_MAKES_TENSOR
+  bool wants_results = false;  // of `original`
+  bool may_fall_back = false;  // whatever the policy lists
 };
 
 }  // namespace gangway::internal

@@ -9,13 +9,6 @@
 namespace gangway::internal {
 namespace {
 
-bool RepeatsElements(const DenseTensor& tensor) {
-  for (size_t dim = 0; dim < tensor.shape().size(); ++dim) {
-    if (tensor.shape()[dim] > 1 && tensor.strides()[dim] == 0) return tensor.num_elements() != 0;
-  }
-  return false;
-}
-
 // What records the device work on an operand. May be null.
 const Buffer* TrackerOf(const Operand& operand) {
   const DenseTensor* target = operand.copied ? nullptr : operand.target();
@@ -26,7 +19,7 @@ Access AccessOf(const Operand& operand) { return operand.written ? Access::kWrit
 
 }  // namespace
 
-Fallback::Fallback(Invocation& invocation, const LegacyOp& op, Device device)
+Fallback::Fallback(Invocation& invocation, const LegacyOp& op, Device device, uint32_t flags)
     : invocation_(invocation),
       services_(invocation.services),
       call_(invocation.call),
@@ -35,6 +28,7 @@ Fallback::Fallback(Invocation& invocation, const LegacyOp& op, Device device)
       plugin_(op.plugin()),
       device_(device),
       abi_(op.op, call_.args, call_.attrs, device) {
+  abi_.flags = flags;
   abi_.thread_state = call_.thread_state;
   abi_.warnings = services_.warnings.handler ? &services_.warnings : nullptr;
   abi_.outcome = &outcome_;
@@ -63,6 +57,11 @@ Fallback::~Fallback() {
   if (keeps && (placed.ok() || absl::IsUnimplemented(placed)))
     prepared_->placement = {placed, placement_};
   return placed;
+}
+
+bool Fallback::TakesDestinations() const {
+  return plugin_.table().takes_destinations != nullptr &&
+         plugin_.table().takes_destinations(plugin_.legacy(), &abi_) != 0;
 }
 
 bool Fallback::NeverWaits() const {
@@ -111,7 +110,8 @@ absl::Status Fallback::Lend() {
 // These go first, so that an operand that is also read is the same tensor in both roles.
 absl::Status Fallback::LendWritten() {
   GW_RETURN_IF_ERROR(PrepareWrites(invocation_));
-  abi_.flags = GW_CALL_TAKES_ARGUMENTS_BACK;
+  if (!invocation_.all_on_host()) GW_RETURN_IF_ERROR(invocation_.MakeWrittenDense());
+  abi_.flags |= GW_CALL_TAKES_ARGUMENTS_BACK;
   for (Operand& operand : operands_) {
     operand.written =
         operand.written && &invocation_.TwinOf(operand) == &operand;  // once is enough
@@ -119,7 +119,7 @@ absl::Status Fallback::LendWritten() {
     LegacyValue* own = Own(operand);
     GW_RETURN_IF_ERROR(own != nullptr ? LendOwnForWriting(operand, *own) : Lend(operand));
     // A result that is a user's tensor has to be an alias of it in their framework.
-    if (own != nullptr && own->user_held()) abi_.flags = 0;
+    if (own != nullptr && own->user_held()) abi_.flags &= ~GW_CALL_TAKES_ARGUMENTS_BACK;
   }
   return absl::OkStatus();
 }

@@ -13,8 +13,8 @@ inline LegacyValue& Given(const Operand& operand) {
 
 class Fallback {
  public:
-  // `device` is the invocation's, or else the host.
-  Fallback(Invocation& invocation, const LegacyOp& op, Device device);
+  // `device` is the invocation's, or else the host. `flags` are GW_CALL_*.
+  Fallback(Invocation& invocation, const LegacyOp& op, Device device, uint32_t flags = 0);
   Fallback(const Fallback&) = delete;
   Fallback& operator=(const Fallback&) = delete;
   ~Fallback();
@@ -23,6 +23,8 @@ class Fallback {
 
   // On a GPU. kUnimplemented if the plugin has no kernel for the call there.
   absl::Status Place();
+  // With GW_CALL_INTO.
+  bool TakesDestinations() const;
   // Whether nothing in Run would wait for a device.
   bool NeverWaits() const;
   absl::Status Run(Values& values);

@@ -12,7 +12,7 @@ class FallbackHandler final : public Handler {
   FallbackHandler(const LegacyOp& op, Pointer next) : op_(op), next_(std::move(next)) {}
 
   [[gnu::flatten]] absl::Status Run(Invocation& invocation, Values& results) const override {
-    if (invocation.call.original != nullptr) return RunOriginal(invocation);
+    if (invocation.call.original != nullptr) return RunOriginal(invocation, results);
     absl::Status status = RunInPlugin(invocation, results);
     if (!status.ok() && next_ && !invocation.device_declined.ok())
       status = next_->Run(invocation, results);
@@ -25,7 +25,8 @@ class FallbackHandler final : public Handler {
     const Device device = next_ ? invocation.device : Device::Cpu();
     OpCounters& counters = *invocation.call.counters;
     const uint64_t weight = invocation.TimingWeight(op_.cost, counters.fallback_calls);
-    const auto stopwatch = weight != 0 ? Stopwatch() : std::optional<Stopwatch>();
+    const auto stopwatch =
+        weight != 0 || invocation.call.wants_results ? Stopwatch() : std::optional<Stopwatch>();
 
     Fallback fallback(invocation, op_, device);
     if (device.is_gpu()) [[unlikely]] {
@@ -41,14 +42,14 @@ class FallbackHandler final : public Handler {
     Count(invocation);
     if (device != invocation.device) counters.host_placed_calls.Add();
     if (stopwatch) [[unlikely]] {
-      const uint64_t ns = stopwatch->ElapsedNs();
+      const uint64_t ns = invocation.legacy_ns = stopwatch->ElapsedNs();
       counters.fallback_ns.Add(weight * ns);
       if (invocation.at_hand() && status.ok()) op_.cost.Note(ns);
     }
     return status;
   }
 
-  [[gnu::flatten, gnu::noinline]] static absl::Status RunOriginal(Invocation& invocation) {
+  [[gnu::flatten, gnu::noinline]] static absl::Status RunOriginal(Invocation& invocation, Values& results) {
     const Call& call = invocation.call;
     const SampledTimer timer(call.counters->fallback_ns,
                              call.tiny ? SampleWeight(call.counters->fallback_calls) : 1);
@@ -56,12 +57,20 @@ class FallbackHandler final : public Handler {
                              invocation.services.AllowsCopies(*call.options), call.counters);
     invocation.fell_back = true;
     Count(invocation);
-    return (*call.original)();
+    if (!call.wants_results) return call.original->Run(nullptr);
+    const Stopwatch stopwatch;
+    absl::Status status = call.original->Run(&results);
+    invocation.legacy_ns = stopwatch.ElapsedNs();
+    return status;
   }
 
-  static void Count(const Invocation& invocation) {
-    invocation.call.counters->fallback_calls.Add();
-    if (!invocation.kernel_declined.ok()) invocation.call.counters->declined_calls.Add();
+  static void Count(Invocation& invocation) {
+    OpCounters& counters = *invocation.call.counters;
+    counters.fallback_calls.Add();
+    invocation.counted = true;
+    if (const absl::Status& why = invocation.kernel_declined; !why.ok()) [[unlikely]] {
+      counters.RecordDecline(ReasonForDeclining(why).value_or(MessageOf(why)));
+    }
   }
 
   const LegacyOp& op_;

@@ -42,7 +42,43 @@ class RefusalHandler final : public Handler {
   const std::function<absl::Status(const Invocation&)> explain_;
 };
 
+class DecliningHandler final : public Handler {
+ public:
+  DecliningHandler(absl::Status why, Pointer next) : why_(std::move(why)), next_(std::move(next)) {}
+
+  absl::Status Run(Invocation& invocation, Values& results) const override {
+    invocation.kernel_declined = why_;
+    return next_->Run(invocation, results);
+  }
+
+ private:
+  const absl::Status why_;
+  const Pointer next_;
+};
+
+class PolicyHandler final : public Handler {
+ public:
+  PolicyHandler(absl::Status (*explain)(const Invocation&), Pointer next)
+      : explain_(explain), next_(std::move(next)) {}
+
+  absl::Status Run(Invocation& invocation, Values& results) const override {
+    return invocation.call.may_fall_back ? next_->Run(invocation, results) : explain_(invocation);
+  }
+
+ private:
+  absl::Status (*const explain_)(const Invocation&);
+  const Pointer next_;
+};
+
 }  // namespace
+
+Handler::Pointer Declining(std::string_view reason, Handler::Pointer next) {
+  return std::make_unique<DecliningHandler>(Decline(reason), std::move(next));
+}
+
+Handler::Pointer Forbidden(absl::Status (*explain)(const Invocation&), Handler::Pointer next) {
+  return std::make_unique<PolicyHandler>(explain, std::move(next));
+}
 
 Handler::Pointer Traced(Handler::Pointer next) {
   return std::make_unique<TraceHandler>(std::move(next));

@@ -1,7 +1,9 @@
 // A handler runs a call, or passes it to the next one. An op has a chain of them for the host and
 // one for GPUs, in this order:
 //
-//   tracing -> its native kernel -> its plugin on the device -> its plugin on the host -> an error
+//   tracing -> counting -> its native kernel -> the policy -> its plugin on the device -> on the host
+//
+// OpTable::Link makes them, and puts in the others where they are wanted.
 #ifndef GANGWAY_BRIDGE_SRC_HANDLERS_HANDLER_H_
 #define GANGWAY_BRIDGE_SRC_HANDLERS_HANDLER_H_
 
@@ -13,7 +15,7 @@ namespace gangway::internal {
 
 class Handler {
  public:
-  using Pointer = std::unique_ptr<const Handler>;
+  using Pointer = std::shared_ptr<const Handler>;
 
   virtual ~Handler() = default;
 
@@ -23,6 +25,17 @@ class Handler {
 
 // Each of these takes the rest of its chain.
 
+// Runs a call that has kInto as one that has not, and sees that its results get there. With
+// `plugin_may_write`, the plugin is offered the destinations.
+Handler::Pointer WithDestinations(bool plugin_may_write, Handler::Pointer next);
+// Makes tensors of the numbers that stand for them.
+Handler::Pointer WithNumbersAsTensors(Handler::Pointer next);
+// Counts and times the call's signature.
+Handler::Pointer Tallied(Handler::Pointer next);
+// Has the call count as declined, for that reason.
+Handler::Pointer Declining(std::string_view reason, Handler::Pointer next);
+// Fails with what `explain` returns, unless the call may fall back whatever the policy lists.
+Handler::Pointer Forbidden(absl::Status (*explain)(const Invocation&), Handler::Pointer next);
 // Puts a slice in the trace for whatever the rest does.
 Handler::Pointer Traced(Handler::Pointer next);
 // Passes on what the kernel declines.
@@ -36,6 +49,12 @@ Handler::Pointer FallbackOnDevice(const LegacyOp& op, Handler::Pointer next);
 Handler::Pointer FallbackOnHost(const LegacyOp& op);
 // Fails with what `explain` returns.
 Handler::Pointer Refusal(std::function<absl::Status(const Invocation&)> explain);
+
+// For a kernel with no handler after it: what it declines fails, with Invocation::kernel_declined set.
+Handler::Pointer KernelAlone(const NativeKernel& kernel);
+
+// Whether the call has anything but tensors for a parameter with GW_PARAMETER_MAKES_TENSOR.
+bool HasNumbersForTensors(const Call& call);
 
 }  // namespace gangway::internal
 

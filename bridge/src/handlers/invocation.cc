@@ -26,8 +26,19 @@ bool MayCache(const AnyTensor& tensor, bool copied) {
   if (legacy != nullptr && legacy->user_held()) return false;
   if (const DenseTensor* memory = tensor.box().memory())
     return !(copied && memory->buffer()->allocation()->exposed());
+  const auto is_exposed = [](const DenseTensor& part) {
+    return part.buffer()->allocation()->exposed();
+  };
+  if (const auto buffers = tensor.box().buffers(); !buffers.empty())
+    return !(copied && std::ranges::any_of(buffers, is_exposed));
   return tensor.dtype() == DType::kString &&
          (legacy != nullptr || tensor.type() == kTypeOf<StringHostTensor>);
+}
+
+bool HasMissedAWrite(const AnyTensor& tensor, const HandleState::Conversion& cached) {
+  if (tensor.box().kind() != TensorBox::Kind::kOther) return false;
+  const absl::Span<const DenseTensor> buffers = tensor.box().buffers();
+  return buffers.size() > 1 && cached.generation != HandleState::GenerationOf(buffers);
 }
 
 }  // namespace
@@ -43,13 +54,34 @@ bool MayCache(const AnyTensor& tensor, bool copied) {
   }
   at_hand_ &= device.is_gpu() || operand_bytes_ <= kSmallBytes;
   absl::Status status = handlers[device.is_gpu()]->Run(*this, results);
+  if (made_dense_) [[unlikely]] {
+    status = RestoreWritten(std::move(status), results);
+  }
   if (has_new_conversions_) KeepConversions(status.ok() && !deferred_);
   if (deferred_) return status;
   if (call.writes()) CountWrites();
   if (call.options->eager && services.gpu() != nullptr) status.Update(HandBackOperands());
-  if (!status.ok()) [[unlikely]] {
+  if (!status.ok() && !is_inner_) [[unlikely]] {
     status = Blame(status);
   }
+  return status;
+}
+
+[[gnu::noinline]] absl::Status Invocation::RunInstead(Call inner, const Handler& handler,
+                                                      Values& results) {
+  CallOptions options = *inner.options;
+  options.device = device;
+  inner.options = &options;
+  inner.args_given_up = false;
+  Invocation invocation(services, inner, job, Patience::kInTurn);
+  invocation.is_inner_ = true;
+  invocation.kernel_declined = kernel_declined;
+  absl::Status status = invocation.Run({&handler, &handler}, results);
+  kernel_declined = invocation.kernel_declined;
+  fell_back = invocation.fell_back;
+  counted = invocation.counted;
+  legacy_ns = invocation.legacy_ns;
+  writing_ |= !status.ok() && invocation.writing_;
   return status;
 }
 
@@ -77,7 +109,7 @@ bool Invocation::Acquire(const Value& value, size_t argument) {
 
 [[gnu::noinline]] bool Invocation::AcquireInTurn(const TensorHandle& handle, size_t argument) {
   const Access access = call.Writes(argument) ? Access::kWrite : Access::kRead;
-  deferred_ = job == nullptr && !handle.state().Allows(access);
+  deferred_ = job == nullptr && patience_ != Patience::kInTurn && !handle.state().Allows(access);
   if (deferred_) return false;
   absl::StatusOr<AnyTensor> value =
       ValueOf(handle, job != nullptr ? job->number() : HandleState::kNow);
@@ -113,7 +145,7 @@ bool Invocation::PrepareToWrite(Operand& operand) {
     operand.written =
         tensor.dtype() != DType::kString && (legacy == nullptr || !legacy->plugin().immutable());
   }
-  deferred_ = job == nullptr && !call.options->intercepted && services.user_memory.has_readers();
+  deferred_ = job == nullptr && patience_ != Patience::kInTurn && services.user_memory.has_readers();
   return !deferred_;
 }
 
@@ -198,7 +230,7 @@ bool Invocation::Reuse(Operand& operand, TensorType type, Device on) {
   }
   const auto will_do = [&](const HandleState::Conversion& cached) {
     if (cached.for_users || !Fits(cached.tensor, type, on) ||
-        !MayCache(operand.tensor, cached.copied)) {
+        !MayCache(operand.tensor, cached.copied) || HasMissedAWrite(operand.tensor, cached)) {
       return false;
     }
     if (cached.copied) return !operand.written && services.AllowsCopies(*call.options);
@@ -222,7 +254,8 @@ bool Invocation::Reuse(Operand& operand, TensorType type, Device on) {
   GW_RETURN_IF_ERROR(ConvertNow(services, converted, request, *call.options));
   const bool last_use =
       call.args_given_up && operand.argument < call.args.size() && operand.handle->IsUnique();
-  has_new_conversions_ |= !last_use || UserMemory::IsUsers(operand.tensor);
+  has_new_conversions_ |=
+      !last_use || UserMemory::IsUsers(operand.tensor) || UserMemory::IsUsers(converted.tensor);
   operand.Give(std::move(converted.tensor), converted.copied,
                last_use ? Operand::Caching::kNever : Operand::Caching::kNew);
   return absl::OkStatus();
@@ -265,15 +298,23 @@ absl::Status Invocation::NoteWrite(const Operand& operand) const {
 [[gnu::flatten, gnu::noinline]] void Invocation::KeepConversions(bool succeeded) {
   for (const Operand& operand : operands) {
     if (!operand.converted) continue;
+    const bool keeps = succeeded && operand.caching == Operand::Caching::kNew &&
+                       MayCache(operand.tensor, operand.copied);
+    const TensorBox& given = operand.converted->box();
     if (UserMemory::IsUsers(operand.tensor)) {
       // What still has that share, such as a view, must be ordered with the user's tensor.
-      const TensorBox& share = operand.converted->box();
-      if (!operand.copied && share.memory() != nullptr &&
-          !(share.IsUnique() && share.memory()->buffer()->IsUnique())) {
+      if (!operand.copied && given.memory() != nullptr &&
+          (keeps || !(given.IsUnique() && given.memory()->buffer()->IsUnique()))) {
         services.user_memory.Tie(operand.tensor, *operand.converted);
       }
-    } else if (succeeded && operand.caching == Operand::Caching::kNew &&
-               MayCache(operand.tensor, operand.copied)) {
+      if (keeps) {
+        operand.handle->CacheConversion({*operand.converted, operand.copied},
+                                        operand.tensor.box().buffers());
+      }
+    } else if (!operand.copied && UserMemory::IsUsers(*operand.converted)) {
+      // It may keep an address. So it is not cached, and if a kernel has kept it the memory stays put.
+      if (!given.IsUnique()) services.user_memory.Tie(operand.tensor, *operand.converted);
+    } else if (keeps) {
       operand.handle->CacheConversion({*operand.converted, operand.copied},
                                       operand.tensor.box().memory());
     }
@@ -284,16 +325,16 @@ absl::Status Invocation::NoteWrite(const Operand& operand) const {
 // framework's users hold. An operand's own framework has made the write, or been told of it.
 void Invocation::CountWrites() const {
   for (const Operand& operand : operands) {
-    const DenseTensor* target = operand.target();
-    if (target == nullptr) continue;
-    BufferState& buffer = target->buffer()->state();
-    buffer.conversion_holders.NoteWrite();
-    if (!writing_ || buffer.write_counters.empty()) continue;
-    const LegacyValue* legacy = AsLegacy(operand.tensor);
-    const auto [begin, end] = OffsetsOf(*target);
-    buffer.write_counters.NoteWrite(
-        begin, end,
-        legacy != nullptr && legacy->user_held() ? legacy->write_counter().get() : nullptr);
+    for (const DenseTensor& target : operand.targets()) {
+      BufferState& buffer = target.buffer()->state();
+      buffer.conversion_holders.NoteWrite();
+      if (!writing_ || buffer.write_counters.empty()) continue;
+      const LegacyValue* legacy = AsLegacy(operand.tensor);
+      const auto [begin, end] = OffsetsOf(target);
+      buffer.write_counters.NoteWrite(
+          begin, end,
+          legacy != nullptr && legacy->user_held() ? legacy->write_counter().get() : nullptr);
+    }
   }
 }
 
@@ -311,6 +352,13 @@ void Invocation::CountWrites() const {
   }
   text += operands.size() > kShown ? ", ...)" : ")";
   return Annotate(status, IssuedAt(text, call.location));
+}
+
+bool RepeatsElements(const DenseTensor& tensor) {
+  for (size_t dim = 0; dim < tensor.shape().size(); ++dim) {
+    if (tensor.shape()[dim] > 1 && tensor.strides()[dim] == 0) return tensor.num_elements() != 0;
+  }
+  return false;
 }
 
 [[gnu::cold, gnu::noinline]] absl::Status DetachedView(const Operand& operand) {

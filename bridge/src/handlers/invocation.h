@@ -23,6 +23,11 @@ struct Operand {
   const AnyTensor& given() const { return converted ? *converted : tensor; }
   // The caller's memory, if the op writes it. Null for an opaque value.
   const DenseTensor* target() const { return written ? tensor.box().memory() : nullptr; }
+  // The same, with the buffers of a tensor of a user's type.
+  absl::Span<const DenseTensor> targets() const {
+    if (!written) return {};
+    return target() != nullptr ? absl::MakeSpan(target(), 1) : tensor.box().buffers();
+  }
   void Give(AnyTensor conversion, bool is_copy, Caching how) {
     converted = std::move(conversion);
     copied = is_copy;
@@ -45,7 +50,11 @@ struct Operand {
 
 class Invocation {
  public:
-  enum class Patience : uint8_t { kOnlyIfQuick, kAny };
+  enum class Patience : uint8_t {
+    kOnlyIfQuick,
+    kAny,
+    kInTurn,  // it is part of something whose turn has come, so nothing pending is in its way
+  };
 
   // `job` holds the op's place in the order. Without one, it runs only if nothing is in its way.
   Invocation(Services& services, const Call& call, Job* job, Patience patience)
@@ -70,6 +79,10 @@ class Invocation {
   // For SampledTimer. Reading the clock would take much of a tiny op's time.
   uint64_t TimingWeight(const CostEstimate& cost, const BusyCounter& calls) const;
 
+  // Runs `inner`, which stands for this call, on the same device and in the same turn. What becomes
+  // of it shows in this invocation.
+  absl::Status RunInstead(Call inner, const Handler& handler, Values& results);
+
   ConversionContext Context(Device on) const {
     return services.Context(*call.options, on, call.counters);
   }
@@ -90,6 +103,10 @@ class Invocation {
   // Gives a written operand's handle another value.
   absl::Status Rebind(Operand& operand, absl::StatusOr<AnyTensor> tensor);
 
+  // Puts a dense tensor in the place of each written operand of a user's type, until the handlers
+  // have returned. If that is a copy, it is then written back. It can be limited to one argument.
+  absl::Status MakeWrittenDense(std::optional<size_t> argument = std::nullopt);
+
   void SetWriting(bool writing) { writing_ = writing; }
   // Tells a written operand's framework of a write that it will not make itself. It may object.
   absl::Status NoteWrite(const Operand& operand) const;
@@ -103,8 +120,17 @@ class Invocation {
   absl::Status kernel_declined;
   absl::Status device_declined;
   bool fell_back = false;
+  bool counted = false;  // among its op's calls
+  uint64_t legacy_ns = 0;  // that the legacy op took, for a call that `wants_results`
 
  private:
+  struct MadeDense {
+    Operand* operand;
+    AnyTensor own;
+    AnyTensor dense;
+    bool copied;
+  };
+
   // These give false if the op must not go on: see `deferred_` and `failed_input_`.
   bool Acquire(const Value& value, size_t argument);
   bool AcquireList(const Value::List& list, size_t argument);
@@ -114,6 +140,8 @@ class Invocation {
   absl::Status ChooseDevice();
   bool Fits(const AnyTensor& tensor, TensorType type, Device on) const;
   Operand* FindAmongMany(const HandleState* handle);
+  absl::Status RestoreWritten(absl::Status status, Values& results);
+  absl::Status WriteBack(const MadeDense& made);
   void KeepConversions(bool succeeded);
   void CountWrites() const;
   absl::Status HandBackOperands() const;
@@ -121,6 +149,7 @@ class Invocation {
   absl::Status Blame(const absl::Status& status) const;
 
   const Patience patience_;
+  bool is_inner_ = false;  // see RunInstead
   bool deferred_ = false;
   bool writing_ = false;
   bool at_hand_ = true;
@@ -130,7 +159,11 @@ class Invocation {
   absl::Status failed_input_;
   size_t operand_bytes_ = 0;
   std::unique_ptr<llvm::DenseMap<const HandleState*, Operand*>> by_handle_;  // for a long list
+  std::unique_ptr<std::vector<MadeDense>> made_dense_;
 };
+
+// Whether any two of its indices are one element.
+bool RepeatsElements(const DenseTensor& tensor);
 
 // The error for a view of an operand that had to be copied.
 absl::Status DetachedView(const Operand& operand);

@@ -7,13 +7,41 @@
 namespace gangway::internal {
 namespace {
 
+// Marks a kernel as running on this thread.
+class RunningKernel {
+ public:
+  explicit RunningKernel(const NativeKernel& kernel)
+      : kernel_(kernel), outer_(std::exchange(innermost_, this)) {}
+  RunningKernel(const RunningKernel&) = delete;
+  RunningKernel& operator=(const RunningKernel&) = delete;
+  ~RunningKernel() { innermost_ = outer_; }
+
+  bool IsInsideItself() const {
+    for (const RunningKernel* each = outer_; each != nullptr; each = each->outer_) {
+      if (&each->kernel_ == &kernel_) return true;
+    }
+    return false;
+  }
+
+ private:
+  static inline thread_local constinit const RunningKernel* innermost_ = nullptr;
+
+  const NativeKernel& kernel_;
+  const RunningKernel* const outer_;
+};
+
 class NativeCall final : public KernelCall {
  public:
-  explicit NativeCall(Invocation& invocation)
-      : invocation_(invocation), context_(invocation.Context(invocation.device)) {}
+  NativeCall(Invocation& invocation, const BoundArguments& bound)
+      : invocation_(invocation), bound_(bound), context_(invocation.Context(invocation.device)) {}
 
-  absl::Span<const Value> args() const override { return invocation_.call.args; }
-  absl::Span<const Attr> attrs() const override { return invocation_.call.attrs; }
+  absl::Span<const Value> args() const override { return bound_.args; }
+  absl::Span<const Attr> attrs() const override { return bound_.attrs; }
+  std::string_view name(size_t position) const override {
+    const Schema* schema = invocation_.call.schema;
+    if (schema == nullptr || position >= schema->num_positional()) return {};
+    return schema->parameters()[position].name;
+  }
   const ConversionContext& context() const override { return context_; }
 
   [[gnu::flatten]] absl::StatusOr<AnyTensor> Peek(const Value& tensor) const override {
@@ -22,25 +50,34 @@ class NativeCall final : public KernelCall {
   }
 
   [[gnu::flatten]] absl::StatusOr<DenseTensor> Dense(const Value& tensor) override {
-    GW_ASSIGN_OR_RETURN(Operand * operand, Find(tensor));
-    const Device device = invocation_.device;
-    if (operand->written) GW_RETURN_IF_ERROR(CheckWritable(*operand));
-    if (!invocation_.Reuse(*operand, DenseTypeOn(device), device)) {
-      Router::Request request = RequestFor(*operand);
-      GW_RETURN_IF_ERROR(invocation_.Convert(*operand, request));
+    GW_ASSIGN_OR_RETURN(const Operand* operand, Give(tensor, DenseTypeOn(invocation_.device)));
+    return *operand->given().box().memory();
+  }
+
+  absl::StatusOr<AnyTensor> Convert(const Value& tensor, TensorType to) override {
+    GW_ASSIGN_OR_RETURN(const Operand* operand, Give(tensor, to));
+    return operand->given();
+  }
+
+  bool Writes(const Value& tensor) const override {
+    const absl::StatusOr<Operand*> operand = Find(tensor);
+    return operand.ok() && (*operand)->written;
+  }
+
+  absl::StatusOr<DenseTensor> Output(size_t index, DType dtype, Dims shape) override {
+    const std::vector<DenseTensor>* wanted = invocation_.call.destinations;
+    if (wanted == nullptr || index >= wanted->size() || (*wanted)[index].dtype() != dtype ||
+        (*wanted)[index].shape() != shape) [[likely]] {
+      return context_.Allocate(dtype, shape);
     }
-    const DenseTensor& dense = *operand->given().box().memory();
-    if (!device.is_gpu()) {
-      GW_RETURN_IF_ERROR(
-          context_.WaitOnHost(*dense.buffer(), operand->written ? Access::kWrite : Access::kRead));
-    }
-    if (operand->written) invocation_.SetWriting(true);
-    if (operand->copied) NoteCopy(*operand);
-    return dense;
+    if (!invocation_.device.is_gpu())
+      GW_RETURN_IF_ERROR(context_.WaitOnHost(*(*wanted)[index].buffer(), Access::kWrite));
+    invocation_.SetWriting(true);
+    return (*wanted)[index];
   }
 
   bool IsDeclining(const absl::Status& status) const {
-    return !status.ok() && (status == Decline() || status == unwritable_);
+    return !status.ok() && (ReasonForDeclining(status) || status == unwritable_);
   }
 
   // A result is a tensor of its own, even if the kernel returned one of its arguments.
@@ -74,19 +111,43 @@ class NativeCall final : public KernelCall {
     return absl::OkStatus();
   }
 
-  Router::Request RequestFor(const Operand& operand) const {
+  absl::StatusOr<Operand*> Give(const Value& tensor, TensorType type) {
+    GW_ASSIGN_OR_RETURN(Operand * operand, Find(tensor));
     const Device device = invocation_.device;
-    Router::Request request = invocation_.Request(DenseTypeOn(device), device);
+    if (operand->written) GW_RETURN_IF_ERROR(CheckWritable(*operand, type));
+    if (!invocation_.Reuse(*operand, type, device)) {
+      Router::Request request = RequestFor(*operand, type);
+      GW_RETURN_IF_ERROR(invocation_.Convert(*operand, request));
+    }
+    if (operand->written) invocation_.SetWriting(true);
+    const DenseTensor* dense = operand->given().box().memory();
+    if (dense != nullptr && operand->copied) NoteCopy(*operand);
+    if (dense == nullptr && !operand->copied) dense = operand->tensor.box().memory();
+    if (dense != nullptr && !device.is_gpu()) {
+      GW_RETURN_IF_ERROR(
+          context_.WaitOnHost(*dense->buffer(), operand->written ? Access::kWrite : Access::kRead));
+    }
+    return operand;
+  }
+
+  Router::Request RequestFor(const Operand& operand, TensorType type) const {
+    Router::Request request = invocation_.Request(type, invocation_.device);
     if (operand.written) request.copy = CopyPolicy::kNever;
     return request;
   }
 
   // Otherwise the kernel may decline with this error.
-  [[gnu::noinline]] absl::Status CheckWritable(const Operand& operand) {
-    const Router::Request request = RequestFor(operand);
+  [[gnu::noinline]] absl::Status CheckWritable(const Operand& operand, TensorType type) {
+    const Router::Request request = RequestFor(operand, type);
+    Router& router = invocation_.services.router();
     absl::Status allowed;
-    if (operand.tensor.type() != request.to || operand.tensor.device() != request.device)
-      allowed = invocation_.services.router().Plan(operand.tensor, request).status();
+    if (operand.tensor.type() != request.to || operand.tensor.device() != request.device) {
+      // Only trying tells whether a user's share would decline.
+      const bool foreseen =
+          type == DenseTypeOn(invocation_.device) && !UserMemory::IsUsers(operand.tensor);
+      allowed = foreseen ? router.Plan(operand.tensor, request).status()
+                         : router.Explain(operand.tensor, request).status();
+    }
     if (allowed.ok() && !operand.converted) allowed = invocation_.NoteWrite(operand);
     return allowed.ok() ? allowed : unwritable_ = absl::UnimplementedError(allowed.message());
   }
@@ -104,6 +165,7 @@ class NativeCall final : public KernelCall {
   }
 
   Invocation& invocation_;
+  const BoundArguments& bound_;
   const ConversionContext context_;
   absl::Status unwritable_;
   std::map<const Buffer*, Operand*> copies_;
@@ -123,14 +185,25 @@ class KernelHandler final : public Handler {
   }
 
  private:
-  absl::Status Try(Invocation& invocation, Values& results) const {
-    if (invocation.call.lacks_args) return invocation.kernel_declined = Decline();
+  // For arguments that do not fit the schema, the plugin has the better error.
+  absl::Status WhyNotAsked(const Call& call, const RunningKernel& running,
+                           BoundArguments& bound) const {
+    if (call.lacks_args) return Decline("Gangway has no value for one of its arguments");
+    if (running.IsInsideItself()) return Decline("the kernel itself made the call");
+    GW_RETURN_IF_ERROR(bound.Bind(call.schema, call.args, call.attrs));
     for (const size_t written : kernel_.writes) {
-      if (written < invocation.call.args.size()) continue;
-      return invocation.kernel_declined = InvalidArgument(
-                 "KernelOptions::writes names argument ", written, ", and the call has ",
-                 invocation.call.args.size(), " by position");
+      if (written < bound.args.size()) continue;
+      return InvalidArgument("KernelOptions::writes names argument ", written, ", and the call has ",
+                             bound.args.size(), " by position");
     }
+    return absl::OkStatus();
+  }
+
+  absl::Status Try(Invocation& invocation, Values& results) const {
+    BoundArguments bound;
+    const RunningKernel running(kernel_);
+    invocation.kernel_declined = WhyNotAsked(invocation.call, running, bound);
+    if (!invocation.kernel_declined.ok()) return absl::OkStatus();
     if (invocation.Defer(invocation.at_hand() && kernel_.cost.quick())) return absl::OkStatus();
     OpCounters& counters = *invocation.call.counters;
     const uint64_t weight = invocation.TimingWeight(kernel_.cost, counters.native_calls);
@@ -138,17 +211,20 @@ class KernelHandler final : public Handler {
         weight != 0 ? Stopwatch() : std::optional<Stopwatch>();
 
     GW_RETURN_IF_ERROR(PrepareWrites(invocation));
-    NativeCall call(invocation);
+    NativeCall call(invocation, bound);
     auto values = Guarded<absl::StatusOr<Values>>([&] { return kernel_.function(call); });
     absl::Status status = values.status();
     for (size_t i = 0; status.ok() && i < values->size(); ++i)
       results.push_back(std::move((*values)[i]));
+    if (status.ok() && invocation.call.schema != nullptr)
+      status = invocation.call.schema->CheckResults(results);
     for (Value& result : results) status.Update(call.Adopt(result));
 
     const uint64_t ns = stopwatch ? stopwatch->ElapsedNs() : 0;
     if (stopwatch && invocation.at_hand()) kernel_.cost.Note(ns);
     if (call.IsDeclining(status)) return invocation.kernel_declined = status;
     counters.native_calls.Add();
+    invocation.counted = true;
     if (stopwatch) counters.native_ns.Add(weight * ns);
     return status;
   }
@@ -163,4 +239,17 @@ Handler::Pointer WithKernel(const NativeKernel& kernel, Handler::Pointer next) {
   return std::make_unique<KernelHandler>(kernel, std::move(next));
 }
 
+Handler::Pointer KernelAlone(const NativeKernel& kernel) {
+  return WithKernel(kernel, Refusal([](const Invocation& each) { return each.kernel_declined; }));
+}
+
 }  // namespace gangway::internal
+
+const gangway::Value& gangway::KernelCall::operator[](std::string_view wanted) const {
+  static const Value& none = *new Value();
+  for (size_t i = 0; i < args().size(); ++i) {
+    if (name(i) == wanted) return args()[i];
+  }
+  const auto* named = std::ranges::find(attrs(), wanted, &Attr::name);
+  return named != attrs().end() ? named->value : none;
+}

@@ -26,6 +26,7 @@ struct Services {
     ConversionCounters& wait;
     ConversionCounters& private_copy;
     ConversionCounters& write_back;
+    ConversionCounters& into;
     ConversionCounters& copy_on_write;
     ConversionCounters& front_end_copy;
     ConversionCounters& assign_adopt;
@@ -64,6 +65,9 @@ struct Services {
   ClearedByFork in_own_process{true};
   const std::shared_ptr<Tracer> tracer;  // may be null
   const Policy policy;
+  const bool verifies;
+  const std::map<DType, Tolerance> tolerances;
+  const std::vector<std::string> forced_to_fall_back;
   const PluginHost host;
   const Rows rows;
   WarningSink warnings;

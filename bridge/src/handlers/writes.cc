@@ -12,7 +12,6 @@ namespace {
 }
 
 absl::Status FindTarget(Operand& operand) {
-  const DenseTensor* memory = operand.tensor.box().memory();
   if (LegacyValue* legacy = AsLegacy(operand.tensor)) {
     if (legacy->plugin().immutable()) {
       return CannotWrite(
@@ -20,14 +19,18 @@ absl::Status FindTarget(Operand& operand) {
                        ", whose values never change. Write to a copy (CopyPolicy::kAlways)."));
     }
     if (!IsDense(legacy->dtype())) return absl::OkStatus();  // see CheckParts
-    GW_ASSIGN_OR_RETURN(memory, legacy->FindMemory());
+    GW_RETURN_IF_ERROR(legacy->FindMemory().status());
   }
-  if (memory == nullptr) {
+  const absl::Span<const DenseTensor> targets = operand.targets();
+  if (targets.empty()) {
     return CannotWrite(operand, Cat("ops cannot write a ", operand.tensor.type().name(),
-                                    " tensor. Convert it to a dense one first."));
+                                    " tensor. Convert it to a dense one first, or have its type "
+                                    "give its buffers."));
   }
-  if (memory->read_only())
-    return CannotWrite(operand, "it is read-only. Write to a copy (CopyPolicy::kAlways).");
+  for (const DenseTensor& target : targets) {
+    if (target.read_only())
+      return CannotWrite(operand, "it is read-only. Write to a copy (CopyPolicy::kAlways).");
+  }
   return absl::OkStatus();
 }
 
@@ -50,32 +53,35 @@ absl::Status FindTarget(Operand& operand) {
   return absl::OkStatus();
 }
 
+absl::Status MoveHeld(Invocation& invocation, const Operand& operand, const Ref<Buffer>& buffer) {
+  if (buffer->allocation()->exposed()) {
+    return CannotWrite(
+        operand,
+        "an immutable runtime still holds its bytes, and they cannot move because someone "
+        "outside Gangway shares them. Drop that runtime's value first, or give it a copy.");
+  }
+  if (!invocation.services.AllowsCopies(*invocation.call.options)) {
+    return CannotWrite(operand,
+                       "an immutable runtime still holds its bytes (still-held). Allow a copy "
+                       "(CopyPolicy::kIfNeeded) or drop that runtime's value first.");
+  }
+  return MoveToPrivateCopy(invocation.services, *invocation.call.options, invocation.call.counters,
+                           buffer, buffer->size(), CopyReason::kStillHeld);
+}
+
 // Gives each written operand that an immutable value is made of memory of its own.
 [[gnu::noinline]] absl::Status MoveHeldOperands(Invocation& invocation) {
   for (const Operand& operand : invocation.operands) {
-    if (operand.written && operand.target() == nullptr)
+    if (operand.written && operand.targets().empty())
       GW_RETURN_IF_ERROR(CheckParts(invocation.services, operand));
   }
   bool moved = false;
   for (const Operand& operand : invocation.operands) {
-    const DenseTensor* target = operand.target();
-    if (target == nullptr || !StillHeld(invocation.services, *target->buffer())) continue;
-    const Ref<Buffer>& buffer = target->buffer();
-    if (buffer->allocation()->exposed()) {
-      return CannotWrite(
-          operand,
-          "an immutable runtime still holds its bytes, and they cannot move because someone "
-          "outside Gangway shares them. Drop that runtime's value first, or give it a copy.");
+    for (const DenseTensor& target : operand.targets()) {
+      if (!StillHeld(invocation.services, *target.buffer())) continue;
+      GW_RETURN_IF_ERROR(MoveHeld(invocation, operand, target.buffer()));
+      moved = true;
     }
-    if (!invocation.services.AllowsCopies(*invocation.call.options)) {
-      return CannotWrite(operand,
-                         "an immutable runtime still holds its bytes (still-held). Allow a copy "
-                         "(CopyPolicy::kIfNeeded) or drop that runtime's value first.");
-    }
-    GW_RETURN_IF_ERROR(MoveToPrivateCopy(invocation.services, *invocation.call.options,
-                                         invocation.call.counters, buffer, buffer->size(),
-                                         CopyReason::kStillHeld));
-    moved = true;
   }
   if (!moved) return absl::OkStatus();
   for (Operand& operand : invocation.operands) {

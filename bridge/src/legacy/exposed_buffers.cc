@@ -3,27 +3,6 @@
 #include <vector>
 
 namespace gangway::internal {
-namespace {
-
-// Only a task can merge orders.
-class MergeTask final : public Task {
- public:
-  static void Merge(AccessOrder& first, AccessOrder& second) {
-    const auto task = Ref<MergeTask>::Adopt(new MergeTask(first.sequencer()));
-    task->Issue({{&first, Access::kRead}});
-    task->Finish({{&first, &second}});
-  }
-
- private:
-  explicit MergeTask(Sequencer& sequencer) : Task(Ref<Sequencer>::Share(&sequencer)) {}
-  void Ready() override {}
-};
-
-}  // namespace
-
-[[gnu::noinline]] void MergeOrders(AccessOrder& first, AccessOrder& second) {
-  if (&first != &second) MergeTask::Merge(first, second);
-}
 
 void ExposedBuffers::Add(const Ref<Buffer>& buffer) {
   if (!buffer->read_only()) AddImport(buffer);

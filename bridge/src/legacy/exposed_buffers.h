@@ -14,9 +14,6 @@
 
 namespace gangway::internal {
 
-// Gives two orders one order from now on.
-void MergeOrders(AccessOrder& first, AccessOrder& second);
-
 class ExposedBuffers : public std::enable_shared_from_this<ExposedBuffers> {
  public:
   // Marks the buffer as exposed, remembers it for as long as it lives, and gives it one order with

@@ -44,7 +44,9 @@ class LegacyValue final : public TensorBox {
   void set_string_bytes(size_t bytes) { Describe(dtype(), device(), shape(), bytes); }
   bool lazy() const { return (flags_ & GW_TENSOR_LAZY) != 0; }
   bool unaliased() const { return (flags_ & GW_TENSOR_UNALIASED) != 0; }
-  bool requires_grad() const { return (flags_ & GW_TENSOR_REQUIRES_GRAD) != 0; }
+  bool strided() const { return (flags_ & GW_TENSOR_STRIDED) != 0; }
+  // An op is intercepted below autograd, which has seen it already.
+  bool requires_grad() const { return (flags_ & GW_TENSOR_REQUIRES_GRAD) != 0 && !intercepted_; }
   bool intercepted() const { return intercepted_; }
   // A wrapper has none until it has been asked for, which must come before anything changes it.
   absl::Status KnowStorageId() {

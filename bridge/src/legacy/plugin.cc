@@ -57,6 +57,7 @@ absl::StatusOr<gw_plugin> ReadTable(const std::string& library) {
       {"release_thread_state",
        table.capture_thread_state != nullptr && table.release_thread_state == nullptr},
       {"release_prepared", table.prepare != nullptr && table.release_prepared == nullptr},
+      {"set_random_state", table.get_random_state != nullptr && table.set_random_state == nullptr},
       {"count_writes", table.write_counter != nullptr && table.count_writes == nullptr},
   }));
   return table;

@@ -1,6 +1,7 @@
 #include "plugin_set.h"
 
 #include "legacy_conversions.h"
+#include "registry/internal/router.h"
 
 namespace gangway::internal {
 
@@ -14,7 +15,7 @@ absl::Status PluginSet::Add(const Ref<Plugin>& plugin, Registry& registry) {
                                         ", is loaded already"));
   }
   GW_RETURN_IF_ERROR(
-      registry.AddType(Trusted(), plugin->type(), typeid(LegacyTensor), plugin->requirements()));
+      registry.router().AddOwnType(plugin->type(), typeid(LegacyTensor), plugin->requirements()));
   const LoadedPlugin& loaded = plugins_.emplace_back(plugin, newest_.load());
   GW_RETURN_IF_ERROR(AddLegacyConversions(registry, loaded));
   newest_.store(&loaded, std::memory_order_release);

@@ -28,7 +28,7 @@ bool UserMemory::IsUsers(const AnyTensor& tensor) {
 }
 
 UserMemory::Token UserMemory::Track(const std::optional<AnyTensor>& value, Access access) {
-  if (value && IsUsers(*value)) {
+  if (value && IsUsers(*value) && value->box().buffers().empty()) {
     auto reader = std::make_shared<Reader>(*value);
     const std::lock_guard lock(mutex_);
     if (readers_.size() == readers_.capacity()) {

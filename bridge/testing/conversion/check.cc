@@ -185,7 +185,8 @@ class ConversionChecker {
     GW_ASSIGN_OR_RETURN(const auto allocator, rig_.Watch(trial.to));
     const absl::StatusOr<AnyTensor> result = rig_.Call(*subject.source, trial.to, allocator);
     absl::Status status = result.status();
-    if (compact && (absl::IsInvalidArgument(status) || absl::IsUnimplemented(status))) {
+    if ((compact && (absl::IsInvalidArgument(status) || absl::IsUnimplemented(status))) ||
+        (rig_.shares() && ReasonForDeclining(status))) {
       refusal_.Update(Annotate(status, sample.Describe()));
       if (failures_.failed()) return absl::OkStatus();
       status = rig_.ExpectNoLeak(subject, *allocator);

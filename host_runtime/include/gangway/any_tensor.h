@@ -9,6 +9,8 @@
 #include <string_view>
 #include <typeinfo>
 #include <utility>
+#include <variant>
+#include <vector>
 
 #include "gangway/dense_tensor.h"
 #include "gangway/internal/order_slot.h"
@@ -37,6 +39,10 @@ class TensorType {
 // these accessors. `shape()` refers to memory that the tensor keeps. It may also have
 // `size_t size_bytes()`, for the report, if its size is not that of a dense tensor. Each is called
 // once, when an AnyTensor is made of the tensor, and what it throws goes to whoever makes that.
+//
+// It may also have `std::vector<DenseTensor> buffers()`: all the memory that holds its values, as
+// tensors of any dtype and shape. Ops then write it, order it and cache its conversions as they do
+// a dense tensor's.
 template <typename T>
 concept TensorLike = requires(const T& tensor) {
   { tensor.dtype() } -> std::same_as<DType>;
@@ -82,6 +88,8 @@ class TensorBox : public RefCounted {
   size_t size_bytes() const { return size_bytes_; }
   // The dense memory that the tensor is known to be made of, or null.
   const DenseTensor* memory() const { return memory_.load(std::memory_order_acquire); }
+  // What a tensor of a user's type has said that it is made of.
+  virtual absl::Span<const DenseTensor> buffers() const { return {}; }
   virtual MemoryTraits traits() = 0;
   // What orders access to that memory. See OrderSlot::Get.
   AccessOrder* order(Sequencer* sequencer);
@@ -114,10 +122,16 @@ class TensorBox : public RefCounted {
   size_t size_bytes_ = 0;
 };
 
+// Gives a new box and all its buffers one order.
+void OrderWithBuffers(TensorBox& box);
+
 // It calls T's accessors only when it is made, since an embedder's may throw.
 template <typename T>
 class TypedBox final : public TensorBox {
   static constexpr Kind kKind = std::same_as<T, DenseHostTensor> ? Kind::kDenseHost : Kind::kOther;
+  static constexpr bool kHasBuffers = requires(const T& tensor) {
+    { tensor.buffers() } -> std::convertible_to<std::vector<DenseTensor>>;
+  };
 
  public:
   template <typename Source>
@@ -132,6 +146,10 @@ class TypedBox final : public TensorBox {
       Describe(tensor.dtype(), tensor.device(), tensor.shape(),
                DenseSizeBytes(tensor.dtype(), tensor.shape()));
     }
+    if constexpr (kHasBuffers) {
+      buffers_ = tensor.buffers();
+      OrderWithBuffers(*this);
+    }
   }
 
   static bool Is(const TensorBox& box) {
@@ -140,11 +158,19 @@ class TypedBox final : public TensorBox {
     return box.type() == kTypeOf<T> && typeid(box) == typeid(TypedBox);
   }
 
+  absl::Span<const DenseTensor> buffers() const override {
+    if constexpr (kHasBuffers) return buffers_;
+    return {};
+  }
   MemoryTraits traits() override {
     return memory() != nullptr ? MemoryTraits::Of(*memory()) : MemoryTraits::Fresh(device());
   }
 
   const T tensor;
+
+ private:
+  [[no_unique_address]] std::conditional_t<kHasBuffers, std::vector<DenseTensor>, std::monostate>
+      buffers_;
 };
 
 // How a T gets into a box and out again. Specialised for legacy tensors, which are boxes already.

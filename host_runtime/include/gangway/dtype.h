@@ -57,6 +57,7 @@ absl::Span<const DType> AllDTypes();
 
 // "float32", "float8_e4m3fn", "string".
 std::string_view Name(DType dtype);
+std::optional<DType> DTypeNamed(std::string_view name);
 
 // Bits per element. Types under 8 bits are packed, first element in the lowest bits. Zero for
 // strings and opaque values.

@@ -17,6 +17,9 @@
 
 namespace gangway::internal {
 
+// Gives two orders one order from now on.
+void MergeOrders(AccessOrder& first, AccessOrder& second);
+
 class HandleState final : public RefCounted {
  public:
   // The task number of an op that runs as it is issued.
@@ -28,6 +31,7 @@ class HandleState final : public RefCounted {
     bool copied;
     // Users may change a legacy tensor, so what they are given is never what ops use.
     bool for_users = false;
+    uint32_t generation = 0;  // see GenerationOf
   };
 
   explicit HandleState(absl::StatusOr<AnyTensor> value) : value_(std::move(value)) {}
@@ -83,6 +87,11 @@ class HandleState final : public RefCounted {
   }
   // Keeps `conversion` until something makes it stale. `source` is the value's memory, or null.
   void CacheConversion(Conversion conversion, const DenseTensor* source);
+  // The same for a value that is made of several buffers, or of none. Only a write to the first
+  // drops the conversion, so compare its generation before using it.
+  void CacheConversion(Conversion conversion, absl::Span<const DenseTensor> buffers);
+  // Changes with each write to the buffers that has made a conversion stale.
+  static uint32_t GenerationOf(absl::Span<const DenseTensor> buffers);
   void DropConversions();
 
  private:

@@ -3,6 +3,7 @@
 #define GANGWAY_HOST_RUNTIME_INTERNAL_MEMORY_CONVERSION_HOLDERS_H_
 
 #include <atomic>
+#include <cstdint>
 
 #include "host_runtime/internal/base/spin_lock.h"
 
@@ -17,6 +18,8 @@ class ConversionHolders {
   void Remove(HandleState& holder);
   // Has every holder drop its conversions.
   void DropAll();
+  // How many times they have had to.
+  uint32_t generation() const { return generation_.load(std::memory_order_acquire); }
 
   // Says that a holder has one which would miss a write, or stand in its way.
   void NoteFragile() { fragile_.store(true, std::memory_order_release); }
@@ -27,6 +30,7 @@ class ConversionHolders {
  private:
   std::atomic<bool> fragile_{false};
   SpinLock mutex_;
+  std::atomic<uint32_t> generation_{0};
   HandleState* first_ = nullptr;
 };
 

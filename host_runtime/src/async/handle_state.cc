@@ -5,6 +5,38 @@
 // Dropping a tensor can drop a foreign owner, so nothing here is destroyed under the lock.
 
 namespace gangway::internal {
+namespace {
+
+// Only a task can merge orders.
+class MergeTask final : public Task {
+ public:
+  static void Merge(AccessOrder& first, AccessOrder& second) {
+    const auto task = Ref<MergeTask>::Adopt(new MergeTask(first.sequencer()));
+    task->Issue({{&first, Access::kRead}});
+    task->Finish({{&first, &second}});
+  }
+
+ private:
+  explicit MergeTask(Sequencer& sequencer) : Task(Ref<Sequencer>::Share(&sequencer)) {}
+  void Ready() override {}
+};
+
+}  // namespace
+
+[[gnu::noinline]] void MergeOrders(AccessOrder& first, AccessOrder& second) {
+  if (&first != &second) MergeTask::Merge(first, second);
+}
+
+void OrderWithBuffers(TensorBox& box) {
+  AccessOrder* order = nullptr;
+  for (const DenseTensor& part : box.buffers()) {
+    OrderSlot& slot = part.buffer()->state().order;
+    if (order == nullptr) order = slot.Get();
+    if (order == nullptr) order = slot.Get(MakeRef<Sequencer>().get());
+    MergeOrders(*order, *slot.Offer(order));
+  }
+  if (order != nullptr) box.OfferOrder(order);
+}
 
 AccessOrder* HandleState::order(Sequencer* sequencer) {
   if (AccessOrder* own = order_.Get()) return own;
@@ -74,6 +106,21 @@ void HandleState::CacheConversion(Conversion conversion, const DenseTensor* sour
   conversions_.push_back(std::move(conversion));
 }
 
+void HandleState::CacheConversion(Conversion conversion, absl::Span<const DenseTensor> buffers) {
+  for (const DenseTensor& part : buffers) {
+    if (buffers.size() > 1) part.buffer()->state().conversion_holders.NoteFragile();
+  }
+  conversion.generation = GenerationOf(buffers);
+  CacheConversion(std::move(conversion), buffers.empty() ? nullptr : buffers.data());
+}
+
+uint32_t HandleState::GenerationOf(absl::Span<const DenseTensor> buffers) {
+  uint32_t sum = 0;
+  for (const DenseTensor& part : buffers)
+    sum += part.buffer()->state().conversion_holders.generation();
+  return sum;
+}
+
 [[gnu::noinline]] void HandleState::DropConversions() {
   Ref<Buffer> watched;
   decltype(conversions_) stale;
@@ -102,6 +149,7 @@ void ConversionHolders::Remove(HandleState& holder) {
   {
     const std::lock_guard lock(mutex_);
     fragile_.store(false, std::memory_order_release);
+    generation_.fetch_add(1, std::memory_order_release);
     for (HandleState* holder = first_; holder != nullptr; holder = holder->next_holder_) {
       if (auto alive = ShareIfAlive(holder)) holders.push_back(std::move(alive));
     }

@@ -36,6 +36,13 @@ absl::Span<const DType> AllDTypes() { return kAll; }
 
 std::string_view Name(DType dtype) { return RowOf(dtype).name; }
 
+std::optional<DType> DTypeNamed(std::string_view name) {
+  for (const internal::DTypeRow& row : internal::kDTypeTable) {
+    if (row.name == name) return row.dtype;
+  }
+  return std::nullopt;
+}
+
 int BitWidth(DType dtype) { return RowOf(dtype).bits; }
 
 std::optional<DLDataType> ToDLPack(DType dtype) {

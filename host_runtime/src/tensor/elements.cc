@@ -42,7 +42,52 @@ double ToDouble(uint64_t bits, const internal::FloatFormat& format, int width) {
   return sign * std::ldexp(static_cast<double>(significand), scale);
 }
 
-// The one place that branches on a dtype.
+// For a format with IEEE's infinities. Rounds to the nearest, and a tie to even.
+uint64_t FromDouble(double value, const internal::FloatFormat& format, int width) {
+  const int fraction_bits = width - 1 - format.exponent_bits;
+  const uint64_t sign = uint64_t{std::signbit(value)} << (width - 1);
+  const uint64_t infinity = llvm::maskTrailingOnes<uint64_t>(format.exponent_bits) << fraction_bits;
+  if (std::isnan(value)) return infinity | uint64_t{1} << (fraction_bits - 1);
+  const int exponent = std::max(std::ilogb(value), 1 - format.bias);
+  if (exponent > format.bias) return sign | infinity;
+  // The significand's leading bit, and any carry from rounding, add to the exponent.
+  const uint64_t significand = std::llrint(std::ldexp(std::abs(value), fraction_bits - exponent));
+  return sign | ((static_cast<uint64_t>(exponent + format.bias - 1) << fraction_bits) + significand);
+}
+
+// False if the dtype cannot hold it.
+bool Encode(const internal::DTypeRow& row, const Element& element, char* bytes) {
+  const auto put = [&](uint64_t bits, int width, int part) {
+    std::memcpy(bytes + part * width / 8, &bits, width / 8);
+    return true;
+  };
+  const auto* integer = std::get_if<int64_t>(&element);
+  const auto* flag = std::get_if<bool>(&element);
+  if (row.code == kDLBool) return flag != nullptr && put(*flag ? 1 : 0, row.bits, 0);
+  if (row.code == kDLInt || row.code == kDLUInt) {
+    const auto* natural = std::get_if<uint64_t>(&element);
+    if (natural == nullptr && (integer == nullptr || (*integer < 0 && row.code == kDLUInt)))
+      return false;
+    const uint64_t bits = natural != nullptr ? *natural : *integer;
+    const uint64_t magnitude = integer != nullptr && *integer < 0 ? ~bits : bits;
+    return llvm::isUIntN(row.bits - (row.code == kDLInt ? 1 : 0), magnitude) &&
+           put(bits, row.bits, 0);
+  }
+  if (flag != nullptr || row.format.exponent_bits == 0 ||
+      row.format.specials != internal::Specials::kIeee) {
+    return false;
+  }
+  const auto widen = []<typename T>(T value) {
+    using Part = std::conditional_t<std::integral<T>, double, T>;
+    return std::complex<double>(static_cast<Part>(value));
+  };
+  const std::complex<double> number = std::visit(widen, element);
+  const int width = row.code == kDLComplex ? row.bits / 2 : row.bits;
+  put(FromDouble(number.real(), row.format, width), width, 0);
+  return row.code == kDLComplex ? put(FromDouble(number.imag(), row.format, width), width, 1)
+                                : !std::holds_alternative<std::complex<double>>(element);
+}
+
 Element Decode(const internal::DTypeRow& row, const char* bytes, int first_bit) {
   const int half = row.bits / 2;
   switch (row.code) {
@@ -92,6 +137,19 @@ absl::StatusOr<Element> ReadElement(const DenseHostTensor& tensor, int64_t index
   const internal::DTypeRow& row = internal::RowOf(tensor.dtype());
   const int64_t bit = offset * row.bits;
   return Decode(row, static_cast<const char*>(tensor.data()) + bit / 8, static_cast<int>(bit % 8));
+}
+
+absl::StatusOr<DenseHostTensor> FromElements(DType dtype, Dims shape,
+                                             absl::Span<const Element> elements) {
+  const internal::DTypeRow& row = internal::RowOf(dtype);
+  std::string bytes(elements.size() * row.bits / 8, '\0');
+  for (size_t i = 0; i < elements.size(); ++i) {
+    if (row.bits < 8 || !Encode(row, elements[i], &bytes[i * row.bits / 8])) {
+      return internal::InvalidArgument("cannot make a tensor of ", dtype, " from the number ",
+                                       std::visit(Printer{true}, elements[i]));
+    }
+  }
+  return DenseHostTensor::FromBytes(dtype, shape, bytes.data(), bytes.size());
 }
 
 std::string ToString(const AnyTensor& tensor, int64_t max_elements) {

@@ -110,7 +110,7 @@ class Torch(ByDLPack):
         if lazy := x.is_conj() or x.is_neg():
             if copy is False:
                 raise BufferError("its memory does not hold its values (lazy). Allow a copy.")
-            bridge.record_copy("resolve a lazy tensor", True, x.nbytes)
+            bridge.record_copy("resolve a lazy tensor", "cast", x.nbytes)
             x = x.resolve_conj().resolve_neg()
         tensor, _ = dlpack.FRAMEWORK.adopt(bridge, x, None, None)
         if x.is_cpu:

@@ -68,7 +68,7 @@ def read(bridge: Bridge, x: Any, copy: bool | None) -> Any:
     if copied and copy is False:
         raise BufferError(f"this {type(x).__name__} has no one array to share. Allow a copy.")
     if copied:
-        bridge.record_copy(f"make one array of this {type(x).__name__}", False, array.nbytes)
+        bridge.record_copy(f"make one array of this {type(x).__name__}", "packed", array.nbytes)
     return array
 
 

@@ -43,15 +43,8 @@ class Converter(Protocol):
     def _bridge(self) -> Bridge: ...
 
 
-class Framework(ABC):
-    """A kind of tensor. `device` and `copy` are as in `Runtime.convert`."""
-
-    # Whether a DLPack producer should be asked to move its tensor, on its way to this framework.
-    moves_at_source = False
-    why_no_ops = ""  # unless it is a Plugin
-
-    def load(self, bridge: Bridge, /) -> None:  # noqa: B027
-        """Comes before any other method for that bridge, perhaps more than once."""
+class Source(ABC):
+    """A kind of tensor that Gangway takes. `device` and `copy` are as in `Runtime.convert`."""
 
     @abstractmethod
     def adopt(
@@ -62,6 +55,17 @@ class Framework(ABC):
     def explain_adopt(self, bridge: Bridge, x: Any, /) -> tuple[Tensor, list[Leg]]:
         """The copies that `adopt` would make, and a tensor like the one that it would give."""
         return self.adopt(bridge, x, None, None)[0], []
+
+
+class Framework(Source):
+    """One that it also gives."""
+
+    # Whether a DLPack producer should be asked to move its tensor, on its way to this framework.
+    moves_at_source = False
+    why_no_ops = ""  # unless it is a Plugin
+
+    def load(self, bridge: Bridge, /) -> None:
+        """Comes before any other method for that bridge, perhaps more than once."""
 
     @abstractmethod
     def export(

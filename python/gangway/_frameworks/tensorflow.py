@@ -283,12 +283,12 @@ def _make_tensors(
                 dtype = values[i].dtype if attr else dtype
                 if packs:
                     size = values[i].shape.num_elements() * values[i].dtype.size
-                    runtime._bridge.record_copy(f"pack input {parameter.name}", False, size)
+                    runtime._bridge.record_copy(f"pack input {parameter.name}", "packed", size)
             elif type(value) is np.ndarray and value.dtype.kind in "iufc":
                 if dtype and _dtype_of(value) not in (None, dtype):
                     wanted = tf.as_dtype(dtype)
                     what = f"cast input {parameter.name} from {value.dtype} to {wanted.name}"
-                    runtime._bridge.record_copy(what, True, value.size * wanted.size)
+                    runtime._bridge.record_copy(what, "cast", value.size * wanted.size)
                     values[i] = StandIn(tf.convert_to_tensor(value, dtype), "cast")
         inputs[parameter.name] = values if parameter.length_attr else values[0]
 

@@ -126,20 +126,21 @@ def _as_numbers(value: Any, kind: str, runtime: Converter) -> Any:
     return array.item() if array is not None and array.size == 1 else value
 
 
+def _with_stand_ins(value: Any, stand_in: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return [_with_stand_ins(item, stand_in) for item in value]
+    if isinstance(value, np.generic):
+        return value.item()
+    return stand_in(value) if is_tensor(value) else value
+
+
 def _choose_overload(call: Call, runtime: Converter) -> str:
     """The overload that `torch.ops` would choose, which goes by the kinds of the arguments."""
     op = call.op
 
     def resolve(stand_in: Any) -> str | None:
-        def replace(value: Any) -> Any:
-            if isinstance(value, list | tuple):
-                return [replace(item) for item in value]
-            if isinstance(value, np.generic):
-                return value.item()
-            return stand_in(value) if is_tensor(value) else value
-
-        positional = replace(call.args)
-        named = {name: replace(value) for name, value in call.attrs.items()}
+        positional = _with_stand_ins(call.args, stand_in)
+        named = {name: _with_stand_ins(value, stand_in) for name, value in call.attrs.items()}
         try:
             return f"{op}.{_C._jit_resolve_packet(op, *positional, **named)}"
         except RuntimeError:
@@ -190,7 +191,7 @@ def _value(value: Any) -> Any:
 
 def _check_read_only_memory_is_safe() -> None:
     """Copy-on-write has changed before, in a way that compiled and then protected nothing."""
-    bridge = Bridge(None, True, True, True, b"", 1, 1)
+    bridge = Bridge(None, True, True, True, b"", 1, 1, False, {}, [])
     FRAMEWORK.load(bridge)
     array = np.zeros(16, np.float32)
     array.flags.writeable = False

@@ -12,6 +12,7 @@ from types import ModuleType
 
 import numpy as np
 
+from gangway import _options
 from gangway._numpy import Array, is_strings
 from gangway._profile.files import Kind, identify
 from gangway._profile.inputs import Inputs
@@ -55,7 +56,14 @@ def _import(module: str) -> ModuleType:
 
 def _profile(options: argparse.Namespace) -> int:
     kind, path = identify(options.model)
-    inputs, as_json, runtime = Inputs(options.inputs), options.json, Runtime()
+    inputs, as_json = Inputs(options.inputs), options.json
+    if options.html and (options.html.is_dir() or not options.html.parent.is_dir()):
+        raise ValueError(f"cannot write {options.html}. Name a file in a folder that exists.")
+    runtime = Runtime(
+        verify=options.verify,
+        tolerances=dict(options.tolerances),
+        force_fallback=[op for ops in options.force_fallback for op in ops.split(",") if op],
+    )
     framework = "torch" if kind in (Kind.EXPORTED_PROGRAM, Kind.TORCHSCRIPT) else "tensorflow"
     if importlib.util.find_spec(framework) is None:
         raise ValueError(f"{path} needs {TESTED[framework].title}. Run `pip install {framework}`.")
@@ -67,9 +75,14 @@ def _profile(options: argparse.Namespace) -> int:
         progress.stage(f"loading {path.name}")
         modules = [_import(module) for module in options.modules]
         run = importlib.import_module(f"{__name__}.{framework}").run
-        actual, expected = run(Job(kind, path, inputs, runtime, progress, modules))
+        for library in options.kernels:
+            runtime.load_kernels(library)
+        with runtime.capture(options.capture) if options.capture else contextlib.nullcontext():
+            actual, expected = run(Job(kind, path, inputs, runtime, progress, modules))
     report = runtime.report()
     print(json.dumps(report.to_dict()) if as_json else report)
+    if options.html:
+        options.html.write_text(report.to_html(path.name), encoding="utf-8", errors="backslashreplace")
 
     differences = [_difference(*pair) for pair in zip(actual, expected, strict=True)]
     for index, difference in enumerate(differences):
@@ -81,7 +94,9 @@ def _profile(options: argparse.Namespace) -> int:
                 f"output {index} is all NaN, which checks little. Give other inputs.",
                 file=sys.stderr,
             )
-    if any(differences):
+    if wrong := dict.fromkeys(each["op"] for each in report.to_dict()["mismatches"]):
+        print(f"These kernels do not match the framework: {', '.join(wrong)}", file=sys.stderr)
+    if wrong or any(differences):
         return 1
     print("The outputs match the framework.", file=sys.stderr if as_json else sys.stdout)
     return 0
@@ -90,7 +105,7 @@ def _profile(options: argparse.Namespace) -> int:
 def add_command(parser: argparse.ArgumentParser) -> None:
     parser.description = (
         "Runs a model through the bridge, checks its outputs against the framework, and prints the "
-        "report. Exits with 1 if they differ, and with 2 if it cannot run. Loading a model can run "
+        "report. Exits with 1 if they or a verified kernel differ, and with 2 if it cannot run. Loading a model can run "
         "code from its file."
     )
     parser.add_argument(
@@ -114,4 +129,29 @@ def add_command(parser: argparse.ArgumentParser) -> None:
         help="import a module that has the model's own classes or ops; may be repeated",
     )
     parser.add_argument("--json", action="store_true", help="print the report as JSON")
+    parser.add_argument(
+        "--html", type=Path, metavar="FILE", help="also write the report as a page, with a chart"
+    )
+    parser.add_argument(
+        "--kernels",
+        metavar="LIBRARY",
+        type=Path,
+        action="append",
+        default=[],
+        help="load a kernel library; may be repeated",
+    )
+    parser.add_argument(
+        "--verify", action="store_true", help="compare each native call with the framework's op"
+    )
+    _options.add_tolerances(parser)
+    parser.add_argument(
+        "--force-fallback",
+        metavar="OPS",
+        action="append",
+        default=[],
+        help="pass over the kernels of these ops or patterns, with commas between",
+    )
+    parser.add_argument(
+        "--capture", type=Path, metavar="FOLDER", help="save some calls of each op, for `replay`"
+    )
     parser.set_defaults(run=_profile)

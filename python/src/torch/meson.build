@@ -8,9 +8,10 @@ torch_python = cxx.find_library('torch_python', dirs: torch_library_dirs, requir
 python_modules += python.extension_module(
   '_aten',
   'module.cc',
+  '../../../bridge/plugins/torch/error.cc',
   include_directories: root_include,
   cpp_args: ['-DAT_PER_OPERATOR_HEADERS', '-fvisibility-inlines-hidden', '-fno-semantic-interposition'],
-  dependencies: [torch_dispatch, plugin_abi, torch_python, python.dependency(include_type: 'system')],
+  dependencies: [torch, plugin_abi, torch_python, python.dependency(include_type: 'system')],
   gnu_symbol_visibility: 'default',
   override_options: unity,
   install: true,

@@ -7,20 +7,15 @@
 #include <torch/csrc/autograd/python_variable.h>
 #include <torch/csrc/jit/api/object.h>
 
-#include <optional>
-
 #include "../torch_objects.h"
 #include "bridge/plugins/torch/carrier.h"
 #include "bridge/plugins/torch/error.h"
 #include "bridge/plugins/torch/tensor_facts.h"
-#include "gangway/torch_dispatch.h"
 
 namespace gangway::python {
 namespace {
 
 using pytorch::CarrierOf;
-
-constexpr const char* kDispatchName = "gangway.TorchDispatch";
 
 at::Tensor& TensorAt(void* handle) { return *static_cast<at::Tensor*>(handle); }
 
@@ -52,14 +47,6 @@ void* NewHandle(PyObject* object, bool itself) {
   END_HANDLE_TH_ERRORS
 }
 
-PyObject* NewDispatch(gw_interceptor* interceptor) {
-  HANDLE_TH_ERRORS
-  return PyCapsule_New(new TorchDispatch(interceptor), kDispatchName, [](PyObject* self) {
-    delete static_cast<TorchDispatch*>(PyCapsule_GetPointer(self, kDispatchName));
-  });
-  END_HANDLE_TH_ERRORS
-}
-
 // Those that PyTorch's context managers set and restore, and that can change a result.
 bool HasDefaultSettings() {
   const at::Context& context = at::globalContext();
@@ -83,7 +70,6 @@ constinit TorchObjects objects = {
     .new_handle = NewHandle,
     .is_on_host = [](void* handle) { return TensorAt(handle).is_cpu(); },
     .delete_handle = [](void* handle) { delete &TensorAt(handle); },
-    .new_dispatch = NewDispatch,
     .has_default_settings = HasDefaultSettings,
     .unshare =
         [](void* handle, gw_error* error) {
@@ -110,34 +96,12 @@ PyObject* Carry(PyObject* /*module*/, PyObject* object) {
   END_HANDLE_TH_ERRORS
 }
 
-PyObject* DispatchKeyName(PyObject* /*module*/, PyObject* /*unused*/) {
-  try {
-    return PyUnicode_FromString(std::string(TorchDispatch::KeyName()).c_str());
-  } catch (const c10::Error& error) {
-    return PyErr_Format(PyExc_ImportError, "gangway.torch cannot intercept ATen ops: %s",
-                        error.what_without_backtrace());
-  }
-}
-
-// Python's blocks need not end in order, so it does the nesting itself.
-PyObject* SetDispatch(PyObject* /*module*/, PyObject* capsule) {
-  thread_local std::optional<TorchDispatch::Scope> scope;
-  scope.reset();
-  if (capsule == Py_None) Py_RETURN_NONE;
-  const void* dispatch = PyCapsule_GetPointer(capsule, kDispatchName);
-  if (dispatch == nullptr) return nullptr;
-  scope.emplace(static_cast<const TorchDispatch*>(dispatch));
-  Py_RETURN_NONE;
-}
-
 PyObject* Objects(PyObject* /*module*/, PyObject* /*unused*/) {
   return PyCapsule_New(&objects, TorchObjects::kCapsuleName, nullptr);
 }
 
 PyMethodDef methods[] = {{"carry", Carry, METH_O},
-                         {"dispatch_key", DispatchKeyName, METH_NOARGS},
                          {"objects", Objects, METH_NOARGS},
-                         {"set_dispatch", SetDispatch, METH_O},
                          {"wrap", Wrap, METH_O},
                          {}};
 PyModuleDef definition = {PyModuleDef_HEAD_INIT, "_aten", nullptr, -1, methods};

@@ -3,6 +3,7 @@
 #define GANGWAY_CONTEXT_H_
 
 #include <optional>
+#include <string_view>
 
 #include "absl/status/statusor.h"
 #include "gangway/allocator.h"
@@ -42,6 +43,22 @@ struct CallOptions {
   // is fit for any consumer. On a GPU, that user's work and the call's wait for each other.
   bool eager = false;
 };
+
+// What a native kernel returns, before it has written anything, to let the call fall back. A kShare
+// conversion returns it to let another route be taken. The report counts each reason, so leave
+// sizes and values out of it.
+inline absl::Status Decline(std::string_view reason = {}) {
+  return absl::UnimplementedError(reason.empty() ? "" : internal::Cat("declined: ", reason));
+}
+
+// The reason that was given to Decline, or nothing for any other status.
+inline std::optional<std::string_view> ReasonForDeclining(const absl::Status& status) {
+  constexpr std::string_view kPrefix = "declined: ";
+  const std::string_view text = internal::MessageOf(status);
+  if (!absl::IsUnimplemented(status) || !(text.empty() || text.starts_with(kPrefix)))
+    return std::nullopt;
+  return text.empty() ? text : text.substr(kPrefix.size());
+}
 
 // Given to conversion functions and native kernels. An async one may copy it, and use the copy
 // until it has set its result.

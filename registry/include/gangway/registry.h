@@ -128,7 +128,7 @@ class Registry {
 
   // Registers `function(const Source&, const ConversionContext&)`, which returns a Destination, a
   // StatusOr of one or an Async of one. It may be called on any thread, concurrently. An async
-  // function must copy its source if it needs it later.
+  // function must copy its source if it needs it later. A kShare one may return Decline() at once.
   template <typename Function>
   absl::Status Add(std::string_view name, Cost cost, Function function,
                    const ConversionOptions& options = {}) {
@@ -158,8 +158,8 @@ class Registry {
   Async<AnyTensor> Convert(const AnyTensor& tensor, TensorType to,
                            const CallOptions& options = {}) const;
 
-  // What Convert would do. After a step that makes a tensor whose layout cannot be foreseen, the
-  // plan assumes one that can be shared; Convert looks again after every step.
+  // What Convert would do. To find that out it tries the shares to and from your own types, and
+  // makes no copy. So it takes a copy that your function makes for compact and aligned.
   absl::StatusOr<Plan> Explain(const AnyTensor& tensor, TensorType to,
                                const CallOptions& options = {}) const;
 

@@ -55,7 +55,9 @@ def env(tmp_path):
 
 
 def start(env, program=USE, version=None):
-    prefix = "import torch\n" + f"torch.__version__ = {version!r}\n" * bool(version)
+    # A job in the background would inherit a handler that ignores Ctrl-C.
+    prefix = "import signal, torch\nsignal.signal(signal.SIGINT, signal.default_int_handler)\n"
+    prefix += f"torch.__version__ = {version!r}\n" * bool(version)
     command = [sys.executable, "-c", prefix + program]
     return subprocess.Popen(command, env=env, stderr=subprocess.PIPE, text=True)
 
@@ -67,7 +69,7 @@ def finish(process, status=0):
 
 
 def builds(tmp_path):
-    return (tmp_path / "calls").read_text().count("_aten.so\n") // 2
+    return (tmp_path / "calls").read_text().count("gangway_aten.so\n")
 
 
 def wait_for_a_build(tmp_path):

@@ -1,4 +1,4 @@
-#include "values.h"
+#include "shown_values.h"
 
 #include <exception>
 #include <optional>
@@ -6,6 +6,7 @@
 #include "bridge/plugins/torch/carrier.h"
 #include "bridge/plugins/torch/schema.h"
 #include "bridge/plugins/torch/storage.h"
+#include "bridge/plugins/torch/tensors.h"
 #include "bridge/plugins/torch/types.h"
 
 namespace gangway::pytorch {
@@ -43,43 +44,6 @@ at::Tensor TensorOn(const c10::Storage& storage) {
       caffe2::TypeMeta::Make<uint8_t>());
   tensor.unsafeGetTensorImpl()->set_sizes_contiguous({static_cast<int64_t>(storage.nbytes())});
   return tensor;
-}
-
-gw_value Text(std::string_view text) {
-  // NOLINTNEXTLINE(bugprone-suspicious-stringview-data-usage): the size goes with it
-  return {GW_VALUE_STRING, {.string = {text.data(), text.size()}}};
-}
-
-// A dtype that Gangway lacks, or packs where PyTorch does not, goes by PyTorch's name for it.
-gw_value ToDtype(c10::ScalarType type) {
-  const std::optional<DLDataType> shared = ToDlpack(type);
-  return shared ? gw_value{GW_VALUE_DTYPE, {.dtype = *shared}} : Text(DtypeName(type));
-}
-
-gw_value ToNumber(const c10::Scalar& number) {
-  if (number.isBoolean()) return {GW_VALUE_BOOL, {.integer = number.toBool() ? 1 : 0}};
-  if (number.isFloatingPoint()) return {GW_VALUE_FLOAT, {.real = number.toDouble()}};
-  if (!number.isComplex()) return {GW_VALUE_INT, {.integer = number.toLong()}};
-  const c10::complex<double> parts = number.toComplexDouble();
-  return {GW_VALUE_COMPLEX, {.complex_parts = {parts.real(), parts.imag()}}};
-}
-
-const char* LayoutName(c10::Layout layout) {
-  constexpr std::pair<c10::Layout, const char*> kNames[] = {
-      {c10::kSparse, "sparse_coo"},    {c10::kSparseCsr, "sparse_csr"},
-      {c10::kSparseCsc, "sparse_csc"}, {c10::kSparseBsr, "sparse_bsr"},
-      {c10::kSparseBsc, "sparse_bsc"}, {c10::kMkldnn, "mkldnn"},
-      {c10::kJagged, "jagged"}};
-  for (const auto& [named, name] : kNames) {
-    if (named == layout) return name;
-  }
-  return "strided";
-}
-
-const char* MemoryFormatName(c10::MemoryFormat format) {
-  if (format == c10::MemoryFormat::ChannelsLast) return "channels_last";
-  if (format == c10::MemoryFormat::ChannelsLast3d) return "channels_last_3d";
-  return format == c10::MemoryFormat::Preserve ? "preserve_format" : "contiguous_format";
 }
 
 // The Python number that PyTorch made a tensor of, if it is one and Gangway has a value for it.
@@ -141,12 +105,13 @@ bool IsDefault(const c10::IValue& argument, const c10::Argument& parameter) {
 }
 
 // One in memory that the call has allocated gets PyTorch's own storage of that memory.
-at::Tensor FromHandle(gw_handle* handle, gw_interceptor& runtime, gw_call_memory* memory) {
-  at::Tensor tensor = *reinterpret_cast<at::Tensor*>(handle);
+at::Tensor ResultTensor(gw_handle* handle, gw_interceptor& runtime, gw_call_memory* memory,
+                        bool wrapper) {
+  // Autograd is about to mark it, and nobody else's tensor is to have that mark.
+  at::Tensor tensor = wrapper ? *FromHandle(handle) : Alias(*FromHandle(handle));
   if (memory == nullptr || !tensor.has_storage() || HasCopyOnWriteStorage(tensor)) return tensor;
   if (gw_handle* own = runtime.storage_at(memory, tensor.storage().data())) {
-    tensor.unsafeGetTensorImpl()->set_storage_keep_dtype(
-        reinterpret_cast<at::Tensor*>(own)->storage());
+    tensor.unsafeGetTensorImpl()->set_storage_keep_dtype(FromHandle(own)->storage());
   }
   return tensor;
 }
@@ -176,26 +141,19 @@ bool CanCross(const c10::FunctionSchema& schema, c10::ArrayRef<c10::IValue> argu
   return true;
 }
 
-Arguments::Arguments(gw_interceptor& runtime, const c10::FunctionSchema& schema,
-                     c10::ArrayRef<c10::IValue> given)
+ShownValues::ShownValues(const std::vector<c10::Argument>& parameters,
+                         c10::ArrayRef<c10::IValue> given, gw_interceptor* runtime)
     : runtime_(runtime) {
   for (size_t i = 0; i < given.size(); ++i) {
-    const c10::Argument& parameter = schema.arguments()[i];
-    // A kernel may decline any keyword.
+    const c10::Argument& parameter = parameters[i];
+    // Gangway has those ready.
     if (parameter.kwarg_only() && IsDefault(given[i], parameter)) continue;
     values_.push_back(Convert(given[i], parameter));
     names_.push_back(parameter.kwarg_only() ? parameter.name().c_str() : nullptr);
   }
 }
 
-void Arguments::PutIn(gw_interception& call) const {
-  call.args = values_.data();
-  call.names = names_.data();
-  call.num_args = values_.size();
-  call.tensor_devices = tensor_devices_.data();
-}
-
-gw_value Arguments::Convert(const c10::IValue& argument, const c10::Argument& parameter) {
+gw_value ShownValues::Convert(const c10::IValue& argument, const c10::Argument& parameter) {
   if (IsUndefined(argument)) return {};
   if (argument.isTensor()) return ConvertTensor(argument.toTensor(), parameter);
   if (argument.isGenerator() || argument.isStream())
@@ -208,47 +166,55 @@ gw_value Arguments::Convert(const c10::IValue& argument, const c10::Argument& pa
     for (const c10::IValue& item : argument.toListRef()) list.push_back(Convert(item, parameter));
     return {GW_VALUE_LIST, {.list = {list.data(), list.size()}}};
   }
-  if (argument.isString()) return Text(argument.toStringView());
+  if (argument.isString()) return TextValue(argument.toStringView());
   if (argument.isDevice()) {
     const c10::Device device = argument.toDevice();
     if (!device.is_cpu() && !(device.is_cuda() && device.has_index()))
-      return Text(texts_.emplace_front(device.str()));
+      return TextValue(texts_.emplace_front(device.str()));
     return {GW_VALUE_DEVICE, {.device = ToDlpack(device)}};
   }
+  if (!CanCross(argument, parameter)) return TextValue(texts_.emplace_front(argument.tagKind()));
   switch (argument.isInt() ? ItemKind(parameter) : TypeKind::NumberType) {  // An enum is one.
     case TypeKind::ScalarTypeType:
-      return ToDtype(argument.toScalarType());
+      return DtypeValue(argument.toScalarType());
     case TypeKind::LayoutType:
-      return Text(LayoutName(argument.toLayout()));
+      return TextValue(kLayoutNames[argument.toInt() % std::size(kLayoutNames)]);
     case TypeKind::MemoryFormatType:
-      return Text(MemoryFormatName(argument.toMemoryFormat()));
+      return TextValue(kMemoryFormatNames[argument.toInt() % std::size(kMemoryFormatNames)]);
     default:
-      return ToNumber(argument.toScalar());
+      return NumberValue(argument.toScalar());
   }
 }
 
-gw_value Arguments::ConvertTensor(const at::Tensor& tensor, const c10::Argument& parameter) {
+gw_value ShownValues::ConvertTensor(const at::Tensor& tensor, const c10::Argument& parameter) {
   if (IsWritten(parameter)) {
-    if (HasCopyOnWriteStorage(tensor)) Unshare(runtime_, tensor);
+    if (runtime_ != nullptr && HasCopyOnWriteStorage(tensor)) Unshare(*runtime_, tensor);
   } else if (const std::optional<c10::Scalar> number = NumberIn(tensor)) {
-    return ToNumber(*number);
+    return NumberValue(*number);
   }
-  tensor_devices_.push_back(ToDlpack(tensor.device()));
-  auto* handle = reinterpret_cast<gw_handle*>(const_cast<at::Tensor*>(&tensor));
-  return {GW_VALUE_TENSOR, {.tensor = {handle}}};
+  DLTensor& described = described_.emplace_back(DLTensor{.device = ToDlpack(tensor.device())});
+  if (const c10::TensorImpl& impl = *tensor.unsafeGetTensorImpl(); runtime_ == nullptr && HasConcreteShape(tensor)) {
+    described.ndim = static_cast<int32_t>(impl.sizes_default().size());
+    described.shape = const_cast<int64_t*>(impl.sizes_default().data());
+    if (OpaqueKind(tensor) == nullptr) {
+      described.dtype = *ToDlpack(tensor.scalar_type());
+      described.strides = const_cast<int64_t*>(impl.strides_default().data());
+    }
+  }
+  return {GW_VALUE_TENSOR, {.tensor = {ToHandle(const_cast<at::Tensor*>(&tensor))}}};
 }
 
 c10::IValue FromResult(const gw_value& result, const c10::TypePtr& type, gw_interceptor& runtime,
-                       gw_call_memory* memory) {
+                       gw_call_memory* memory, bool wrappers) {
   const auto& as = result.as;
   switch (result.kind) {
     case GW_VALUE_TENSOR:
-      return FromHandle(as.tensor.handle, runtime, memory);
+      return ResultTensor(as.tensor.handle, runtime, memory, wrappers);
     case GW_VALUE_LIST: {
       const c10::TypePtr item_type = type->containedType(0);
       c10::impl::GenericList list(item_type);
       for (const gw_value& item : std::span(as.list.items, as.list.size))
-        list.push_back(FromResult(item, item_type, runtime, memory));
+        list.push_back(FromResult(item, item_type, runtime, memory, wrappers));
       return list;
     }
     case GW_VALUE_BOOL:

@@ -1,0 +1,33 @@
+// The parts of a gw_kernel_library, as the rest of Gangway takes them.
+#ifndef GANGWAY_BRIDGE_SRC_API_C_LIBRARY_H_
+#define GANGWAY_BRIDGE_SRC_API_C_LIBRARY_H_
+
+#include "bridge/src/dispatch/core.h"
+#include "c_objects.h"
+#include "gangway/kernel_abi.h"
+
+namespace gangway::internal {
+
+// ---- In c_kernels.cc ----
+
+Kernel KernelFromC(Core& core, const gw_kernel& kernel);
+
+// ---- In c_tensor_types.cc ----
+
+absl::Status AddTypeFromC(Core& core, const gw_tensor_type& type);
+absl::Status AddConversionFromC(Core& core, const gw_conversion& conversion);
+
+// See gw_tensor_from_object.
+absl::StatusOr<AnyTensor> TensorOfObject(Core& core, std::string_view type, void* object,
+                                         const DLTensor& description);
+// Fails unless the tensor is of a gw_tensor_type.
+absl::StatusOr<void*> ObjectOf(const AnyTensor& tensor);
+
+// With `data` at the first element. Borrows the shape and the strides.
+DLTensor DescribeFromFirstElement(const DenseTensor& tensor, Device device);
+// A view of the buffer, if all of its elements are in there.
+absl::StatusOr<DenseTensor> ViewIn(const Ref<Buffer>& buffer, const DLTensor& view);
+
+}  // namespace gangway::internal
+
+#endif  // GANGWAY_BRIDGE_SRC_API_C_LIBRARY_H_

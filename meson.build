@@ -208,10 +208,8 @@ subdir('bridge/plugins/sdk')
 if have_cuda
   subdir('gpu_runtime/simulator')
 endif
+subdir('bridge/frontends/torch')
 subdir('bridge/plugins')
-if have_torch
-  subdir('bridge/frontends/torch')
-endif
 if have_cuda and have_torch
   subdir('gpu_runtime/simulator/aten')
 endif

@@ -11,7 +11,10 @@ ORDER = [
     *(f"registry/{part}" for part in ("include", "internal", "src")),
     *(f"gpu_runtime/{part}" for part in ("include", "internal", "src", "simulator")),
     *(f"bridge/{part}" for part in ("include", "internal")),
-    *(f"bridge/src/{part}" for part in ("legacy", "schedule", "handlers", "checks", "dispatch", "api")),
+    *(
+        f"bridge/src/{part}"
+        for part in ("legacy", "schedule", "handlers", "checks", "dispatch", "api")
+    ),
     "bridge/plugins/sdk",
     "bridge/plugins/*",
     "bridge/testing",

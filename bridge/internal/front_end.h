@@ -37,13 +37,15 @@ class FrontEnd {
 
   internal::Core& core() const { return core_; }
 
-  // Whether the op is known to have no effects, whatever its arguments, unless they have kInto. Never waits.
+  // Whether the op is known to have no effects, whatever its arguments, unless they have kInto.
+  // Never waits.
   bool IsPure(std::string_view op) const;
   // Asks the op's plugin and kernels. It looks at no tensor.
   absl::StatusOr<Effects> EffectsOf(std::string_view op, absl::Span<const Value> args,
                                     absl::Span<const Attr> attrs) const;
 
-  // For each result in the op's schema: 0 if it has no tensor, 1 for a tensor, 2 for a list of them.
+  // For each result in the op's schema: 0 if it has no tensor, 1 for a tensor, 2 for a list of
+  // them.
   absl::StatusOr<std::vector<int>> TensorDepthsOfResults(std::string_view op) const;
 
   // Whether no pending op reads or writes the tensor.

@@ -61,7 +61,10 @@ static gw_code input(job* j, size_t index, tensor** x, DLTensor* seen) {
     return call->decline(call, "it takes only float32");
   if (seen->ndim > GGML_MAX_DIMS) return call->decline(call, "ggml has four dimensions");
   TRY(call->object(call, &call->args[index], "ggml", (void**)x));
-  return ggml_is_empty(*x) ? call->decline(call, "a tensor is empty") : GW_OK;
+  if (ggml_is_empty(*x)) return call->decline(call, "a tensor is empty");
+  // ggml aborts on a view of a tensor whose elements overlap, as a broadcast's do.
+  if (ggml_nbytes(*x) < ggml_nelements(*x) * sizeof(float)) *x = ggml_cont(j->ggml, *x);
+  return GW_OK;
 }
 
 // Makes `node` the next result, and has ggml compute it in Gangway's memory.
@@ -96,8 +99,9 @@ static gw_code addmm(job* j) {
   TRY(input(j, 2, &b, &seen[2]));
   const int64_t shape[] = {a->ne[1], b->ne[0]};
   if (seen[0].ndim > 2 || seen[1].ndim != 2 || seen[2].ndim != 2 || a->ne[0] != b->ne[1] ||
-      (bias->ne[1] != 1 && bias->ne[1] != shape[0]) || (bias->ne[0] != 1 && bias->ne[0] != shape[1]) ||
-      args[3].kind == GW_OPERAND_COMPLEX || args[4].kind == GW_OPERAND_COMPLEX) {
+      (bias->ne[1] != 1 && bias->ne[1] != shape[0]) ||
+      (bias->ne[0] != 1 && bias->ne[0] != shape[1]) || args[3].kind == GW_OPERAND_COMPLEX ||
+      args[4].kind == GW_OPERAND_COMPLEX) {
     return misfit(j);
   }
   // Each of these takes the weights as they lie: in rows, or transposed as in nn.Linear.
@@ -155,7 +159,8 @@ static gw_code layer_norm(job* j) {
     if (args[i].kind == GW_OPERAND_NONE) continue;
     TRY(input(j, i, &affine, &other));
     if (other.ndim != seen.ndim - outer || !ends_with(&other, &args[1])) return misfit(j);
-    y = (i == 2 ? ggml_mul : ggml_add)(j->ggml, y, ggml_reshape_1d(j->ggml, compact(j, affine), width));
+    y = (i == 2 ? ggml_mul : ggml_add)(j->ggml, y,
+                                       ggml_reshape_1d(j->ggml, compact(j, affine), width));
   }
   tensor* mean = ggml_mean(j->ggml, x);
   tensor* variance = ggml_mean(j->ggml, ggml_sqr(j->ggml, ggml_sub(j->ggml, x, mean)));
@@ -177,7 +182,8 @@ static gw_code gelu(job* j) {
     return output(j, ggml_gelu_erf(j->ggml, x), seen.ndim, seen.shape);
   if (mode.size != 4 || memcmp(mode.data, "tanh", 4) != 0) return misfit(j);
   // ggml_gelu has this formula, but looks it up in a table of half precision.
-  tensor* cubic = ggml_mul(j->ggml, x, ggml_scale_bias(j->ggml, ggml_sqr(j->ggml, x), 0.044715F, 1));
+  tensor* cubic =
+      ggml_mul(j->ggml, x, ggml_scale_bias(j->ggml, ggml_sqr(j->ggml, x), 0.044715F, 1));
   tensor* gate = ggml_tanh(j->ggml, ggml_scale(j->ggml, cubic, 0.7978845608F));
   gate = ggml_scale_bias(j->ggml, gate, 0.5F, 0.5F);
   return output(j, ggml_mul(j->ggml, x, gate), seen.ndim, seen.shape);
@@ -191,7 +197,8 @@ static builder builders[] = {addmm, softmax, layer_norm, gelu};
 // Every op's kernel: builds its graph, and computes that.
 static gw_code run(gw_kernel_call* call, void* build) {
   enum { kMostNodes = 64 };
-  const size_t size = kMostNodes * ggml_tensor_overhead() + ggml_graph_overhead_custom(kMostNodes, false);
+  const size_t size =
+      kMostNodes * ggml_tensor_overhead() + ggml_graph_overhead_custom(kMostNodes, false);
   job j = {call, ggml_init((struct ggml_init_params){.mem_size = size, .no_alloc = true}), NULL};
   j.graph = ggml_new_graph_custom(j.ggml, kMostNodes, false);
   gw_code code = (*(builder*)build)(&j);
@@ -218,6 +225,7 @@ const gw_kernel_library* gw_get_kernels(void) {
   static const gw_tensor_type type = {"ggml", free, buffers_of, &kFloat32, 1};
   static const gw_conversion conversions[] = {{"host_to_ggml", "ggml", .from_dense = to_ggml},
                                               {"ggml_to_host", "ggml", .to_dense = from_ggml}};
-  static const gw_kernel_library library = {GW_KERNEL_ABI_VERSION, kernels, 4, &type, 1, conversions, 2};
+  static const gw_kernel_library library = {GW_KERNEL_ABI_VERSION, kernels, 4, &type, 1,
+                                            conversions,           2};
   return &library;
 }

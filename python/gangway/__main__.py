@@ -1,7 +1,7 @@
 """The command `gangway`, which is also `python -m gangway`.
 
-Those that need PyTorch's or TensorFlow's Python package are here. The rest are the native command's,
-given this environment's frameworks.
+Those that need PyTorch's or TensorFlow's Python package are here. The rest are the native
+command's, given this environment's frameworks.
 """
 
 import argparse

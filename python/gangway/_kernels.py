@@ -23,7 +23,9 @@ class Decline:
 
 
 def reason_for_declining(answer: object) -> str | None:
-    return "" if answer is NotImplemented else str(answer.reason) if type(answer) is Decline else None
+    return (
+        "" if answer is NotImplemented else str(answer.reason) if type(answer) is Decline else None
+    )
 
 
 class Kernel:
@@ -53,10 +55,18 @@ class Kernel:
         """The library checks their number and kinds."""
         if len(self._depths) == 1:
             # `as_tensor` would stack several tensors, where they are more results than the op has.
-            is_several = self._depths == [1] and type(answer) is tuple and any(map(_is_array, answer))
+            is_several = (
+                self._depths == [1] and type(answer) is tuple and any(map(_is_array, answer))
+            )
             results = list(answer) if is_several else [answer]
         else:
-            results = [] if answer is None else list(answer) if isinstance(answer, tuple | list) else [answer]
+            results = (
+                []
+                if answer is None
+                else list(answer)
+                if isinstance(answer, tuple | list)
+                else [answer]
+            )
         depths = self._depths + [1] * len(results)
         return [self._read(each, depth) for each, depth in zip(results, depths, strict=False)]
 

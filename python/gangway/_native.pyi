@@ -177,7 +177,9 @@ class Bridge:
         /,
     ) -> object: ...
     def to_numpy_capsule(self, tensor: Handle, relabel: ElementType | None, /) -> object: ...
-    def record_copy(self, what: str, reason: Literal["cast", "packed", "format"], size: int, /) -> None:
+    def record_copy(
+        self, what: str, reason: Literal["cast", "packed", "format"], size: int, /
+    ) -> None:
         """Counts a copy, or raises BufferError that it cannot `what`."""
 
     def synchronize(self) -> None: ...

@@ -7,7 +7,8 @@ from typing import Any
 _MOST_BARS = 20
 _STYLE = """
 :root { color-scheme: light dark; --fallback: #d9730d; --native: #2b7bba; --faint: #8882; }
-body { font: 15px/1.45 system-ui, sans-serif; max-width: 64rem; margin: 2rem auto; padding: 0 1rem; }
+body { font: 15px/1.45 system-ui, sans-serif; max-width: 64rem; margin: 2rem auto;
+  padding: 0 1rem; }
 h1 { overflow-wrap: anywhere; } h2 { margin-top: 2rem; }
 code { font: 13px ui-monospace, monospace; overflow-wrap: anywhere; }
 table { border-collapse: collapse; width: 100%; margin: .4rem 0 1rem; }
@@ -34,7 +35,8 @@ def render(report: dict[str, Any], title: str) -> str:
     return (
         '<!DOCTYPE html>\n<html lang="en"><head><meta charset="utf-8">\n'
         '<meta name="viewport" content="width=device-width, initial-scale=1">\n'
-        f'<link rel="icon" href="data:,"><title>{escape(title)}</title><style>{_STYLE}</style></head>\n'
+        f'<link rel="icon" href="data:,"><title>{escape(title)}</title>\n'
+        f"<style>{_STYLE}</style></head>\n"
         f"<body><h1>{escape(title)}</h1>\n<p>{totals}</p>\n{''.join(sections)}</body></html>\n"
     )
 
@@ -98,7 +100,8 @@ def _chart(ops: list[dict[str, Any]]) -> str:
     bars = ""
     for op in ranked:
         spans = "".join(
-            f'<span class="{kind}" style="width:{100 * op[f"steady_{kind}_ns"] / longest:.2f}%"></span>'
+            f'<span class="{kind}" '
+            f'style="width:{100 * op[f"steady_{kind}_ns"] / longest:.2f}%"></span>'
             for kind in ("fallback", "native")
         )
         bars += (

@@ -74,7 +74,15 @@ class Runtime:
     """
 
     # Slots stay quick to read in the default runtime, which changes its class.
-    _STATE = ("_bridge", "_destinations", "_sources", "_plans", "_front_ends", "_kernels", "_conversions")
+    _STATE = (
+        "_bridge",
+        "_destinations",
+        "_sources",
+        "_plans",
+        "_front_ends",
+        "_kernels",
+        "_conversions",
+    )
     __slots__ = (*_STATE, "__dict__", "__weakref__")
 
     def __init__(
@@ -227,9 +235,9 @@ class Runtime:
     ) -> None:
         """Gives `op` a native kernel, for the host or for GPUs. It runs on the thread that calls.
 
-        It gets the op's arguments in the order of its schema, with defaults filled in and tensors as
-        `Tensor`s. It returns what `as_tensor` takes, or a tuple for several results. To let the call
-        fall back it returns `NotImplemented`, or a `Decline`.
+        It gets the op's arguments in the order of its schema, with defaults filled in and tensors
+        as `Tensor`s. It returns what `as_tensor` takes, or a tuple for several results. To let the
+        call fall back it returns `NotImplemented`, or a `Decline`.
         """
         self._owner(op)
         op = op.removesuffix(".default")

@@ -50,7 +50,8 @@ class PythonKernel {
     nb::dict arguments;
     for (size_t i = 0; i < call.args().size(); ++i)
       arguments[std::string(call.name(i)).c_str()] = ToObject(bridge, call.args()[i]);
-    for (const Attr& attr : call.attrs()) arguments[attr.name.c_str()] = ToObject(bridge, attr.value);
+    for (const Attr& attr : call.attrs())
+      arguments[attr.name.c_str()] = ToObject(bridge, attr.value);
 
     const auto answer = nb::cast<nb::tuple>(kernel(arguments));
     const auto kind = nb::cast<std::string>(answer[0]);
@@ -59,13 +60,15 @@ class PythonKernel {
     const nb::object op = kernel.attr("op");
     const nb::object lower = kernel.attr("lower");
     Call results(*nb::inst_ptr<Bridge>(bridge), op, answer[1], nb::dict(), lower);
-    return Values(std::make_move_iterator(results.args.begin()), std::make_move_iterator(results.args.end()));
+    return Values(std::make_move_iterator(results.args.begin()),
+                  std::make_move_iterator(results.args.end()));
   }
 
   std::shared_ptr<PyObject> weak_;
 };
 
-void AddKernel(Bridge& bridge, const std::string& op, nb::handle kernel, bool on_gpu, bool replace) {
+void AddKernel(Bridge& bridge, const std::string& op, nb::handle kernel, bool on_gpu,
+               bool replace) {
   const Kernel function = PythonKernel(kernel);
   const absl::Status added = WithoutGil([&] {
     return bridge.runtime->AddKernel(op, function, {.on_gpu = on_gpu, .replace = replace});
@@ -91,7 +94,8 @@ void BindKernels(nb::class_<Bridge>& bridge) {
   bridge.def("add_kernel", AddKernel)
       .def("tensor_depths_of_results",
            [](const Bridge& self, const std::string& op) {
-             return Unwrap(WithoutGil([&] { return FrontEnd(*self.runtime).TensorDepthsOfResults(op); }));
+             return Unwrap(
+                 WithoutGil([&] { return FrontEnd(*self.runtime).TensorDepthsOfResults(op); }));
            })
       .def("load_kernels", LoadKernels)
       .def("start_capture", StartCapture)

@@ -59,9 +59,11 @@ nb::object HandOut(const Bridge& bridge, nb::handle object, std::string_view to,
   return wrap(Borrow(converted));
 }
 
-void RecordCopy(const Bridge& bridge, const std::string& what, std::string_view reason, size_t bytes) {
+void RecordCopy(const Bridge& bridge, const std::string& what, std::string_view reason,
+                size_t bytes) {
   using enum CopyReason;
-  const CopyReason why = reason == Name(kCast) ? kCast : (reason == Name(kPacked) ? kPacked : kFormat);
+  const CopyReason why =
+      reason == Name(kCast) ? kCast : (reason == Name(kPacked) ? kPacked : kFormat);
   const absl::Status allowed = FrontEnd(*bridge.runtime).RecordCopy(why, bytes);
   RaiseIfError(internal::Annotate(allowed, "cannot ", what), PyExc_BufferError);
 }
@@ -104,7 +106,8 @@ void MakeBridge(Bridge* self, const std::optional<std::vector<std::string>>& fal
   options.verify = verify;
   for (const auto& [name, tolerance] : tolerances) {
     const std::optional<DType> dtype = DTypeNamed(name);
-    if (!dtype) Raise(internal::InvalidArgument("a tolerance is for ", name, ", which is no dtype"));
+    if (!dtype)
+      Raise(internal::InvalidArgument("a tolerance is for ", name, ", which is no dtype"));
     options.tolerances[*dtype] = {tolerance.first, tolerance.second};
   }
   options.force_fallback = force_fallback;

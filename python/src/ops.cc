@@ -10,7 +10,8 @@ namespace {
 
 FrontEnd::Effects EffectsOf(const Bridge& bridge, const Call& call) {
   const FrontEnd front_end(*bridge.runtime);
-  if (front_end.IsPure(call.op) && std::ranges::count(call.attrs, std::string_view(kInto), &Attr::name) == 0)
+  if (front_end.IsPure(call.op) &&
+      std::ranges::count(call.attrs, std::string_view(kInto), &Attr::name) == 0)
     return {};
   return Unwrap(WithoutGil([&] { return front_end.EffectsOf(call.op, call.args, call.attrs); }));
 }
@@ -109,7 +110,8 @@ Values Run(const Bridge& bridge, Call& call, std::optional<size_t> num_pending) 
   // Only this thread knows the caller's current stream, and what op it may be inside.
   bool here = FrontEnd::InsideOp();
   // Nor may a worker wait for the GIL, and any composite op may reach a kernel in Python.
-  if (!bridge.python_kernels.empty()) here |= !effects.blocks || bridge.python_kernels.contains(call.op);
+  if (!bridge.python_kernels.empty())
+    here |= !effects.blocks || bridge.python_kernels.contains(call.op);
   bool has_tensors = false;
   call.ForEachTensor([&](const TensorHandle& tensor, size_t /*argument*/) {
     const std::optional<Device> writable = FrontEnd::WhereWritable(tensor);

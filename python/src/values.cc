@@ -61,16 +61,15 @@ Value Call::ToValue(nb::handle object, size_t argument) {
         internal::Cat("an op cannot take a ", nb::inst_name(object).c_str()).c_str());
   }
   auto tensor = nb::cast<TensorHandle>(lowered[0]);
-  if (!lowered[1].is_none())
-    limited_.push_back({argument, tensor, lowered[1]});
+  if (!lowered[1].is_none()) limited_.push_back({argument, tensor, lowered[1]});
   return tensor;
 }
 
 void Call::CheckWrites(const FrontEnd::Effects& effects) {
   std::erase_if(limited_, [&](const Limited& each) { return !effects.Writes(each.argument); });
   for (Limited& each : limited_) {
-    const auto refusal =
-        nb::cast<std::string>(nb::isinstance<nb::str>(each.refusal) ? each.refusal : each.refusal());
+    const auto refusal = nb::cast<std::string>(
+        nb::isinstance<nb::str>(each.refusal) ? each.refusal : each.refusal());
     if (!refusal.empty())
       Raise(internal::FailedPrecondition(op, " cannot write ", refusal), PyExc_BufferError);
     each.shape = AwaitShape(each.tensor);

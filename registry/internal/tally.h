@@ -53,7 +53,9 @@ class Tally {
 
   // An empty slot if there is one, or else the least counted. Or that of `hash` itself.
   size_t SlotFor(uint64_t hash) {
-    const auto worth = [&](size_t i) { return slots_[i].hash != 0 ? slots_[i].counts.total() + 1 : 0; };
+    const auto worth = [&](size_t i) {
+      return slots_[i].hash != 0 ? slots_[i].counts.total() + 1 : 0;
+    };
     size_t least = IndexOf(hash, 0);
     for (size_t way = 0; way < kWays; ++way) {
       const size_t i = IndexOf(hash, way);

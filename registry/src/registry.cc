@@ -48,11 +48,13 @@ Registry::Registry(internal::Environment environment)
   using enum MemoryKind;
   // None of these can fail in an empty registry.
   router_
-      ->AddOwnType(kTypeOf<DenseHostTensor>, typeid(DenseHostTensor),
-                   {.memory_kinds = {kPageable, kPinned, kManaged}, .dtypes = internal::DenseDTypes()})
+      ->AddOwnType(
+          kTypeOf<DenseHostTensor>, typeid(DenseHostTensor),
+          {.memory_kinds = {kPageable, kPinned, kManaged}, .dtypes = internal::DenseDTypes()})
       .IgnoreError();
   router_
-      ->AddOwnType(kTypeOf<StringHostTensor>, typeid(StringHostTensor), {.dtypes = {{DType::kString}}})
+      ->AddOwnType(kTypeOf<StringHostTensor>, typeid(StringHostTensor),
+                   {.dtypes = {{DType::kString}}})
       .IgnoreError();
   const auto copy_dense = [&cpu = router_->environment().cpu](const DenseHostTensor& tensor,
                                                               const ConversionContext& context) {

@@ -150,12 +150,13 @@ std::string Report::Mismatch::ToString() const {
 
 std::string_view Name(CopyReason reason) {
   constexpr std::string_view kNames[] = {
-      "misaligned",       "strided",    "negative-strides", "read-only",
-      "memory-kind",      "lazy",       "other-device",     "host-resident",
-      "no-device-kernel", "strings",    "format",           "requested",
-      "still-held",       "write-back", "assign",           "writable",
-      "copy-on-write",    "cast",       "packed",           "declined",
-      "into",
+      "misaligned",   "strided",       "negative-strides",
+      "read-only",    "memory-kind",   "lazy",
+      "other-device", "host-resident", "no-device-kernel",
+      "strings",      "format",        "requested",
+      "still-held",   "write-back",    "assign",
+      "writable",     "copy-on-write", "cast",
+      "packed",       "declined",      "into",
   };
   static_assert(std::size(kNames) == internal::kNumCopyReasons);
   return kNames[static_cast<size_t>(reason)];
@@ -200,7 +201,8 @@ std::string Report::ToTable() const {
   if (verified == 0) return text;
   text += internal::Cat("\nverified ", verified, " of ", native_ops, " native calls: ", mismatched,
                         " mismatched\n");
-  for (const Mismatch& mismatch : mismatches) text += internal::Cat("  ", mismatch.ToString(), "\n");
+  for (const Mismatch& mismatch : mismatches)
+    text += internal::Cat("  ", mismatch.ToString(), "\n");
   return text;
 }
 

@@ -1,7 +1,4 @@
-"""Checks a pretrained ResNet-18 in Keras. It downloads the weights, so no test suite runs it.
-
-It needs the packages `huggingface_hub` and `safetensors`, which Gangway's environment leaves out.
-"""
+"""Checks a pretrained ResNet-18 in Keras. It downloads the weights, so no test suite runs it."""
 
 from importlib import import_module
 from typing import Any

@@ -26,10 +26,12 @@ python_tests = {
   ),
   'python_process': files('process_test.py'),
   'python_torch': files(
+    'kernels_test.py',
     'torch_crossing_test.py',
     'torch_dispatch_test.py',
     'torch_opinfo_test.py',
     'torch_program_test.py',
+    'verify_test.py',
   ),
 }
 foreach name, sources : python_tests
@@ -56,6 +58,18 @@ if is_variable('tensorflow_device')
     env: gpu_environment,
     suite: 'python',
     depends: [modules, python_modules, tensorflow_device],
+    timeout: 600,
+  )
+endif
+
+if is_variable('ggml_kernels')
+  test(
+    'ggml',
+    python,
+    args: ['-m', 'pytest', '-q', files('ggml_test.py')],
+    env: python_environment,
+    suite: 'python',
+    depends: [modules, python_modules, ggml_kernels],
     timeout: 600,
   )
 endif

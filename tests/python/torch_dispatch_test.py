@@ -188,14 +188,11 @@ def test_a_failed_write_leaves_the_tensor_usable() -> None:
 
 
 @pytest.mark.parametrize("op", [torch.relu, torch.sin], ids=["native", "fallback"])
-def test_a_tensor_that_requires_grad_is_refused_with_remedies_that_work(op: Any) -> None:
-    x = torch.zeros(2, requires_grad=True)
+def test_a_tensor_that_requires_grad_gets_its_gradient(op: Any) -> None:
+    x = torch.tensor([-1.0, 2.0], requires_grad=True)
     with dispatch():
-        with pytest.raises(RuntimeError, match=r"requires grad.*Detach it.*no_grad"):
-            op(x)
-        assert op(x.detach()).tolist() == [0, 0]
-        with torch.no_grad():
-            assert op(x).tolist() == [0, 0]
+        op(x).sum().backward()
+    assert x.grad.tolist() == torch.autograd.grad(op(x).sum(), x)[0].tolist()
 
 
 @pytest.mark.parametrize(

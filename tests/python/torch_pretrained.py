@@ -1,7 +1,4 @@
-"""Checks two pretrained models against PyTorch. It downloads them, so no test suite runs it.
-
-It needs the package `transformers`, which Gangway's environment leaves out.
-"""
+"""Checks two pretrained models against PyTorch. It downloads them, so no test suite runs it."""
 
 from importlib import import_module
 

@@ -110,7 +110,7 @@ TEST_CASE("each step is planned for the tensor that it really gets") {
   }));
   Ok(Link<DenseHostTensor, B>(registry, Cost::kShare));
   const AnyTensor tensor = A(Iota({2, 2}));
-  CHECK(RouteOf(registry, tensor, "b") == "transpose dense_host>b");
+  CHECK(RouteOf(registry, tensor, "b") == "transpose copy_on_host(strided) dense_host>b");
   CHECK(MemoryOf(Ok(registry.Convert(tensor, "b"))).layout().is_compact());
   CHECK(CountCopies(registry.report(), CopyReason::kStrided) == 1);
   Fails(registry.Convert(tensor, "b", {.copy = CopyPolicy::kNever}), {"strided"});

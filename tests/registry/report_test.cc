@@ -15,7 +15,7 @@ Report SampleReport() {
       .bytes_shared = 3 << 20,
       .bytes_copied = 1536,
       .host_syncs = 5,
-      .ops = {{"tf.Conv2D", 3, 2, 2, 1, 500'000, 2'000'000, 6, 7, 8}},
+      .ops = {{"tf.Conv2D", 3, 2, 2, 1, 500'000, 2'000'000, 6, 7, 8, 14, 15, 0.25, 0, 0}},
       .conversions = {{"upload", "a", "b", 9, 1500, 10, 11, 12}},
       .copies = {{"a", "b", CopyReason::kOtherDevice, 13, uint64_t{1} << 63}},
   };
@@ -86,11 +86,13 @@ TEST_CASE("the JSON has every field under its own name") {
         R"({"native_ops":1,"fallback_ops":2,"bytes_shared":3145728,"bytes_copied":1536,)"
         R"("host_syncs":5,"ops":[{"name":"tf.Conv2D","calls":3,"fallback_calls":2,)"
         R"("declined_calls":2,"host_placed_calls":1,"native_ns":500000,"fallback_ns":2000000,)"
-        R"("bytes_shared":6,"bytes_copied":7,"host_syncs":8}],)"
+        R"("bytes_shared":6,"bytes_copied":7,"host_syncs":8,"steady_native_ns":14,)"
+        R"("steady_fallback_ns":15,"time_share":0.25,"verified_calls":0,"mismatched_calls":0,)"
+        R"("signatures":[],"declines":[]}],)"
         R"("conversions":[{"name":"upload","from":"a","to":"b","calls":9,"ns":1500,)"
         R"("bytes_shared":10,"bytes_copied":11,"host_syncs":12}],)"
         R"("copies":[{"from":"a","to":"b","reason":"other-device","count":13,)"
-        R"("bytes":9223372036854775808}]})");
+        R"("bytes":9223372036854775808}],"mismatches":[]})");
 }
 
 TEST_CASE("the JSON stays valid whatever bytes a name has") {
@@ -102,8 +104,8 @@ TEST_CASE("the table has aligned columns and readable units, and no empty sectio
   CHECK(SampleReport().ToTable() ==
         R"(ops: 1 native, 2 fallback; shared: 3.0 MiB; copied: 1.5 KiB; host syncs: 5
 
-op (port from the top)  calls  fallback    time  copied  why
-tf.Conv2D                   3         2  2.5 ms     7 B  2 declined, 1 moved to host
+op (port from the top)  calls  fallback    time  share  copied  why
+tf.Conv2D                   3         2  2.5 ms  25.0%     7 B  2 declined, 1 moved to host
 
 conversion  calls    time  shared  copied  syncs
 upload          9  1.5 us    10 B    11 B     12

@@ -1,4 +1,6 @@
 // The gangway command. It uses only the public API.
+#include <unistd.h>
+
 #include <iostream>
 
 #include "command.h"
@@ -26,13 +28,24 @@ The exit status is 0 on success, 1 on failure and 2 for a wrong command line.
 )";
 }
 
+// Returns only if it fails.
+Exit RunInPython(int argc, char** argv) {
+  std::vector<const char*> command = {"python3", "-m", "gangway"};
+  command.insert(command.end(), argv + 1, argv + argc + 1);
+  execvp(command[0], const_cast<char**>(command.data()));
+  return Failure(internal::Cat(argv[1], " needs python3, with the package gangway"));
+}
+
 Exit Dispatch(int argc, char** argv) {
   if (argc < 2) return UsageError("", "give a command: info, routes, ops, check or replay");
-  const std::vector commands = {InfoCommand(), RoutesCommand(), OpsCommand(), CheckCommand(), ReplayCommand()};
+  const std::vector commands = {InfoCommand(), RoutesCommand(), OpsCommand(), CheckCommand(),
+                                ReplayCommand()};
   const std::string_view first = argv[1];
   for (const Command& command : commands) {
     if (first == command.name) return Run(command, argc - 1, argv + 1);
   }
+  if (first == "profile" || first == "check-kernels" || first == "cflags")
+    return RunInPython(argc, argv);
   if (first == "--help" || first == "-h" || first == "help") {
     PrintCommands(commands);
   } else if (first == "--version") {

@@ -13,7 +13,8 @@ namespace gangway::cli {
 namespace {
 
 constexpr Command::Option kToleranceOption = {
-    "tolerance", "DTYPE=REL,ABS", "how far an element may be from the captured one; may be repeated"};
+    "tolerance", "DTYPE=REL,ABS",
+    "how far an element may be from the captured one; may be repeated"};
 
 bool ParseTolerance(const std::string& text, std::map<DType, Tolerance>& tolerances) {
   const std::vector<std::string> parts = absl::StrSplit(text, absl::ByAnyChar("=,"));
@@ -22,7 +23,9 @@ bool ParseTolerance(const std::string& text, std::map<DType, Tolerance>& toleran
          absl::SimpleAtod(parts[2], &tolerances[*dtype].absolute);
 }
 
-std::string Microseconds(uint64_t ns) { return absl::StrFormat("%.1f us", static_cast<double>(ns) / 1e3); }
+std::string Microseconds(uint64_t ns) {
+  return absl::StrFormat("%.1f us", static_cast<double>(ns) / 1e3);
+}
 
 void PrintDetails(const ReplayedOp& op) {
   constexpr size_t kMostShown = 3;
@@ -38,7 +41,8 @@ void PrintDetails(const ReplayedOp& op) {
 
 Exit PrintReplay(const std::vector<ReplayedOp>& ops, const std::set<std::string>& ported) {
   using internal::Cat;
-  std::vector<std::vector<std::string>> rows = {{"op", "passed", "declined", "wrong", "kernel", "framework"}};
+  std::vector<std::vector<std::string>> rows = {
+      {"op", "passed", "declined", "wrong", "kernel", "framework"}};
   ReplayedOp total;
   std::set<std::string> untried = ported;
   for (const ReplayedOp& op : ops) {
@@ -46,7 +50,8 @@ Exit PrintReplay(const std::vector<ReplayedOp>& ops, const std::set<std::string>
     if (!op.has_kernel) continue;
     const bool timed = op.passed != 0;
     rows.push_back({op.name, Cat(op.passed), Cat(op.declined), Cat(op.wrong),
-                    timed ? Microseconds(op.kernel_ns) : "-", timed ? Microseconds(op.captured_ns) : "-"});
+                    timed ? Microseconds(op.kernel_ns) : "-",
+                    timed ? Microseconds(op.captured_ns) : "-"});
     total.passed += op.passed;
     total.declined += op.declined;
     total.wrong += op.wrong;
@@ -55,7 +60,8 @@ Exit PrintReplay(const std::vector<ReplayedOp>& ops, const std::set<std::string>
   if (rows.size() > 1) PrintTable(rows);
   std::cout << '\n';
   std::ranges::for_each(ops, PrintDetails);
-  if (!untried.empty()) std::cout << "took no captured call: " << internal::Join(untried, ", ") << '\n';
+  if (!untried.empty())
+    std::cout << "took no captured call: " << internal::Join(untried, ", ") << '\n';
   std::cout << total.passed << " passed, " << total.declined << " declined, " << total.wrong
             << " wrong, " << total.calls << " with no kernel\n";
   if (total.wrong != 0) return Exit::kFailure;
@@ -69,14 +75,16 @@ Exit RunReplay(const Arguments& arguments) {
       return UsageError(arguments.command, internal::Cat(text, " is not like float32=1e-4,1e-5"));
   }
   const auto replay = [&]() -> absl::StatusOr<Exit> {
-    GW_ASSIGN_OR_RETURN(options.gpu, OpenGpu({.driver = arguments.Last(kDriverOption.name).value_or("none")}));
+    GW_ASSIGN_OR_RETURN(options.gpu,
+                        OpenGpu({.driver = arguments.Last(kDriverOption.name).value_or("none")}));
     GW_ASSIGN_OR_RETURN(const std::unique_ptr<Runtime> runtime, Runtime::Create(options));
     std::set<std::string> ported;
     for (const std::string& library : arguments.All(kKernelsOption.name)) {
       GW_ASSIGN_OR_RETURN(const std::vector<std::string> names, runtime->LoadKernels(library));
       ported.insert(names.begin(), names.end());
     }
-    GW_ASSIGN_OR_RETURN(const std::vector<ReplayedOp> ops, Replay(*runtime, arguments.operands.front()));
+    GW_ASSIGN_OR_RETURN(const std::vector<ReplayedOp> ops,
+                        Replay(*runtime, arguments.operands.front()));
     return PrintReplay(ops, ported);
   };
   const absl::StatusOr<Exit> status = replay();

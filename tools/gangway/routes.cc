@@ -74,7 +74,8 @@ transfers it to another device. A route is the cheapest chain of them.
 )",
       {{"format", "FORMAT", "table (the default), or dot for Graphviz"},
        kDriverOption,
-       kPluginOption, kKernelsOption},
+       kPluginOption,
+       kKernelsOption},
       RunRoutes};
 }
 

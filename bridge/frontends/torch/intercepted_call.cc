@@ -25,7 +25,8 @@ namespace {
 class Survey {
  public:
   explicit Survey(c10::ArrayRef<c10::IValue> arguments) {
-    for (const c10::IValue& each : arguments) each.isTensor() ? Add(each.toTensor()) : AddOther(each);
+    for (const c10::IValue& each : arguments)
+      each.isTensor() ? Add(each.toTensor()) : AddOther(each);
   }
 
   uint64_t hash() const { return hash_; }
@@ -47,20 +48,23 @@ class Survey {
     traced_ |= device.is_meta();
     has_autograd_ |= impl.autograd_meta() != nullptr;
     const bool concrete = !impl.has_symbolic_sizes_strides();
-    elements_ += storage && concrete ? std::min(impl.numel(), kTinyElements + 1) : kTinyElements + 1;
+    elements_ +=
+        storage && concrete ? std::min(impl.numel(), kTinyElements + 1) : kTinyElements + 1;
     if (!concrete) return;
     const c10::IntArrayRef sizes = impl.sizes_default();
     const c10::IntArrayRef strides = impl.strides_default();
     Mix(static_cast<uint64_t>(impl.dtype().toScalarType()) | sizes.size() << 8 |
         static_cast<uint64_t>(device.index()) << 24);
-    for (size_t dim = 0; dim < sizes.size(); ++dim) Mix(sizes[dim] ^ std::rotl<uint64_t>(strides[dim], 32));
+    for (size_t dim = 0; dim < sizes.size(); ++dim)
+      Mix(sizes[dim] ^ std::rotl<uint64_t>(strides[dim], 32));
     if (impl.is_wrapped_number()) [[unlikely]] {
       AddNumber(impl);
     }
   }
 
   [[gnu::noinline]] void AddNumber(const c10::TensorImpl& impl) {
-    if (!impl.has_storage() || impl.key_set().has(c10::DispatchKey::Python) || !impl.is_cpu()) return;
+    if (!impl.has_storage() || impl.key_set().has(c10::DispatchKey::Python) || !impl.is_cpu())
+      return;
     uint64_t words[2] = {};
     std::memcpy(words, impl.data(), std::min(impl.itemsize(), sizeof(words)));
     Mix(words[0] ^ std::rotl(words[1], 1));
@@ -73,9 +77,11 @@ class Survey {
     if (value.isDouble()) return Mix(~std::bit_cast<uint64_t>(value.toDouble()) ^ 1ULL << 40);
     if (value.isList()) {
       Mix(0xc3ULL << 56 | value.toListRef().size());
-      for (const c10::IValue& item : value.toListRef()) item.isTensor() ? Add(item.toTensor()) : AddOther(item);
+      for (const c10::IValue& item : value.toListRef())
+        item.isTensor() ? Add(item.toTensor()) : AddOther(item);
     } else {
-      Mix(value.isString() || value.isDevice() || value.isComplexDouble() ? c10::IValue::hash(value) : 0);
+      Mix(value.isString() || value.isDevice() || value.isComplexDouble() ? c10::IValue::hash(value)
+                                                                          : 0);
     }
   }
 
@@ -167,8 +173,10 @@ class InterceptedCall : private gw_interception {
   static gw_code Show(gw_interception* call, gw_shown_values* shown, gw_error* error) {
     auto& self = *static_cast<InterceptedCall*>(call);
     return Guarded(error, [&] {
-      const auto& parameters = self.has_run_ ? self.op_.schema().returns() : self.op_.schema().arguments();
-      self.shown_ = std::make_unique<ShownValues>(parameters, torch::jit::last(self.stack_, parameters.size()));
+      const auto& parameters =
+          self.has_run_ ? self.op_.schema().returns() : self.op_.schema().arguments();
+      self.shown_ = std::make_unique<ShownValues>(parameters,
+                                                  torch::jit::last(self.stack_, parameters.size()));
       *shown = self.shown_->get();
     });
   }
@@ -217,9 +225,9 @@ class InterceptedCall : private gw_interception {
     for (size_t i = 0; i < values.size(); ++i) {
       const c10::Argument& result = schema.returns()[i];
       const std::optional<size_t> written = WrittenAndReturned(schema, result);
-      made.push_back(
-          written ? given[*written]
-                  : FromResult(values[i], result.real_type(), interception_.runtime(), memory, wrappers));
+      made.push_back(written ? given[*written]
+                             : FromResult(values[i], result.real_type(), interception_.runtime(),
+                                          memory, wrappers));
     }
     torch::jit::drop(stack_, given.size());
     for (c10::IValue& result : made) stack_.push_back(std::move(result));

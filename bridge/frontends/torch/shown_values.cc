@@ -193,7 +193,8 @@ gw_value ShownValues::ConvertTensor(const at::Tensor& tensor, const c10::Argumen
     return NumberValue(*number);
   }
   DLTensor& described = described_.emplace_back(DLTensor{.device = ToDlpack(tensor.device())});
-  if (const c10::TensorImpl& impl = *tensor.unsafeGetTensorImpl(); runtime_ == nullptr && HasConcreteShape(tensor)) {
+  if (const c10::TensorImpl& impl = *tensor.unsafeGetTensorImpl();
+      runtime_ == nullptr && HasConcreteShape(tensor)) {
     described.ndim = static_cast<int32_t>(impl.sizes_default().size());
     described.shape = const_cast<int64_t*>(impl.sizes_default().data());
     if (OpaqueKind(tensor) == nullptr) {

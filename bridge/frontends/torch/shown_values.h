@@ -20,14 +20,16 @@ bool CanCross(const c10::FunctionSchema& schema, c10::ArrayRef<c10::IValue> argu
 // A call's arguments or results as Gangway takes them. It borrows from `given`.
 class ShownValues {
  public:
-  // With `runtime`, they are for a native kernel. Each tensor that is written then gets memory of its
-  // own, and only its device is described.
+  // With `runtime`, they are for a native kernel. Each tensor that is written then gets memory of
+  // its own, and only its device is described.
   ShownValues(const std::vector<c10::Argument>& parameters, c10::ArrayRef<c10::IValue> given,
               gw_interceptor* runtime = nullptr);
   ShownValues(const ShownValues&) = delete;
   ShownValues& operator=(const ShownValues&) = delete;
 
-  gw_shown_values get() const { return {values_.data(), names_.data(), values_.size(), described_.data()}; }
+  gw_shown_values get() const {
+    return {values_.data(), names_.data(), values_.size(), described_.data()};
+  }
 
  private:
   gw_value Convert(const c10::IValue& argument, const c10::Argument& parameter);

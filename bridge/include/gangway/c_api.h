@@ -1,5 +1,5 @@
-// Gangway for generated code and other languages. C99. gangway/runtime.h has the full contracts, and
-// gangway/kernel_abi.h adds kernels, tensor types and conversions.
+// Gangway for generated code and other languages. C99. gangway/runtime.h has the full contracts,
+// and gangway/kernel_abi.h adds kernels, tensor types and conversions.
 //
 // A function that can fail returns null, or a status that the caller frees. It then leaves its
 // outputs null. Arguments are borrowed unless their comment says "takes". All are thread-safe.
@@ -189,8 +189,8 @@ typedef struct gw_operand {
 } gw_operand;
 
 // Issues an op, and never waits for an input. Fails only for malformed arguments: the op's own
-// error is in its results. Lists nest at most 32 deep. Any op takes an argument named "into": a tensor,
-// or a list of them, that its first results are to be written into.
+// error is in its results. Lists nest at most 32 deep. Any op takes an argument named "into": a
+// tensor, or a list of them, that its first results are to be written into.
 GW_EXPORT gw_status* gw_execute(gw_runtime* runtime, const char* op, const gw_operand* args,
                                 size_t num_args, const gw_call_options* options,
                                 gw_results** results);

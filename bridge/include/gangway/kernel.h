@@ -52,7 +52,7 @@ class KernelCall {
 // Returns one value for each result in the op's schema, or Decline() to let the call fall back. Any
 // other error fails the op, except one from Dense or Convert about an argument that cannot be
 // written where it is. If it runs its own op on its thread, that call falls back.
-// Called on any thread, concurrently.
+// Called on any thread, concurrently, and perhaps twice for a call that it declines.
 using Kernel = std::function<absl::StatusOr<Values>(KernelCall&)>;
 
 struct KernelOptions {
@@ -65,8 +65,8 @@ struct KernelOptions {
 };
 
 // An element may differ from the expected one by `absolute + relative * scale`. The scale is the
-// larger of the expected magnitude and the median one in its row, since a sum that cancels keeps the
-// rounding of its terms.
+// larger of the expected magnitude and the median one in its row, since a sum that cancels keeps
+// the rounding of its terms.
 struct Tolerance {
   double relative = 0;
   double absolute = 0;

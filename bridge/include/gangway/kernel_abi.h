@@ -1,9 +1,9 @@
 // Kernels, tensor types and conversions in C99. A kernel library is a shared object that exports
-// gw_get_kernels. It calls Gangway only through the pointers that it is given, so it links nothing of
-// Gangway's, and one build serves a program, Python and the commands. docs/porting.md shows one.
+// gw_get_kernels. It calls Gangway only through the pointers that it is given, so it links nothing
+// of Gangway's, and one build serves a program, Python and the commands. docs/porting.md shows one.
 //
-// Any function here may be called from any thread, concurrently. Arguments are borrowed unless their
-// comment says "takes".
+// Any function here may be called from any thread, concurrently. Arguments are borrowed unless
+// their comment says "takes".
 #ifndef GANGWAY_KERNEL_ABI_H_
 #define GANGWAY_KERNEL_ABI_H_
 
@@ -24,7 +24,8 @@ extern "C" {
 // A DLTensor that it fills in has strides, and its `data` is the first element.
 typedef struct gw_kernel_call {
   // In the order of the op's schema, each with its name, and with defaults filled in. PyTorch may
-  // give a number for a tensor. If no plugin has a schema for the op, they are as the caller gave them.
+  // give a number for a tensor. If no plugin has a schema for the op, they are as the caller gave
+  // them.
   const gw_operand* args;
   size_t num_args;
   DLDevice device;
@@ -52,8 +53,9 @@ typedef struct gw_kernel_call {
   // Makes one list of the last `count` results.
   gw_code (*group)(struct gw_kernel_call* self, size_t count);
 
-  // On a GPU, touch memory only in `enqueue`, which is to queue work on the CUstream that it is given.
-  // That work is ordered with all other work on what `dense` and `add_output` have given so far.
+  // On a GPU, touch memory only in `enqueue`, which is to queue work on the CUstream that it is
+  // given. That work is ordered with all other work on what `dense` and `add_output` have given so
+  // far.
   gw_code (*submit)(struct gw_kernel_call* self, gw_code (*enqueue)(void* context, void* stream),
                     void* context);
 
@@ -92,14 +94,14 @@ typedef struct gw_buffer {
   size_t size;
 } gw_buffer;
 
-// A tensor of such a type is a pointer of yours, and is on the host. Gangway keeps its dtype and shape.
-// It is given only aligned elements, and no negative stride.
+// A tensor of such a type is a pointer of yours, and is on the host. Gangway keeps its dtype and
+// shape. It is given only aligned elements, and no negative stride.
 typedef struct gw_tensor_type {
   const char* name;
   // Takes `object`.
   void (*release)(void* object);
-  // Gives all the memory that holds its values, and returns how many buffers that is. With this, ops
-  // can write such a tensor, and its shares are cached. May be null.
+  // Gives all the memory that holds its values, and returns how many buffers that is. With this,
+  // ops can write such a tensor, and its shares are cached. May be null.
   size_t (*buffers)(void* object, gw_buffer buffers[GW_MAX_BUFFERS]);
   const DLDataType* dtypes;  // null for any
   size_t num_dtypes;
@@ -113,7 +115,8 @@ typedef struct gw_tensor_type {
 typedef struct gw_conversion {
   const char* name;
   const char* type;
-  // Zero if the result uses the source's memory. Gangway then keeps the source as long as the result.
+  // Zero if the result uses the source's memory. Gangway then keeps the source as long as the
+  // result.
   int copies;
   // Gangway takes `*object`.
   gw_code (*from_dense)(void* context, const DLTensor* dense, void** object, const char** why);
@@ -124,8 +127,8 @@ typedef struct gw_conversion {
 
 // ---- Registering ----
 
-// Gangway copies the table and its names. The functions and their contexts must outlive the runtime,
-// and a type's must outlive its tensors.
+// Gangway copies the table and its names. The functions and their contexts must outlive the
+// runtime, and a type's must outlive its tensors.
 typedef struct gw_kernel_library {
   uint32_t abi_version;  // GW_KERNEL_ABI_VERSION
   const gw_kernel* kernels;

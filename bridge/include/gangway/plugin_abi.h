@@ -292,8 +292,8 @@ enum {
   GW_PARAMETER_OPTIONAL = 1U << 1,  // it may be none, or if it is a list so may its items
   GW_PARAMETER_NAMED = 1U << 2,     // it cannot be given by position
   GW_PARAMETER_INFERRED = 1U << 3,  // named, and follows from the tensors: no kernel is given it
-  // A tensor that Gangway is to make of any numbers or strings that it is given in its place. Without
-  // this flag they are passed on.
+  // A tensor that Gangway is to make of any numbers or strings that it is given in its place.
+  // Without this flag they are passed on.
   GW_PARAMETER_MAKES_TENSOR = 1U << 4,
 };
 
@@ -304,13 +304,14 @@ typedef struct gw_parameter {
   // The GW_VALUE_* that it takes, or that its items do. GW_VALUE_COMPLEX stands for any number, and
   // GW_VALUE_NONE for anything.
   uint32_t kind;
-  uint32_t flags;  // GW_PARAMETER_*
-  size_t length;   // unless 0, one item stands for a list of this many
+  uint32_t flags;             // GW_PARAMETER_*
+  size_t length;              // unless 0, one item stands for a list of this many
   const gw_value* otherwise;  // its default, or null
   // What each small integer stands for, as for an enum.
   const gw_value* choices;
   size_t num_choices;
-  // With GW_PARAMETER_MAKES_TENSOR: its one dtype, or the parameter that names its dtype, or neither.
+  // With GW_PARAMETER_MAKES_TENSOR: its one dtype, or the parameter that names its dtype, or
+  // neither.
   DLDataType dtype;
   const char* dtype_from;
 } gw_parameter;
@@ -435,14 +436,15 @@ typedef struct gw_plugin {
   gw_code (*describe_op)(gw_legacy* legacy, const gw_op* op, gw_schema_sink* schema,
                          gw_error* error);
 
-  // For a call with GW_CALL_INTO, whose argument "into" is a compact tensor, or a list of them, that
-  // overlaps no other. Nonzero if `place` and `execute` take that call: `execute` then writes each
-  // result there and gives none. It fails if a shape differs, and writes nothing beside those
+  // For a call with GW_CALL_INTO, whose argument "into" is a compact tensor, or a list of them,
+  // that overlaps no other. Nonzero if `place` and `execute` take that call: `execute` then writes
+  // each result there and gives none. It fails if a shape differs, and writes nothing beside those
   // tensors. The tensors are described as for `place`. May be null, and Gangway then copies.
   int (*takes_destinations)(gw_legacy* legacy, const gw_call* call);
 
   // Both may be null. The first gives the state of each random generator that the call could draw
-  // on, and the second puts those back. With them, a stateful op may be run twice to check a kernel.
+  // on, and the second puts those back. With them, a stateful op may be run twice to check a
+  // kernel.
   gw_code (*get_random_state)(gw_legacy* legacy, const gw_call* call, gw_bytes_sink* states,
                               gw_error* error);
   gw_code (*set_random_state)(gw_legacy* legacy, const gw_call* call, const gw_bytes* states,

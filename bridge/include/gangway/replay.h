@@ -20,10 +20,11 @@ struct ReplayedOp {
   uint64_t passed = 0;
   uint64_t declined = 0;
   uint64_t wrong = 0;
-  // Of those that passed: the ones that were random or uninitialised, whose values cannot be compared.
+  // Of those that passed: the ones that were random or uninitialised, whose values cannot be
+  // compared.
   uint64_t passed_without_values = 0;
-  // Over the calls that passed: the kernel's best of a few runs, and the framework's one run when it
-  // was captured.
+  // Over the calls that passed: the kernel's best of a few runs, and the framework's one run when
+  // it was captured.
   uint64_t kernel_ns = 0;
   uint64_t captured_ns = 0;
   std::set<std::string> reasons_for_declining;

@@ -77,8 +77,8 @@ struct RuntimeOptions {
   // Given each warning of a framework's kernel, on the thread that runs it. By default the
   // framework prints its own.
   std::function<void(std::string_view)> on_warning;
-  // Runs the legacy op beside each native call, puts what differs in Report::mismatches, and goes on
-  // with the legacy result. The report counts such a call as native.
+  // Runs the legacy op beside each native call, puts what differs in Report::mismatches, and goes
+  // on with the legacy result. The report counts such a call as native.
   bool verify = false;
   // Each replaces the default for its dtype, here and in Replay.
   std::map<DType, Tolerance> tolerances;
@@ -251,7 +251,8 @@ class Runtime {
   Report ResetReport();
 
   // Saves some calls of each op from now on, with their legacy results, for gangway/replay.h. The
-  // folder must be new, empty, or a capture, which this adds to. Both wait for the ops issued so far.
+  // folder must be new, empty, or a capture, which this adds to. Both wait for the ops issued so
+  // far.
   absl::Status StartCapture(const std::string& folder, const CaptureOptions& options = {});
   // The folder shows the new calls only after this, or the destructor. Fails if any could not be
   // written.

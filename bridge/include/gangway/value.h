@@ -83,8 +83,8 @@ struct Attr {
   Value value;
 };
 
-// The name of an attribute that any op takes: a tensor, or a list of them, that its first results are
-// to be written into. Each must have that result's dtype and shape.
+// The name of an attribute that any op takes: a tensor, or a list of them, that its first results
+// are to be written into. Each must have that result's dtype and shape.
 inline constexpr char kInto[] = "into";
 
 }  // namespace gangway

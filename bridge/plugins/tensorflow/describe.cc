@@ -40,7 +40,8 @@ class DefaultValue {
     for (const Field& field : ReadFields(message)) {
       if (field.number != kDim) return {};  // Its rank is unknown.
       const std::vector<Field> dim = ReadFields(field.bytes);
-      sizes.push_back({GW_VALUE_INT, {.integer = dim.empty() ? 0 : static_cast<int64_t>(dim[0].integer)}});
+      sizes.push_back(
+          {GW_VALUE_INT, {.integer = dim.empty() ? 0 : static_cast<int64_t>(dim[0].integer)}});
     }
     return List(std::move(sizes));
   }
@@ -54,7 +55,8 @@ class DefaultValue {
       case AttrValue::kBool:
         return {GW_VALUE_BOOL, {.integer = item.integer}};
       case AttrValue::kFloat:
-        return {GW_VALUE_FLOAT, {.real = std::bit_cast<float>(static_cast<uint32_t>(item.integer))}};
+        return {GW_VALUE_FLOAT,
+                {.real = std::bit_cast<float>(static_cast<uint32_t>(item.integer))}};
       case AttrValue::kType:
         return Text(TypeName(item.integer));
       case AttrValue::kShape:
@@ -69,9 +71,11 @@ class DefaultValue {
 
 uint32_t ValueKindOf(std::string_view type) {
   if (type.starts_with("list(")) type = type.substr(5, type.size() - 6);
-  constexpr std::pair<std::string_view, uint32_t> kKinds[] = {
-      {"int", GW_VALUE_INT},       {"float", GW_VALUE_FLOAT}, {"bool", GW_VALUE_BOOL},
-      {"string", GW_VALUE_STRING}, {"type", GW_VALUE_DTYPE}};
+  constexpr std::pair<std::string_view, uint32_t> kKinds[] = {{"int", GW_VALUE_INT},
+                                                              {"float", GW_VALUE_FLOAT},
+                                                              {"bool", GW_VALUE_BOOL},
+                                                              {"string", GW_VALUE_STRING},
+                                                              {"type", GW_VALUE_DTYPE}};
   for (const auto& [name, kind] : kKinds) {
     if (name == type) return kind;
   }
@@ -102,11 +106,12 @@ void DescribeOp(const OpDef& def, gw_schema_sink* sink) {
              attr.name == input.type_list_attr;
     };
     const DefaultValue otherwise(attr.default_value);
-    gw_parameter parameter = {.struct_size = sizeof(gw_parameter),
-                              .name = attr.name.c_str(),
-                              .kind = ValueKindOf(attr.type),
-                              .flags = GW_PARAMETER_NAMED,
-                              .otherwise = attr.default_value.is_set() ? &otherwise.value : nullptr};
+    gw_parameter parameter = {
+        .struct_size = sizeof(gw_parameter),
+        .name = attr.name.c_str(),
+        .kind = ValueKindOf(attr.type),
+        .flags = GW_PARAMETER_NAMED,
+        .otherwise = attr.default_value.is_set() ? &otherwise.value : nullptr};
     if (attr.type.starts_with("list(")) parameter.flags |= GW_PARAMETER_LIST;
     if (std::ranges::any_of(def.input_arg, follows)) parameter.flags |= GW_PARAMETER_INFERRED;
     sink->add_parameter(sink, &parameter);

@@ -36,7 +36,8 @@ uint32_t ValueKind(Kind kind) {
 
 std::vector<gw_value> ChoicesFor(Kind kind) {
   std::vector<gw_value> choices;
-  if (kind == Kind::kLayout) std::ranges::transform(kLayoutNames, std::back_inserter(choices), TextValue);
+  if (kind == Kind::kLayout)
+    std::ranges::transform(kLayoutNames, std::back_inserter(choices), TextValue);
   if (kind == Kind::kMemoryFormat)
     std::ranges::transform(kMemoryFormatNames, std::back_inserter(choices), TextValue);
   for (int i = 0; kind == Kind::kDtype && i < static_cast<int>(c10::ScalarType::Undefined); ++i)
@@ -54,12 +55,13 @@ void DescribeParameter(const c10::Argument& argument, gw_schema_sink* sink,
                        void (*add)(gw_schema_sink*, const gw_parameter*)) {
   const Parameter parameter = Digest(argument);
   const std::vector<gw_value> choices = ChoicesFor(parameter.kind);
-  gw_parameter described = {.struct_size = sizeof(gw_parameter),
-                            .name = argument.name().c_str(),
-                            .kind = ValueKind(parameter.kind),
-                            .length = parameter.item_type ? static_cast<size_t>(argument.N().value_or(0)) : 0,
-                            .choices = choices.data(),
-                            .num_choices = choices.size()};
+  gw_parameter described = {
+      .struct_size = sizeof(gw_parameter),
+      .name = argument.name().c_str(),
+      .kind = ValueKind(parameter.kind),
+      .length = parameter.item_type ? static_cast<size_t>(argument.N().value_or(0)) : 0,
+      .choices = choices.data(),
+      .num_choices = choices.size()};
   if (parameter.item_type) described.flags |= GW_PARAMETER_LIST;
   if (parameter.optional || parameter.optional_items) described.flags |= GW_PARAMETER_OPTIONAL;
   if (argument.kwarg_only()) described.flags |= GW_PARAMETER_NAMED;
@@ -67,7 +69,8 @@ void DescribeParameter(const c10::Argument& argument, gw_schema_sink* sink,
   gw_value otherwise{};
   std::vector<gw_value> items;
   if (const std::optional<c10::IValue>& value = argument.default_value()) {
-    if (value->isList()) std::ranges::transform(value->toListRef(), std::back_inserter(items), DefaultItem);
+    if (value->isList())
+      std::ranges::transform(value->toListRef(), std::back_inserter(items), DefaultItem);
     otherwise = value->isList() ? gw_value{GW_VALUE_LIST, {.list = {items.data(), items.size()}}}
                                 : DefaultItem(*value);
     described.otherwise = &otherwise;
@@ -78,8 +81,10 @@ void DescribeParameter(const c10::Argument& argument, gw_schema_sink* sink,
 }  // namespace
 
 void DescribeOp(const gw_op& op, gw_schema_sink* sink) {
-  for (const c10::Argument& each : op.schema.arguments()) DescribeParameter(each, sink, sink->add_parameter);
-  for (const c10::Argument& each : op.schema.returns()) DescribeParameter(each, sink, sink->add_result);
+  for (const c10::Argument& each : op.schema.arguments())
+    DescribeParameter(each, sink, sink->add_parameter);
+  for (const c10::Argument& each : op.schema.returns())
+    DescribeParameter(each, sink, sink->add_result);
 }
 
 }  // namespace gangway::pytorch

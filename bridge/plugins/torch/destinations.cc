@@ -63,7 +63,9 @@ std::span<const gw_value> ItemsOf(const gw_value& value) {
 }
 
 size_t IndexOfInto(const gw_call& call) {
-  const auto is_into = [](const char* name) { return name != nullptr && std::string_view(name) == "into"; };
+  const auto is_into = [](const char* name) {
+    return name != nullptr && std::string_view(name) == "into";
+  };
   return std::find_if(call.names, call.names + call.num_args, is_into) - call.names;
 }
 
@@ -76,7 +78,8 @@ bool GivesDtype(const gw_call& call, c10::ScalarType dtype) {
   if (!isFloatingType(dtype) && dtype != c10::kLong) return false;
   bool given = false;
   for (size_t i = 0; i < call.num_args; ++i) {
-    for (const gw_value& item : i != IndexOfInto(call) ? ItemsOf(call.args[i]) : std::span<gw_value>()) {
+    for (const gw_value& item :
+         i != IndexOfInto(call) ? ItemsOf(call.args[i]) : std::span<gw_value>()) {
       if (item.kind == GW_VALUE_DTYPE && ToTorch(item.as.dtype) != dtype) return false;
       if (item.kind != GW_VALUE_TENSOR) continue;
       const c10::ScalarType own = ToTorch(item.as.tensor.dtype);
@@ -91,8 +94,8 @@ bool GivesDtype(const gw_call& call, c10::ScalarType dtype) {
 at::Tensor Confined(const at::Tensor& tensor) {
   at::Tensor confined = Alias(tensor);
   c10::TensorImpl& impl = *confined.unsafeGetTensorImpl();
-  impl.set_storage_keep_dtype(c10::Storage({}, tensor.nbytes(),
-                                           c10::DataPtr(tensor.mutable_data_ptr(), tensor.device())));
+  impl.set_storage_keep_dtype(
+      c10::Storage({}, tensor.nbytes(), c10::DataPtr(tensor.mutable_data_ptr(), tensor.device())));
   impl.set_storage_offset(0);
   return confined;
 }
@@ -110,7 +113,8 @@ struct ResizeTrap : gw_error {
            ", and cannot go into a tensor of another");
     }
     if (trap.others != nullptr) return trap.others->set(trap.others, message);
-    c10::WarningHandler().process({c10::Warning::UserWarning(), {__func__, __FILE__, __LINE__}, message, true});
+    c10::WarningHandler().process(
+        {c10::Warning::UserWarning(), {__func__, __FILE__, __LINE__}, message, true});
   }
 
   gw_error* others;
@@ -167,10 +171,11 @@ bool TakesDestinations(const gw_call& call) {
   for (size_t i = 0; i < into.size(); ++i) {
     const at::Tensor& destination = *FromHandle(into[i].as.tensor.handle);
     if (confined[i].sizes() != destination.sizes()) {
-      Fail(GW_INVALID_ARGUMENT, "result ", i, " is ", Describe(confined[i]), ", and cannot go into ",
-           Describe(destination));
+      Fail(GW_INVALID_ARGUMENT, "result ", i, " is ", Describe(confined[i]),
+           ", and cannot go into ", Describe(destination));
     }
-    if (confined[i].is_contiguous() && confined[i].const_data_ptr() == destination.const_data_ptr()) continue;
+    if (confined[i].is_contiguous() && confined[i].const_data_ptr() == destination.const_data_ptr())
+      continue;
     // A few kernels give their out= the layout that they like.
     const Gpus::Scope on_stream(gpus, ToTorch(call.device), call.stream);
     const OwnCalls own_calls;

@@ -316,7 +316,8 @@ void Invoke(const gw_call& call, const Arguments& arguments, bool all_ordinary, 
   c10::DispatchKeySet skipped = has_lazy ? c10::DispatchKeySet() : c10::autograd_dispatch_keyset;
   if (versioning != Versioning::kLeftToPyTorch)
     skipped = c10::autograd_dispatch_keyset_with_ADInplaceOrView;
-  const c10::impl::ExcludeDispatchKeyGuard below(HasFlag(call, GW_CALL_INTERCEPTS) ? skipped : skipped | kOwnKeys);
+  const c10::impl::ExcludeDispatchKeyGuard below(
+      HasFlag(call, GW_CALL_INTERCEPTS) ? skipped : skipped | kOwnKeys);
   if (op.guard.before != nullptr) {
     const OwnCalls own_calls;
     op.guard.before(op.schema, stack);
@@ -358,7 +359,8 @@ void Invoke(const gw_call& call, const Arguments& arguments, bool all_ordinary, 
   c10::Stack stack;
   const bool all_ordinary = PushArguments(gpus, call, arguments, stack);
   Invoke(call, arguments, all_ordinary, stack, outcome);
-  DeliverResults(op, HasFlag(call, GW_CALL_TAKES_ARGUMENTS_BACK) ? &arguments : nullptr, stack, sink);
+  DeliverResults(op, HasFlag(call, GW_CALL_TAKES_ARGUMENTS_BACK) ? &arguments : nullptr, stack,
+                 sink);
 }
 
 }  // namespace gangway::pytorch

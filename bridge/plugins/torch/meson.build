@@ -59,8 +59,8 @@ modules += shared_module(
   install_rpath: ':'.join(torch_library_dirs),
 )
 
-# bridge/frontends/torch links these, with its own, as the rest of the plugin.
-torch_plugin_sources = files(
+modules += shared_module(
+  'gangway_aten',
   'describe.cc',
   'destinations.cc',
   'error.cc',
@@ -79,4 +79,16 @@ torch_plugin_sources = files(
   'types.cc',
   'values.cc',
   'wrappers.cc',
+  torch_front_end_sources,
+  name_prefix: '',  # It is no plugin by itself.
+  include_directories: root_include,
+  cpp_args: [compact_code, '-DAT_PER_OPERATOR_HEADERS'],  # Or ATen's headers declare every op.
+  link_args: no_undefined,
+  dependencies: [plugin_abi, torch, threads, dl],
+  gnu_symbol_visibility: 'inlineshidden',
+  # ATen's headers take far longer to compile than these files do, so parse them once.
+  override_options: unity,
+  install: true,
+  install_dir: module_dir,
+  install_rpath: ':'.join(torch_library_dirs),
 )

@@ -108,7 +108,8 @@ std::string_view DtypeName(ScalarType dtype) {
 
 static_assert(kLayoutNames[static_cast<int>(c10::kMkldnn)] == "mkldnn" &&
               kLayoutNames[static_cast<int>(c10::kJagged)] == "jagged" &&
-              kMemoryFormatNames[static_cast<int>(c10::MemoryFormat::ChannelsLast)] == "channels_last");
+              kMemoryFormatNames[static_cast<int>(c10::MemoryFormat::ChannelsLast)] ==
+                  "channels_last");
 
 gw_value DtypeValue(ScalarType dtype) {
   const std::optional<DLDataType> shared = ToDlpack(dtype);

@@ -41,8 +41,9 @@ gw_value DtypeValue(c10::ScalarType dtype);
 gw_value NumberValue(const c10::Scalar& number);
 
 // Python's names for c10::Layout and c10::MemoryFormat, each in the order of its enum.
-inline constexpr std::string_view kLayoutNames[] = {
-    "strided", "sparse_coo", "sparse_csr", "mkldnn", "sparse_csc", "sparse_bsr", "sparse_bsc", "jagged"};
+inline constexpr std::string_view kLayoutNames[] = {"strided",    "sparse_coo", "sparse_csr",
+                                                    "mkldnn",     "sparse_csc", "sparse_bsr",
+                                                    "sparse_bsc", "jagged"};
 inline constexpr std::string_view kMemoryFormatNames[] = {"contiguous_format", "preserve_format",
                                                           "channels_last", "channels_last_3d"};
 

@@ -113,7 +113,8 @@ gw_status* gw_runtime_report(gw_runtime* runtime, char** json) {
 }
 
 gw_status* gw_runtime_start_capture(gw_runtime* runtime, const char* folder) {
-  return CallFromC(__func__, {runtime, folder}, [&] { return runtime->runtime->StartCapture(folder); });
+  return CallFromC(__func__, {runtime, folder},
+                   [&] { return runtime->runtime->StartCapture(folder); });
 }
 
 gw_status* gw_runtime_finish_capture(gw_runtime* runtime) {

@@ -173,8 +173,7 @@ gw_status* gw_results_wait(gw_results* results, const gw_operand** values, size_
       return absl::InvalidArgumentError("pass both `values` and `count`, or neither");
     const absl::StatusOr<gangway::Values>& ready = results->results.values().Await();
     if (!ready.ok() || values == nullptr) return ready.status();
-    std::call_once(results->exported,
-                   [&] { results->values = results->operands.AddAll(*ready); });
+    std::call_once(results->exported, [&] { results->values = results->operands.AddAll(*ready); });
     *values = results->values;
     *count = ready->size();
     return absl::OkStatus();

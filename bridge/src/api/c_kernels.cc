@@ -15,7 +15,8 @@ class CallInC final : gw_kernel_call {
     };
     // The names are a schema's, and so end with a NUL.
     for (size_t i = 0; i < call.args().size(); ++i)
-      add(call.args()[i], call.name(i).empty() ? nullptr : call.name(i).data());  // NOLINT(*-data-usage)
+      add(call.args()[i],
+          call.name(i).empty() ? nullptr : call.name(i).data());  // NOLINT(*-data-usage)
     for (const Attr& attr : call.attrs()) add(attr.value, attr.name.c_str());
     args = operands_.data();
     num_args = operands_.size();
@@ -33,7 +34,8 @@ class CallInC final : gw_kernel_call {
  private:
   // Runs `body(CallInC&)`, unless one of the pointers that it needs is null.
   template <typename Body>
-  static gw_code Answer(gw_kernel_call* self, std::initializer_list<const void*> required, Body body) {
+  static gw_code Answer(gw_kernel_call* self, std::initializer_list<const void*> required,
+                        Body body) {
     auto& call = *static_cast<CallInC*>(self);
     const absl::Status status = std::ranges::count(required, nullptr) != 0
                                     ? InvalidArgument("its kernel gave Gangway a null pointer")
@@ -92,7 +94,8 @@ class CallInC final : gw_kernel_call {
   absl::Status AddOutput(const DLTensor& wanted, DLTensor& dense) {
     GW_ASSIGN_OR_RETURN(const DType dtype, FromDLDataType(wanted.dtype));
     GW_ASSIGN_OR_RETURN(const Layout layout, LayoutOf(wanted));
-    GW_ASSIGN_OR_RETURN(const DenseTensor output, call_.Output(num_tensors_, dtype, layout.shape()));
+    GW_ASSIGN_OR_RETURN(const DenseTensor output,
+                        call_.Output(num_tensors_, dtype, layout.shape()));
     dense = Keep(output, Access::kWrite);
     return Add(OnDevice(output, call_.context().device()));
   }
@@ -107,7 +110,8 @@ class CallInC final : gw_kernel_call {
   template <typename T>
   absl::Status Add(absl::StatusOr<T> result) {
     GW_RETURN_IF_ERROR(result.status());
-    ForEachTensor(results_.emplace_back(*std::move(result)), [&](TensorHandle& /*each*/) { ++num_tensors_; });
+    ForEachTensor(results_.emplace_back(*std::move(result)),
+                  [&](TensorHandle& /*each*/) { ++num_tensors_; });
     return absl::OkStatus();
   }
 
@@ -125,7 +129,8 @@ class CallInC final : gw_kernel_call {
     const auto run = [&] {
       const gw_code code = enqueue(context, stream->native());
       if (code == GW_OK) return absl::OkStatus();
-      return code == error_.raw_code() ? error_ : absl::UnknownError("its kernel could not queue its work");
+      return code == error_.raw_code() ? error_
+                                       : absl::UnknownError("its kernel could not queue its work");
     };
     return stream->Submit(uses_, run).status();
   }

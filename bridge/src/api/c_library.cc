@@ -13,7 +13,8 @@ namespace {
 // Gives the names of its ops.
 absl::StatusOr<std::vector<std::string>> Register(Core& core, const gw_kernel_library& library) {
   GW_RETURN_IF_ERROR(core.CheckProcess());
-  if (library.abi_version == 0) return InvalidArgument("set its abi_version to GW_KERNEL_ABI_VERSION");
+  if (library.abi_version == 0)
+    return InvalidArgument("set its abi_version to GW_KERNEL_ABI_VERSION");
   if (library.abi_version > GW_KERNEL_ABI_VERSION) {
     return FailedPrecondition("it has ABI version ", library.abi_version, ", and this Gangway has ",
                               GW_KERNEL_ABI_VERSION, ". Build it against this Gangway's headers.");
@@ -87,12 +88,14 @@ using gangway::internal::Cleared;
 
 gw_status* gw_runtime_register(gw_runtime* runtime, const gw_kernel_library* library) {
   return CallFromC(__func__, {runtime, library}, [&] {
-    return gangway::internal::Register(gangway::FrontEnd(*runtime->runtime).core(), *library).status();
+    return gangway::internal::Register(gangway::FrontEnd(*runtime->runtime).core(), *library)
+        .status();
   });
 }
 
 gw_status* gw_runtime_load_kernels(gw_runtime* runtime, const char* path) {
-  return CallFromC(__func__, {runtime, path}, [&] { return runtime->runtime->LoadKernels(path).status(); });
+  return CallFromC(__func__, {runtime, path},
+                   [&] { return runtime->runtime->LoadKernels(path).status(); });
 }
 
 gw_status* gw_tensor_from_object(gw_runtime* runtime, const char* type, void* object,
@@ -100,14 +103,16 @@ gw_status* gw_tensor_from_object(gw_runtime* runtime, const char* type, void* ob
   return CallFromC(__func__, {runtime, type, description, Cleared(tensor)}, [&]() -> absl::Status {
     gangway::internal::Core& core = gangway::FrontEnd(*runtime->runtime).core();
     GW_RETURN_IF_ERROR(core.CheckProcess());
-    GW_ASSIGN_OR_RETURN(auto made, gangway::internal::TensorOfObject(core, type, object, *description));
+    GW_ASSIGN_OR_RETURN(auto made,
+                        gangway::internal::TensorOfObject(core, type, object, *description));
     *tensor = new gw_tensor(std::move(made));
     return absl::OkStatus();
   });
 }
 
 gw_status* gw_tensor_to_object(gw_runtime* runtime, const gw_tensor* tensor, const char* type,
-                               const gw_call_options* options, gw_tensor** converted, void** object) {
+                               const gw_call_options* options, gw_tensor** converted,
+                               void** object) {
   const auto convert = [&]() -> absl::Status {
     GW_ASSIGN_OR_RETURN(const auto settings, gangway::internal::FromC(options));
     GW_ASSIGN_OR_RETURN(auto result, runtime->runtime->Get(tensor->handle, type, settings));
@@ -115,6 +120,7 @@ gw_status* gw_tensor_to_object(gw_runtime* runtime, const gw_tensor* tensor, con
     *converted = new gw_tensor(std::move(result));
     return absl::OkStatus();
   };
-  return CallFromC(__func__, {runtime, tensor, type, Cleared(converted), static_cast<void*>(Cleared(object))},
+  return CallFromC(__func__,
+                   {runtime, tensor, type, Cleared(converted), static_cast<void*>(Cleared(object))},
                    convert);
 }

@@ -74,8 +74,10 @@ absl::StatusOr<RuntimeOptions> FromC(const gw_runtime_options* options) {
     GW_ASSIGN_OR_RETURN(const DType dtype, FromDLDataType(each.dtype));
     result.tolerances[dtype] = {each.relative, each.absolute};
   }
-  GW_RETURN_IF_ERROR(CheckStrings(given.force_fallback, given.num_force_fallback, "force_fallback"));
-  result.force_fallback.assign(given.force_fallback, given.force_fallback + given.num_force_fallback);
+  GW_RETURN_IF_ERROR(
+      CheckStrings(given.force_fallback, given.num_force_fallback, "force_fallback"));
+  result.force_fallback.assign(given.force_fallback,
+                               given.force_fallback + given.num_force_fallback);
   if (given.trace_path != nullptr) result.trace_path = given.trace_path;
   if (given.cuda_driver != nullptr) {
     GW_ASSIGN_OR_RETURN(result.gpu, Gpu::Open({.driver = given.cuda_driver}));

@@ -32,11 +32,13 @@ class ObjectBox final : public TensorBox {
     auto box = Ref<ObjectBox>::Adopt(new ObjectBox(std::move(object), dtype, shape));
     const gw_tensor_type& functions = box->object_->type->functions;
     gw_buffer buffers[GW_MAX_BUFFERS] = {};
-    const size_t count = functions.buffers != nullptr ? functions.buffers(box->pointer(), buffers) : 0;
+    const size_t count =
+        functions.buffers != nullptr ? functions.buffers(box->pointer(), buffers) : 0;
     for (const gw_buffer& each : absl::MakeSpan(buffers, std::min<size_t>(count, GW_MAX_BUFFERS))) {
       auto size = static_cast<int64_t>(each.size);
-      GW_ASSIGN_OR_RETURN(DenseTensor bytes,
-                          box->View({.data = each.data, .ndim = 1, .dtype = {kDLUInt, 8, 1}, .shape = &size}));
+      GW_ASSIGN_OR_RETURN(
+          DenseTensor bytes,
+          box->View({.data = each.data, .ndim = 1, .dtype = {kDLUInt, 8, 1}, .shape = &size}));
       // Its owner may wrap the same memory again.
       if (bytes.buffer() != box->object_->shared) core.host.exposed->Add(bytes.buffer());
       box->buffers_.push_back(std::move(bytes));
@@ -54,7 +56,8 @@ class ObjectBox final : public TensorBox {
   // Of some of the object's memory. What Gangway knows already keeps its buffer.
   absl::StatusOr<DenseTensor> View(const DLTensor& view) const {
     if (object_->shared) {
-      if (absl::StatusOr<DenseTensor> known = ViewIn(object_->shared, view); known.ok()) return known;
+      if (absl::StatusOr<DenseTensor> known = ViewIn(object_->shared, view); known.ok())
+        return known;
     }
     for (const DenseTensor& part : buffers_) {
       if (absl::StatusOr<DenseTensor> known = ViewIn(part.buffer(), view); known.ok()) return known;
@@ -80,7 +83,8 @@ class ObjectBox final : public TensorBox {
   absl::InlinedVector<DenseTensor, 1> buffers_;
 };
 
-absl::StatusOr<std::shared_ptr<const ObjectType>> FindObjectType(Core& core, std::string_view name) {
+absl::StatusOr<std::shared_ptr<const ObjectType>> FindObjectType(Core& core,
+                                                                 std::string_view name) {
   const std::lock_guard lock(core.object_types_mutex);
   const auto found = core.object_types.find(name);
   if (found != core.object_types.end()) return found->second;
@@ -97,18 +101,21 @@ absl::Status StatusOf(const gw_conversion& conversion, gw_code code, const char*
 
 absl::StatusOr<AnyTensor> DenseToObject(Core& core, const gw_conversion& conversion,
                                         const std::shared_ptr<const ObjectType>& type,
-                                        const DenseTensor& source, const ConversionContext& context) {
+                                        const DenseTensor& source,
+                                        const ConversionContext& context) {
   GW_RETURN_IF_ERROR(context.WaitOnHost(*source.buffer(), Access::kRead));
   const DLTensor dense = DescribeFromFirstElement(source, Device::Cpu());
   void* pointer = nullptr;
   const char* why = nullptr;
   const gw_code code = conversion.from_dense(conversion.context, &dense, &pointer, &why);
   GW_RETURN_IF_ERROR(StatusOf(conversion, code, why));
-  auto object = std::make_shared<Object>(type, pointer, conversion.copies != 0 ? nullptr : source.buffer());
+  auto object =
+      std::make_shared<Object>(type, pointer, conversion.copies != 0 ? nullptr : source.buffer());
   return ObjectBox::Make(core, std::move(object), source.dtype(), source.shape());
 }
 
-absl::StatusOr<DenseHostTensor> ObjectToDense(const gw_conversion& conversion, const ObjectBox& source,
+absl::StatusOr<DenseHostTensor> ObjectToDense(const gw_conversion& conversion,
+                                              const ObjectBox& source,
                                               const ConversionContext& context) {
   GW_ASSIGN_OR_RETURN(const Layout compact, Layout::Compact(source.shape()));
   std::vector<int64_t> strides(compact.strides().begin(), compact.strides().end());
@@ -146,8 +153,9 @@ absl::StatusOr<DenseTensor> ViewIn(const Ref<Buffer>& buffer, const DLTensor& vi
   const AddressRange whole = RangeOf(*buffer->allocation());
   if (span.begin == span.end) return DenseTensor::Create(buffer, dtype, std::move(layout));
   if (!whole.Contains(span)) return InvalidArgument("a view lies outside the memory of its base");
-  return DenseTensor::Create(buffer, dtype, std::move(layout),
-                             reinterpret_cast<uintptr_t>(view.data) + view.byte_offset - whole.begin);
+  return DenseTensor::Create(
+      buffer, dtype, std::move(layout),
+      reinterpret_cast<uintptr_t>(view.data) + view.byte_offset - whole.begin);
 }
 
 absl::Status AddTypeFromC(Core& core, const gw_tensor_type& type) {
@@ -181,7 +189,8 @@ absl::Status AddConversionFromC(Core& core, const gw_conversion& conversion) {
     return core.router().AddConversion(
         conversion.name, cost, kTypeOf<DenseHostTensor>, typeid(DenseHostTensor),
         TensorType(type->name), typeid(ObjectBox), /*replace=*/false,
-        [&core, conversion, type](const AnyTensor& source, const ConversionContext& context, Produced& result) {
+        [&core, conversion, type](const AnyTensor& source, const ConversionContext& context,
+                                  Produced& result) {
           return result.Set(DenseToObject(core, conversion, type, *source.box().memory(), context));
         });
   }
@@ -190,7 +199,8 @@ absl::Status AddConversionFromC(Core& core, const gw_conversion& conversion) {
       typeid(DenseHostTensor), /*replace=*/false,
       [conversion](const AnyTensor& source, const ConversionContext& context, Produced& result) {
         GW_RETURN_IF_ERROR(ObjectOf(source).status());
-        return result.Set(ObjectToDense(conversion, static_cast<ObjectBox&>(source.box()), context));
+        return result.Set(
+            ObjectToDense(conversion, static_cast<ObjectBox&>(source.box()), context));
       });
 }
 
@@ -199,7 +209,8 @@ absl::StatusOr<AnyTensor> TensorOfObject(Core& core, std::string_view type, void
   GW_ASSIGN_OR_RETURN(auto found, FindObjectType(core, type));
   auto owned = std::make_shared<Object>(std::move(found), object, nullptr);
   GW_ASSIGN_OR_RETURN(const DType dtype, FromDLDataType(description.dtype));
-  GW_ASSIGN_OR_RETURN(const Layout layout, LayoutOf({.ndim = description.ndim, .shape = description.shape}));
+  GW_ASSIGN_OR_RETURN(const Layout layout,
+                      LayoutOf({.ndim = description.ndim, .shape = description.shape}));
   return ObjectBox::Make(core, std::move(owned), dtype, layout.shape());
 }
 

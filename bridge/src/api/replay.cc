@@ -30,8 +30,10 @@ class StagedCall {
         if (view.ok()) handle = OnDevice(*std::move(view), device_);
       });
       if (argument.written) call.written.Add(parameters.size());
-      parameters.push_back({.name = argument.name, .flags = argument.named ? uint32_t{GW_PARAMETER_NAMED} : 0});
-      argument.named ? attrs_.push_back({argument.name, std::move(value)}) : args_.push_back(std::move(value));
+      parameters.push_back(
+          {.name = argument.name, .flags = argument.named ? uint32_t{GW_PARAMETER_NAMED} : 0});
+      argument.named ? attrs_.push_back({argument.name, std::move(value)})
+                     : args_.push_back(std::move(value));
     }
     call.args = args_;
     call.attrs = attrs_;
@@ -49,7 +51,8 @@ class StagedCall {
                                      absl::Span<const Ref<Buffer>> storages) const {
     if (tensor.storage >= storages.size()) return InvalidArgument("a tensor's storage is missing");
     GW_ASSIGN_OR_RETURN(Layout layout, Layout::Strided(tensor.shape(), tensor.strides));
-    return DenseTensor::Create(storages[tensor.storage], tensor.dtype(), std::move(layout), tensor.offset);
+    return DenseTensor::Create(storages[tensor.storage], tensor.dtype(), std::move(layout),
+                               tensor.offset);
   }
 
   absl::StatusOr<std::vector<Ref<Buffer>>> FillStorages() const {
@@ -94,7 +97,11 @@ class Replayer {
  public:
   Replayer(Core& core, const CaptureFolder& folder, const CapturedCall& saved,
            const NativeKernel& kernel, Device device)
-      : core_(core), folder_(folder), saved_(saved), kernel_(KernelAlone(kernel)), device_(device) {}
+      : core_(core),
+        folder_(folder),
+        saved_(saved),
+        kernel_(KernelAlone(kernel)),
+        device_(device) {}
 
   // Fails only for what is no fault of the kernel's.
   absl::Status AddTo(ReplayedOp& op) {
@@ -105,15 +112,17 @@ class Replayer {
     const absl::StatusOr<uint64_t> ns = Run(stage, results);
     if (!declined_.ok()) {
       ++op.declined;
-      op.reasons_for_declining.emplace(ReasonForDeclining(declined_).value_or(MessageOf(declined_)));
+      op.reasons_for_declining.emplace(
+          ReasonForDeclining(declined_).value_or(MessageOf(declined_)));
       return absl::OkStatus();
     }
     const absl::StatusOr<Outcome> actual =
         ns.ok() ? Observer(core_, *stage.call.options).Observe(stage.call, results) : ns.status();
     std::optional<Report::Mismatch> mismatch =
-        actual.ok() ? Compare(expected, *actual, core_.tolerances, saved_.strictness)
-                    : Report::Mismatch{.kind = "error",
-                                       .message = Cat("the kernel failed: ", actual.status().message())};
+        actual.ok()
+            ? Compare(expected, *actual, core_.tolerances, saved_.strictness)
+            : Report::Mismatch{.kind = "error",
+                               .message = Cat("the kernel failed: ", actual.status().message())};
     if (mismatch) {
       ++op.wrong;
       mismatch->op = op.name;
@@ -147,7 +156,8 @@ class Replayer {
       // That also shows in each argument that overlaps it.
       if (seen.tensor && before->tensor && seen.tensor->shape() == before->tensor->shape() &&
           seen.tensor->dtype() == before->tensor->dtype()) {
-        GW_RETURN_IF_ERROR(CopyInto(core_, core_.Context({}, Device::Cpu()), *seen.tensor, *before->tensor));
+        GW_RETURN_IF_ERROR(
+            CopyInto(core_, core_.Context({}, Device::Cpu()), *seen.tensor, *before->tensor));
       }
       *before = std::move(seen);
     }
@@ -194,7 +204,8 @@ absl::StatusOr<std::vector<ReplayedOp>> ReplayFolder(Core& core, const std::stri
     const Op* known = core.ops.FindKnown(saved.op);
     if (known == nullptr) continue;
     const auto [for_host, for_gpus] = known->chains.load()->kernels;
-    const bool on_gpu = for_gpus != nullptr && core.gpu() != nullptr && (saved.on_gpu || for_host == nullptr);
+    const bool on_gpu =
+        for_gpus != nullptr && core.gpu() != nullptr && (saved.on_gpu || for_host == nullptr);
     if (!on_gpu && for_host == nullptr) continue;
     op.has_kernel = true;
     Replayer replayer(core, *folder, saved, on_gpu ? *for_gpus : *for_host,
@@ -210,7 +221,8 @@ absl::StatusOr<std::vector<ReplayedOp>> ReplayFolder(Core& core, const std::stri
 }  // namespace
 }  // namespace internal
 
-[[gnu::cold]] absl::StatusOr<std::vector<ReplayedOp>> Replay(Runtime& runtime, const std::string& folder) {
+[[gnu::cold]] absl::StatusOr<std::vector<ReplayedOp>> Replay(Runtime& runtime,
+                                                             const std::string& folder) {
   return internal::Guarded<absl::StatusOr<std::vector<ReplayedOp>>>(
       [&] { return internal::ReplayFolder(FrontEnd(runtime).core(), folder); });
 }

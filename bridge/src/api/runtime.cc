@@ -15,7 +15,8 @@ namespace {
 
 // For a core whose jobs have all ended.
 void TearDown(std::unique_ptr<internal::Core> core) {
-  if (const absl::Status saved = core->capture.active() ? core->capture.Finish() : absl::OkStatus(); !saved.ok())
+  if (const absl::Status saved = core->capture.active() ? core->capture.Finish() : absl::OkStatus();
+      !saved.ok())
     internal::PrintBackgroundError(saved);
   // The embedder may destroy its context next, so no handle may still be on its way back to it.
   const bool reclaim = core->gpu() != nullptr && core->has_embedder_context;
@@ -31,8 +32,10 @@ absl::Status AddBuiltinKernels(internal::Core& core) {
   std::vector<internal::OpTable::NewKernel> kernels;
   for (const internal::BuiltinKernel& builtin : internal::BuiltinKernels(core)) {
     for (const bool on_gpu : {false, true}) {
-      kernels.push_back(
-          {std::string(builtin.op), builtin.function, {on_gpu, builtin.writes}, /*is_builtin=*/true});
+      kernels.push_back({std::string(builtin.op),
+                         builtin.function,
+                         {on_gpu, builtin.writes},
+                         /*is_builtin=*/true});
     }
   }
   return core.ops.AddKernels(std::move(kernels));
@@ -41,10 +44,12 @@ absl::Status AddBuiltinKernels(internal::Core& core) {
 // Spells each op's name as the table does, and adds those of the environment.
 void CompleteNames(RuntimeOptions& options) {
   if (const char* listed = std::getenv("GANGWAY_FORCE_FALLBACK")) {
-    for (const absl::string_view name : absl::StrSplit(listed, absl::ByAnyChar(", \t\n"), absl::SkipEmpty()))
+    for (const absl::string_view name :
+         absl::StrSplit(listed, absl::ByAnyChar(", \t\n"), absl::SkipEmpty()))
       options.force_fallback.emplace_back(name);
   }
-  for (std::string& name : options.force_fallback) name = std::string(internal::CanonicalName(name));
+  for (std::string& name : options.force_fallback)
+    name = std::string(internal::CanonicalName(name));
   if (!options.policy.fallback_ops) return;
   for (const std::string& name : std::exchange(*options.policy.fallback_ops, {}))
     options.policy.fallback_ops->emplace(internal::CanonicalName(name));
@@ -73,7 +78,8 @@ absl::StatusOr<std::unique_ptr<Runtime>> Runtime::Create(RuntimeOptions options)
   }
   for (const auto& [dtype, tolerance] : options.tolerances) {
     if (!(tolerance.relative >= 0 && tolerance.absolute >= 0) || std::isinf(tolerance.relative))
-      return internal::InvalidArgument("the tolerance for ", dtype, " is negative, or is no number");
+      return internal::InvalidArgument("the tolerance for ", dtype,
+                                       " is negative, or is no number");
   }
   CompleteNames(options);
   auto devices = std::make_shared<internal::Devices>(std::move(options.gpu));
@@ -101,10 +107,10 @@ absl::StatusOr<std::unique_ptr<Runtime>> Runtime::Create(RuntimeOptions options)
   const bool builtin_kernels = options.builtin_kernels;
   auto core = std::make_unique<internal::Core>(std::move(options), std::move(devices),
                                                std::move(host_allocator), std::move(tracer));
-  GW_RETURN_IF_ERROR(core->router().AddOwnType(
-      kTypeOf<DenseGpuTensor>, typeid(DenseGpuTensor),
-      {.memory_kinds = {MemoryKind::kDevice, MemoryKind::kManaged},
-       .dtypes = internal::DenseDTypes()}));
+  GW_RETURN_IF_ERROR(
+      core->router().AddOwnType(kTypeOf<DenseGpuTensor>, typeid(DenseGpuTensor),
+                                {.memory_kinds = {MemoryKind::kDevice, MemoryKind::kManaged},
+                                 .dtypes = internal::DenseDTypes()}));
   if (core->gpu() != nullptr) GW_RETURN_IF_ERROR(core->gpu()->AddConversions(core->registry));
   if (builtin_kernels) GW_RETURN_IF_ERROR(AddBuiltinKernels(*core));
   internal::DrainAtExit(core->scheduler);

@@ -12,9 +12,11 @@ absl::StatusOr<TorchDispatch> TorchDispatch::Create(Runtime& runtime,
   GW_RETURN_IF_ERROR(core.CheckProcess());
   const internal::LoadedPlugin* torch = core.plugins.Find("torch");
   if (torch == nullptr)
-    return internal::FailedPrecondition("plugin torch is not loaded. Load it with Runtime::LoadPlugin.");
+    return internal::FailedPrecondition(
+        "plugin torch is not loaded. Load it with Runtime::LoadPlugin.");
   auto interceptor = internal::Interceptor::Create(core, *torch->plugin, {.reword = reword});
-  if (!interceptor.ok()) return internal::Annotate(interceptor.status(), "cannot intercept ATen ops");
+  if (!interceptor.ok())
+    return internal::Annotate(interceptor.status(), "cannot intercept ATen ops");
   return TorchDispatch(*std::move(interceptor));
 }
 

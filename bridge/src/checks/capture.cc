@@ -34,7 +34,8 @@ class Capture::Recorder {
     GW_RETURN_IF_ERROR(bound.Bind(call_.schema, call_.args, call_.attrs));
     for (size_t i = 0; i < bound.args.size(); ++i) {
       saved_.arguments.push_back({call_.schema != nullptr ? call_.schema->parameters()[i].name : "",
-                                  /*named=*/false, call_.Writes(i) && i < call_.args.size(), bound.args[i]});
+                                  /*named=*/false, call_.Writes(i) && i < call_.args.size(),
+                                  bound.args[i]});
     }
     for (const Attr& attr : bound.attrs)
       saved_.arguments.push_back({attr.name, /*named=*/true, /*written=*/false, attr.value});
@@ -59,7 +60,8 @@ class Capture::Recorder {
       if (seen.role == Observation::Role::kOnlyRead) continue;
       CapturedCall::Effect& effect = saved_.effects.emplace_back(std::move(seen));
       if (!effect.seen.tensor) continue;
-      GW_ASSIGN_OR_RETURN(DenseHostTensor tensor, Presentable(*std::exchange(effect.seen.tensor, {})));
+      GW_ASSIGN_OR_RETURN(DenseHostTensor tensor,
+                          Presentable(*std::exchange(effect.seen.tensor, {})));
       GW_ASSIGN_OR_RETURN(effect.tensor, folder_.Save(tensor));
     }
     return std::move(saved_);
@@ -85,10 +87,11 @@ class Capture::Recorder {
     for (size_t i = 0; const Operand& operand : invocation_.operands) {
       GW_ASSIGN_OR_RETURN(const DenseHostTensor host, observer_.OnHost(operand.tensor));
       GW_ASSIGN_OR_RETURN(SavedTensor file, folder_.Save(host));
-      tensors[operand.handle] = SavedArgument{std::move(file),
-                                              {dense[i].strides().begin(), dense[i].strides().end()},
-                                              placement.places[i].storage,
-                                              placement.places[i].offset};
+      tensors[operand.handle] =
+          SavedArgument{std::move(file),
+                        {dense[i].strides().begin(), dense[i].strides().end()},
+                        placement.places[i].storage,
+                        placement.places[i].offset};
       ++i;
     }
     return tensors;
@@ -192,9 +195,11 @@ class Capture::SavingHandler final : public Handler {
   const Pointer next_;
 };
 
-[[gnu::cold]] absl::Status Capture::Start(const std::string& folder, const CaptureOptions& options) {
+[[gnu::cold]] absl::Status Capture::Start(const std::string& folder,
+                                          const CaptureOptions& options) {
   if (options.calls_per_signature == 0 || options.signatures_per_op == 0)
-    return InvalidArgument("a capture's calls_per_signature and signatures_per_op must be at least 1");
+    return InvalidArgument(
+        "a capture's calls_per_signature and signatures_per_op must be at least 1");
   const std::lock_guard lock(mutex_);
   if (session_) return FailedPrecondition("this runtime is capturing already");
   GW_ASSIGN_OR_RETURN(auto opened, CaptureFolder::OpenToAdd(folder));

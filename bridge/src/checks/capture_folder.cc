@@ -31,16 +31,18 @@ bool IsTensorFile(std::string_view name) {
 std::string SafetensorsHeader(DType dtype, Dims shape) {
   using enum DType;
   constexpr std::pair<DType, std::string_view> kNames[] = {
-      {kBool, "BOOL"},    {kUInt8, "U8"},      {kInt8, "I8"},     {kUInt16, "U16"},
-      {kInt16, "I16"},    {kUInt32, "U32"},    {kInt32, "I32"},   {kUInt64, "U64"},
-      {kInt64, "I64"},    {kFloat16, "F16"},   {kFloat32, "F32"}, {kFloat64, "F64"},
-      {kBFloat16, "BF16"}, {kComplex64, "C64"}, {kFloat8E4M3Fn, "F8_E4M3"}, {kFloat8E5M2, "F8_E5M2"}};
+      {kBool, "BOOL"},         {kUInt8, "U8"},      {kInt8, "I8"},
+      {kUInt16, "U16"},        {kInt16, "I16"},     {kUInt32, "U32"},
+      {kInt32, "I32"},         {kUInt64, "U64"},    {kInt64, "I64"},
+      {kFloat16, "F16"},       {kFloat32, "F32"},   {kFloat64, "F64"},
+      {kBFloat16, "BF16"},     {kComplex64, "C64"}, {kFloat8E4M3Fn, "F8_E4M3"},
+      {kFloat8E5M2, "F8_E5M2"}};
   const auto* named = std::ranges::find(kNames, dtype, &std::pair<DType, std::string_view>::first);
   const bool known = named != std::end(kNames);
   const size_t size = DenseSizeBytes(dtype, shape);
-  std::string header = Cat(R"({"tensor":{"dtype":")", known ? named->second : "U8", R"(","shape":)",
-                           known ? ToString(shape) : Cat("[", size, "]"), R"(,"data_offsets":[0,)",
-                           size, "]}}");
+  std::string header =
+      Cat(R"({"tensor":{"dtype":")", known ? named->second : "U8", R"(","shape":)",
+          known ? ToString(shape) : Cat("[", size, "]"), R"(,"data_offsets":[0,)", size, "]}}");
   header.resize((header.size() + 7) / 8 * 8, ' ');
   const uint64_t length = header.size();
   return std::string(reinterpret_cast<const char*>(&length), sizeof(length)) + header;
@@ -72,7 +74,8 @@ absl::StatusOr<std::unique_ptr<llvm::MemoryBuffer>> ReadWhole(const fs::path& pa
   auto file = llvm::MemoryBuffer::getFile(path.string(), /*IsText=*/false,
                                           /*RequiresNullTerminator=*/false, /*IsVolatile=*/true);
   if (file) return std::move(*file);
-  return FailedPrecondition("cannot read ", path.filename().string(), ": ", file.getError().message());
+  return FailedPrecondition("cannot read ", path.filename().string(), ": ",
+                            file.getError().message());
 }
 
 }  // namespace
@@ -94,7 +97,8 @@ absl::StatusOr<std::unique_ptr<llvm::MemoryBuffer>> ReadWhole(const fs::path& pa
   folder->lock_ = open(path.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
   if (folder->lock_ < 0) return CannotWriteFile(path, error ? error.value() : errno);
   if (flock(folder->lock_, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK)
-    return FailedPrecondition("another runtime is capturing to ", path, ". Give each a folder of its own.");
+    return FailedPrecondition("another runtime is capturing to ", path,
+                              ". Give each a folder of its own.");
   fs::remove(folder->path_ / Cat(kManifest, kUnfinished), error);
   if (!fs::is_empty(path, error)) GW_RETURN_IF_ERROR(folder->Read());
   // That also shows at once whether it can be written.
@@ -133,7 +137,8 @@ CaptureFolder::~CaptureFolder() {
     return absl::DataLossError(Cat("the capture ", path_.string(), " is damaged: ", cause...,
                                    ". Copy it again, or capture to a new folder."));
   };
-  if (!IsTensorFile(tensor.file)) return damaged(kManifest, " names a file that is not one of its own");
+  if (!IsTensorFile(tensor.file))
+    return damaged(kManifest, " names a file that is not one of its own");
   const auto file = ReadWhole(path_ / tensor.file);
   if (!file.ok()) return damaged(file.status().message());
   const std::string_view bytes = (*file)->getBuffer();
@@ -150,16 +155,19 @@ CaptureFolder::~CaptureFolder() {
   const size_t start = bytes.size();
   bytes.resize(start + tensor.size_bytes());
   tensor.CopyTo(bytes.data() + start);
-  SavedTensor saved = {FileNameFor(bytes), tensor.dtype(), {tensor.shape().begin(), tensor.shape().end()}};
+  SavedTensor saved = {
+      FileNameFor(bytes), tensor.dtype(), {tensor.shape().begin(), tensor.shape().end()}};
   const std::lock_guard lock(mutex_);
-  if (!files_.contains(saved.file)) GW_RETURN_IF_ERROR(ReplaceFile(path_ / saved.file, bytes, nullptr));
+  if (!files_.contains(saved.file))
+    GW_RETURN_IF_ERROR(ReplaceFile(path_ / saved.file, bytes, nullptr));
   files_.insert(saved.file);
   return saved;
 }
 
 [[gnu::cold]] absl::Status CaptureFolder::Commit() {
   // The tensors must be on the disk before anything names them.
-  GW_RETURN_IF_ERROR(ReplaceFile(path_ / kManifest, ToJson(calls), files_.empty() ? fsync : syncfs));
+  GW_RETURN_IF_ERROR(
+      ReplaceFile(path_ / kManifest, ToJson(calls), files_.empty() ? fsync : syncfs));
   Sweep();
   return absl::OkStatus();
 }

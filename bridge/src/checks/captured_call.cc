@@ -56,7 +56,8 @@ json::Value ToJsonValue(const Value& value) {
 
 json::Value ToJsonValue(const CapturedCall::Effect& effect) {
   const Observation& seen = effect.seen;
-  json::Object object{{"place", Utf8(seen.place)}, {"written", seen.role == Observation::Role::kWritten}};
+  json::Object object{{"place", Utf8(seen.place)},
+                      {"written", seen.role == Observation::Role::kWritten}};
   if (effect.tensor) {
     object["tensor"] = ToObject(*effect.tensor);
   } else {
@@ -142,8 +143,10 @@ class Field {
 };
 
 SavedTensor ReadSavedTensor(const Field& field) {
-  SavedTensor tensor = {field["file"].Text(), field["dtype"].Type(), field["shape"].Each(&Field::Integer)};
-  return IsDense(tensor.dtype) && Layout::Compact(tensor.shape).ok() ? tensor : field.Reject<SavedTensor>();
+  SavedTensor tensor = {field["file"].Text(), field["dtype"].Type(),
+                        field["shape"].Each(&Field::Integer)};
+  return IsDense(tensor.dtype) && Layout::Compact(tensor.shape).ok() ? tensor
+                                                                     : field.Reject<SavedTensor>();
 }
 
 Value ReadSavedValue(const Field& field) {
@@ -156,7 +159,8 @@ Value ReadSavedValue(const Field& field) {
     return SavedArgument{ReadSavedTensor(field), field["strides"].Each(&Field::Integer),
                          field["storage"].Count(), field["offset"].Count()};
   }
-  if (field["imaginary"].exists()) return std::complex(field["float"].Real(), field["imaginary"].Real());
+  if (field["imaginary"].exists())
+    return std::complex(field["float"].Real(), field["imaginary"].Real());
   if (field["float"].exists()) return field["float"].Real();
   if (field["dtype"].exists()) return field["dtype"].Type();
   if (const Field gpu = field["gpu"]; gpu.exists())
@@ -168,14 +172,16 @@ Value ReadSavedValue(const Field& field) {
 
 CapturedCall::Effect ReadEffect(const Field& field) {
   using enum Observation::Role;
-  CapturedCall::Effect effect = {{field["place"].Text(), field["written"].Flag() ? kWritten : kResult}};
+  CapturedCall::Effect effect = {
+      {field["place"].Text(), field["written"].Flag() ? kWritten : kResult}};
   if (field["tensor"].exists()) {
     effect.tensor = ReadSavedTensor(field["tensor"]);
   } else {
     effect.seen.text = field["text"].Text();
   }
   if (const Field alias = field["alias"]; alias.exists())
-    effect.seen.alias = {alias["of"].Text(), alias["offset"].Integer(), alias["strides"].Each(&Field::Integer)};
+    effect.seen.alias = {alias["of"].Text(), alias["offset"].Integer(),
+                         alias["strides"].Each(&Field::Integer)};
   return effect;
 }
 
@@ -204,10 +210,14 @@ bool IsTooDeep(std::string_view text) {
   int depth = 0;
   bool quoted = false;
   for (size_t i = 0; i < text.size() && depth <= kDeepest; ++i) {
-    if (quoted && text[i] == '\\') ++i;
-    else if (text[i] == '"') quoted = !quoted;
-    else if (!quoted && (text[i] == '[' || text[i] == '{')) ++depth;
-    else if (!quoted && (text[i] == ']' || text[i] == '}')) --depth;
+    if (quoted && text[i] == '\\')
+      ++i;
+    else if (text[i] == '"')
+      quoted = !quoted;
+    else if (!quoted && (text[i] == '[' || text[i] == '{'))
+      ++depth;
+    else if (!quoted && (text[i] == ']' || text[i] == '}'))
+      --depth;
   }
   return depth > kDeepest;
 }
@@ -216,9 +226,11 @@ bool IsTooDeep(std::string_view text) {
 
 // A line for each call.
 [[gnu::cold]] std::string ToJson(absl::Span<const CapturedCall> calls) {
-  std::string text = Cat(R"({"format":")", kCaptureFormat, R"(","version":)", kCaptureVersion, R"(,"calls":[)");
+  std::string text =
+      Cat(R"({"format":")", kCaptureFormat, R"(","version":)", kCaptureVersion, R"(,"calls":[)");
   llvm::raw_string_ostream stream(text);
-  for (const CapturedCall& call : calls) stream << (&call != calls.data() ? ",\n" : "\n") << ToJsonValue(call);
+  for (const CapturedCall& call : calls)
+    stream << (&call != calls.data() ? ",\n" : "\n") << ToJsonValue(call);
   stream << "\n]}\n";
   return stream.str();
 }
@@ -228,12 +240,15 @@ bool IsTooDeep(std::string_view text) {
   if (IsTooDeep(text)) return InvalidArgument("is not one that Gangway wrote");
   llvm::Expected<json::Value> parsed = json::parse(text);
   if (!parsed) {
-    return absl::DataLossError(Cat("is cut short, or is not JSON: ", llvm::toString(parsed.takeError())));
+    return absl::DataLossError(
+        Cat("is cut short, or is not JSON: ", llvm::toString(parsed.takeError())));
   }
   std::string wrong;
   const Field root(&*parsed, "", wrong);
-  if (root["format"].Text() != kCaptureFormat) return InvalidArgument("is not one that Gangway wrote");
-  if (const int64_t version = root["version"].Integer(); wrong.empty() && version != kCaptureVersion) {
+  if (root["format"].Text() != kCaptureFormat)
+    return InvalidArgument("is not one that Gangway wrote");
+  if (const int64_t version = root["version"].Integer();
+      wrong.empty() && version != kCaptureVersion) {
     return FailedPrecondition("has version ", version, ", and this Gangway reads version ",
                               kCaptureVersion, ". Upgrade Gangway");
   }

@@ -51,7 +51,8 @@ class Rows {
     };
     for (int64_t i = row * length_; i < (row + 1) * length_; ++i) {
       if (float single = 0; compact_.dtype() == DType::kFloat32) {
-        std::memcpy(&single, static_cast<const char*>(compact_.data()) + i * sizeof(float), sizeof(float));
+        std::memcpy(&single, static_cast<const char*>(compact_.data()) + i * sizeof(float),
+                    sizeof(float));
         add(single);
       } else {
         std::visit(add, *ReadElement(compact_, i));
@@ -70,7 +71,8 @@ class Rows {
 
  private:
   static DenseHostTensor Compacted(const DenseHostTensor& tensor) {
-    absl::StatusOr<DenseHostTensor> copy = DenseHostTensor::Allocate(tensor.dtype(), tensor.shape());
+    absl::StatusOr<DenseHostTensor> copy =
+        DenseHostTensor::Allocate(tensor.dtype(), tensor.shape());
     if (!copy.ok()) throw std::bad_alloc();
     tensor.CopyTo(*copy->MutableData());
     return *std::move(copy);
@@ -96,8 +98,8 @@ double Distance(long double a, long double b) {
 }
 
 // Of the elements that are out of tolerance, the furthest out of place.
-std::optional<Mismatch> CompareValues(const DenseHostTensor& expected, const DenseHostTensor& actual,
-                                      Tolerance tolerance) {
+std::optional<Mismatch> CompareValues(const DenseHostTensor& expected,
+                                      const DenseHostTensor& actual, Tolerance tolerance) {
   if (expected.size_bytes() == 0) return std::nullopt;
   const Rows wanted(expected);
   const Rows given(actual);
@@ -125,9 +127,9 @@ std::optional<Mismatch> CompareValues(const DenseHostTensor& expected, const Den
     }
   }
   if (wrong == 0) return std::nullopt;
-  worst.message = absl::StrFormat("element %s is %.9g, not %.9g; %d of %d differ", ToString(worst.element),
-                                  worst.actual, worst.expected,
-                                  std::min(wrong, expected.num_elements()), expected.num_elements());
+  worst.message = absl::StrFormat(
+      "element %s is %.9g, not %.9g; %d of %d differ", ToString(worst.element), worst.actual,
+      worst.expected, std::min(wrong, expected.num_elements()), expected.num_elements());
   return worst;
 }
 
@@ -153,9 +155,11 @@ std::optional<Mismatch> CompareOne(const Observation& expected, const Observatio
   const auto differs_as_a_whole = [&](const char* kind) {
     return differs(kind, Summary(actual), Summary(expected));
   };
-  if (expected.tensor.has_value() != actual.tensor.has_value()) return differs_as_a_whole("results");
+  if (expected.tensor.has_value() != actual.tensor.has_value())
+    return differs_as_a_whole("results");
   if (!expected.tensor)
-    return expected.text != actual.text ? std::optional(differs_as_a_whole("values")) : std::nullopt;
+    return expected.text != actual.text ? std::optional(differs_as_a_whole("values"))
+                                        : std::nullopt;
   const DType dtype = expected.tensor->dtype();
   if (dtype != actual.tensor->dtype()) return differs_as_a_whole("dtype");
   if (expected.tensor->shape() != actual.tensor->shape()) return differs_as_a_whole("shape");
@@ -163,7 +167,8 @@ std::optional<Mismatch> CompareOne(const Observation& expected, const Observatio
     return differs("aliasing", Summary(actual.alias), Summary(expected.alias));
   if (!strictness.values && expected.role != Role::kOnlyRead) return std::nullopt;
 
-  const Tolerance tolerance = tolerances.contains(dtype) ? tolerances.at(dtype) : DefaultTolerance(dtype);
+  const Tolerance tolerance =
+      tolerances.contains(dtype) ? tolerances.at(dtype) : DefaultTolerance(dtype);
   std::optional<Mismatch> mismatch = CompareValues(*expected.tensor, *actual.tensor, tolerance);
   if (!mismatch) return std::nullopt;
   mismatch->kind = expected.role == Role::kResult ? "values" : "writes";

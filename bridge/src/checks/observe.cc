@@ -62,7 +62,8 @@ absl::StatusOr<DenseTensor> Observer::Dense(const AnyTensor& tensor) const {
 absl::StatusOr<DenseHostTensor> Observer::OnHost(const AnyTensor& tensor) const {
   GW_ASSIGN_OR_RETURN(DenseTensor dense, Dense(tensor));
   GW_ASSIGN_OR_RETURN(const AnyTensor placed, OnDevice(std::move(dense), tensor.device()));
-  GW_ASSIGN_OR_RETURN(const AnyTensor host, Convert(placed, kTypeOf<DenseHostTensor>, Device::Cpu()));
+  GW_ASSIGN_OR_RETURN(const AnyTensor host,
+                      Convert(placed, kTypeOf<DenseHostTensor>, Device::Cpu()));
   GW_RETURN_IF_ERROR(services_.Context(options_, Device::Cpu())
                          .WaitOnHost(*host.box().memory()->buffer(), Access::kRead));
   return *host.As<DenseHostTensor>();
@@ -75,9 +76,8 @@ std::optional<Observation::Alias> Observer::AliasOf(const DenseTensor& result) c
   auto base = std::ranges::find_if(seen_, is_it);
   if (base == seen_.end()) base = std::ranges::find_if(seen_, overlaps);
   if (base == seen_.end()) return std::nullopt;
-  Observation::Alias alias = {
-      base->first,
-      static_cast<const char*>(result.data()) - static_cast<const char*>(base->second.data())};
+  Observation::Alias alias = {base->first, static_cast<const char*>(result.data()) -
+                                               static_cast<const char*>(base->second.data())};
   for (size_t dim = 0; dim < result.shape().size(); ++dim)
     alias.strides.push_back(result.shape()[dim] > 1 ? result.strides()[dim] : 0);
   return alias;
@@ -111,7 +111,8 @@ absl::Status Observer::AddResult(const std::string& place, const Value& value, O
       GW_RETURN_IF_ERROR(AddResult(Cat(place, "[", i, "]"), (*list)[i], outcome));
     return absl::OkStatus();
   }
-  Observation& seen = outcome.emplace_back(Observation{.place = place, .tensor = NumberAsTensor(value)});
+  Observation& seen =
+      outcome.emplace_back(Observation{.place = place, .tensor = NumberAsTensor(value)});
   if (!seen.tensor) seen.text = ToText(value);
   return absl::OkStatus();
 }

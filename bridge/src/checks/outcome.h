@@ -34,7 +34,8 @@ struct Observation {
 
 using Outcome = std::vector<Observation>;
 
-// Looks at one call's tensors. What it has to convert is not that op's doing, so no policy refuses it.
+// Looks at one call's tensors. What it has to convert is not that op's doing, so no policy refuses
+// it.
 class Observer {
  public:
   Observer(Services& services, const CallOptions& options)

@@ -31,7 +31,8 @@ struct Placement {
       }
       end = std::max(end, range.end);
       storage_sizes.back() = end - start;
-      places[i] = {storage_sizes.size() - 1, reinterpret_cast<uintptr_t>(tensors[i].data()) - start};
+      places[i] = {storage_sizes.size() - 1,
+                   reinterpret_cast<uintptr_t>(tensors[i].data()) - start};
     }
   }
 

@@ -25,16 +25,18 @@ class RandomState {
     for (size_t i = 0; const Operand& operand : invocation.operands) {
       const LegacyValue* legacy = AsLegacy(operand.tensor);
       abi_.DescribeTensor(i, operand.tensor);
-      abi_.SetHandle(i++, IsAsked() && legacy != nullptr && &legacy->plugin() == &call_.legacy->plugin()
-                              ? legacy->handle()
-                              : nullptr);
+      abi_.SetHandle(i++,
+                     IsAsked() && legacy != nullptr && &legacy->plugin() == &call_.legacy->plugin()
+                         ? legacy->handle()
+                         : nullptr);
     }
   }
 
   absl::StatusOr<States> Get() const {
     absl::Status status;
     States states = CollectBytes([&](gw_bytes_sink* sink) {
-      if (IsAsked()) status = call_.legacy->plugin().Call(&gw_plugin::get_random_state, &abi_, sink);
+      if (IsAsked())
+        status = call_.legacy->plugin().Call(&gw_plugin::get_random_state, &abi_, sink);
     });
     GW_RETURN_IF_ERROR(status);
     return states;

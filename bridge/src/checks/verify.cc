@@ -1,5 +1,5 @@
-// The kernel runs first, on copies, so nothing that it does can reach the program. The legacy op then
-// runs on the caller's own tensors.
+// The kernel runs first, on copies, so nothing that it does can reach the program. The legacy op
+// then runs on the caller's own tensors.
 #include "verify.h"
 
 #include <map>
@@ -42,13 +42,15 @@ class Copies {
         originals.push_back(std::move(dense));
         handles.push_back(operand.handle);
       } else if (operand.written) {
-        GW_ASSIGN_OR_RETURN(copies_[operand.handle], observer_.Convert(tensor, tensor.type(),
-                                                                       tensor.device(), CopyPolicy::kAlways));
+        GW_ASSIGN_OR_RETURN(
+            copies_[operand.handle],
+            observer_.Convert(tensor, tensor.type(), tensor.device(), CopyPolicy::kAlways));
       }
     }
     GW_RETURN_IF_ERROR(CopyDense(handles, originals));
     const auto replace = [&](TensorHandle& handle) {
-      if (const auto copy = copies_.find(&handle.state()); copy != copies_.end()) handle = copy->second;
+      if (const auto copy = copies_.find(&handle.state()); copy != copies_.end())
+        handle = copy->second;
     };
     for (Value& each : args) ForEachTensor(each, replace);
     for (Attr& each : attrs) ForEachTensor(each.value, replace);
@@ -105,7 +107,8 @@ class VerifyHandler final : public Handler {
 
   absl::Status Run(Invocation& invocation, Values& results) const override {
     const Call& call = invocation.call;
-    if (call.lacks_args || !RandomState::IsKnown(call)) return unverified_->Run(invocation, results);
+    if (call.lacks_args || !RandomState::IsKnown(call))
+      return unverified_->Run(invocation, results);
     if (invocation.Defer(/*quick=*/false)) return absl::OkStatus();
     Copies copies(invocation);
     const RandomState random(invocation);
@@ -154,9 +157,9 @@ class VerifyHandler final : public Handler {
     GW_ASSIGN_OR_RETURN(const Outcome expected, observer.Observe(call, results));
     GW_ASSIGN_OR_RETURN(const Outcome actual, observer.Observe(on_copies, native));
     // Nobody can tell whether an immutable value is an alias.
-    return Compare(expected, actual, invocation.services.tolerances,
-                   {.values = !call.Is(GW_OP_UNINITIALISED),
-                    .aliasing = !call.legacy->plugin().immutable()});
+    return Compare(
+        expected, actual, invocation.services.tolerances,
+        {.values = !call.Is(GW_OP_UNINITIALISED), .aliasing = !call.legacy->plugin().immutable()});
   }
 
   static absl::StatusOr<std::optional<Report::Mismatch>> CheckErrors(const absl::Status& legacy,

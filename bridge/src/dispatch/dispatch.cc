@@ -16,7 +16,8 @@ using Patience = Invocation::Patience;
       if (call.schema == nullptr || argument >= call.schema->num_positional()) continue;
       const auto* named =
           std::ranges::find(call.attrs, call.schema->parameters()[argument].name, &Attr::name);
-      if (named != call.attrs.end()) call.written.Add(call.args.size() + (named - call.attrs.begin()));
+      if (named != call.attrs.end())
+        call.written.Add(call.args.size() + (named - call.attrs.begin()));
     }
   }
   if (call.Is(GW_OP_WRITES)) {
@@ -194,9 +195,11 @@ absl::StatusOr<const Chains*> Resolve(Core& core, const Op& op, Call& call) {
   if (call.prepared == nullptr) call.prepared = &op.prepared;
   call.schema = call.legacy != nullptr ? call.legacy->schema.get() : nullptr;
   if (call.lacks_args) return chains;
-  call.has_numbers = call.schema != nullptr && call.schema->makes_tensors() && HasNumbersForTensors(call);
+  call.has_numbers =
+      call.schema != nullptr && call.schema->makes_tensors() && HasNumbersForTensors(call);
   for (const Attr& attr : call.attrs) {
-    if (attr.name != std::string_view(kInto)) [[likely]] continue;
+    if (attr.name != std::string_view(kInto)) [[likely]]
+      continue;
     // An op may have a parameter of its own by that name.
     if (call.schema != nullptr && call.schema->Find(kInto) != nullptr) break;
     GW_RETURN_IF_ERROR(FindWhatIsWrittenWithInto(core, *chains, call, &attr));
@@ -238,7 +241,8 @@ absl::StatusOr<const Chains*> Resolve(Core& core, const Op& op, Call& call) {
   }
   // An eager caller has no stateful op pending, and a job's claims would keep its kernel from using
   // the arguments' handles.
-  bool needs_job = call.Is(GW_OP_STATEFUL) && !(call.options->eager && (*chains)->reaches_users_kernel);
+  bool needs_job =
+      call.Is(GW_OP_STATEFUL) && !(call.options->eager && (*chains)->reaches_users_kernel);
   if (!needs_job) {
     Invocation invocation(core, call, nullptr, Patience::kAny);
     if (absl::Status status = invocation.Run((*chains)->For(call), *results); !status.ok()) {

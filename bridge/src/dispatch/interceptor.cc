@@ -11,7 +11,8 @@ namespace gangway::internal {
 namespace {
 
 // Takes the handle, even if it fails.
-absl::StatusOr<TensorHandle> TakeHandle(Plugin& plugin, gw_handle* handle, const CallOptions& options) {
+absl::StatusOr<TensorHandle> TakeHandle(Plugin& plugin, gw_handle* handle,
+                                        const CallOptions& options) {
   absl::StatusOr<Ref<LegacyValue>> value = LegacyValue::Adopt(plugin, handle, options);
   if (value.ok()) return TensorHandle(LegacyTensor(*std::move(value)));
   plugin.table().release(plugin.legacy(), handle);
@@ -29,9 +30,8 @@ struct gw_call_memory final : gangway::Allocator {
     gangway::TensorHandle pin;  // has `storage`, and keeps the bytes even if that is resized
   };
 
-  gw_call_memory(gangway::internal::Plugin& plugin,
-                 const gw_front_end& front_end, gangway::Ref<gangway::Stream> stream,
-                 int64_t stream_number)
+  gw_call_memory(gangway::internal::Plugin& plugin, const gw_front_end& front_end,
+                 gangway::Ref<gangway::Stream> stream, int64_t stream_number)
       : Allocator({stream->device(), gangway::MemoryKind::kDevice}),
         plugin(plugin),
         front_end(front_end),
@@ -107,8 +107,11 @@ class PartsHandler final : public Handler {
     if (invocation.call.options->intercepted) return next_->Run(invocation, results);
     if (invocation.Defer(/*quick=*/false)) return absl::OkStatus();
     Fallback fallback(invocation, *invocation.call.legacy, invocation.device, GW_CALL_INTERCEPTS);
-    if (invocation.device.is_gpu() && !fallback.Place().ok()) return next_->Run(invocation, results);
-    const absl::Cleanup leave = [this, outer = interceptor_->Enter()] { interceptor_->Leave(outer); };
+    if (invocation.device.is_gpu() && !fallback.Place().ok())
+      return next_->Run(invocation, results);
+    const absl::Cleanup leave = [this, outer = interceptor_->Enter()] {
+      interceptor_->Leave(outer);
+    };
     return fallback.Run(results);
   }
 
@@ -145,18 +148,21 @@ class Interceptor::Intercepted final : Original {
     Values args;
     AbiResults reader(args);
     reader.sink()->set(reader.sink(), shown.values, shown.size);
-    for (size_t i = 0; i < reader.tensors.size(); ++i) reader.tensors[i].Fill(ShownTensor{&shown.tensors[i]});
+    for (size_t i = 0; i < reader.tensors.size(); ++i)
+      reader.tensors[i].Fill(ShownTensor{&shown.tensors[i]});
     const std::vector<Attr> attrs = TakeAttributes(shown, args);
     return SignatureOf(schema, args, attrs, [](const TensorHandle& handle) {
       const ShownTensor tensor = *handle.state().Latest()->As<ShownTensor>();
-      const Dims strides(tensor.shown->strides, tensor.shown->strides != nullptr ? tensor.shown->ndim : 0);
+      const Dims strides(tensor.shown->strides,
+                         tensor.shown->strides != nullptr ? tensor.shown->ndim : 0);
       return SignatureOf(tensor.dtype(), tensor.shape(), strides, tensor.device());
     });
   }
 
   [[gnu::noinline]] absl::Status ReadResults(Values& results) {
     gw_shown_values shown{};
-    GW_RETURN_IF_ERROR(CallAbi([&](gw_error* error) { return given_.show(&given_, &shown, error); }));
+    GW_RETURN_IF_ERROR(
+        CallAbi([&](gw_error* error) { return given_.show(&given_, &shown, error); }));
     return Read(shown, results);
   }
 
@@ -181,7 +187,8 @@ class Interceptor::Intercepted final : Original {
     call.may_fall_back = owner_.options_.may_fall_back;
     GW_ASSIGN_OR_RETURN(const Chains* chains, Resolve(core_, OpOf(given_.op), call));
     const Team::Borrowed threads(owner_.front_end_.loop);
-    return Invocation(core_, call, nullptr, Invocation::Patience::kInTurn).Run(chains->first, results);
+    return Invocation(core_, call, nullptr, Invocation::Patience::kInTurn)
+        .Run(chains->first, results);
   }
 
   absl::Status FallBack() {
@@ -265,7 +272,8 @@ gw_code Interceptor::Answer(gw_error* error, Body body) const {
 [[gnu::cold, gnu::noinline]] gw_code Interceptor::Report(const absl::Status& status,
                                                          gw_error* error) const {
   const std::string_view text = MessageOf(status);
-  error->set(error, (options_.reword != nullptr ? options_.reword(text) : std::string(text)).c_str());
+  error->set(error,
+             (options_.reword != nullptr ? options_.reword(text) : std::string(text)).c_str());
   return status.raw_code();
 }
 

@@ -87,7 +87,8 @@ absl::Status OpTable::AddPlugin(const Ref<Plugin>& plugin) {
       named.Update(Annotate(CheckName(*plugin, op.key), "a kernel has been added for ", op.key));
   });
   for (const std::string& name : core_.forced_to_fall_back) {
-    if (!IsPattern(name)) named.Update(Annotate(CheckName(*plugin, name), "force_fallback has ", name));
+    if (!IsPattern(name))
+      named.Update(Annotate(CheckName(*plugin, name), "force_fallback has ", name));
   }
   GW_RETURN_IF_ERROR(named);
   GW_RETURN_IF_ERROR(core_.plugins.Add(plugin, core_.registry));
@@ -123,7 +124,8 @@ absl::Status OpTable::CheckKernel(const NewKernel& kernel) {
   if (const LoadedPlugin* owner = OwnerOf(kernel.op))
     GW_RETURN_IF_ERROR(Annotate(CheckName(*owner->plugin, kernel.op), "cannot add a kernel"));
   const Op* op = ops_.Find(std::string_view(kernel.op));
-  const NativeKernel* old = op != nullptr ? op->chains.load()->kernels[kernel.options.on_gpu] : nullptr;
+  const NativeKernel* old =
+      op != nullptr ? op->chains.load()->kernels[kernel.options.on_gpu] : nullptr;
   if (old == nullptr || old->is_builtin || kernel.options.replace) return absl::OkStatus();
   return absl::AlreadyExistsError(Cat(kernel.op, " has a kernel for ",
                                       kernel.options.on_gpu ? "GPUs" : "the host",
@@ -146,8 +148,8 @@ absl::Status OpTable::AddKernels(std::vector<NewKernel> added,
     if (op == nullptr) op = &Add(kernel.op, Ask(kernel.op).value_or(nullptr));
     const Chains& chains = *op->chains.load();
     std::array<const NativeKernel*, 2> kernels = chains.kernels;
-    kernels[kernel.options.on_gpu] =
-        &kernels_.emplace_back(std::move(kernel.function), kernel.options.writes, kernel.is_builtin);
+    kernels[kernel.options.on_gpu] = &kernels_.emplace_back(
+        std::move(kernel.function), kernel.options.writes, kernel.is_builtin);
     if (kernel.is_builtin) kernels_.back().cost.Note(0);  // known to be quick
     Link(*op, kernels, chains.legacy);
     if (kernel.is_builtin || !with_users_kernels_.insert(OwnerOf(kernel.op)).second) continue;
@@ -254,12 +256,14 @@ Handler::Pointer OpTable::Fallbacks(std::string_view name, const LegacyOp* legac
                       ", and it cannot fall back");
     });
   }
-  Handler::Pointer chain = FallbackOnDevice(
-      *legacy, core_.policy.allow_host_placement ? FallbackOnHost(*legacy) : Refusal(HostForbidden));
+  Handler::Pointer chain =
+      FallbackOnDevice(*legacy, core_.policy.allow_host_placement ? FallbackOnHost(*legacy)
+                                                                  : Refusal(HostForbidden));
   return MayFallBack(name) ? chain : Forbidden(FallbackForbidden, chain);
 }
 
-std::shared_ptr<Interceptor> OpTable::InterceptorFor(std::string_view name, const LegacyOp* legacy) {
+std::shared_ptr<Interceptor> OpTable::InterceptorFor(std::string_view name,
+                                                     const LegacyOp* legacy) {
   if (legacy == nullptr || (legacy->flags & GW_OP_COMPOSITE) == 0 ||
       !with_users_kernels_.contains(legacy->loaded)) {
     return nullptr;
@@ -269,8 +273,8 @@ std::shared_ptr<Interceptor> OpTable::InterceptorFor(std::string_view name, cons
   const bool may_fall_back = MayFallBack(name);
   const auto [known, is_new] = interceptors_.try_emplace({legacy->loaded, may_fall_back});
   if (is_new) {
-    known->second =
-        Interceptor::Create(core_, legacy->plugin(), {.may_fall_back = may_fall_back}).value_or(nullptr);
+    known->second = Interceptor::Create(core_, legacy->plugin(), {.may_fall_back = may_fall_back})
+                        .value_or(nullptr);
   }
   return known->second;
 }
@@ -353,8 +357,7 @@ absl::Status OpTable::WhyMissing(std::string_view name, const Plugin* owner,
     prefixes.push_back(loaded->plugin->op_prefix());
   const std::string cause =
       owner != nullptr
-          ? Cat(owner->type().name(), " has no op ", absl::Utf8SafeCEscape(ToAbseil(name)),
-                ".")
+          ? Cat(owner->type().name(), " has no op ", absl::Utf8SafeCEscape(ToAbseil(name)), ".")
           : Cat("no plugin owns the op ", absl::Utf8SafeCEscape(ToAbseil(name)),
                 ". Load one with Runtime::LoadPlugin (",
                 prefixes.empty() ? "none is loaded" : "loaded prefixes: ", Join(prefixes, " "),

@@ -42,7 +42,7 @@ struct Chains {
   std::array<const Handler*, 2> first{};
   std::array<const Handler*, 2> rewriting{};  // these come before the first
   bool may_write = false;
-  bool needs_arguments = false;  // some handler looks at the tensors, even with no capture
+  bool needs_arguments = false;       // some handler looks at the tensors, even with no capture
   bool reaches_users_kernel = false;  // or may, through its parts
   mutable std::atomic<const Signature*> newest_signature{nullptr};
 };

@@ -38,7 +38,8 @@ absl::Status Fallback::AdoptResults(AbiResults& results) {
 }
 
 absl::StatusOr<AnyTensor> Fallback::WrittenArgument(gw_handle* handle) const {
-  for (size_t i = 0; i < operands_.size() && (abi_.flags & GW_CALL_TAKES_ARGUMENTS_BACK) != 0; ++i) {
+  for (size_t i = 0; i < operands_.size() && (abi_.flags & GW_CALL_TAKES_ARGUMENTS_BACK) != 0;
+       ++i) {
     if (operands_[i].written && abi_.handle(i) == handle) return operands_[i].tensor;
   }
   return plugin_.Broken(InvalidArgument("it is no argument that may be given back"));

@@ -101,12 +101,13 @@ absl::Status CheckCovered(const Builtin& builtin, const KernelCall& call) {
   GW_RETURN_IF_ERROR(first.status());
   const DenseTensor& a = *first;
   const DenseTensor& b = *last;
-  if (!IsFlat(MemoryTraits::Of(a)) || !IsFlat(MemoryTraits::Of(b))) return Because(&Reasons::layout);
-  if (builtin.in_place && a.data() != b.data() && MayOverlap(a, b)) return Because(&Reasons::overlap);
+  if (!IsFlat(MemoryTraits::Of(a)) || !IsFlat(MemoryTraits::Of(b)))
+    return Because(&Reasons::layout);
+  if (builtin.in_place && a.data() != b.data() && MayOverlap(a, b))
+    return Because(&Reasons::overlap);
 
   const ConversionContext& context = call.context();
-  absl::StatusOr<DenseTensor> out =
-      builtin.in_place ? first : call.Output(0, a.dtype(), a.shape());
+  absl::StatusOr<DenseTensor> out = builtin.in_place ? first : call.Output(0, a.dtype(), a.shape());
   GW_RETURN_IF_ERROR(out.status());
   if (!context.device().is_gpu()) {
     builtin.arithmetic().Run(

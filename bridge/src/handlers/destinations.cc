@@ -102,7 +102,8 @@ class Delivery final : Original {
   absl::StatusOr<std::optional<AnyTensor>> SourceFor(size_t index, const TensorHandle& handle) {
     const Operand& destination = *destinations_[index];
     GW_ASSIGN_OR_RETURN(const AnyTensor result, handle.state().Get());
-    if (result.dtype() != destination.tensor.dtype() || result.shape() != destination.tensor.shape()) {
+    if (result.dtype() != destination.tensor.dtype() ||
+        result.shape() != destination.tensor.shape()) {
       return InvalidArgument("result ", index, " is ", result.dtype(), ToString(result.shape()),
                              ", and cannot go into ", destination.tensor.Describe());
     }
@@ -111,7 +112,8 @@ class Delivery final : Original {
     Router::Request request = invocation_.Request(DenseTypeOn(device), device);
     GW_RETURN_IF_ERROR(ConvertNow(invocation_.services, source, request, *inner_.options));
     const DenseTensor& memory = *source.tensor.box().memory();
-    if (memory.size_bytes() == 0 || SameElements(memory, *destination.target())) return std::nullopt;
+    if (memory.size_bytes() == 0 || SameElements(memory, *destination.target()))
+      return std::nullopt;
     if (!invocation_.services.AllowsCopies(*inner_.options)) {
       return FailedPrecondition("result ", index, " could not be made in its destination (into). ",
                                 "Allow a copy (CopyPolicy::kIfNeeded).");
@@ -132,8 +134,8 @@ class Delivery final : Original {
     for (Value& result : results)
       ForEachTensor(result, [&](TensorHandle& each) { tensors.push_back(&each); });
     if (tensors.size() < destinations_.size()) {
-      return InvalidArgument("'", kInto, "' has ", destinations_.size(), " tensors, and the op gave ",
-                             tensors.size());
+      return InvalidArgument("'", kInto, "' has ", destinations_.size(),
+                             " tensors, and the op gave ", tensors.size());
     }
     std::vector<std::optional<AnyTensor>> sources(destinations_.size());
     for (size_t i = 0; i < sources.size(); ++i) {
@@ -144,7 +146,8 @@ class Delivery final : Original {
       const Operand& destination = *destinations_[i];
       *tensors[i] = destination.tensor;
       if (!sources[i]) continue;
-      GW_RETURN_IF_ERROR(CopyInto(invocation_.services, invocation_.Context(destination.tensor.device()),
+      GW_RETURN_IF_ERROR(CopyInto(invocation_.services,
+                                  invocation_.Context(destination.tensor.device()),
                                   *sources[i]->box().memory(), *destination.target()));
       invocation_.services.rows.into.RecordCopy(CopyReason::kInto, sources[i]->size_bytes(),
                                                 inner_.counters);

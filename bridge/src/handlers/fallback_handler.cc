@@ -49,7 +49,8 @@ class FallbackHandler final : public Handler {
     return status;
   }
 
-  [[gnu::flatten, gnu::noinline]] static absl::Status RunOriginal(Invocation& invocation, Values& results) {
+  [[gnu::flatten, gnu::noinline]] static absl::Status RunOriginal(Invocation& invocation,
+                                                                  Values& results) {
     const Call& call = invocation.call;
     const SampledTimer timer(call.counters->fallback_ns,
                              call.tiny ? SampleWeight(call.counters->fallback_calls) : 1);

@@ -1,7 +1,8 @@
 // A handler runs a call, or passes it to the next one. An op has a chain of them for the host and
 // one for GPUs, in this order:
 //
-//   tracing -> counting -> its native kernel -> the policy -> its plugin on the device -> on the host
+//   tracing -> counting -> its native kernel -> the policy -> its plugin on the device -> on the
+//   host
 //
 // OpTable::Link makes them, and puts in the others where they are wanted.
 #ifndef GANGWAY_BRIDGE_SRC_HANDLERS_HANDLER_H_
@@ -50,7 +51,8 @@ Handler::Pointer FallbackOnHost(const LegacyOp& op);
 // Fails with what `explain` returns.
 Handler::Pointer Refusal(std::function<absl::Status(const Invocation&)> explain);
 
-// For a kernel with no handler after it: what it declines fails, with Invocation::kernel_declined set.
+// For a kernel with no handler after it: what it declines fails, with Invocation::kernel_declined
+// set.
 Handler::Pointer KernelAlone(const NativeKernel& kernel);
 
 // Whether the call has anything but tensors for a parameter with GW_PARAMETER_MAKES_TENSOR.

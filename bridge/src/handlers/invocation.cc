@@ -145,7 +145,8 @@ bool Invocation::PrepareToWrite(Operand& operand) {
     operand.written =
         tensor.dtype() != DType::kString && (legacy == nullptr || !legacy->plugin().immutable());
   }
-  deferred_ = job == nullptr && patience_ != Patience::kInTurn && services.user_memory.has_readers();
+  deferred_ =
+      job == nullptr && patience_ != Patience::kInTurn && services.user_memory.has_readers();
   return !deferred_;
 }
 
@@ -312,7 +313,8 @@ absl::Status Invocation::NoteWrite(const Operand& operand) const {
                                         operand.tensor.box().buffers());
       }
     } else if (!operand.copied && UserMemory::IsUsers(*operand.converted)) {
-      // It may keep an address. So it is not cached, and if a kernel has kept it the memory stays put.
+      // It may keep an address. So it is not cached, and if a kernel has kept it the memory stays
+      // put.
       if (!given.IsUnique()) services.user_memory.Tie(operand.tensor, *operand.converted);
     } else if (keeps) {
       operand.handle->CacheConversion({*operand.converted, operand.copied},

@@ -120,7 +120,7 @@ class Invocation {
   absl::Status kernel_declined;
   absl::Status device_declined;
   bool fell_back = false;
-  bool counted = false;  // among its op's calls
+  bool counted = false;    // among its op's calls
   uint64_t legacy_ns = 0;  // that the legacy op took, for a call that `wants_results`
 
  private:

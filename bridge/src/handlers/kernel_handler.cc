@@ -193,8 +193,8 @@ class KernelHandler final : public Handler {
     GW_RETURN_IF_ERROR(bound.Bind(call.schema, call.args, call.attrs));
     for (const size_t written : kernel_.writes) {
       if (written < bound.args.size()) continue;
-      return InvalidArgument("KernelOptions::writes names argument ", written, ", and the call has ",
-                             bound.args.size(), " by position");
+      return InvalidArgument("KernelOptions::writes names argument ", written,
+                             ", and the call has ", bound.args.size(), " by position");
     }
     return absl::OkStatus();
   }

@@ -61,7 +61,8 @@ struct Literal {
   // As TensorFlow chooses.
   DType NaturalDType() const {
     const auto has = [&]<typename T>(T /*kind*/) {
-      return std::ranges::any_of(elements, [](const Element& each) { return std::holds_alternative<T>(each); });
+      return std::ranges::any_of(
+          elements, [](const Element& each) { return std::holds_alternative<T>(each); });
     };
     if (has(std::complex<double>())) return DType::kComplex128;
     if (has(0.0) || elements.empty()) return DType::kFloat32;
@@ -96,7 +97,8 @@ class NumbersHandler final : public Handler {
     const Call& call = invocation.call;
     if (!call.has_numbers) return next_->Run(invocation, results);
     if (invocation.Defer(/*quick=*/false)) return absl::OkStatus();
-    // By the name of the parameter that they follow: what the caller has said, or else a tensor has.
+    // By the name of the parameter that they follow: what the caller has said, or else a tensor
+    // has.
     std::map<std::string_view, std::optional<DType>> dtypes;
     for (const Attr& attr : call.attrs) dtypes[attr.name] = DTypeIn(attr.value);
     for (const Operand& operand : invocation.operands) {
@@ -110,10 +112,12 @@ class NumbersHandler final : public Handler {
     for (size_t i = 0; i < args.size() + attrs.size(); ++i) {
       const Parameter* parameter = ParameterFor(call, i);
       if (parameter == nullptr) continue;
-      for (Value& value : TensorsOf(*parameter, i < args.size() ? args[i] : attrs[i - args.size()].value)) {
+      for (Value& value :
+           TensorsOf(*parameter, i < args.size() ? args[i] : attrs[i - args.size()].value)) {
         if (IsTensor(value)) continue;
-        GW_RETURN_IF_ERROR(Annotate(Replace(*call.schema, *parameter, dtypes[parameter->dtype_from], value),
-                                    "input '", parameter->name, "'"));
+        GW_RETURN_IF_ERROR(
+            Annotate(Replace(*call.schema, *parameter, dtypes[parameter->dtype_from], value),
+                     "input '", parameter->name, "'"));
       }
     }
     Call inner = call;
@@ -128,10 +132,12 @@ class NumbersHandler final : public Handler {
   static absl::Status Replace(const Schema& schema, const Parameter& parameter,
                               std::optional<DType>& shared, Value& value) {
     const Parameter* source = schema.Find(parameter.dtype_from);
-    const auto hint = source != nullptr && source->otherwise ? DTypeIn(*source->otherwise) : std::nullopt;
+    const auto hint =
+        source != nullptr && source->otherwise ? DTypeIn(*source->otherwise) : std::nullopt;
     Literal literal;
     GW_RETURN_IF_ERROR(literal.Read(value));
-    GW_ASSIGN_OR_RETURN(AnyTensor tensor, literal.Make(parameter.dtype ? parameter.dtype : shared, hint));
+    GW_ASSIGN_OR_RETURN(AnyTensor tensor,
+                        literal.Make(parameter.dtype ? parameter.dtype : shared, hint));
     if (source != nullptr) shared = tensor.dtype();
     value = std::move(tensor);
     return absl::OkStatus();

@@ -197,7 +197,8 @@ std::string SignatureOf(DType dtype, Dims shape, Dims strides, Device device) {
   std::vector<std::string> parts;
   if (BoundArguments bound; schema != nullptr && bound.Bind(schema, args, attrs).ok()) {
     for (size_t i = 0; const Parameter& parameter : schema->parameters()) {
-      const Value& value = i < bound.args.size() ? bound.args[i] : bound.attrs[i - bound.args.size()].value;
+      const Value& value =
+          i < bound.args.size() ? bound.args[i] : bound.attrs[i - bound.args.size()].value;
       ++i;
       if (!parameter.otherwise || !SameValue(value, *parameter.otherwise))
         parts.push_back(Cat(parameter.name, "=", ToText(value, describe)));

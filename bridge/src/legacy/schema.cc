@@ -38,7 +38,8 @@ bool FitsItem(const Parameter& parameter, const Value& value) {
   const uint32_t kind = KindOf(value);
   if (kind == parameter.kind || parameter.kind == GW_VALUE_NONE) return true;
   if (kind == GW_VALUE_NONE) return parameter.Is(GW_PARAMETER_OPTIONAL);
-  if (parameter.kind == GW_VALUE_TENSOR || parameter.kind == GW_VALUE_COMPLEX) return IsNumber(kind);
+  if (parameter.kind == GW_VALUE_TENSOR || parameter.kind == GW_VALUE_COMPLEX)
+    return IsNumber(kind);
   // What Gangway has no value for goes by its name.
   return kind == GW_VALUE_STRING &&
          (parameter.kind == GW_VALUE_DEVICE ||
@@ -161,7 +162,9 @@ bool IsResult(const Parameter& result, const Value& value, bool one_of_several) 
 
 [[gnu::cold]] Schema::Schema(std::vector<Parameter> parameters,
                              std::optional<std::vector<Parameter>> results)
-    : parameters_(std::move(parameters)), results_(std::move(results)), default_attrs_(std::in_place) {
+    : parameters_(std::move(parameters)),
+      results_(std::move(results)),
+      default_attrs_(std::in_place) {
   std::ranges::stable_sort(parameters_, {}, [](const Parameter& each) {
     return std::pair(each.Is(GW_PARAMETER_INFERRED), each.Is(GW_PARAMETER_NAMED));
   });
@@ -185,8 +188,8 @@ const Parameter* Schema::Find(std::string_view name) const {
 }
 
 absl::Status Schema::CheckResults(const Values& results) const {
-  if (!results_ ||
-      (results.size() == 1 && results_->size() == 1 && IsTensorFor(results_->front(), results[0]))) {
+  if (!results_ || (results.size() == 1 && results_->size() == 1 &&
+                    IsTensorFor(results_->front(), results[0]))) {
     return absl::OkStatus();
   }
   return CheckEachResult(*results_, results);
@@ -219,8 +222,9 @@ absl::Status BoundArguments::Bind(const Schema* schema, absl::Span<const Value> 
   owned_ = std::make_unique<Owned>();
   for (size_t i = 0; i < schema.num_given_; ++i) {
     GW_ASSIGN_OR_RETURN(Value value, BindOne(schema.parameters_[i], given[i]));
-    i < schema.num_positional_ ? owned_->args.push_back(std::move(value))
-                               : owned_->attrs.push_back({schema.parameters_[i].name, std::move(value)});
+    i < schema.num_positional_
+        ? owned_->args.push_back(std::move(value))
+        : owned_->attrs.push_back({schema.parameters_[i].name, std::move(value)});
   }
   args = owned_->args;
   for (const Attr& attr : std::exchange(attrs, owned_->attrs))

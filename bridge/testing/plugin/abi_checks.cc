@@ -69,7 +69,9 @@ void ExpectShares(const Subject& subject, const Direct& plugin, const DenseHostT
     std::vector<int64_t> shape(source.shape().size());
     const gw_tensor_info info = plugin.Inspect(handle, absl::MakeSpan(shape));
     Expect(info.form == GW_FORM_DENSE, "inspect gave the form ", info.form);
-    Expect((info.flags & ~GW_TENSOR_UNALIASED) == 0, "inspect gave the flags ", info.flags);
+    const uint32_t strided = source.layout().is_compact() ? 0U : uint32_t{GW_TENSOR_STRIDED};
+    Expect((info.flags & ~(GW_TENSOR_UNALIASED | strided)) == 0, "inspect gave the flags ",
+           info.flags);
     Expect(DTypeFromDLPack(info.dtype) == source.dtype(), "inspect gave another dtype");
     Expect(info.device.device_type == kDLCPU, "inspect puts a host tensor on another device");
     Expect(std::cmp_equal(info.rank, shape.size()) && shape == source.shape(),

@@ -52,7 +52,8 @@ uint64_t FromDouble(double value, const internal::FloatFormat& format, int width
   if (exponent > format.bias) return sign | infinity;
   // The significand's leading bit, and any carry from rounding, add to the exponent.
   const uint64_t significand = std::llrint(std::ldexp(std::abs(value), fraction_bits - exponent));
-  return sign | ((static_cast<uint64_t>(exponent + format.bias - 1) << fraction_bits) + significand);
+  return sign |
+         ((static_cast<uint64_t>(exponent + format.bias - 1) << fraction_bits) + significand);
 }
 
 // False if the dtype cannot hold it.

@@ -56,7 +56,9 @@ def _check(options: argparse.Namespace) -> int:
         layouts.run_each(runtime, calls.get(op, []))
         rows.append(row := _tally(op, runtime.reset_report().to_dict()))
         if not row["passed"] + row["wrong"]:
-            row["not_run"] = "it declined every call" if row["declined"] else database.why_no_calls(op)
+            row["not_run"] = (
+                "it declined every call" if row["declined"] else database.why_no_calls(op)
+            )
         print("", *(f"{row[name]:8}" for name in _COUNTS), file=out)
         for line in _details(row):
             print(f"  {line}", file=out, flush=True)
@@ -71,8 +73,8 @@ def _check(options: argparse.Namespace) -> int:
 def add_command(parser: argparse.ArgumentParser) -> None:
     parser.description = (
         "Runs each kernel of a library on the calls that PyTorch's op database makes of its op, in "
-        "several dtypes and in awkward layouts, and compares it with PyTorch. Exits with 1 if one is "
-        "wrong, with 2 if it cannot run, and with 3 if a kernel took no call."
+        "several dtypes and in awkward layouts, and compares it with PyTorch. Exits with 1 if one "
+        "is wrong, with 2 if it cannot run, and with 3 if a kernel took no call."
     )
     parser.add_argument("library", type=Path, help="a kernel library")
     _options.add_tolerances(parser)

@@ -27,11 +27,11 @@ class Call:
     kwargs: dict[str, Any]
 
 
-class _Recorder(TorchDispatchMode):
+class _Recorder(TorchDispatchMode):  # type: ignore[misc]
     """Sees ops as `dispatch()` does, below autograd."""
 
     def __init__(self, ops: set[str]) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
+        super().__init__()
         self.calls: dict[str, list[Call]] = {}
         self._ops = ops
 
@@ -56,7 +56,9 @@ def _run(entry: Any, sample: Any) -> None:
         with torch.no_grad():
             if entry.supports_out:
                 with contextlib.suppress(Exception):
-                    entry.op(*args, **kwargs, out=tree_map_only(torch.Tensor, torch.zeros_like, result))
+                    entry.op(
+                        *args, **kwargs, out=tree_map_only(torch.Tensor, torch.zeros_like, result)
+                    )
             if entry.inplace_variant is not None and not sample.broadcasts_input:
                 entry.inplace_variant(sample.input.detach().clone(), *args[1:], **kwargs)
 
@@ -81,7 +83,9 @@ def _stem(name: str) -> str:
 
 
 def _is_named_for(entry: Any, op: str) -> bool:
-    return _stem(entry.name.rpartition(".")[2]) == _stem(op.removeprefix("aten::").partition(".")[0])
+    return _stem(entry.name.rpartition(".")[2]) == _stem(
+        op.removeprefix("aten::").partition(".")[0]
+    )
 
 
 def _spread(calls: list[Call], most: int) -> list[Call]:

@@ -55,7 +55,14 @@ def run_each(runtime: Runtime, calls: Iterable[Call]) -> None:
     with torch.no_grad(), warnings.catch_warnings(action="ignore"):
         for call in calls:
             writes = call.op._schema.is_mutable
-            layouts = (_compact, _transposed, _gapped, _padded_rows, _offset, *[_broadcast] * (not writes))
+            layouts = (
+                _compact,
+                _transposed,
+                _gapped,
+                _padded_rows,
+                _offset,
+                *[_broadcast] * (not writes),
+            )
             for layout in map(_laid_out, layouts):
                 # What PyTorch refuses in this layout says nothing of a kernel.
                 with contextlib.suppress(RuntimeError, IndexError, ValueError):

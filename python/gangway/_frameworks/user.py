@@ -38,7 +38,9 @@ class UserClass(Source):
         self, bridge: Bridge, x: Any, device: Device | None, copy: bool | None, /
     ) -> tuple[Tensor, bool]:
         array, copies = self._unwrap(x, may_copy=copy is not False and bridge.allows_copies)
-        tensor, copied = self._source_of(array).adopt(bridge, array, device, None if copies else copy)
+        tensor, copied = self._source_of(array).adopt(
+            bridge, array, device, None if copies else copy
+        )
         if copies:
             bridge.record_copy(f"convert a {type(x).__name__}", "format", tensor.nbytes)
         return tensor, copied or copies
@@ -47,7 +49,10 @@ class UserClass(Source):
         array, copies = self._unwrap(x, may_copy=True)
         tensor, legs = self._source_of(array).explain_adopt(bridge, array)
         step = f"{type(x).__name__} -> {type(array).__name__}: "
-        return tensor, [(f"{step}copies (format)\n", ["format"]) if copies else (f"{step}shares\n", []), *legs]
+        return tensor, [
+            (f"{step}copies (format)\n", ["format"]) if copies else (f"{step}shares\n", []),
+            *legs,
+        ]
 
     def as_argument(self, bridge: Bridge, x: Any) -> Argument:
         tensor, copied = self.adopt(bridge, x, None, None)
@@ -55,7 +60,8 @@ class UserClass(Source):
         def why_not_writable() -> str:
             # One that copies and does not say so gives other memory each time.
             if copied or _address(tensor) != _address(self.adopt(bridge, x, None, None)[0]):
-                return f"this {type(x).__name__}, which crosses only as a copy. Write to its own array."
+                name = type(x).__name__
+                return f"this {name}, which crosses only as a copy. Write to its own array."
             return ""
 
         argument = Argument(bridge, tensor._handle)

@@ -82,7 +82,9 @@ def _profile(options: argparse.Namespace) -> int:
     report = runtime.report()
     print(json.dumps(report.to_dict()) if as_json else report)
     if options.html:
-        options.html.write_text(report.to_html(path.name), encoding="utf-8", errors="backslashreplace")
+        options.html.write_text(
+            report.to_html(path.name), encoding="utf-8", errors="backslashreplace"
+        )
 
     differences = [_difference(*pair) for pair in zip(actual, expected, strict=True)]
     for index, difference in enumerate(differences):
@@ -105,8 +107,8 @@ def _profile(options: argparse.Namespace) -> int:
 def add_command(parser: argparse.ArgumentParser) -> None:
     parser.description = (
         "Runs a model through the bridge, checks its outputs against the framework, and prints the "
-        "report. Exits with 1 if they or a verified kernel differ, and with 2 if it cannot run. Loading a model can run "
-        "code from its file."
+        "report. Exits with 1 if they or a verified kernel differ, and with 2 if it cannot run. "
+        "Loading a model can run code from its file."
     )
     parser.add_argument(
         "model",

@@ -100,10 +100,8 @@ PyObject* Objects(PyObject* /*module*/, PyObject* /*unused*/) {
   return PyCapsule_New(&objects, TorchObjects::kCapsuleName, nullptr);
 }
 
-PyMethodDef methods[] = {{"carry", Carry, METH_O},
-                         {"objects", Objects, METH_NOARGS},
-                         {"wrap", Wrap, METH_O},
-                         {}};
+PyMethodDef methods[] = {
+    {"carry", Carry, METH_O}, {"objects", Objects, METH_NOARGS}, {"wrap", Wrap, METH_O}, {}};
 PyModuleDef definition = {PyModuleDef_HEAD_INIT, "_aten", nullptr, -1, methods};
 
 }  // namespace

@@ -71,7 +71,8 @@ struct Report {
     // Of the native calls: those that were compared with the legacy op, and those that differed.
     uint64_t verified_calls = 0;
     uint64_t mismatched_calls = 0;
-    // The commonest first. Past a few dozen, only the commonest are kept, and their counts may be low.
+    // The commonest first. Past a few dozen, only the commonest are kept, and their counts may be
+    // low.
     std::vector<Signature> signatures;
     std::vector<Decline> declines;
   };
@@ -83,8 +84,8 @@ struct Report {
     std::string signature;
     std::string kind;     // "values", "dtype", "shape", "aliasing", "writes", "results" or "error"
     std::string message;  // says where, and how
-    // For values and writes: the worst element's index, both its values, and their distance. If only
-    // one is NaN or infinite, that is the largest double.
+    // For values and writes: the worst element's index, both its values, and their distance. If
+    // only one is NaN or infinite, that is the largest double.
     std::vector<int64_t> element;
     double expected = 0;
     double actual = 0;

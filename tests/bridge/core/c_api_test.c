@@ -348,7 +348,7 @@ static void TestPolicyAndSettings(const char* plugin) {
   gw_results_release(results);
   OK(gw_execute(runtime, "ref.Sum", NULL, 0, NULL, &results));
   FAILS(gw_results_wait(results, NULL, NULL), GW_FAILED_PRECONDITION,
-        "policy forbids its fallback. Add it to gw_runtime_options.fallback_ops.");
+        "forbids its fallback. Add a kernel, or add it to gw_runtime_options.fallback_ops.");
   gw_results_release(results);
   gw_runtime_destroy(runtime);
 }

@@ -5,12 +5,14 @@ endif
 core_sources = files(
   'back_pressure_test.cc',
   'bind_test.cc',
+  'capture_test.cc',
   'dispatch_test.cc',
   'dlpack_test.cc',
   'embedding_test.cc',
   'exit_test.cc',
   'failed_writes_test.cc',
   'fork_test.cc',
+  'own_types_test.cc',
   'trace_test.cc',
   'user_memory_test.cc',
   'waiting_test.cc',
@@ -25,6 +27,7 @@ endif
 core_test = executable(
   'core_test',
   core_sources,
+  cpp_args: '-DSTORED_CAPTURE="@0@"'.format(meson.current_source_dir() / 'capture_v1'),
   dependencies: [have_cuda ? gpu_support : support, llvm_support],
   override_options: test_options,
 )
@@ -37,6 +40,8 @@ if have_cuda and have_tensorflow and have_torch
 endif
 
 c_api_test = executable('c_api_test', 'c_api_test.c', c_args: '-pedantic', dependencies: [gangway, dl])
+kernel_abi_test = executable('kernel_abi_test', 'kernel_abi_test.c', c_args: '-pedantic', dependencies: gangway)
+test('kernel_abi', kernel_abi_test, suite: 'bridge', depends: modules)
 # For each plugin, an addition that has no native kernel.
 additions = {'reference': 'ref.Add', 'tensorflow': 'tf.Add', 'torch': 'aten::_add_relu.Tensor'}
 foreach module : modules

@@ -40,6 +40,24 @@ class Ops {
   std::unique_ptr<Runtime> rt = tf.Connect();
 };
 
+TEST_CASE_METHOD(Ops, "plain numbers are inputs, in the dtype that the op gives them") {
+  const DenseHostTensor x = Host({2, 2}, {1, -2, 3, 4});
+  CHECK(Run("tf.Mul", {x, 2}) == Floats{2, -4, 6, 8});
+  CHECK(Run("tf.Sub", {0.5, x}) == Floats{-0.5, 2.5, -2.5, -3.5});
+  CHECK(Run("tf.Sum", {x, 0}) == Floats{4, 2});
+  CHECK(Run("tf.Transpose", {x, {1, 0}}) == Floats{1, 3, -2, 4});
+  CHECK(Run<int32_t>("tf.Range", {1, 6, 2}) == std::vector<int32_t>{1, 3, 5});
+}
+
+TEST_CASE_METHOD(Ops, "a result is copied to where the caller wants it, and that is counted") {
+  const DenseHostTensor place = Host({2}, {0, 0});
+  Ok(rt->ExecuteSync("tf.Neg", {Host({2}, {1, 2})}, {{kInto, place}}));
+  CHECK(Ok(place.ToVector<float>()) == Floats{-1, -2});
+  CHECK(CountCopies(rt->report(), CopyReason::kInto) == 1);
+  Fails(rt->ExecuteSync("tf.Neg", {Iota({3})}, {{kInto, place}}), {"tf.Neg", "[3]", "[2]"});
+  CHECK(Ok(place.ToVector<float>()) == Floats{-1, -2});
+}
+
 TEST_CASE_METHOD(Ops, "int, float, bool, string and type attributes reach the op") {
   const DenseHostTensor x = Host({2, 2}, {1, -2, 3, 4});
   CHECK(Run("tf.Unpack", {x}, {{"num", 2}, {"axis", 1}}) == Floats{1, 3});
@@ -210,9 +228,9 @@ TEST_CASE_METHOD(Ops, "a bad call fails on one line that names the op and the ca
       {"tf.Relu", {x, x}, {}, "too many positional arguments"},
       {"tf.Relu", {x}, {{"alpha", 1}}, "unknown argument 'alpha'"},
       {"tf.Relu", {x}, {{"T", DType::kInt32}}, "must agree"},
-      {"tf.Relu", {{x}}, {}, "must be a tensor"},
-      {"tf.Mul", {x, 2.0}, {}, "needs a tensor, but got a float"},
-      {"tf.Mul", {x, std::nullopt}, {}, "needs a tensor, but got none"},
+      {"tf.Relu", {{x}}, {}, "it needs a tensor, or numbers"},
+      {"tf.Mul", {Int(2), 2.5}, {}, "input 'y'"},
+      {"tf.Mul", {x, std::nullopt}, {}, "input 'y': it needs a tensor"},
       {"tf.AddV2", {x, Int(1)}, {}, "must agree"},
       {"tf.AddV2", {x, Iota({3, 2})}, {}, "Incompatible shapes"},
       {"tf.AddN", {x}, {}, "must be a list of tensors"},

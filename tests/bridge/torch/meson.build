@@ -18,6 +18,7 @@ torch_test_sources = files(
   'opaque_test.cc',
   'ops_test.cc',
   'ordering_test.cc',
+  'porting_test.cc',
   'program.cc',
   'programs_test.cc',
   'reuse_test.cc',

@@ -1,0 +1,170 @@
+"""Kernels and conversions that are written in Python, and training on them."""
+
+import copy
+import gc
+import weakref
+
+import numpy as np
+import pytest
+import torch
+
+import gangway
+from gangway.torch import dispatch
+
+
+@pytest.fixture
+def runtime():
+    return gangway.Runtime()
+
+
+def row(runtime, op):
+    return next(each for each in runtime.report().to_dict()["ops"] if each["name"] == op)
+
+
+def addmm(bias, a, b, beta, alpha):
+    return beta * np.asarray(bias) + alpha * (np.asarray(a) @ np.asarray(b))
+
+
+def test_a_kernel_gets_its_arguments_in_the_schemas_order(runtime):
+    seen = []
+
+    def kernel(*arguments):
+        seen.append([type(each) for each in arguments[:3]] + list(arguments[3:]))
+        return addmm(*arguments)
+
+    runtime.add_kernel("aten::addmm.default", kernel)
+    x = torch.arange(4.0).reshape(2, 2)
+    got = runtime.execute("aten::addmm", x, mat2=x, alpha=2, mat1=x)
+    with dispatch(runtime):
+        dispatched = torch.addmm(x, x, x, alpha=2)
+    assert got.numpy().tolist() == dispatched.tolist() == torch.addmm(x, x, x, alpha=2).tolist()
+    assert seen == [[gangway.Tensor] * 3 + [1, 2]] * 2
+
+
+@pytest.mark.parametrize(
+    ("op", "hint"), [("aten::_softmaxx", "_softmax"), ("aten::sub", "sub.Tensor")]
+)
+def test_a_wrong_name_is_refused(runtime, op, hint):
+    with pytest.raises(ValueError, match=hint):
+        runtime.add_kernel(op, print)
+
+
+def test_each_reason_for_declining_is_counted(runtime):
+    runtime.add_kernel(
+        "aten::neg", lambda x: gangway.Decline("a matrix") if x.ndim == 2 else NotImplemented
+    )
+    with dispatch(runtime):
+        results = [torch.ones(shape).neg().sum().item() for shape in [(2, 2), (2, 2), (3,)]]
+    assert results == [-4, -4, -3]
+    neg = row(runtime, "aten::neg")
+    assert neg["declined_calls"] == 3
+    assert neg["declines"][0] == {"reason": "a matrix", "count": 2}
+    assert [each["count"] for each in neg["signatures"]] == [2, 1]
+
+
+@pytest.mark.parametrize(
+    ("kernel", "cause"),
+    [
+        (lambda x: 1 / 0, "ZeroDivisionError"),
+        (lambda x: (x, x), "result"),
+        (lambda x: None, "result"),
+        (lambda x: object(), "no tensor"),
+    ],
+)
+def test_a_kernels_fault_is_the_ops_error(runtime, kernel, cause):
+    runtime.add_kernel("aten::neg", kernel)
+    x = torch.ones(2)
+    with pytest.raises(Exception, match=f"(?s)aten::neg.*{cause}"):
+        runtime.execute("aten::neg", x).numpy()
+    with dispatch(runtime), pytest.raises(RuntimeError, match=f"(?s)aten::neg.*{cause}"):
+        x.neg()
+
+
+def test_a_kernel_writes_in_place_and_may_use_pytorch(runtime):
+    runtime.add_kernel("aten::neg_", lambda x: (torch.from_dlpack(x).neg_(), x)[1])
+    x = torch.arange(3.0)
+    with dispatch(runtime):
+        assert x.neg_() is x
+    assert x.tolist() == [0, -1, -2]
+    assert row(runtime, "aten::neg_")["fallback_calls"] == 0
+
+
+def test_a_composite_op_reaches_the_kernel(runtime):
+    runtime.add_kernel("aten::addmm", addmm)
+    x, weight, bias = torch.ones(2, 3), torch.ones(4, 3), torch.ones(4)
+    assert runtime.execute("aten::linear", x, weight, bias).numpy().tolist() == [[4] * 4] * 2
+    assert (
+        row(runtime, "aten::addmm")["calls"],
+        row(runtime, "aten::addmm")["fallback_calls"],
+    ) == (1, 0)
+
+
+def test_a_runtime_whose_kernel_refers_to_it_is_collected():
+    runtime = gangway.Runtime()
+    runtime.add_kernel("aten::neg", lambda x, own=runtime: own.execute("aten::neg", x))
+    assert runtime.execute("aten::neg", torch.ones(1)).numpy().tolist() == [-1]
+    gone = weakref.ref(runtime)
+    del runtime
+    gc.collect()
+    assert gone() is None
+
+
+def test_a_result_goes_where_it_is_told(runtime):
+    place = np.zeros(2, np.float32)
+    runtime.execute("aten::neg", torch.ones(2), into=place)
+    assert place.tolist() == [-1, -1]
+    assert runtime.report().to_dict()["bytes_copied"] == 0
+
+
+class Box:
+    def __init__(self, values, *, shareable=True):
+        self.array, self.shareable = np.array(values, np.float32), shareable
+
+
+def test_a_users_class_is_read_and_written(runtime):
+    runtime.add_conversion(Box, lambda box: box.array.copy(), copies=True)
+    runtime.add_conversion(Box, lambda box: box.array if box.shareable else NotImplemented)
+    shared, copied = Box([1, 2]), Box([10, 20], shareable=False)
+    runtime.execute("aten::add_.Tensor", shared, copied)
+    assert shared.array.tolist() == [11, 22]
+    assert runtime.report().to_dict()["bytes_copied"] == 8
+    with pytest.raises(Exception, match="only as a copy"):
+        runtime.execute("aten::add_.Tensor", copied, shared)
+    assert copied.array.tolist() == [10, 20]
+
+
+@pytest.mark.parametrize("optimiser", [torch.optim.SGD, torch.optim.AdamW])
+def test_training_gives_pytorchs_gradients(runtime, optimiser):
+    def train(model):
+        steps = optimiser(model.parameters(), lr=0.1)
+        torch.manual_seed(1)
+        for _ in range(3):
+            steps.zero_grad()
+            torch.nn.functional.cross_entropy(
+                model(torch.randn(8, 4)), torch.arange(8) % 3
+            ).backward()
+            steps.step()
+        return [(each.detach(), each.grad) for each in model.parameters()]
+
+    torch.manual_seed(0)
+    nn = torch.nn
+    model = nn.Sequential(
+        nn.Linear(4, 5), nn.LayerNorm(5), nn.ReLU(), nn.Dropout(), nn.Linear(5, 3)
+    )
+    expected = train(copy.deepcopy(model))
+    runtime.add_kernel("aten::addmm", addmm)
+    runtime.add_kernel("aten::mm", lambda a, b: np.asarray(a) @ np.asarray(b))
+    with dispatch(runtime):
+        actual = train(model)
+    torch.testing.assert_close(actual, expected, rtol=1e-4, atol=1e-4)
+    assert (row(runtime, "aten::mm")["calls"], row(runtime, "aten::mm")["fallback_calls"]) == (9, 0)
+    assert row(runtime, "aten::native_layer_norm_backward")["fallback_calls"] == 3
+
+
+def test_autograd_sees_a_native_kernels_write(runtime):
+    runtime.add_kernel("aten::neg_", lambda x: (np.negative(x.numpy(), out=x.numpy()), x)[1])
+    with dispatch(runtime):
+        y = torch.ones(2, requires_grad=True).exp()
+        y.neg_()
+        with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+            y.sum().backward()

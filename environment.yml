@@ -33,6 +33,8 @@ dependencies:
   - patchelf
   - numpy>=2.1
   - ml_dtypes
+  # ggml, for its example
+  - llama.cpp=*=cpu*
   # Tests, benchmarks and lint. clang-tidy needs clang for its headers.
   - catch2=3
   - benchmark
@@ -46,4 +48,5 @@ dependencies:
   - pip
   - pip:
       - expecttest  # for PyTorch's op database
+      - transformers  # for a pretrained model
       - apache-tvm-ffi  # a benchmark's peer

@@ -179,6 +179,7 @@ class Capture::SavingHandler final : public Handler {
     Call inner = invocation.call;
     inner.wants_results = true;
     absl::Status status = invocation.RunInstead(std::move(inner), *checked_, results);
+    if (invocation.fell_back) invocation.own_ns = invocation.legacy_ns;
     if (!status.ok()) {
       session->Release(op, signature);
       return status;

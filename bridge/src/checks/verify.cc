@@ -121,7 +121,9 @@ class VerifyHandler final : public Handler {
     on_copies.attrs = copies.attrs;
     on_copies.destinations = nullptr;
     Values native;
+    const Stopwatch stopwatch;
     const absl::Status native_status = invocation.RunInstead(on_copies, *kernel_, native);
+    const uint64_t native_ns = stopwatch.ElapsedNs();
     invocation.SetWriting(false);
     GW_RETURN_IF_ERROR(random.Set(*seeds));
     if (!invocation.kernel_declined.ok()) return next_->Run(invocation, results);
@@ -133,6 +135,7 @@ class VerifyHandler final : public Handler {
     absl::Status status = invocation.RunInstead(legacy, *reference_, results);
     invocation.fell_back = false;
     invocation.counted = true;
+    invocation.own_ns = native_ns;
     auto mismatch = Guarded<absl::StatusOr<std::optional<Report::Mismatch>>>([&] {
       return native_status.ok() && status.ok() ? Check(invocation, results, on_copies, native)
                                                : CheckErrors(status, native_status);

@@ -81,6 +81,7 @@ bool HasMissedAWrite(const AnyTensor& tensor, const HandleState::Conversion& cac
   fell_back = invocation.fell_back;
   counted = invocation.counted;
   legacy_ns = invocation.legacy_ns;
+  own_ns = invocation.own_ns;
   writing_ |= !status.ok() && invocation.writing_;
   return status;
 }

@@ -122,6 +122,8 @@ class Invocation {
   bool fell_back = false;
   bool counted = false;    // among its op's calls
   uint64_t legacy_ns = 0;  // that the legacy op took, for a call that `wants_results`
+  // What the call took without the work of checking or saving it, if there was any.
+  uint64_t own_ns = 0;
 
  private:
   struct MadeDense {

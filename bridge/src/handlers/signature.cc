@@ -170,7 +170,8 @@ class TallyHandler final : public Handler {
     const UndisturbedStopwatch stopwatch;
     absl::Status status = next_->Run(invocation, results);
     if (invocation.counted && status.ok())
-      counts.NoteTime(invocation.fell_back, stopwatch.ElapsedNs());
+      counts.NoteTime(invocation.fell_back,
+                      invocation.own_ns != 0 ? invocation.own_ns : stopwatch.ElapsedNs());
     return status;
   }
 

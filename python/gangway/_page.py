@@ -11,6 +11,7 @@ body { font: 15px/1.45 system-ui, sans-serif; max-width: 64rem; margin: 2rem aut
   padding: 0 1rem; }
 h1 { overflow-wrap: anywhere; } h2 { margin-top: 2rem; }
 code { font: 13px ui-monospace, monospace; overflow-wrap: anywhere; }
+td:first-child code { overflow-wrap: break-word; }
 table { border-collapse: collapse; width: 100%; margin: .4rem 0 1rem; }
 th, td { text-align: left; vertical-align: top; padding: .2rem .5rem; }
 tr { border-bottom: 1px solid var(--faint); }

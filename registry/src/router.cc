@@ -178,7 +178,7 @@ absl::StatusOr<absl::Span<const Hop>> Router::Plan(const AnyTensor& tensor,
     const std::lock_guard lock(mutex_);
     request.declined = &*declined_.insert(std::move(more)).first;
   }
-  const absl::Status other = Plan(current.tensor, request).status();
+  absl::Status other = Plan(current.tensor, request).status();
   if (other.ok()) return other;
   return FailedPrecondition("conversion ", hop.edge->name, " ",
                             status.message().empty() ? "declined" : status.message(), "; so ",
@@ -206,7 +206,7 @@ std::optional<absl::StatusOr<AnyTensor>> Router::Rehearse(const Hop& hop,
   // A plugin may have to wait for its GPU.
   if (tensor.device().is_gpu() && !edge.from->is_users && !edge.to->is_users) return std::nullopt;
   Produced result;
-  const auto status = Guarded<absl::Status>([&] { return edge.function(tensor, context, result); });
+  auto status = Guarded<absl::Status>([&] { return edge.function(tensor, context, result); });
   if (!status.ok()) return status;
   return result.ready;
 }

@@ -25,7 +25,7 @@ class KernelCall {
   // The name of one of args(), or nothing without a schema.
   virtual std::string_view name(size_t position) const = 0;
   // Any of them by name. None if there is no such argument.
-  const Value& operator[](std::string_view name) const;
+  const Value& operator[](std::string_view wanted) const;
 
   // The device to run on, with its stream and allocator.
   virtual const ConversionContext& context() const = 0;

@@ -122,7 +122,7 @@ class VerifyHandler final : public Handler {
     on_copies.destinations = nullptr;
     Values native;
     const Stopwatch stopwatch;
-    const absl::Status native_status = invocation.RunInstead(on_copies, *kernel_, native);
+    absl::Status native_status = invocation.RunInstead(on_copies, *kernel_, native);
     const uint64_t native_ns = stopwatch.ElapsedNs();
     invocation.SetWriting(false);
     GW_RETURN_IF_ERROR(random.Set(*seeds));
@@ -186,8 +186,8 @@ class VerifyHandler final : public Handler {
 }  // namespace
 
 Handler::Pointer Verified(const NativeKernel& kernel, Handler::Pointer reference,
-                          Handler::Pointer next) {
-  return std::make_unique<VerifyHandler>(kernel, std::move(reference), std::move(next));
+                          const Handler::Pointer& next) {
+  return std::make_unique<VerifyHandler>(kernel, std::move(reference), next);
 }
 
 }  // namespace gangway::internal

@@ -8,7 +8,7 @@ namespace gangway::internal {
 
 // Takes the place of WithKernel. `reference` runs the legacy op, whatever the policy lists.
 Handler::Pointer Verified(const NativeKernel& kernel, Handler::Pointer reference,
-                          Handler::Pointer next);
+                          const Handler::Pointer& next);
 
 }  // namespace gangway::internal
 

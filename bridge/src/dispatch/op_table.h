@@ -70,7 +70,7 @@ class OpTable {
   absl::Status AddPlugin(const Ref<Plugin>& plugin);
   // Adds all or none. Once they are known to be good, `with_them` may still refuse them.
   absl::Status AddKernels(
-      std::vector<NewKernel> kernels,
+      std::vector<NewKernel> added,
       absl::FunctionRef<absl::Status()> with_them = [] { return absl::OkStatus(); });
   // From now on each op has the handler that saves calls.
   void PrepareToCapture();

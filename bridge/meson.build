@@ -38,6 +38,7 @@ sources += files(
   'src/handlers/handler.cc',
   'src/handlers/invocation.cc',
   'src/handlers/kernel_handler.cc',
+  'src/handlers/kernel_results.cc',
   'src/handlers/numbers.cc',
   'src/handlers/services.cc',
   'src/handlers/signature.cc',

@@ -89,6 +89,38 @@ def test_a_kernel_writes_in_place_and_may_use_pytorch(runtime):
     assert row(runtime, "aten::neg_")["fallback_calls"] == 0
 
 
+def test_a_kernel_that_forgets_to_write_is_an_error(runtime):
+    runtime.add_kernel("aten::neg_", lambda x: -x.numpy())
+    runtime.add_kernel("aten::neg.out", lambda x, out: -x.numpy())
+    x = torch.ones(2)
+    for call in (x.neg_, lambda: torch.neg(torch.ones(2), out=torch.empty(0))):
+        with dispatch(runtime), pytest.raises(RuntimeError, match="returned a new tensor"):
+            call()
+
+
+def test_a_result_has_memory_of_its_own_if_the_ops_would(runtime):
+    runtime.add_kernel("aten::ones_like", lambda x, *_: np.broadcast_to(np.float32(1), x.shape))
+    with dispatch(runtime):
+        ones = torch.ones_like(torch.zeros(3))
+    ones[0] = 5
+    assert ones.tolist() == [5, 1, 1]
+
+    runtime.add_kernel("tf.Reshape", lambda x, shape: x.numpy().reshape(shape.tolist()))
+    array = np.ones(2, np.float32)
+    reshaped = runtime.execute("tf.Reshape", array, [1, 2])
+    array[:] = 5
+    assert reshaped.tolist() == [[1, 1]]
+
+
+def test_a_view_of_a_lazy_conjugate_stays_a_view(runtime):
+    runtime.add_kernel("aten::t", lambda x: x.numpy().T)
+    z = torch.tensor([[1 + 2j]])
+    with dispatch(runtime):
+        view = z.conj().t()
+    z.mul_(2)
+    assert view.resolve_conj().tolist() == [[2 - 4j]]
+
+
 def test_a_composite_op_reaches_the_kernel(runtime):
     runtime.add_kernel("aten::addmm", addmm)
     x, weight, bias = torch.ones(2, 3), torch.ones(4, 3), torch.ones(4)

@@ -27,6 +27,7 @@ def negate_and_spoil(x):
         ("neg", lambda x: 1 / 0, "error"),
         ("neg", negate_and_spoil, "writes"),
         ("neg_", lambda x: x, "writes"),
+        ("neg_", lambda x: (x.numpy().fill(0), NotImplemented)[1], "writes"),
         ("abs", lambda x: x, "aliasing"),
         ("t", lambda x: x.numpy().T.copy(), "aliasing"),
         ("t", lambda x: x.numpy().T, None),
@@ -72,6 +73,31 @@ def test_the_built_in_kernels_pass_under_a_model():
     report = runtime.report().to_dict()
     assert report["mismatches"] == []
     assert sum(op["verified_calls"] for op in report["ops"]) == report["native_ops"] > 0
+
+
+@pytest.mark.parametrize(("factor", "mismatches"), [(1, 0), (0, 2)])
+def test_a_result_that_is_small_throughout_is_still_checked(factor, mismatches):
+    runtime = gangway.Runtime(verify=True)
+    runtime.add_kernel("aten::mm", lambda a, b: a.numpy() @ b.numpy() * factor)
+    runtime.add_kernel(
+        "aten::_softmax", lambda x, *_: (torch.from_dlpack(x).double().softmax(-1) * factor).half()
+    )
+    torch.manual_seed(0)
+    runtime.execute("aten::mm", torch.randn(8, 8) * 1e-6, torch.randn(8, 8) * 0.1)
+    runtime.execute("aten::_softmax", (torch.randn(1, 50257) * 0.3).half(), -1, False)
+    assert len(runtime.report().to_dict()["mismatches"]) == mismatches
+
+
+def test_the_frameworks_run_may_copy_where_the_program_may_not():
+    runtime = gangway.Runtime(verify=True, allow_copies=False)
+    runtime.add_kernel("aten::neg", lambda x: -x.numpy())
+    assert runtime.execute("aten::neg", np.arange(2.0)[::-1]).tolist() == [-1, 0]
+    assert runtime.report().to_dict()["mismatches"] == []
+
+
+def test_a_name_that_no_framework_could_have_is_not_forced_in_silence():
+    with pytest.raises(ValueError, match="aten::"):
+        gangway.Runtime(force_fallback=["sub"]).execute("aten::neg", torch.ones(1))
 
 
 def test_a_tolerance_is_set_by_dtype():

@@ -295,6 +295,7 @@ enum {
   // A tensor that Gangway is to make of any numbers or strings that it is given in its place.
   // Without this flag they are passed on.
   GW_PARAMETER_MAKES_TENSOR = 1U << 4,
+  GW_PARAMETER_WRITTEN = 1U << 5,  // a result that is one of the arguments that the op writes
 };
 
 // One of an op's parameters, or of its results.

@@ -42,17 +42,23 @@ absl::Status AddBuiltinKernels(internal::Core& core) {
 }
 
 // Spells each op's name as the table does, and adds those of the environment.
-void CompleteNames(RuntimeOptions& options) {
+absl::Status CompleteNames(RuntimeOptions& options) {
   if (const char* listed = std::getenv("GANGWAY_FORCE_FALLBACK")) {
     for (const absl::string_view name :
          absl::StrSplit(listed, absl::ByAnyChar(", \t\n"), absl::SkipEmpty()))
       options.force_fallback.emplace_back(name);
   }
-  for (std::string& name : options.force_fallback)
+  for (std::string& name : options.force_fallback) {
+    if (name.find_first_of(":.*?[") == std::string::npos) {
+      return internal::InvalidArgument("force_fallback has ", name,
+                                       ", which is no op's whole name, like aten::sub.Tensor");
+    }
     name = std::string(internal::CanonicalName(name));
-  if (!options.policy.fallback_ops) return;
+  }
+  if (!options.policy.fallback_ops) return absl::OkStatus();
   for (const std::string& name : std::exchange(*options.policy.fallback_ops, {}))
     options.policy.fallback_ops->emplace(internal::CanonicalName(name));
+  return absl::OkStatus();
 }
 
 absl::Status WaitForAll(internal::Core& core) {
@@ -81,7 +87,7 @@ absl::StatusOr<std::unique_ptr<Runtime>> Runtime::Create(RuntimeOptions options)
       return internal::InvalidArgument("the tolerance for ", dtype,
                                        " is negative, or is no number");
   }
-  CompleteNames(options);
+  GW_RETURN_IF_ERROR(CompleteNames(options));
   auto devices = std::make_shared<internal::Devices>(std::move(options.gpu));
   for (Ref<Stream>& stream : options.streams) {
     if (!stream) return internal::InvalidArgument("RuntimeOptions::streams has a null stream");

@@ -23,7 +23,8 @@ class Capture::Recorder {
   // Whether a replay could make the call. It has no framework, so only dense tensors will do.
   static bool CanSave(const Invocation& invocation) {
     BoundArguments bound;
-    return bound.Bind(invocation.call.schema, invocation.call.args, invocation.call.attrs).ok() &&
+    return !invocation.ViewsALazyTensor() &&
+           bound.Bind(invocation.call.schema, invocation.call.args, invocation.call.attrs).ok() &&
            std::ranges::all_of(invocation.operands,
                                [](const Operand& each) { return IsDense(each.tensor.dtype()); });
   }

@@ -18,8 +18,8 @@ Tolerance DefaultTolerance(DType dtype) {
   using enum DType;
   if (dtype == kFloat64 || dtype == kComplex128) return {1e-9, 1e-10};
   if (dtype == kFloat32 || dtype == kComplex64) return {5e-5, 1e-5};
-  if (dtype == kFloat16 || dtype == kComplex32) return {4e-3, 1e-4};
-  if (dtype == kBFloat16) return {3e-2, 1e-4};
+  if (dtype == kFloat16 || dtype == kComplex32) return {4e-3, 1e-5};
+  if (dtype == kBFloat16) return {3e-2, 1e-5};
   const bool is_narrow_float = ToDLPack(dtype)->code >= kDLFloat8_e3m4;
   return {is_narrow_float ? 0.25 : 0, 0};
 }
@@ -90,6 +90,32 @@ long double MedianMagnitude(std::vector<long double> numbers) {
   return *middle;
 }
 
+// The largest finite magnitude, or `enough` if there is one of at least that.
+double Peak(const DenseHostTensor& tensor, double enough) {
+  const Rows rows(tensor);
+  double peak = 0;
+  for (int64_t row = 0; row < rows.size() && peak < enough; ++row) {
+    for (const long double each : rows.Read(row))
+      if (std::isfinite(each)) peak = std::max(peak, static_cast<double>(std::abs(each)));
+  }
+  return std::min(peak, enough);
+}
+
+// A fixed absolute tolerance would pass zeros for a result that is small throughout, as gradients
+// are. So it shrinks to a hundredth of the result, but leaves room for the rounding of the inputs.
+Tolerance ToleranceFor(const DenseHostTensor& result, const Outcome& outcome) {
+  Tolerance tolerance = DefaultTolerance(result.dtype());
+  const double peak = Peak(result, 100 * tolerance.absolute);
+  if (peak == 100 * tolerance.absolute) return tolerance;
+  double smallest_input = 1;
+  for (const Observation& each : outcome) {
+    if (each.role != Role::kOnlyRead || !each.tensor) continue;
+    if (const double input = Peak(*each.tensor, smallest_input); input != 0) smallest_input = input;
+  }
+  tolerance.absolute = std::max(peak / 100, tolerance.absolute / 10 * smallest_input);
+  return tolerance;
+}
+
 // 0 for two NaNs.
 double Distance(long double a, long double b) {
   if (a == b || (std::isnan(a) && std::isnan(b))) return 0;
@@ -146,6 +172,7 @@ std::string Summary(const std::optional<Observation::Alias>& alias) {
 }
 
 std::optional<Mismatch> CompareOne(const Observation& expected, const Observation& actual,
+                                   const Outcome& whole,
                                    const std::map<DType, Tolerance>& tolerances,
                                    Strictness strictness) {
   const auto differs = [&](const char* kind, const std::string& is, const std::string& should) {
@@ -168,7 +195,7 @@ std::optional<Mismatch> CompareOne(const Observation& expected, const Observatio
   if (!strictness.values && expected.role != Role::kOnlyRead) return std::nullopt;
 
   const Tolerance tolerance =
-      tolerances.contains(dtype) ? tolerances.at(dtype) : DefaultTolerance(dtype);
+      tolerances.contains(dtype) ? tolerances.at(dtype) : ToleranceFor(*expected.tensor, whole);
   std::optional<Mismatch> mismatch = CompareValues(*expected.tensor, *actual.tensor, tolerance);
   if (!mismatch) return std::nullopt;
   mismatch->kind = expected.role == Role::kResult ? "values" : "writes";
@@ -192,8 +219,9 @@ std::optional<Mismatch> Compare(const Outcome& expected, const Outcome& actual,
       return Mismatch{.kind = "results", .message = Cat(expected[i].place, " is missing")};
     const bool exact = expected[i].role == Role::kOnlyRead && !writes && expected[i].tensor;
     const auto mismatch =
-        exact ? CompareOne(expected[i], actual[i], {{expected[i].tensor->dtype(), {}}}, strictness)
-              : CompareOne(expected[i], actual[i], tolerances, strictness);
+        exact ? CompareOne(expected[i], actual[i], expected, {{expected[i].tensor->dtype(), {}}},
+                           strictness)
+              : CompareOne(expected[i], actual[i], expected, tolerances, strictness);
     if (mismatch) return mismatch;
   }
   return std::nullopt;

@@ -97,6 +97,8 @@ class Copies {
   std::map<const HandleState*, TensorHandle> copies_;
 };
 
+using Finding = absl::StatusOr<std::optional<Report::Mismatch>>;
+
 class VerifyHandler final : public Handler {
  public:
   VerifyHandler(const NativeKernel& kernel, Pointer reference, const Pointer& next)
@@ -126,35 +128,47 @@ class VerifyHandler final : public Handler {
     const uint64_t native_ns = stopwatch.ElapsedNs();
     invocation.SetWriting(false);
     GW_RETURN_IF_ERROR(random.Set(*seeds));
-    if (!invocation.kernel_declined.ok()) return next_->Run(invocation, results);
+    if (!invocation.kernel_declined.ok()) {
+      auto written = Guarded<Finding>([&] { return Check(invocation, {}, on_copies, {}); });
+      if (written.ok() && *written) {
+        (*written)->message = Cat("it declined after a write: ", (*written)->message);
+        Record(invocation, signature, *std::move(written));
+      }
+      return next_->Run(invocation, results);
+    }
     if (absl::IsCancelled(native_status)) return native_status;
 
     Call legacy = call;
+    CallOptions options = *call.options;
+    options.copy = CopyPolicy::kIfNeeded;  // The program would not have made these.
+    legacy.options = &options;
     legacy.counters = &uncounted_;
     legacy.wants_results = true;
     absl::Status status = invocation.RunInstead(legacy, *reference_, results);
     invocation.fell_back = false;
     invocation.counted = true;
     invocation.own_ns = native_ns;
-    auto mismatch = Guarded<absl::StatusOr<std::optional<Report::Mismatch>>>([&] {
+    auto mismatch = Guarded<Finding>([&] {
       return native_status.ok() && status.ok() ? Check(invocation, results, on_copies, native)
                                                : CheckErrors(status, native_status);
     });
-    if (!mismatch.ok()) return status;  // The report shows that it was not verified.
-    call.counters->verified_calls.Add();
-    if (*mismatch) {
-      (*mismatch)->op = call.name;
-      (*mismatch)->signature = signature;
-      invocation.services.host.ledger->RecordMismatch(**std::move(mismatch));
-    }
+    // Otherwise the report shows that it was not verified.
+    if (mismatch.ok()) Record(invocation, signature, *std::move(mismatch));
     return status;
   }
 
  private:
-  static absl::StatusOr<std::optional<Report::Mismatch>> Check(const Invocation& invocation,
-                                                               const Values& results,
-                                                               const Call& on_copies,
-                                                               const Values& native) {
+  static void Record(const Invocation& invocation, const std::string& signature,
+                     std::optional<Report::Mismatch> mismatch) {
+    invocation.call.counters->verified_calls.Add();
+    if (!mismatch) return;
+    mismatch->op = invocation.call.name;
+    mismatch->signature = signature;
+    invocation.services.host.ledger->RecordMismatch(*std::move(mismatch));
+  }
+
+  static Finding Check(const Invocation& invocation, const Values& results, const Call& on_copies,
+                       const Values& native) {
     const Call& call = invocation.call;
     Observer observer(invocation.services, *call.options);
     GW_ASSIGN_OR_RETURN(const Outcome expected, observer.Observe(call, results));
@@ -165,8 +179,7 @@ class VerifyHandler final : public Handler {
         {.values = !call.Is(GW_OP_UNINITIALISED), .aliasing = !call.legacy->plugin().immutable()});
   }
 
-  static absl::StatusOr<std::optional<Report::Mismatch>> CheckErrors(const absl::Status& legacy,
-                                                                     const absl::Status& native) {
+  static Finding CheckErrors(const absl::Status& legacy, const absl::Status& native) {
     if (!legacy.ok() && !native.ok()) return std::nullopt;
     std::string_view why = MessageOf(legacy.ok() ? native : legacy);
     why = why.substr(0, why.find('\n'));

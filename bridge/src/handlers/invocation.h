@@ -88,6 +88,14 @@ class Invocation {
   }
   Router::Request Request(TensorType type, Device on) const;
 
+  // No dense tensor can be such a view.
+  bool ViewsALazyTensor() const {
+    return call.Is(GW_OP_VIEW) && std::ranges::any_of(operands, [](const Operand& each) {
+             const LegacyValue* legacy = AsLegacy(each.tensor);
+             return legacy != nullptr && legacy->lazy();
+           });
+  }
+
   // Of the operands with that handle, the first that is written, or else the first. May be null.
   Operand* Find(const HandleState* handle);
   // The same for an operand's own handle.

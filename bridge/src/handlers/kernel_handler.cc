@@ -2,6 +2,7 @@
 #include <map>
 
 #include "handler.h"
+#include "kernel_results.h"
 #include "writes.h"
 
 namespace gangway::internal {
@@ -186,8 +187,11 @@ class KernelHandler final : public Handler {
 
  private:
   // For arguments that do not fit the schema, the plugin has the better error.
-  absl::Status WhyNotAsked(const Call& call, const RunningKernel& running,
+  absl::Status WhyNotAsked(const Invocation& invocation, const RunningKernel& running,
                            BoundArguments& bound) const {
+    const Call& call = invocation.call;
+    if (invocation.ViewsALazyTensor())
+      return Decline("it is a view of a lazy conjugate or negation");
     if (call.lacks_args) return Decline("Gangway has no value for one of its arguments");
     if (running.IsInsideItself()) return Decline("the kernel itself made the call");
     GW_RETURN_IF_ERROR(bound.Bind(call.schema, call.args, call.attrs));
@@ -202,7 +206,7 @@ class KernelHandler final : public Handler {
   absl::Status Try(Invocation& invocation, Values& results) const {
     BoundArguments bound;
     const RunningKernel running(kernel_);
-    invocation.kernel_declined = WhyNotAsked(invocation.call, running, bound);
+    invocation.kernel_declined = WhyNotAsked(invocation, running, bound);
     if (!invocation.kernel_declined.ok()) return absl::OkStatus();
     if (invocation.Defer(invocation.at_hand() && kernel_.cost.quick())) return absl::OkStatus();
     OpCounters& counters = *invocation.call.counters;
@@ -219,6 +223,8 @@ class KernelHandler final : public Handler {
     if (status.ok() && invocation.call.schema != nullptr)
       status = invocation.call.schema->CheckResults(results);
     for (Value& result : results) status.Update(call.Adopt(result));
+    if (status.ok() && !kernel_.is_builtin && invocation.call.schema != nullptr)
+      status = ConformResults(invocation, results);
 
     const uint64_t ns = stopwatch ? stopwatch->ElapsedNs() : 0;
     if (stopwatch && invocation.at_hand()) kernel_.cost.Note(ns);

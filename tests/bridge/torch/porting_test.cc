@@ -64,7 +64,7 @@ TEST_CASE_METHOD(Torch, "a kernel's arguments are bound to the schema, however t
 }
 
 TEST_CASE_METHOD(Torch, "a wrong number or kind of results is an error") {
-  const Values wrong = GENERATE(Values{}, Values{Iota({1}), Iota({1})}, Values{1.5});
+  Values wrong = GENERATE(Values{}, Values{Iota({1}), Iota({1})}, Values{1.5});
   Ok(runtime->AddKernel("aten::neg", [&](KernelCall&) { return wrong; }));
   Fails(Try("aten::neg", {Iota({1})}), {"aten::neg", "result"});
 }

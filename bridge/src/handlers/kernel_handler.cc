@@ -256,6 +256,8 @@ const gangway::Value& gangway::KernelCall::operator[](std::string_view wanted) c
   for (size_t i = 0; i < args().size(); ++i) {
     if (name(i) == wanted) return args()[i];
   }
-  const auto* named = std::ranges::find(attrs(), wanted, &Attr::name);
-  return named != attrs().end() ? named->value : none;
+  for (const Attr& attr : attrs()) {
+    if (attr.name == wanted) return attr.value;
+  }
+  return none;
 }

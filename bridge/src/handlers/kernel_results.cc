@@ -63,7 +63,7 @@ absl::Status ConformResult(Invocation& invocation, const Parameter& parameter,
 
 }  // namespace
 
-absl::Status ConformResults(Invocation& invocation, Values& results) {
+[[gnu::noinline]] absl::Status ConformResults(Invocation& invocation, Values& results) {
   const Call& call = invocation.call;
   if (call.legacy == nullptr || !call.schema->results()) return absl::OkStatus();
   absl::Status status;

@@ -12,7 +12,7 @@ dependencies:
   - ccache
   # The library. Static LLVM Support needs zlib and libxml2 to link.
   - libabseil
-  - llvmdev=21
+  - llvmdev=22
   - zlib
   - libxml2-devel
   - dlpack=1.3
@@ -38,10 +38,10 @@ dependencies:
   # Tests, benchmarks and lint. clang-tidy needs clang for its headers.
   - catch2=3
   - benchmark
-  - clang-tools=21
-  - clang=21
-  - clangxx=21
-  - compiler-rt=21  # libFuzzer
+  - clang-tools=22
+  - clang=22
+  - clangxx=22
+  - compiler-rt=22  # libFuzzer
   - ruff
   - mypy
   - pytest

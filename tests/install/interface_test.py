@@ -53,6 +53,7 @@ struct Own {
   DType dtype() const;
   Dims shape() const;
   Device device() const;
+  std::vector<DenseTensor> buffers() const;
 };
 template void Use(Runtime&, const Own&, const Async<Own>&);
 void View(const DenseTensor& x) {
@@ -107,13 +108,14 @@ def test_a_header_compiles_alone(header: str, precompiled: Path) -> None:
 
 def test_the_c_headers_are_known() -> None:
     names = {Path(header).stem for header in C_HEADERS}
-    assert names == {"c_api", "c_types", "intercept_abi", "plugin_abi", "simulator"}
+    assert names == {"c_api", "c_types", "intercept_abi", "kernel_abi", "plugin_abi", "simulator"}
 
 
 def test_the_library_exports_the_c_api_and_the_namespace_gangway_alone() -> None:
     exported = symbols(LIBRARY, "-D", "--defined-only")
-    declared = re.findall(r"GW_EXPORT [^(]*\b(gw_\w+)\(", HEADERS["gangway/c_api.h"])
-    assert {name for name in exported if not IN_GANGWAY.match(name)} == set(declared)
+    c_api = HEADERS["gangway/c_api.h"] + HEADERS["gangway/kernel_abi.h"]
+    declared = set(re.findall(r"GW_EXPORT [^(]*\b(gw_\w+)\(", c_api)) - {"gw_get_kernels"}
+    assert {name for name in exported if not IN_GANGWAY.match(name)} == declared
 
     words = set(re.findall(r"\w+", without_comments("".join(HEADERS.values()))))
     words |= {"Consumer", "ConversionProbe", "FrontEnd"}  # for Python and the testing library

@@ -40,8 +40,9 @@ struct Region {
     if (pageable()) return {std::shared_ptr<void>(), reinterpret_cast<std::byte*>(address)};
     const size_t offset = address - allocation->base;
     Driver::Get().memory.Record(*allocation, {operation, mode, {{offset, offset + size}}});
-    const std::shared_ptr<std::byte> bytes = Memory::Open(*allocation);
-    return {bytes, bytes.get() + offset};
+    std::shared_ptr<std::byte> bytes = Memory::Open(*allocation);
+    std::byte* first = bytes.get() + offset;
+    return {std::move(bytes), first};
   }
 
   std::shared_ptr<Allocation> allocation;

@@ -33,7 +33,7 @@ void RequireLoadable(const char* image, int driver_version) {
   if (text.starts_with(kFatbinMagic)) {
     Require(driver_version / 1000 >= CUDA_VERSION / 1000, CUDA_ERROR_INVALID_IMAGE);
   } else if (const size_t at = text.find(".version "); at != std::string_view::npos) {
-    const int cuda = static_cast<int>(std::lround(std::atof(image + at + 9) * 10)) + 40;
+    const int cuda = static_cast<int>(std::lround(std::strtod(image + at + 9, nullptr) * 10)) + 40;
     Require(cuda / 10 * 1000 + cuda % 10 * 10 <= driver_version,
             CUDA_ERROR_UNSUPPORTED_PTX_VERSION);
   }

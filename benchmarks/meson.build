@@ -5,7 +5,7 @@ endif
 
 subdir('gpu')
 
-if not have_tensorflow or not have_torch
+if not have_tensorflow or not have_torch or not is_variable('opencl_library')
   subdir_done()
 endif
 
@@ -26,6 +26,7 @@ foreach name, part : {
       'op_rows.cc': 'OpRows',
       'queue_rows.cc': 'QueueRows',
       'copy_rows.cc': 'CopyRows',
+      'device_rows.cc': 'DeviceRows',
       'torch_rows.cc': 'TorchRows',
     },
   },
@@ -38,7 +39,11 @@ foreach name, part : {
     'gangway_bench_' + name,
     'main.cc',
     part['groups'].keys(),
-    cpp_args: ['-DAT_PER_OPERATOR_HEADERS', '-DGANGWAY_ROW_GROUPS=' + ','.join(functions)],
+    cpp_args: [
+      '-DAT_PER_OPERATOR_HEADERS',
+      '-DGANGWAY_ROW_GROUPS=' + ','.join(functions),
+      '-DGANGWAY_OPENCL_LIBRARY="@0@"'.format(opencl_library.full_path()),
+    ],
     dependencies: [gangway, part['framework']],
   )
 endforeach
@@ -50,4 +55,4 @@ benchmarks += executable(
   export_dynamic: true,  # its operator new
   override_options: {'optimization': '0'},
 )
-alias_target('bench', benchmarks, modules)
+alias_target('bench', benchmarks, modules, opencl_library)

@@ -32,6 +32,7 @@ struct Row {
 std::vector<Row> OpRows();
 std::vector<Row> QueueRows();
 std::vector<Row> CopyRows();
+std::vector<Row> DeviceRows();
 std::vector<Row> RegistryRows();
 std::vector<Row> TensorFlowRows();
 std::vector<Row> TorchRows();

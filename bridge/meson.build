@@ -2,8 +2,10 @@ public_includes += include_directories('include')
 install_subdir('include/gangway', install_dir: get_option('includedir'))
 
 sources += files(
+  'src/api/add_device.cc',
   'src/api/c_api.cc',
   'src/api/c_api_ops.cc',
+  'src/api/c_devices.cc',
   'src/api/c_kernels.cc',
   'src/api/c_library.cc',
   'src/api/c_options.cc',
@@ -25,6 +27,7 @@ sources += files(
   'src/checks/observe.cc',
   'src/checks/verify.cc',
   'src/dispatch/dispatch.cc',
+  'src/dispatch/framework_device.cc',
   'src/dispatch/interceptor.cc',
   'src/dispatch/op_table.cc',
   'src/handlers/adopt_results.cc',
@@ -36,6 +39,7 @@ sources += files(
   'src/handlers/fallback.cc',
   'src/handlers/fallback_handler.cc',
   'src/handlers/handler.cc',
+  'src/handlers/host_views.cc',
   'src/handlers/invocation.cc',
   'src/handlers/kernel_handler.cc',
   'src/handlers/kernel_results.cc',
@@ -47,7 +51,6 @@ sources += files(
   'src/legacy/abi.cc',
   'src/legacy/abi_call.cc',
   'src/legacy/copy_on_write.cc',
-  'src/legacy/devices.cc',
   'src/legacy/exposed_buffers.cc',
   'src/legacy/legacy_conversions.cc',
   'src/legacy/legacy_tensor.cc',

@@ -45,6 +45,16 @@ if have_torch
     dependencies: [gangway, torch],
     override_options: {'optimization': '0'},
   )
+  torch_device_example = executable(
+    'torch_device',
+    'torch_device.cc',
+    cpp_args: '-DAT_PER_OPERATOR_HEADERS',
+    dependencies: [gangway, torch],
+    override_options: {'optimization': '0'},
+  )
 endif
 
+shared_module('npu', 'npu.c', c_args: '-Wno-unused-parameter', dependencies: plugin_abi)
+
 subdir('ggml')
+subdir('opencl')

@@ -1,7 +1,13 @@
 public_includes += include_directories('include')
 install_subdir('include/gangway', install_dir: get_option('includedir'))
 
-sources += files('src/gpu_tensor.cc')
+sources += files(
+  'src/added/added_devices.cc',
+  'src/added/device_tensor.cc',
+  'src/added/mirroring.cc',
+  'src/gpu_tensor.cc',
+  'src/poller.cc',
+)
 if have_cuda
   private_deps += cuda_headers
   kernel_images = [
@@ -20,7 +26,6 @@ if have_cuda
     'src/device_fence.cc',
     'src/driver.cc',
     'src/kernel_module.cc',
-    'src/poller.cc',
     'src/staging.cc',
   )
 else

@@ -10,6 +10,7 @@ sources += files(
   'src/async/tensor_handle.cc',
   'src/async/work_queue.cc',
   'src/base/block_cache.cc',
+  'src/base/device.cc',
   'src/base/fork.cc',
   'src/base/shards.cc',
   'src/base/shared_library.cc',

@@ -3,6 +3,7 @@ install_subdir('include/gangway', install_dir: get_option('includedir'))
 
 sources += files(
   'src/context.cc',
+  'src/devices.cc',
   'src/graph.cc',
   'src/ledger.cc',
   'src/planner.cc',

@@ -19,6 +19,7 @@ ORDER = [
     "bridge/plugins/*",
     "bridge/testing",
     "bridge/frontends",
+    "gpu_runtime/simulator/aten",
     "python",
     "tools",
 ]
@@ -30,7 +31,7 @@ FRONT_END_HEADERS = (*C_HEADERS, "intercept_abi.h")
 
 
 def _folder(file: PurePosixPath) -> PurePosixPath | None:
-    return next((f for pattern in ORDER for f in file.parents if f.match(f"/{pattern}")), None)
+    return next((f for f in file.parents for pattern in ORDER if f.match(f"/{pattern}")), None)
 
 
 def _rank(folder: PurePosixPath) -> int:

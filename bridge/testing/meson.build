@@ -1,4 +1,4 @@
-# The checks of conversions and plugins. It is a static library that comes with the dependency
+# The checks of conversions, devices and plugins. It is a static library that comes with the dependency
 # `gangway`, so a program has only as much of it as it calls.
 install_subdir('include/gangway', install_dir: get_option('includedir'))
 public_includes += include_directories('include')
@@ -12,6 +12,7 @@ libgangway_testing = static_library(
   'conversion/properties.cc',
   'conversion/rig.cc',
   'conversion/specimen.cc',
+  'device/checks.cc',
   'plugin/abi_checks.cc',
   'plugin/bridged.cc',
   'plugin/child.cc',

@@ -6,6 +6,7 @@
 #include "gangway/registry.h"
 #include "host_runtime/internal/kernels/elementwise.h"
 #include "host_runtime/internal/memory/buffer_state.h"
+#include "registry/internal/devices.h"
 
 namespace gangway::internal {
 
@@ -19,14 +20,18 @@ class DeviceFence : public RefCounted {
   virtual absl::Status Follow(Stream& stream) = 0;
 };
 
-// Every Gpu is one of these.
-class GpuBackend : public Gpu {
+// Every Gpu is one of these, and so is CUDA's kind of device.
+class GpuBackend : public Gpu, public DeviceBackend {
  public:
+  absl::StatusOr<Ref<Stream>> CreateStream(Device device) override = 0;
+  absl::StatusOr<Ref<Allocator>> DeviceAllocator(Device device) override = 0;
+  absl::StatusOr<Ref<Allocator>> ManagedAllocator(Device device) override = 0;
+  void Reclaim() override = 0;
+
   // Adds dense_gpu's conversions.
   virtual absl::Status AddConversions(Registry& registry) = 0;
 
-  // These queue a kernel over tensors of one shape on the stream's device.
-  virtual absl::Status Copy(Stream& stream, const DenseTensor& from, const DenseTensor& to) = 0;
+  // Queues a kernel over tensors of one shape on the stream's device.
   virtual absl::Status Elementwise(Stream& stream, Arithmetic kernel, const DenseTensor& a,
                                    const DenseTensor& b, const DenseTensor& out) = 0;
 
@@ -51,12 +56,8 @@ class GpuBackend : public Gpu {
   virtual absl::Status InContext(Device device, absl::FunctionRef<absl::Status()> function) = 0;
   // Blocks until every stream of the device is idle, whoever owns it.
   virtual absl::Status WaitForDevice(Device device) = 0;
-  // Reclaim for only the buffers that wait for no device work.
-  virtual void ReclaimReady() = 0;
   // Runs `work` soon, on a thread that may block and call the driver. Reclaim waits for it.
   virtual void Defer(absl::AnyInvocable<void() &&> work) = 0;
-  // Reclaim, and then wait for the devices and return unused memory to the driver.
-  virtual void Trim() = 0;
   virtual void ReportBackgroundError(const absl::Status& error) = 0;
   // The driver's cuGetProcAddress_v2.
   virtual void* get_proc_address() const = 0;

@@ -102,7 +102,12 @@ absl::StatusOr<DenseGpuTensor> CopyOnDevice(CudaGpu& gpu, const Source& tensor,
 Async<DenseGpuTensor> Upload(CudaGpu& gpu, const DenseHostTensor& tensor,
                              const ConversionContext& context) {
   // The device reads pinned and managed memory itself.
-  if (tensor.size_bytes() == 0 || tensor.buffer()->memory_kind() != MemoryKind::kPageable) {
+  const Buffer& source = *tensor.buffer();
+  if (source.device().is_added()) {
+    GW_RETURN_IF_ERROR(context.WaitOnHost(source, Access::kRead));
+  }
+  if (tensor.size_bytes() == 0 ||
+      (source.memory_kind() != MemoryKind::kPageable && !source.device().is_added())) {
     return CopyOnDevice(gpu, tensor, context);
   }
   const CopyPlan plan = CopyPlan::Gather(tensor);

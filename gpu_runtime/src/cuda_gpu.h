@@ -38,7 +38,12 @@ class CudaGpu final : public GpuBackend {
   void ReleaseReturned() override;
 
   absl::Status AddConversions(Registry& registry) override;
-  absl::Status Copy(Stream& stream, const DenseTensor& from, const DenseTensor& to) override;
+  absl::Status Copy(const ConversionContext& context, const DenseTensor& from,
+                    const DenseTensor& to) override {
+    GW_ASSIGN_OR_RETURN(const Ref<Stream> stream, context.stream());
+    return Copy(*stream, from, to);
+  }
+  absl::Status Copy(Stream& stream, const DenseTensor& from, const DenseTensor& to);
   absl::Status Elementwise(Stream& stream, Arithmetic kernel, const DenseTensor& a,
                            const DenseTensor& b, const DenseTensor& out) override;
   void Attach() override { ++*num_runtimes_; }

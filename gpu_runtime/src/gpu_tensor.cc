@@ -5,7 +5,10 @@ namespace gangway {
 absl::StatusOr<DenseGpuTensor> DenseGpuTensor::From(DenseTensor tensor) {
   if (!tensor.device().is_gpu()) {
     return internal::InvalidArgument(tensor.dtype(), ToString(tensor.shape()),
-                                     " is in host memory. Convert it to dense_gpu.");
+                                     tensor.device().is_host()
+                                         ? " is in host memory"
+                                         : internal::Cat(" is on ", tensor.device()),
+                                     ". Convert it to dense_gpu.");
   }
   return DenseGpuTensor(std::move(tensor));
 }

@@ -111,7 +111,7 @@ def route(handle: Handle, label: Label, to: str) -> Route:
                 f"PyTorch stores {name} in pairs along the last dimension, so it cannot hold the "
                 f"shape {tuple(shape)}. Pad the tensor, or widen its dtype."
             )
-        shared = packed and not handle.device().is_gpu
+        shared = packed and handle.device().is_host
         recoding = None if shared else (4 if packed else 8, 4, 4, False)
         return Route(FLOAT4_PAIR, [*shape[:-1], shape[-1] // 2], recoding)
     if to == "numpy" and name == FLOAT4_PAIR:
@@ -148,8 +148,8 @@ def explain(
     way = route(handle, label, to)
     if not way.recoding:
         return carry(bridge, handle, way, None)[0], []
-    on_gpu = (device or handle.device()).is_gpu
-    legs = [bridge.explain(handle, "dense_host", bridge.find_device("cpu"))] if on_gpu else []
+    moves = not (device or handle.device()).is_host
+    legs = [bridge.explain(handle, "dense_host", bridge.find_device("cpu"))] if moves else []
     legs.append((f"{label.dtype} -> {way.dtype}: copies (format)\n", ["format"]))
     return _numpy.adopt(bridge, _numpy.aligned_like(np.empty(1, np.uint8)), private=True), legs
 

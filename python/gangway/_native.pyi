@@ -27,6 +27,12 @@ class Device:
     @property
     def is_gpu(self) -> bool: ...
     @property
+    def is_host(self) -> bool: ...
+    @property
+    def kind(self) -> str: ...
+    @property
+    def dense_type(self) -> str: ...
+    @property
     def ordinal(self) -> int: ...
 
 class Handle:
@@ -102,7 +108,9 @@ class Bridge:
     def torch_dispatch(self) -> TorchDispatch:
         """It may be used while this lives."""
 
-    def add_kernel(self, op: str, kernel: Kernel, on_gpu: bool, replace: bool, /) -> None:
+    def register_torch_device(self, name: str, kind: str, /) -> None: ...
+    def devices(self) -> list[Device]: ...
+    def add_kernel(self, op: str, kernel: Kernel, device: str, replace: bool, /) -> None:
         """Keeps only a weak reference to the kernel."""
 
     def tensor_depths_of_results(self, op: str, /) -> list[int]:

@@ -119,7 +119,7 @@ class Runtime:
         # By signature, the op and the results of calls that need no reading: see `execute`.
         self._plans: dict[Hashable, tuple[str, list[int | None] | None]] = {}
         self._front_ends: dict[str, _native.TorchDispatch] = {}  # what `dispatch()` has made for it
-        self._kernels: dict[tuple[str, bool], Kernel] = {}
+        self._kernels: dict[tuple[str, str], Kernel] = {}
         self._conversions: dict[type, list[Conversion]] = {}
 
     def as_tensor(self, x: object) -> Tensor:
@@ -231,10 +231,12 @@ class Runtime:
         function: Callable[..., Any],
         *,
         on_gpu: bool = False,
+        device: str | None = None,
         replace: bool = False,
     ) -> None:
-        """Gives `op` a native kernel, for the host or for GPUs. It runs on the thread that calls.
+        """Gives `op` a native kernel, for the host, for GPUs, or for the kind that `device` names.
 
+        It runs on the thread that calls.
         It gets the op's arguments in the order of its schema, with defaults filled in and tensors
         as `Tensor`s. It returns what `as_tensor` takes, or a tuple for several results. To let the
         call fall back it returns `NotImplemented`, or a `Decline`.
@@ -242,11 +244,14 @@ class Runtime:
         self._owner(op)
         op = op.removesuffix(".default")
         kernel = Kernel(self, op, function)
-        self._bridge.add_kernel(op, kernel, on_gpu, replace)
-        self._kernels[op, on_gpu] = kernel
+        if on_gpu and device is not None:
+            raise ValueError("give on_gpu or device, and not both")
+        kind = "gpu" if on_gpu else device or "cpu"
+        self._bridge.add_kernel(op, kernel, kind, replace)
+        self._kernels[op, kind] = kernel
 
     def load_kernels(self, path: str | os.PathLike[str]) -> list[str]:
-        """Adds the kernels of a library, as gangway/kernel_abi.h has them, and gives their ops."""
+        """Adds a library's devices and kernels (see gangway/kernel_abi.h), and gives their ops."""
         if "torch" in sys.modules:  # Its plugin then checks the names now, not at the first op.
             self._destination("torch")
         return self._bridge.load_kernels(os.fsencode(path))
@@ -391,4 +396,6 @@ os.register_at_fork(after_in_child=_forget_inherited_default)
 
 def export_for_exchange(tensor: Tensor) -> object:
     """For the C exchange API: a capsule that is ready on the default runtime's stream."""
-    return tensor._to_capsule(DEFAULT._bridge, tensor._handle.device(), None, None, True)
+    device = tensor._handle.device()
+    device = device if device.is_gpu else DEFAULT._bridge.find_device("cpu")
+    return tensor._to_capsule(DEFAULT._bridge, device, None, None, True)

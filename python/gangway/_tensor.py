@@ -86,8 +86,8 @@ class Tensor(_native.TensorBase):
         if is_packed:
             array, label = _narrow.of_array(array)
         part = _numpy.adopt(self._bridge, array, private=True)
-        if handle.device().is_gpu:
-            part = self._bridge.convert(part, "dense_gpu", handle.device(), None)
+        if not (device := handle.device()).is_host:
+            part = self._bridge.convert(part, device.dense_type, device, None)
         return make_tensor(self._bridge, part, label)
 
     def __iter__(self) -> Iterator["Tensor"]:
@@ -183,7 +183,7 @@ class Tensor(_native.TensorBase):
 
     def __dlpack_device__(self) -> tuple[int, int]:
         device = self._handle.device()
-        return (DL_CUDA if device.is_gpu else DL_CPU, device.ordinal)
+        return (DL_CUDA, device.ordinal) if device.is_gpu else (DL_CPU, 0)
 
     def __dlpack__(
         self,
@@ -199,6 +199,8 @@ class Tensor(_native.TensorBase):
         read-only, misaligned or has a negative stride. `copy=False` shares a read-only one.
         """
         device = self._handle.device()
+        if not device.is_gpu:  # No consumer knows an added device.
+            device = self._bridge.find_device("cpu")
         if dl_device is not None:
             kind, ordinal = dl_device
             if kind not in (DL_CPU, DL_CUDA):
@@ -239,7 +241,12 @@ class Tensor(_native.TensorBase):
         handle, label = self._carried()
         if label:
             return _narrow.to_numpy(bridge, handle, label, copy)
-        return _numpy.wrap(bridge, handle, copy)
+        array, device = _numpy.wrap(bridge, handle, copy), handle.device()
+        # Some such devices share their memory and some do not, so a write must not just be lost.
+        is_added = not (device.is_host or device.is_gpu)
+        if is_added and not copy and bridge.explain(handle, "dense_host", None)[1]:
+            array.flags.writeable = False
+        return array
 
     def _to_capsule(
         self, bridge: Bridge, device: Device, copy: bool | None, stream: int | None, versioned: bool

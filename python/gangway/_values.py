@@ -24,9 +24,7 @@ def dense(bridge: Bridge, handle: Handle) -> Handle:
     """In the library's own type, where its bytes are."""
     if handle.dtype() == "string":
         return bridge.convert(handle, "string_host", None, None)
-    return bridge.convert(
-        handle, "dense_gpu" if handle.device().is_gpu else "dense_host", None, None
-    )
+    return bridge.convert(handle, handle.device().dense_type, None, None)
 
 
 def item_size(handle: Handle) -> int | None:
@@ -130,5 +128,6 @@ def unpickle(version: int, *fields: Any) -> "Tensor":
     if handle is None:
         raise ValueError(f"this pickled tensor has too few bytes for the shape {shape}")
     if device != "cpu:0":
-        handle = bridge.convert(handle, "dense_gpu", bridge.find_device(device), None)
+        place = bridge.find_device(device)
+        handle = bridge.convert(handle, place.dense_type, place, None)
     return make_tensor(bridge, handle, meaning and Label(*meaning))

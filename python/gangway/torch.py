@@ -10,8 +10,9 @@ import torch
 
 from gangway import _native
 from gangway._runtime import DEFAULT, Runtime
+from gangway._torch_device import DeviceModule
 
-__all__ = ["dispatch"]
+__all__ = ["dispatch", "register_device"]
 
 _thread = threading.local()
 
@@ -37,6 +38,25 @@ def dispatch(runtime: Runtime | None = None) -> Iterator[None]:
         yield
     finally:
         _enter(outer)
+
+
+def register_device(name: str, runtime: Runtime | None = None, *, kind: str | None = None) -> None:
+    """Makes a kind of device that `runtime` has loaded PyTorch's device `name`, for good.
+
+    Its ops go to their native kernels, and else to PyTorch's own on the host. `kind` may be left
+    out if it is `name`, or if the runtime has only one. A process has room for one such device.
+    """
+    runtime = runtime or DEFAULT
+    if hasattr(torch, name) and torch._C._get_privateuse1_backend_name() != name:
+        raise ValueError(f"cannot register the PyTorch device {name}: torch.{name} exists")
+    runtime._plugin("torch")
+    runtime._bridge.register_torch_device(name, kind or "")
+    module = DeviceModule(name)
+    module.runtime = runtime  # type: ignore[attr-defined]  # which has to live on
+    torch.utils.rename_privateuse1_backend(name)
+    torch._register_device_module(name, module)  # type: ignore[no-untyped-call]
+    torch.utils.generate_methods_for_privateuse1_backend(for_storage=True)
+    torch.empty(0, device=name)  # This has PyTorch call `_lazy_init`.
 
 
 def _enter(runtime: Runtime | None) -> None:

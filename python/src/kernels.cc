@@ -67,11 +67,11 @@ class PythonKernel {
   std::shared_ptr<PyObject> weak_;
 };
 
-void AddKernel(Bridge& bridge, const std::string& op, nb::handle kernel, bool on_gpu,
+void AddKernel(Bridge& bridge, const std::string& op, nb::handle kernel, const std::string& device,
                bool replace) {
   const Kernel function = PythonKernel(kernel);
   const absl::Status added = WithoutGil([&] {
-    return bridge.runtime->AddKernel(op, function, {.on_gpu = on_gpu, .replace = replace});
+    return bridge.runtime->AddKernel(op, function, {.replace = replace, .device = device});
   });
   RaiseIfError(added, absl::IsAlreadyExists(added) ? PyExc_ValueError : nullptr);
   bridge.python_kernels.insert(op);

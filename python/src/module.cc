@@ -33,7 +33,7 @@ bool AwaitIsReadOnly(const TensorHandle& tensor) {
 // Whether the tensor is idle and in ordinary host memory, so that converting it waits for nothing.
 bool IsAtHand(const TensorHandle& tensor) {
   const std::optional<AnyTensor> value = FrontEnd::Latest(tensor);
-  if (!value || value->device().is_gpu() || !FrontEnd::IsIdle(tensor)) return false;
+  if (!value || !value->device().is_host() || !FrontEnd::IsIdle(tensor)) return false;
   const DenseTensor* memory = FrontEnd::KnownMemory(*value);
   return memory == nullptr || memory->buffer()->memory_kind() == MemoryKind::kPageable;
 }
@@ -134,6 +134,7 @@ std::optional<TensorHandle> View(const TensorHandle& base, ElementType element,
       buffer, element.dtype, Unwrap(Layout::Strided(shape, strides)), address - begin);
   if (address < begin || !view.ok()) return std::nullopt;
   if (Ready(base).device().is_gpu()) return Unwrap(DenseGpuTensor::From(*std::move(view)));
+  if (Ready(base).device().is_added()) return Unwrap(DenseDeviceTensor::From(*std::move(view)));
   return Unwrap(DenseHostTensor::From(*std::move(view)));
 }
 
@@ -157,6 +158,14 @@ void BindValues(nb::module_& module) {
   module.attr("float4_pair") = ElementType{DType::kFloat4E2M1Fn, 2};
 
   nb::class_<Device>(module, "Device")
+      .def_prop_ro("is_host", &Device::is_host)
+      .def_prop_ro("kind", &Device::kind)
+      .def_prop_ro("dense_type",
+                   [](Device self) {
+                     if (self.is_host()) return DenseHostTensor::kTypeName;
+                     return self.is_gpu() ? DenseGpuTensor::kTypeName
+                                          : DenseDeviceTensor::kTypeName;
+                   })
       .def_prop_ro("is_gpu", &Device::is_gpu)
       .def_prop_ro("ordinal", &Device::ordinal)
       .def("__str__", &Device::ToString);
@@ -212,6 +221,8 @@ void BindDispatch(nb::module_& module) {
   module.def("set_dispatch", set, nb::arg().none());
 }
 
+std::string Reword(std::string_view text) { return InPythonTerms(text, WhyNoGpu()); }
+
 void BindBridge(nb::class_<Bridge>& bridge) {
   bridge
       .def("__init__", MakeBridge, nb::arg().none(), nb::arg(), nb::arg(), nb::arg(), nb::arg(),
@@ -221,11 +232,14 @@ void BindBridge(nb::class_<Bridge>& bridge) {
       .def_ro("allows_copies", &Bridge::allows_copies)
       .def("torch_dispatch",
            [](const Bridge& self) {
-             const auto reword = [](std::string_view text) {
-               return InPythonTerms(text, WhyNoGpu());
-             };
-             return Unwrap(TorchDispatch::Create(*self.runtime, reword), PyExc_RuntimeError);
+             return Unwrap(TorchDispatch::Create(*self.runtime, Reword), PyExc_RuntimeError);
            })
+      .def("register_torch_device",
+           [](const Bridge& self, const std::string& name, const std::string& kind) {
+             const absl::Status status = RegisterTorchDevice(*self.runtime, name, kind, Reword);
+             RaiseIfError(status, absl::IsInvalidArgument(status) ? nullptr : PyExc_RuntimeError);
+           })
+      .def("devices", [](const Bridge& self) { return self.runtime->ListDevices(); })
       .def("load_plugin",
            [](Bridge& self, const std::string& name, uintptr_t context) {
              if (std::ranges::count(self.plugins, name) != 0) return;
@@ -297,7 +311,7 @@ void Bridge::PrepareToHandOut(const TensorHandle& tensor) const {
 }
 
 AnyTensor Bridge::Get(const TensorHandle& tensor, TensorType to, const CallOptions& options) const {
-  if (!(options.device && options.device->is_gpu()) && IsAtHand(tensor))
+  if (options.device.value_or(Device::Cpu()).is_host() && IsAtHand(tensor))
     return Unwrap(WithoutGil([&] { return runtime->Get(tensor, to, options); }), PyExc_BufferError);
   const auto get = [tensor, to = std::string(to.name()), options](Runtime& runtime) {
     return runtime.Get(tensor, TensorType(to), options);

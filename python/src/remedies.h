@@ -31,6 +31,7 @@ inline std::string InPythonTerms(std::string_view given, const std::string& why_
                 {"Get it again with Runtime::Get", "Convert it again"},
                 {". Register one with Registry::Add", ""},
                 {"Policy::", "the runtime's "},
+                {"Runtime::AddDevice", "load_kernels()"},
                 {"RuntimeOptions::gpu", "a CUDA driver, or GANGWAY_CUDA_DRIVER=simulated"}});
 }
 

@@ -6,6 +6,7 @@
 #include <memory>
 #include <vector>
 
+#include "devices.h"
 #include "gangway/allocator.h"
 #include "gangway/any_tensor.h"
 #include "gangway/stream.h"
@@ -15,17 +16,7 @@
 
 namespace gangway::internal {
 
-// Says what is wrong with a device that does not exist.
-absl::Status CheckDevice(Device device, int num_gpus);
-
 struct Environment {
-  struct GpuResources {
-    Ref<Stream> stream;
-    Ref<Allocator> allocator;
-  };
-
-  absl::Status Check(Device device) const { return CheckDevice(device, num_gpus); }
-
   // Shared with plugins, whose tensors may outlive the runtime.
   std::shared_ptr<Ledger> ledger = std::make_shared<Ledger>();
   Tracer* tracer = nullptr;
@@ -34,13 +25,9 @@ struct Environment {
   Ref<Allocator> host_allocator = HostAllocator();
   Cpu cpu;
 
-  int num_gpus = 0;
-  // The defaults for a GPU that exists, made on first use.
-  std::function<absl::StatusOr<GpuResources>(Device)> gpu_resources;
-  // Blocks until memory that waits only for device work has been given back.
-  std::function<void()> reclaim;
-  // The same for memory that waits for no device work.
-  std::function<void()> reclaim_ready;
+  std::shared_ptr<DeviceTable> devices = std::make_shared<DeviceTable>();
+  // Blocks until no hidden stream keeps memory that its runtime has let go of. May be empty.
+  std::function<void()> flush_loans;
   // Told of each conversion that has shared a tensor's memory. May be empty.
   std::function<void(const AnyTensor& source, const AnyTensor& result)> on_share;
 };

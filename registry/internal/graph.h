@@ -20,6 +20,7 @@ struct TypeNode {
   bool Holds(DType dtype) const;
   bool LivesOnHost() const;
   bool LivesOnGpus() const;
+  bool TakesDeviceMemory() const;
   bool LivesOn(Device device) const;
 
   std::string name;
@@ -56,6 +57,11 @@ class Graph {
 
   // Says that the type's layouts, and what its conversions will do, can be foreseen.
   void Trust(TensorType type) { types_.at(type.id()).is_users = false; }
+
+  // For a type whose requirements list its devices.
+  void AddHome(TensorType type, Device device) {
+    types_.at(type.id()).requirements.devices->push_back(device);
+  }
 
   const TypeNode* Find(uint64_t id) const;
   std::vector<std::string_view> TypeNames() const;

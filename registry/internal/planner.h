@@ -25,7 +25,7 @@ struct RouteQuery {
   bool operator==(const RouteQuery&) const = default;
   // The ids of the types are hashes already.
   size_t Hash() const {
-    const uint64_t rest = uint64_t{memory} << 8 | static_cast<uint64_t>(dtype);
+    const uint64_t rest = memory << 8 | static_cast<uint64_t>(dtype);
     return (from + 3 * to + rest + (static_cast<uint64_t>(device.ordinal()) << 40)) *
                0x9e3779b97f4a7c15 >>
            32;
@@ -37,7 +37,7 @@ struct RouteQuery {
   std::optional<Device> to_device;
   DType dtype;
   bool must_copy;
-  uint32_t memory;  // the traits, packed, with the address reduced to its alignment
+  uint64_t memory;  // the traits, packed, with the address reduced to its alignment
   const Declined* declined;
 };
 
@@ -53,7 +53,7 @@ struct Hop {
 // No hops means that the tensor is already what was asked for.
 using Route = absl::StatusOr<std::vector<Hop>>;
 
-Route FindRoute(const Graph& graph, int num_gpus, const RouteQuery& query,
+Route FindRoute(const Graph& graph, std::vector<Device> devices, const RouteQuery& query,
                 const MemoryTraits& traits);
 
 // Whether a route may give a tensor like this to `edge`, for a result on `to`.

@@ -21,6 +21,8 @@ class ConversionProbe {
   bool GoesTo(Device device) const;
   // Whether the planner might give it this tensor, to convert to that device.
   bool Takes(const AnyTensor& source, Device to) const;
+  // The usual one, of a device that is not the host.
+  absl::StatusOr<Ref<Allocator>> AllocatorOf(Device device) const;
   // Calls the function itself, with no route before it.
   absl::StatusOr<AnyTensor> Call(const AnyTensor& source, Device to,
                                  Ref<Allocator> allocator) const;

@@ -5,51 +5,46 @@
 
 namespace gangway {
 
-[[gnu::noinline]] absl::Status internal::CheckDevice(Device device, int num_gpus) {
-  if (!device.is_gpu() || (device.ordinal() >= 0 && device.ordinal() < num_gpus)) {
-    return absl::OkStatus();
-  }
-  if (num_gpus == 0) {
-    return absl::NotFoundError(internal::Cat("there is no ", device,
-                                             ": this runtime has no GPU. Give "
-                                             "it one with RuntimeOptions::gpu."));
-  }
-  return absl::NotFoundError(
-      internal::Cat("there is no ", device, ": the last GPU is gpu:", num_gpus - 1));
-}
-
 [[gnu::noinline]] absl::StatusOr<Ref<Stream>> ConversionContext::stream(Device device) const {
   if (stream_ && stream_->device() == device) return stream_;
-  if (!device.is_gpu()) return absl::InvalidArgumentError("the host has no stream");
-  GW_RETURN_IF_ERROR(environment_->Check(device));
-  GW_ASSIGN_OR_RETURN(auto resources, environment_->gpu_resources(device));
-  return std::move(resources.stream);
+  return environment_->devices->StreamOf(device);
 }
 
 absl::StatusOr<DenseTensor> ConversionContext::Allocate(DType dtype, Dims shape,
                                                         Device device) const {
   const bool given = allocator_ && allocator_->info().device == device;
-  if (device.is_gpu()) return AllocateOnGpu(dtype, shape, device, given ? allocator_ : nullptr);
+  if (!device.is_host()) return AllocateOn(device, dtype, shape, given ? allocator_ : nullptr);
   return DenseTensor::Allocate(dtype, shape, given ? allocator_ : environment_->host_allocator);
 }
 
-[[gnu::noinline]] absl::StatusOr<DenseTensor> ConversionContext::AllocateOnGpu(
-    DType dtype, Dims shape, Device device, Ref<Allocator> allocator) const {
-  GW_ASSIGN_OR_RETURN(const Ref<Stream> first_user, stream(device));
+[[gnu::noinline]] absl::StatusOr<DenseTensor> ConversionContext::AllocateOn(
+    Device device, DType dtype, Dims shape, Ref<Allocator> allocator) const {
+  GW_ASSIGN_OR_RETURN(const Ref<Stream> own, stream(device));
   if (!allocator) {
-    GW_RETURN_IF_ERROR(environment_->Check(device));
-    GW_ASSIGN_OR_RETURN(auto resources, environment_->gpu_resources(device));
-    allocator = std::move(resources.allocator);
+    GW_ASSIGN_OR_RETURN(auto usual, environment_->devices->Get(device));
+    allocator = std::move(usual.allocator);
   }
-  absl::StatusOr<DenseTensor> tensor =
-      DenseTensor::Allocate(dtype, shape, allocator, first_user.get());
-  if (absl::IsResourceExhausted(tensor.status()) && environment_->reclaim_ready) {
-    environment_->reclaim_ready();
-    tensor = DenseTensor::Allocate(dtype, shape, allocator, first_user.get());
-  }
-  if (!absl::IsResourceExhausted(tensor.status()) || !RecordHostSync().ok()) return tensor;
-  if (environment_->reclaim) environment_->reclaim();
-  return DenseTensor::Allocate(dtype, shape, allocator, first_user.get());
+  // An added device's allocator is in no stream's order.
+  Stream* first_user = device.is_added() ? nullptr : own.get();
+  absl::StatusOr<DenseTensor> tensor;
+  GW_RETURN_IF_ERROR(WithRoom(internal::Trusted(), device, [&] {
+    tensor = DenseTensor::Allocate(dtype, shape, allocator, first_user);
+    return tensor.status();
+  }));
+  return tensor;
+}
+
+absl::Status ConversionContext::WithRoom(internal::Trusted /*key*/, Device device,
+                                         absl::FunctionRef<absl::Status()> allocate) const {
+  absl::Status status = allocate();
+  if (!absl::IsResourceExhausted(status)) return status;
+  internal::DeviceBackend& backend = *environment_->devices->BackendOf(device);
+  backend.ReclaimReady();
+  status = allocate();
+  if (!absl::IsResourceExhausted(status) || !RecordHostSync().ok()) return status;
+  if (environment_->flush_loans) environment_->flush_loans();
+  backend.Trim();
+  return allocate();
 }
 
 [[gnu::noinline]] absl::Status ConversionContext::CheckHostSyncAllowed(

@@ -24,12 +24,18 @@ bool TypeNode::LivesOnHost() const {
 }
 
 bool TypeNode::LivesOnGpus() const {
+  const auto& listed = requirements.devices;
+  return TakesDeviceMemory() && !(listed && std::ranges::all_of(*listed, &Device::is_added));
+}
+
+bool TypeNode::TakesDeviceMemory() const {
   return Accepts(MemoryKind::kDevice) || (Accepts(MemoryKind::kManaged) && !LivesOnHost());
 }
 
 bool TypeNode::LivesOn(Device device) const {
-  if (requirements.devices && std::ranges::count(*requirements.devices, device) == 0) return false;
-  return device.is_gpu() ? LivesOnGpus() : LivesOnHost();
+  const auto& listed = requirements.devices;
+  if (listed ? std::ranges::count(*listed, device) == 0 : device.is_added()) return false;
+  return device.is_host() ? LivesOnHost() : TakesDeviceMemory();
 }
 
 absl::Status Graph::AddType(TensorType type, const std::type_info& cpp_type,

@@ -14,10 +14,11 @@ namespace {
 // Any number of shares is cheaper than a copy, and any likely number of copies than a transfer.
 constexpr int64_t kPrices[] = {1, 1'000, 100'000};
 
-uint32_t Pack(const MemoryTraits& traits) {
-  return std::countr_zero(traits.address) | static_cast<uint32_t>(traits.kind) << 4 |
-         traits.compact << 6 | traits.negative_strides << 7 | traits.read_only << 8 |
-         traits.lazy << 9 | traits.host_resident << 10 | traits.owner.ordinal() << 11;
+uint64_t Pack(const MemoryTraits& traits) {
+  const uint32_t low = std::countr_zero(traits.address) | static_cast<uint32_t>(traits.kind) << 4 |
+                       traits.compact << 6 | traits.negative_strides << 7 | traits.read_only << 8 |
+                       traits.lazy << 9 | traits.host_resident << 10 | traits.owner.ordinal() << 11;
+  return low | uint64_t{traits.owner.kind_number()} << 32;
 }
 
 size_t AlignmentOf(const Requirements& requirements, DType dtype) {
@@ -42,19 +43,21 @@ bool Carries(const Edge& edge, DType dtype, const MemoryTraits& memory) {
 }
 
 bool Leads(const Edge& edge, Device from, const MemoryTraits& memory, Device to) {
+  const auto has_both = [&](Device each) {
+    return edge.from->LivesOn(each) && edge.to->LivesOn(each);
+  };
   const bool apart = !(edge.from->LivesOnHost() && edge.to->LivesOnHost()) &&
-                     !(edge.from->LivesOnGpus() && edge.to->LivesOnGpus());
+                     !(edge.from->LivesOnGpus() && edge.to->LivesOnGpus()) && !has_both(from) &&
+                     !has_both(to);
   const bool moves = apart || edge.cost == Cost::kTransfer;
   if ((to != from) != moves || !edge.to->LivesOn(to)) return false;
-  return edge.cost != Cost::kShare || !moves || !to.is_gpu() || to == memory.owner;
+  return edge.cost != Cost::kShare || !moves || to.is_host() || to == memory.owner;
 }
 
 class Search {
  public:
-  Search(int num_gpus, const RouteQuery& query) : query_(query) {
-    devices_.push_back(Device::Cpu());
-    for (int ordinal = 0; ordinal < num_gpus; ++ordinal) devices_.push_back(Device::Gpu(ordinal));
-  }
+  Search(std::vector<Device> devices, const RouteQuery& query)
+      : query_(query), devices_(std::move(devices)) {}
 
   Route Run(const TypeNode& from, const TypeNode& to, const MemoryTraits& traits) {
     Reach({.type = &from, .device = query_.device, .memory = traits}, 0);
@@ -153,7 +156,11 @@ class Search {
       cause = Cat(to.name, " cannot hold ", query_.dtype, ". Cast it first");
     } else if (query_.to_device && !to.LivesOn(*query_.to_device)) {
       cause = Cat(to.name, " does not live on ", *query_.to_device, ". Choose another device");
-    } else if (!to.LivesOnHost() && devices_.size() == 1) {
+    } else if (!to.LivesOnHost() && !to.LivesOnGpus() &&
+               std::ranges::none_of(devices_, [&](Device each) { return to.LivesOn(each); })) {
+      cause = "this runtime has no device for it. Add one with Runtime::AddDevice";
+    } else if (!to.LivesOnHost() && to.LivesOnGpus() &&
+               std::ranges::none_of(devices_, &Device::is_gpu)) {
       cause = "this runtime has no GPU. Give it one with RuntimeOptions::gpu";
     } else if (reached.contains(to.name)) {
       if (query_.must_copy) {
@@ -167,10 +174,10 @@ class Search {
   }
 
   const RouteQuery& query_;
-  std::vector<Device> devices_;
+  const std::vector<Device> devices_;
   std::vector<State> states_;
   std::set<std::pair<int64_t, size_t>> frontier_;  // price, then order of discovery
-  std::set<std::tuple<uint64_t, Device, uint32_t, bool>> visited_;
+  std::set<std::tuple<uint64_t, Device, uint64_t, bool>> visited_;
   std::map<uint64_t, CopyReason> refused_;  // by type, the last requirement that barred a share
 };
 
@@ -187,9 +194,10 @@ RouteQuery::RouteQuery(const AnyTensor& tensor, const MemoryTraits& traits, Tens
       memory(Pack(traits)),
       declined(declined) {}
 
-Route FindRoute(const Graph& graph, int num_gpus, const RouteQuery& query,
+Route FindRoute(const Graph& graph, std::vector<Device> devices, const RouteQuery& query,
                 const MemoryTraits& traits) {
-  return Search(num_gpus, query).Run(*graph.Find(query.from), *graph.Find(query.to), traits);
+  return Search(std::move(devices), query)
+      .Run(*graph.Find(query.from), *graph.Find(query.to), traits);
 }
 
 bool CanTake(const Edge& edge, DType dtype, Device from, const MemoryTraits& memory, Device to) {

@@ -26,6 +26,11 @@ bool ConversionProbe::Takes(const AnyTensor& source, Device to) const {
   return CanTake(edge, source.dtype(), source.device(), source.box().traits(), to);
 }
 
+absl::StatusOr<Ref<Allocator>> ConversionProbe::AllocatorOf(Device device) const {
+  GW_ASSIGN_OR_RETURN(auto resources, environment.devices->Get(device));
+  return std::move(resources.allocator);
+}
+
 absl::StatusOr<AnyTensor> ConversionProbe::Call(const AnyTensor& source, Device to,
                                                 Ref<Allocator> allocator) const {
   const ConversionContext context(environment, {.allocator = std::move(allocator)}, to,

@@ -203,8 +203,8 @@ std::optional<absl::StatusOr<AnyTensor>> Router::Rehearse(const Hop& hop,
         DenseHostTensor::Allocate(tensor.dtype(), tensor.shape());
     return blank.ok() ? std::optional(AnyTensor(*std::move(blank))) : std::nullopt;
   }
-  // A plugin may have to wait for its GPU.
-  if (tensor.device().is_gpu() && !edge.from->is_users && !edge.to->is_users) return std::nullopt;
+  // A plugin may have to wait for its device.
+  if (!tensor.device().is_host() && !edge.from->is_users && !edge.to->is_users) return std::nullopt;
   Produced result;
   auto status = Guarded<absl::Status>([&] { return edge.function(tensor, context, result); });
   if (!status.ok()) return status;
@@ -246,8 +246,8 @@ absl::StatusOr<gangway::Plan> Router::Explain(AnyTensor tensor, Request request)
 [[gnu::cold, gnu::noinline]] absl::StatusOr<const Route*> Router::PlanAndCache(
     const AnyTensor& tensor, const Request& request, const RouteQuery& query,
     const MemoryTraits& traits) {
-  GW_RETURN_IF_ERROR(environment_.Check(tensor.device()));
-  if (request.device) GW_RETURN_IF_ERROR(environment_.Check(*request.device));
+  GW_RETURN_IF_ERROR(environment_.devices->Check(tensor.device()));
+  if (request.device) GW_RETURN_IF_ERROR(environment_.devices->Check(*request.device));
   const std::lock_guard lock(mutex_);
   for (const TensorType type : {tensor.type(), request.to}) {
     if (graph_.Find(type.id()) != nullptr) continue;
@@ -258,7 +258,7 @@ absl::StatusOr<gangway::Plan> Router::Explain(AnyTensor tensor, Request request)
   }
   CachedRoute* cached = routes_.Find(query);
   if (cached == nullptr) cached = &routes_.Add([](CachedRoute& /*route*/) {}, query);
-  Route route = FindRoute(graph_, environment_.num_gpus, query, traits);
+  Route route = FindRoute(graph_, environment_.devices->All(), query, traits);
   auto same = std::ranges::find(cached->versions, route);
   const Route* current =
       same != cached->versions.end() ? &*same : &cached->versions.emplace_back(std::move(route));

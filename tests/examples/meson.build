@@ -24,4 +24,5 @@ endif
 
 if is_variable('torch_dispatch_example')
   test('torch_dispatch', torch_dispatch_example, suite: 'examples', depends: modules)
+  test('torch_device', torch_device_example, suite: 'examples', depends: modules)
 endif

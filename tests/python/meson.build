@@ -57,7 +57,7 @@ if is_variable('tensorflow_device')
     args: ['-m', 'pytest', '-q', files('gpu_test.py', 'manual_test.py')],
     env: gpu_environment,
     suite: 'python',
-    depends: [modules, python_modules, tensorflow_device],
+    depends: [modules, python_modules, tensorflow_device, gangway_command],
     timeout: 600,
   )
 endif
@@ -72,4 +72,27 @@ if is_variable('ggml_kernels')
     depends: [modules, python_modules, ggml_kernels],
     timeout: 600,
   )
+endif
+
+if is_variable('opencl_library')
+  faulty_opencl = shared_module(
+    'faulty_opencl',
+    'opencl/faulty.c',
+    c_args: '-Wno-unused-parameter',
+    include_directories: root_include,
+    dependencies: [plugin_abi, opencl, threads],
+  )
+  foreach mode, shared : {'opaque': '0', 'shared': '1'}
+    opencl_environment = environment({'GANGWAY_OPENCL_SHARED': shared})
+    opencl_environment.prepend('PYTHONPATH', python_path)
+    test(
+      'opencl_' + mode,
+      python,
+      args: ['-m', 'pytest', '-q', meson.current_source_dir() / 'opencl'],
+      env: opencl_environment,
+      suite: 'python',
+      depends: [modules, python_modules, opencl_library, faulty_opencl, gangway_command],
+      timeout: 900,
+    )
+  endforeach
 endif

@@ -166,7 +166,9 @@ TEST_CASE("a route goes round a type that cannot hold the dtype") {
 
 TEST_CASE("routes span devices, and end where the caller or the type says") {
   using enum CopyPolicy;
-  Registry registry(internal::Environment{.num_gpus = 2});
+  const internal::Environment environment;
+  environment.devices->Add(Device::Gpu(0), 2, nullptr, nullptr);
+  Registry registry(environment);
   Ok(registry.AddType<A>({.memory_kinds = {MemoryKind::kDevice}}));
   Ok(registry.AddType<B>({.memory_kinds = {MemoryKind::kDevice}, .devices = {{Device::Gpu(1)}}}));
   Ok(Link<DenseHostTensor, A>(registry, Cost::kTransfer, "up"));

@@ -1,9 +1,13 @@
 // gangway check: runs the conformance suite in child processes, and prints what each check found.
+#include <dlfcn.h>
+
+#include <filesystem>
 #include <iostream>
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
+#include "bridge/testing/device/checks.h"
 #include "bridge/testing/plugin/child.h"
 #include "bridge/testing/plugin/subject.h"
 #include "loading.h"
@@ -85,14 +89,89 @@ void RunCases(const Arguments& arguments, absl::Span<const Case> cases) {
   SetWitness(nullptr);
 }
 
+// Its table, or null if it is no kernel library. It runs the library's code, so is for a child.
+const gw_kernel_library* KernelLibraryAt(const std::string& path) {
+  std::error_code error;
+  if (!std::filesystem::is_regular_file(path, error)) return nullptr;
+  void* library = dlopen(std::filesystem::absolute(path).c_str(), RTLD_NOW | RTLD_LOCAL);
+  void* entry = library != nullptr ? dlsym(library, "gw_get_kernels") : nullptr;
+  return entry != nullptr ? reinterpret_cast<decltype(&gw_get_kernels)>(entry)() : nullptr;
+}
+
+bool IsKernelLibrary(const std::string& path) {
+  bool is_one = false;
+  const auto look = [&] {
+    if (KernelLibraryAt(path) != nullptr) SendToParent("it is");
+  };
+  RunInChild(look, [&](std::string_view /*message*/) { is_one = true; }).IgnoreError();
+  return is_one;
+}
+
+// The child's side, for the devices of a kernel library.
+void RunDeviceChecks(const std::string& path, absl::Span<const DeviceCheck> checks) {
+  const std::unique_ptr<Runtime> runtime = Ok(Runtime::Create());
+  Ok(runtime->LoadKernels(path));
+  const gw_kernel_library& library = *KernelLibraryAt(path);
+  Expect(library.num_devices != 0, path,
+         " adds no device. For its kernels, run gangway check-kernels.");
+  const std::vector<Device> devices = runtime->ListDevices();
+  Announce(Verdict::kPassed,
+           internal::Cat("checking ", internal::Join(absl::MakeSpan(devices).subspan(1), ", "),
+                         " (", path, ")"));
+  for (const DeviceCheck& check : checks) {
+    std::optional<Skip> skipped;
+    bool ran = false;
+    for (const gw_device_kind& kind : absl::MakeSpan(library.devices, library.num_devices)) {
+      for (int32_t ordinal = 0; ordinal < std::max(kind.count, 1); ++ordinal) {
+        try {
+          const Subtask subtask(Device::Of(kind.name, ordinal));
+          check.run({*runtime, kind, ordinal});
+          ran = true;
+        } catch (const Skip& skip) {
+          skipped = skip;
+        }
+      }
+    }
+    ran ? Announce(Verdict::kPassed) : Announce(skipped->verdict, skipped->reason);
+  }
+}
+
+struct Suite {
+  std::string subject;
+  std::vector<std::string> names;
+  // In a child, from the case with that index on.
+  std::function<void(size_t first)> run;
+};
+
+Suite SuiteFor(const Arguments& arguments, std::string_view only) {
+  const std::string& operand = arguments.operands.front();
+  std::vector<std::string> names;
+  if (!IsKernelLibrary(operand)) {
+    const std::vector<Case> cases = CasesWith(only);
+    std::ranges::transform(cases, std::back_inserter(names), &Case::name);
+    return {"plugin " + operand, std::move(names), [&arguments, cases](size_t first) {
+              RunCases(arguments, absl::MakeSpan(cases).subspan(first));
+            }};
+  }
+  std::vector<DeviceCheck> checks;
+  for (const DeviceCheck& check : DeviceChecks()) {
+    if (!internal::Contains(internal::Cat("device: ", check.name), only)) continue;
+    checks.push_back(check);
+    names.push_back(internal::Cat("device: ", check.name));
+  }
+  return {operand, std::move(names), [operand, checks](size_t first) {
+            RunDeviceChecks(operand, absl::MakeSpan(checks).subspan(first));
+          }};
+}
+
 // The parent's side.
 class Supervisor {
  public:
-  Supervisor(const Arguments& arguments, std::vector<Case> cases, std::chrono::seconds patience)
-      : arguments_(arguments), cases_(std::move(cases)), patience_(patience) {}
+  Supervisor(Suite suite, std::chrono::seconds patience)
+      : suite_(std::move(suite)), patience_(patience) {}
 
   Exit Run() {
-    while (next_ < cases_.size()) {
+    while (next_ < suite_.names.size()) {
       RunChild();
       if (load_error_) return Failure(*load_error_);
     }
@@ -110,7 +189,7 @@ class Supervisor {
   void RunChild() {
     loaded_ = failed_ = false;
     const absl::Status ended =
-        RunInChild([&] { RunCases(arguments_, absl::MakeSpan(cases_).subspan(next_)); },
+        RunInChild([&] { suite_.run(next_); },
                    [&](std::string_view message) {
                      Receive(static_cast<Verdict>(message.front()), message.substr(1));
                    },
@@ -118,8 +197,8 @@ class Supervisor {
     if (failed_) return;
     const std::string_view cause = ended.ok() ? "the process exited" : internal::MessageOf(ended);
     if (!loaded_) {
-      load_error_ = internal::Cat("cannot load plugin ", arguments_.operands.front(), ": ", cause);
-    } else if (next_ < cases_.size() || !ended.ok()) {
+      load_error_ = internal::Cat("cannot load ", suite_.subject, ": ", cause);
+    } else if (next_ < suite_.names.size() || !ended.ok()) {
       FinishCase(Verdict::kFailed, cause);
     }
   }
@@ -141,7 +220,7 @@ class Supervisor {
   void FinishCase(Verdict verdict, std::string_view detail) {
     constexpr std::string_view kIndent = "\n           ";
     const std::string name =
-        next_ < cases_.size() ? cases_[next_++].name : "the process ends cleanly";
+        next_ < suite_.names.size() ? suite_.names[next_++] : "the process ends cleanly";
     ++counts_[verdict];
     if (verdict == Verdict::kPassed) {
       std::cout << "ok       " << name;
@@ -157,8 +236,7 @@ class Supervisor {
     subtask_.clear();
   }
 
-  const Arguments& arguments_;
-  const std::vector<Case> cases_;
+  const Suite suite_;
   const std::chrono::seconds patience_;
   size_t next_ = 0;
   std::map<Verdict, int> counts_;
@@ -172,8 +250,8 @@ class Supervisor {
 
 Exit RunCheck(const Arguments& arguments) {
   const std::string only = arguments.Last("only").value_or("");
-  std::vector<Case> cases = CasesWith(only);
-  if (cases.empty()) return UsageError(arguments.command, "no check's name contains " + only);
+  Suite suite = SuiteFor(arguments, only);
+  if (suite.names.empty()) return UsageError(arguments.command, "no check's name contains " + only);
   for (const std::string& setting : arguments.All("set")) {
     if (internal::Contains(setting, "=")) continue;
     return UsageError(arguments.command, "--set takes KEY=VALUE, not " + setting);
@@ -185,7 +263,7 @@ Exit RunCheck(const Arguments& arguments) {
     return UsageError(arguments.command,
                       internal::Cat("--timeout takes 1 to ", kDay, " seconds, not ", *timeout));
   }
-  return Supervisor(arguments, std::move(cases), std::chrono::seconds(seconds)).Run();
+  return Supervisor(std::move(suite), std::chrono::seconds(seconds)).Run();
 }
 
 }  // namespace
@@ -202,7 +280,7 @@ Command CheckCommand() {
   return {
       "check",
       "PLUGIN",
-      "run the conformance suite on a plugin",
+      "run the conformance suite on a plugin, or on a library's devices",
       R"(Runs the conformance suite on PLUGIN, a name or a library's path: through the plugin ABI, through a
 Runtime, and on each GPU that it declares. The driver is the simulator, which checks stream order,
 unless --driver names another. A crash or a hang fails one check, and the rest still run.
@@ -212,6 +290,8 @@ Each op takes only tensors, by position. The ops of Gangway's own plugins need n
 
   gangway check ./libgangway_mine.so --identity my.Identity --add my.Add --stateful my.Random \
     --add-in-place my.AddTo --transpose my.Transpose
+
+If PLUGIN is a kernel library, it checks each device that the library adds.
 
 The exit status is 0 if every check that applies passed, 1 if one failed, and 3 if none failed but
 one that applies could not run.

@@ -9,8 +9,10 @@ namespace gangway::cli {
 namespace {
 
 std::string NativeKernels(const OpInfo& op) {
-  if (op.native_on_host) return op.native_on_gpu ? "host, gpu" : "host";
-  return op.native_on_gpu ? "gpu" : "-";
+  std::vector<std::string> kinds = op.native_on_added;
+  if (op.native_on_gpu) kinds.insert(kinds.begin(), "gpu");
+  if (op.native_on_host) kinds.insert(kinds.begin(), "host");
+  return kinds.empty() ? "-" : internal::Join(kinds, ", ");
 }
 
 Exit RunOps(const Arguments& arguments) {
@@ -28,7 +30,7 @@ Exit RunOps(const Arguments& arguments) {
     rows.push_back(
         {op.name, NativeKernels(op),
          op.fallback.ok() ? op.plugin : internal::Cat("- (", op.fallback.message(), ")")});
-    ++(op.native_on_host || op.native_on_gpu ? native : op.fallback.ok() ? fallback : refused);
+    ++(NativeKernels(op) != "-" ? native : op.fallback.ok() ? fallback : refused);
   }
   if (rows.size() == 1) {
     return Failure(internal::Cat("no op matches ", pattern,

@@ -7,6 +7,7 @@
 #include "bridge/plugins/torch/dispatch.h"
 #include "bridge/plugins/torch/error.h"
 #include "bridge/plugins/torch/own_calls.h"
+#include "device.h"
 #include "gpu_call.h"
 #include "intercepted_call.h"
 #include "keys.h"
@@ -66,6 +67,9 @@ constexpr gw_front_end kFrontEnd = {
     .loop = ParallelFor,
     .current_stream = FindCurrentStream,
     .allocate = AllocateOnGpu,
+    .add_device = [](gw_front_end_state* state, gw_framework_device* device, gw_error* error) {
+      return Guarded(error, [&] { AddDevice(*state, *device); });
+    },
 };
 // clang-format on
 

@@ -14,6 +14,7 @@
 #include "bridge/plugins/torch/own_calls.h"
 #include "bridge/plugins/torch/schema.h"
 #include "bridge/plugins/torch/types.h"
+#include "device_fallback.h"
 #include "gpu_call.h"
 #include "keys.h"
 #include "shown_values.h"
@@ -106,6 +107,10 @@ class InterceptedCall : private gw_interception {
 
   // Replaces the arguments with the results.
   void Run() {
+    if (key_ == c10::DispatchKey::PrivateUse1) [[unlikely]] {
+      on_device_ = DeviceOfCall(arguments());
+      device = ToDlpack(*on_device_);
+    }
     if (keys_.has(c10::DispatchKey::Python) &&
         c10::impl::TorchDispatchModeTLS::get_mode(c10::impl::TorchDispatchModeKey::FAKE)) {
       return RunOriginal();
@@ -115,8 +120,9 @@ class InterceptedCall : private gw_interception {
     signature_hash = survey.hash();
     tiny = survey.tiny() ? 1 : 0;
     gw_interceptor& runtime = interception_.runtime();
-    const bool crosses =
-        runtime.needs_arguments(&runtime, known_.bound) != 0 && CanCross(op_.schema(), arguments());
+    const bool crosses = runtime.needs_arguments(&runtime, known_.bound) != 0 &&
+                         CanCross(op_.schema(), arguments()) &&
+                         (!on_device_ || MayGoToKernel(*known_.digest, arguments(), *on_device_));
     crosses ? Cross(survey) : Issue();
   }
 
@@ -127,6 +133,7 @@ class InterceptedCall : private gw_interception {
 
   // An ATen kernel is one op. The ATen ops that any other kernel calls come back to the bridge.
   void RunOriginal() const {
+    if (on_device_) return RunOnHost(op_, known_, *on_device_, stack_);
     if (known_.is_aten) return RunBelow(op_, keys_, &stack_);
     const auto restore =
         c10::make_scope_exit([inside = std::exchange(thread_interception, &interception_)] {
@@ -164,7 +171,7 @@ class InterceptedCall : private gw_interception {
     return Catching(call, error, [](InterceptedCall& self) {
       if (self.autograd_) c10::AutogradState::set_tls_state(*self.autograd_);
       const Guard& guard = self.known_.guard;
-      const bool guarded = guard.before != nullptr || guard.after != nullptr;
+      const bool guarded = (guard.before != nullptr || guard.after != nullptr) && !self.on_device_;
       guarded ? self.RunGuardedOriginal() : self.RunOriginal();
       self.has_run_ = true;
     });
@@ -190,9 +197,9 @@ class InterceptedCall : private gw_interception {
 
   // Offers the call to its native kernel.
   [[gnu::noinline]] void Cross(const Survey& survey) {
-    device = ToDlpack(ChooseGpu(op_.schema(), stack_).value_or(c10::kCPU));
-    const auto restore = c10::make_scope_exit([this] {
-      thread_interception = &interception_;
+    if (!on_device_) device = ToDlpack(ChooseGpu(op_.schema(), stack_).value_or(c10::kCPU));
+    const auto restore = c10::make_scope_exit([this, outer = thread_interception] {
+      thread_interception = outer;
       if (autograd_) c10::AutogradState::set_tls_state(*autograd_);
     });
     thread_interception = nullptr;
@@ -239,6 +246,7 @@ class InterceptedCall : private gw_interception {
   const c10::OperatorHandle& op_;
   const c10::DispatchKeySet keys_;
   c10::Stack& stack_;
+  std::optional<c10::Device> on_device_;  // if it has come to the device's own key
   bool has_run_ = false;
   std::optional<c10::AutogradState> autograd_;  // as it was, while a native kernel has the call
   std::unique_ptr<ShownValues> shown_;
@@ -258,13 +266,25 @@ bool IsOnlyAWrapper(const c10::OperatorHandle& op) {
 void Intercept(c10::DispatchKey key, const c10::OperatorHandle& op, c10::DispatchKeySet keys,
                c10::Stack* stack) {
   Interception* const interception = thread_interception;
-  if (interception == nullptr) return RunBelow(op, keys, stack);
+  // The device's own runtime is about to see it.
+  const bool on_device =
+      keys.has_backend(c10::BackendComponent::PrivateUse1Bit) && own_device != nullptr;
+  if (interception == nullptr || on_device) return RunBelow(op, keys, stack);
   const bool is_aten = op.schema().name().starts_with("aten::");
   const Interception::Op* known =
       is_aten || !IsOnlyAWrapper(op) ? &interception->Find(op) : nullptr;
   if (known == nullptr || known->bound == nullptr)
     return op.redispatchBoxed(keys & Below(key), stack);
   InterceptedCall(*interception, *known, key, op, keys, *stack).Run();
+}
+
+void InterceptOnDevice(Interception& interception, const c10::OperatorHandle& op,
+                       c10::DispatchKeySet keys, c10::Stack* stack) {
+  const Interception::Op& known = interception.Find(op);
+  TORCH_CHECK(known.digest != nullptr, op.operator_name(),
+              " is made of other ops, and has no kernel");
+  const MirrorLock lock(*known.digest, torch::jit::last(*stack, op.schema().arguments().size()));
+  InterceptedCall(interception, known, c10::DispatchKey::PrivateUse1, op, keys, *stack).Run();
 }
 
 }  // namespace gangway::pytorch

@@ -12,6 +12,9 @@ inline thread_local constinit Interception* thread_interception = nullptr;
 // A KernelAtKey.
 void Intercept(c10::DispatchKey key, const c10::OperatorHandle& op, c10::DispatchKeySet keys,
                c10::Stack* stack);
+// For an op that has come to the device's own key.
+void InterceptOnDevice(Interception& interception, const c10::OperatorHandle& op,
+                       c10::DispatchKeySet keys, c10::Stack* stack);
 
 }  // namespace gangway::pytorch
 

@@ -4,6 +4,7 @@
 
 #include <atomic>
 
+#include "bridge/plugins/torch/dispatch.h"
 #include "bridge/plugins/torch/op.h"
 
 namespace gangway::pytorch {
@@ -51,6 +52,8 @@ const Interception::Op& Interception::Find(const c10::OperatorHandle& op) {
   if (gangway::pytorch::Failure failure; !gangway::pytorch::IsComposite(op)) {
     const std::string full_name = toString(op.operator_name());
     failure.ThrowIf(runtime_.bind(&runtime_, full_name.c_str(), &made.bound, &failure));
+    uint32_t flags = 0;
+    made.digest = gangway::pytorch::FindOp(full_name.c_str(), &flags);
   }
   // What the plugin cannot do with _lazy_clone is between PyTorch and its user here.
   if (made.is_aten && name != "aten::_lazy_clone")

@@ -40,6 +40,7 @@ struct gw_front_end_state {
     const gw_intercepted_op* bound;  // null if it is only a way to call others
     bool is_aten;
     gangway::pytorch::Guard guard;
+    const gw_op* digest;  // the plugin's, if it is bound
   };
 
   explicit gw_front_end_state(gw_interceptor& runtime) : runtime_(runtime) {}

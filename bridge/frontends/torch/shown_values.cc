@@ -169,7 +169,7 @@ gw_value ShownValues::Convert(const c10::IValue& argument, const c10::Argument& 
   if (argument.isString()) return TextValue(argument.toStringView());
   if (argument.isDevice()) {
     const c10::Device device = argument.toDevice();
-    if (!device.is_cpu() && !(device.is_cuda() && device.has_index()))
+    if (!device.is_cpu() && !IsOwn(device) && !(device.is_cuda() && device.has_index()))
       return TextValue(texts_.emplace_front(device.str()));
     return {GW_VALUE_DEVICE, {.device = ToDlpack(device)}};
   }

@@ -38,7 +38,7 @@ GW_EXPORT void gw_status_free(gw_status* status);
 enum {
   GW_FORBID_COPIES = 1U << 0,
   GW_FORBID_HOST_SYNCS = 1U << 1,
-  GW_FORBID_HOST_PLACEMENT = 1U << 2,  // of a GPU op whose plugin has no kernel for it
+  GW_FORBID_HOST_PLACEMENT = 1U << 2,  // of a device's op whose plugin has no kernel for it
   GW_FORBID_FALLBACK = 1U << 3,        // except for `fallback_ops`
 };
 
@@ -111,6 +111,10 @@ GW_EXPORT gw_status* gw_runtime_load_plugin(gw_runtime* runtime, const char* nam
 GW_EXPORT gw_status* gw_runtime_synchronize(gw_runtime* runtime);
 // The CUstream that ops on a GPU use, and that DLPack tensors are exchanged on.
 GW_EXPORT gw_status* gw_runtime_stream(gw_runtime* runtime, int32_t gpu, void** stream);
+// By a name such as "cpu", "gpu:0" or "npu:0". An added kind has a device type of Gangway's own,
+// which holds for this process. In a DLTensor of that type, `data` is the handle.
+GW_EXPORT gw_status* gw_runtime_find_device(gw_runtime* runtime, const char* name,
+                                            DLDevice* device);
 // The report as one JSON object. The caller frees it with free().
 GW_EXPORT gw_status* gw_runtime_report(gw_runtime* runtime, char** json);
 // Saves some calls of each op from the first of these to the second, for `gangway replay`.

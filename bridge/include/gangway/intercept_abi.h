@@ -13,7 +13,7 @@ extern "C" {
 #endif
 
 // Changes whenever this file does.
-#define GW_INTERCEPT_ABI_VERSION 1
+#define GW_INTERCEPT_ABI_VERSION 2
 
 // An op that `bind` has looked up. Valid as long as its interceptor.
 typedef struct gw_intercepted_op gw_intercepted_op;
@@ -52,7 +52,8 @@ typedef struct gw_interception {
                      gw_call_memory* memory, int wrappers, gw_error* error);
   gw_shown_values args;
   uint64_t known_results;  // a bit for each result that it has already, and gets as none
-  // On a GPU it runs on the current stream, and in the framework's memory.
+  // On a GPU it runs on the current stream, and in the framework's memory. For an added device it
+  // is always set.
   DLDevice device;
 } gw_interception;
 
@@ -69,6 +70,40 @@ typedef struct gw_interceptor {
   // The `storage` that `allocate` gave with `data`, or null.
   gw_handle* (*storage_at)(gw_call_memory* memory, const void* data);
 } gw_interceptor;
+
+// A counted reference to a buffer of an added device.
+typedef struct gw_device_memory gw_device_memory;
+
+// An added kind of device, as the framework's own. It lives as long as the process, and fails once
+// its runtime has ended. All are thread-safe.
+//
+// For a tensor on it, the `owner.context` of a gw_memory is a gw_device_memory, whether that is
+// given to `wrap` or by `view`. Its `data` is the address that the host knows the memory by.
+typedef struct gw_framework_device {
+  const char* name;  // the framework's
+  DLDeviceType type;
+  int32_t count;
+  int shares_memory;
+  gw_code (*check_open)(struct gw_framework_device* self, gw_error* error);
+
+  gw_code (*allocate)(struct gw_framework_device* self, int32_t ordinal, size_t size,
+                      gw_device_memory** memory, void** address, gw_error* error);
+  // Takes `owner`, even if it fails. The bytes become the memory's mirror. With `blank`, they are
+  // of no value, and the device need not be given them.
+  gw_code (*adopt)(struct gw_framework_device* self, int32_t ordinal, void* address, size_t size,
+                   gw_owner owner, int blank, gw_device_memory** memory, gw_error* error);
+  void (*retain)(gw_device_memory* memory);
+  void (*release)(void* memory);
+
+  // Lets the host read the memory at its address, or write it, until a kernel next uses it. `op` is
+  // what that is for, or null.
+  gw_code (*to_host)(struct gw_framework_device* self, gw_device_memory* memory, int writes,
+                     const gw_intercepted_op* op, gw_error* error);
+  // A copy in or out that the framework's user has asked for, which the policy does not forbid.
+  gw_code (*transfer)(struct gw_framework_device* self, gw_device_memory* memory, size_t offset,
+                      void* host, size_t size, int inwards, gw_error* error);
+  gw_code (*synchronize)(struct gw_framework_device* self, int32_t ordinal, gw_error* error);
+} gw_framework_device;
 
 // What a thread's ops went to before `enter`.
 typedef struct gw_outer_scope {
@@ -96,6 +131,10 @@ typedef struct gw_front_end {
   // takes `storage`, a tensor with no elements that keeps `data` alive.
   gw_code (*allocate)(int32_t gpu, const int64_t* stream, size_t size, void** data,
                       gw_handle** storage, gw_error* error);
+
+  // From now on that device's ops go through that state's runtime. It can be done once in a
+  // process.
+  gw_code (*add_device)(gw_front_end_state* state, gw_framework_device* device, gw_error* error);
 } gw_front_end;
 
 #ifdef __cplusplus

@@ -4,6 +4,7 @@
 
 #include <cstddef>
 #include <functional>
+#include <string>
 #include <vector>
 
 #include "absl/types/span.h"
@@ -33,7 +34,8 @@ class KernelCall {
   // A tensor argument as it is, in whatever type. Look before converting, so that declining is
   // free.
   virtual absl::StatusOr<AnyTensor> Peek(const Value& tensor) const = 0;
-  // A tensor argument as a dense tensor on the call's device. A host tensor is ready to touch. One
+  // A tensor argument as a dense tensor on the call's device. A host tensor is ready to touch, and
+  // so is one on an added device, for work that is queued before the kernel returns. One
   // that the op writes is the caller's own memory, never a copy.
   virtual absl::StatusOr<DenseTensor> Dense(const Value& tensor) = 0;
   // The same for any type, such as your own.
@@ -62,6 +64,8 @@ struct KernelOptions {
   std::vector<size_t> writes;
   // Takes the place of a kernel that was added before. Gangway's own give way in any case.
   bool replace = false;
+  // The name of an added kind of device, for a kernel that runs on each of those.
+  std::string device;
 };
 
 // An element may differ from the expected one by `absolute + relative * scale`. The scale is the

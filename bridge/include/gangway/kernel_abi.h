@@ -1,6 +1,7 @@
-// Kernels, tensor types and conversions in C99. A kernel library is a shared object that exports
-// gw_get_kernels. It calls Gangway only through the pointers that it is given, so it links nothing
-// of Gangway's, and one build serves a program, Python and the commands. docs/porting.md shows one.
+// Devices, kernels, tensor types and conversions in C99. A kernel library is a shared object that
+// exports gw_get_kernels. It calls Gangway only through the pointers that it is given, so it links
+// nothing of Gangway's, and one build serves a program, Python and the commands. docs/porting.md
+// shows one.
 //
 // Any function here may be called from any thread, concurrently. Arguments are borrowed unless
 // their comment says "takes".
@@ -13,15 +14,46 @@
 extern "C" {
 #endif
 
-// Grows when a struct here does. Gangway reads every version up to its own.
+// Changes when a struct here does. Gangway refuses a library of another version.
 #define GW_KERNEL_ABI_VERSION 1
+
+// ---- Devices ----
+
+// A kind of device. DeviceKind, in gangway/device_kind.h, has the contracts. A function that fails
+// may point `*why` at text that stays as it is until this thread's next call.
+typedef struct gw_device_kind {
+  const char* name;  // "npu"
+  int32_t count;     // 0 stands for 1
+  void* context;
+  // Called once for each runtime that it is added to, before any of the rest. May be null.
+  gw_code (*open)(void* context, const char** why);
+
+  gw_code (*allocate)(void* context, int32_t ordinal, size_t size, void** handle, const char** why);
+  void (*free)(void* context, int32_t ordinal, void* handle);
+  // These return when the bytes have arrived.
+  gw_code (*copy_in)(void* context, int32_t ordinal, void* handle, size_t offset, const void* from,
+                     size_t size, const char** why);
+  gw_code (*copy_out)(void* context, int32_t ordinal, void* handle, size_t offset, void* to,
+                      size_t size, const char** why);
+  // Null, unless the host can address the memory.
+  void* (*host_address)(void* context, int32_t ordinal, void* handle);
+
+  // All null, unless kernels return before their work is done. `stream` may be null even then.
+  void* (*stream)(void* context, int32_t ordinal);
+  gw_code (*record)(void* context, int32_t ordinal, void** event, const char** why);
+  int (*is_done)(void* context, void* event);
+  gw_code (*wait)(void* context, void* event, const char** why);
+  gw_code (*finish)(void* context, int32_t ordinal, const char** why);
+  void (*release)(void* context, void* event);
+} gw_device_kind;
 
 // ---- Kernels ----
 
 // One call of an op. All that it gives is valid until the kernel returns. If one of its functions
 // fails, return that code: Gangway has the message.
 //
-// A DLTensor that it fills in has strides, and its `data` is the first element.
+// A DLTensor that it fills in has strides, and its `data` is the first element. On a device that
+// has been added, `data` is the handle and `byte_offset` leads to the first element.
 typedef struct gw_kernel_call {
   // In the order of the op's schema, each with its name, and with defaults filled in. PyTorch may
   // give a number for a tensor. If no plugin has a schema for the op, they are as the caller gave
@@ -55,7 +87,7 @@ typedef struct gw_kernel_call {
 
   // On a GPU, touch memory only in `enqueue`, which is to queue work on the CUstream that it is
   // given. That work is ordered with all other work on what `dense` and `add_output` have given so
-  // far.
+  // far. A kernel for an added device need not call this.
   gw_code (*submit)(struct gw_kernel_call* self, gw_code (*enqueue)(void* context, void* stream),
                     void* context);
 
@@ -77,6 +109,7 @@ typedef struct gw_kernel {
   uint32_t flags;  // GW_KERNEL_*
   // A bit for each positional argument that it writes. Those that the op's plugin names need none.
   uint64_t writes;
+  const char* device;  // the name of a gw_device_kind, or null for the host or GPUs
 } gw_kernel;
 
 // ---- Tensor types ----
@@ -128,7 +161,7 @@ typedef struct gw_conversion {
 // ---- Registering ----
 
 // Gangway copies the table and its names. The functions and their contexts must outlive the
-// runtime, and a type's must outlive its tensors.
+// runtime, and those of a type or a device must outlive its tensors.
 typedef struct gw_kernel_library {
   uint32_t abi_version;  // GW_KERNEL_ABI_VERSION
   const gw_kernel* kernels;
@@ -137,6 +170,8 @@ typedef struct gw_kernel_library {
   size_t num_types;
   const gw_conversion* conversions;
   size_t num_conversions;
+  const gw_device_kind* devices;
+  size_t num_devices;
 } gw_kernel_library;
 
 // A kernel library's one export. It is called each time that a runtime loads the library.

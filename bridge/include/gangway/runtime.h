@@ -17,6 +17,7 @@
 #include <vector>
 
 #include "gangway/bound_op.h"
+#include "gangway/device_kind.h"
 #include "gangway/gpu.h"
 #include "gangway/gpu_tensor.h"
 #include "gangway/kernel.h"
@@ -41,7 +42,7 @@ struct Policy {
   std::optional<std::set<std::string, std::less<>>> fallback_ops;
   bool allow_copies = true;
   bool allow_host_syncs = true;
-  // Whether a GPU op whose plugin has no kernel for it may run on the host.
+  // Whether a device's op whose plugin has no kernel for it may run on the host.
   bool allow_host_placement = true;
 };
 
@@ -108,8 +109,9 @@ struct OpInfo {
   std::string name;
   bool native_on_host = false;
   bool native_on_gpu = false;
-  std::string plugin;     // that owns its prefix, if one is loaded
-  absl::Status fallback;  // why it cannot fall back, if it cannot
+  std::string plugin;                        // that owns its prefix, if one is loaded
+  absl::Status fallback;                     // why it cannot fall back, if it cannot
+  std::vector<std::string> native_on_added;  // kinds of device
 };
 
 // Every method is thread-safe. Results are those of running ops one at a time, in issue order.
@@ -136,15 +138,20 @@ class Runtime {
   // or the library at a path. That adds a tensor type, its conversions, and its ops.
   absl::Status LoadPlugin(std::string_view name, const PluginOptions& options = {});
   Registry& registry();
+  // Adds a kind of device, and gives the first of them. Its tensors are of the type dense_device.
+  // An op that has no kernel for it runs on the host.
+  absl::StatusOr<Device> AddDevice(DeviceKind kind);
+  // The host, the GPUs, and then those that have been added.
+  std::vector<Device> ListDevices() const;
   // Registers a kernel under the legacy name of the op that it replaces. A name that has a plugin's
   // prefix and is not one of its ops is an error: here, or when that plugin is loaded.
   absl::Status AddKernel(std::string_view op, Kernel kernel, const KernelOptions& options = {});
-  // Adds the kernels, types and conversions of a library: see gangway/kernel_abi.h. Gives the names
-  // of its ops.
+  // Adds the devices, kernels, types and conversions of a library: see gangway/kernel_abi.h. Gives
+  // the names of its ops.
   absl::StatusOr<std::vector<std::string>> LoadKernels(const std::string& path);
 
-  // Takes "gpu:0", "cuda:0" and "cpu", or a loaded plugin's own name for a device in its long or
-  // short form. A plugin's "GPU:0" need not be gpu:0.
+  // Takes "gpu:0", "cuda:0", "cpu", "npu:0" and "npu", or a loaded plugin's own name for a device
+  // in its long or short form. A plugin's "GPU:0" need not be gpu:0.
   absl::StatusOr<Device> FindDevice(std::string_view name) const;
 
   // ---- Ops ----
@@ -241,7 +248,7 @@ class Runtime {
   // given that error yet. It also fails if a device has, if the trace could not be written, or
   // inside one of the ops that it would wait for.
   absl::Status Synchronize();
-  // The stream that ops use on a GPU unless they are given another.
+  // The stream that ops use on a device unless they are given another.
   absl::StatusOr<Ref<Stream>> stream(Device device);
   // Every op that has a native kernel or that a loaded plugin lists, in order of name. It looks
   // each one up in its plugin, which is slow.

@@ -1,5 +1,5 @@
 // Sends a libtorch program's ops through a runtime: to a native kernel if there is one, and else on
-// to PyTorch's own. Python's gangway.torch.dispatch() is this.
+// to PyTorch's own. Python's gangway.torch.dispatch() and register_device() are these.
 #ifndef GANGWAY_TORCH_DISPATCH_H_
 #define GANGWAY_TORCH_DISPATCH_H_
 
@@ -48,6 +48,16 @@ class TorchDispatch {
 
   std::shared_ptr<internal::Interceptor> interceptor_;
 };
+
+// Makes one of the runtime's added kinds PyTorch's own device `name`, of the type PrivateUse1.
+// `kind` may be left out if it is `name`, or if the runtime has only one. The runtime must have
+// loaded the plugin "torch". Once it has ended, every op on the device throws.
+//
+// PyTorch has room for one such device, for the life of the process. So this fails a second time,
+// and if another extension has that room. `reword` is as above.
+absl::Status RegisterTorchDevice(Runtime& runtime, std::string_view name,
+                                 std::string_view kind = {},
+                                 std::string (*reword)(std::string_view) = nullptr);
 
 }  // namespace gangway
 

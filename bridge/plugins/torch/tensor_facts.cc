@@ -25,7 +25,8 @@ constexpr size_t kUnbounded = std::numeric_limits<size_t>::max();
       !tensor.has_storage() || !HasConcreteShape(tensor)) {
     return "tensor subclass or wrapper";
   }
-  if (!tensor.is_cpu() && !tensor.is_cuda()) return "tensor on another kind of device";
+  if (!tensor.is_cpu() && !tensor.is_cuda() && !IsOwn(tensor.device()))
+    return "tensor on another kind of device";
   if (!ToDlpack(tensor.scalar_type())) return "tensor of a dtype that DLPack lacks";
   return nullptr;
 }

@@ -81,11 +81,26 @@ void SetLayout(c10::TensorImpl& impl, const DLTensor& source, int64_t offset) {
   if (info->rank <= info->shape_capacity) std::ranges::copy(shape, info->shape);
 }
 
+[[gnu::noinline]] gw_handle* WrapOnOwnDevice(const gw_memory& memory) {
+  const auto dtype = caffe2::TypeMeta::fromScalarType(ToTorch(memory.tensor.dtype));
+  auto tensor = std::make_unique<at::Tensor>(at::detail::make_tensor<c10::TensorImpl>(
+      c10::Storage::create_legacy(c10::kCPU), c10::DispatchKeySet(DispatchKey::PrivateUse1),
+      dtype));
+  SetLayout(*tensor->unsafeGetTensorImpl(), memory.tensor,
+            static_cast<int64_t>(memory.tensor.byte_offset / dtype.itemsize()));
+  tensor->unsafeGetTensorImpl()->set_storage_keep_dtype(own_device.load()->wrap(memory));
+  return ToHandle(tensor.release());
+}
+
 }  // namespace
 
 [[gnu::noinline]] gw_handle* Wrap(const Gpus& gpus, const gw_memory& memory) {
   const DLTensor& source = memory.tensor;
   const c10::Device device = ToTorch(source.device);
+  // Gangway keeps a wrapper for later ops, and an inference tensor would refuse their writes.
+  std::optional<c10::InferenceMode> normal_mode;
+  if (c10::InferenceMode::is_enabled()) normal_mode.emplace(false);
+  if (IsOwn(device)) return WrapOnOwnDevice(memory);
   gpus.Check(device);
   const auto dtype = caffe2::TypeMeta::fromScalarType(ToTorch(source.dtype));
   if (source.ndim < 0) Fail(GW_INVALID_ARGUMENT, "rank ", source.ndim, " is negative");
@@ -96,9 +111,6 @@ void SetLayout(c10::TensorImpl& impl, const DLTensor& source, int64_t offset) {
   const size_t skipped = std::min<size_t>(source.byte_offset % dtype.itemsize(), size);
   ForeignStorage storage(static_cast<char*>(source.data) + skipped, size - skipped, device, memory);
 
-  // Gangway keeps a wrapper for later ops, and an inference tensor would refuse their writes.
-  std::optional<c10::InferenceMode> normal_mode;
-  if (c10::InferenceMode::is_enabled()) normal_mode.emplace(false);
   at::Tensor tensor = at::detail::make_tensor<c10::TensorImpl>(
       storage.Take(), c10::DispatchKeySet(device.is_cuda() ? DispatchKey::CUDA : DispatchKey::CPU),
       dtype);
@@ -152,11 +164,11 @@ void SetLayout(c10::TensorImpl& impl, const DLTensor& source, int64_t offset) {
   view.byte_offset = static_cast<uint64_t>(tensor.storage_offset()) * tensor.itemsize();
   // An empty tensor's offset may be past the end of its storage.
   view.byte_offset = std::min<uint64_t>(view.byte_offset, tensor.storage().nbytes());
-  Pin(tensor.storage(), memory);
+  (IsOwn(tensor.device()) ? own_device.load()->pin : Pin)(tensor.storage(), memory);
 }
 
 gw_handle* Resolve(const Gpus& gpus, const at::Tensor& tensor, void* stream) {
-  const Gpus::Scope on_stream(gpus, tensor.device(), stream);
+  const Gpus::Scope on_stream(gpus, IsOwn(tensor.device()) ? c10::kCPU : tensor.device(), stream);
   const OwnCalls own_calls;
   const c10::NoGradGuard no_grad;
   return ToHandle(new at::Tensor(tensor.clone(c10::MemoryFormat::Contiguous)));

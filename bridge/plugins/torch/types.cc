@@ -80,6 +80,8 @@ ScalarType ToTorch(DLDataType dtype) {
 
 c10::Device ToTorch(DLDevice device) {
   if (device.device_type == kDLCPU) return c10::kCPU;
+  if (const OwnDevice* own = own_device; own != nullptr && device.device_type == own->type)
+    return {c10::kPrivateUse1, static_cast<c10::DeviceIndex>(device.device_id)};
   if (device.device_type != kDLCUDA || device.device_id < 0 ||
       device.device_id > std::numeric_limits<c10::DeviceIndex>::max()) {
     Fail(GW_INVALID_ARGUMENT, "PyTorch has no device of DLPack type ",

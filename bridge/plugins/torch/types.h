@@ -5,7 +5,9 @@
 #include <ATen/core/ATen_fwd.h>
 #include <c10/core/Device.h>
 #include <c10/core/ScalarType.h>
+#include <c10/core/Storage.h>
 
+#include <atomic>
 #include <optional>
 #include <span>
 #include <string_view>
@@ -22,8 +24,20 @@ c10::ScalarType ToTorch(DLDataType dtype);
 c10::Device ToTorch(DLDevice device);
 
 std::optional<DLDataType> ToDlpack(c10::ScalarType dtype);
-// Any device but a CUDA one counts as the host: its tensors are opaque.
+// The front end's device of the type PrivateUse1, whose memory is Gangway's.
+struct OwnDevice {
+  DLDeviceType type;
+  // The first takes `memory.owner` unless it fails. The second is as Pin.
+  c10::Storage (*wrap)(const gw_memory& memory);
+  void (*pin)(const c10::Storage& storage, gw_memory* memory);
+};
+inline constinit std::atomic<const OwnDevice*> own_device = nullptr;
+
+inline bool IsOwn(c10::Device device) { return device.is_privateuseone() && own_device != nullptr; }
+
+// Any device but that or a CUDA one counts as the host: its tensors are opaque.
 inline DLDevice ToDlpack(c10::Device device) {
+  if (IsOwn(device)) return {own_device.load()->type, std::max<int32_t>(device.index(), 0)};
   return device.is_cuda() ? DLDevice{kDLCUDA, device.index()} : DLDevice{kDLCPU, 0};
 }
 

@@ -105,6 +105,14 @@ gw_status* gw_runtime_stream(gw_runtime* runtime, int32_t gpu, void** stream) {
   });
 }
 
+gw_status* gw_runtime_find_device(gw_runtime* runtime, const char* name, DLDevice* device) {
+  return CallFromC(__func__, {runtime, name, Cleared(device)}, [&]() -> absl::Status {
+    GW_ASSIGN_OR_RETURN(const gangway::Device found, runtime->runtime->FindDevice(name));
+    *device = gangway::internal::ToDLDevice(found);
+    return absl::OkStatus();
+  });
+}
+
 gw_status* gw_runtime_report(gw_runtime* runtime, char** json) {
   return CallFromC(__func__, {runtime, Cleared(json)}, [&] {
     *json = strdup(runtime->runtime->report().ToJson().c_str());

@@ -73,7 +73,7 @@ class CallInC final : gw_kernel_call {
   DLTensor Keep(DenseTensor tensor, Access access) {
     const DenseTensor& kept = dense_.emplace_back(std::move(tensor));
     uses_.push_back({kept.buffer().get(), access});
-    return DescribeFromFirstElement(kept, call_.context().device());
+    return DescribeForCaller(kept, call_.context().device());
   }
 
   absl::Status Dense(const gw_operand& operand, DLTensor& dense) {
@@ -103,7 +103,9 @@ class CallInC final : gw_kernel_call {
   absl::Status AddView(const gw_operand& base, const DLTensor& view) {
     GW_ASSIGN_OR_RETURN(const Value value, DenseArgument(base));
     GW_ASSIGN_OR_RETURN(const DenseTensor whole, call_.Dense(value));
-    GW_ASSIGN_OR_RETURN(DenseTensor part, ViewIn(whole.buffer(), view));
+    DLTensor placed = view;
+    placed.device = device;
+    GW_ASSIGN_OR_RETURN(DenseTensor part, ViewIn(whole.buffer(), placed));
     return Add(OnDevice(std::move(part), call_.context().device()));
   }
 

@@ -15,20 +15,30 @@ absl::StatusOr<std::vector<std::string>> Register(Core& core, const gw_kernel_li
   GW_RETURN_IF_ERROR(core.CheckProcess());
   if (library.abi_version == 0)
     return InvalidArgument("set its abi_version to GW_KERNEL_ABI_VERSION");
-  if (library.abi_version > GW_KERNEL_ABI_VERSION) {
+  if (library.abi_version != GW_KERNEL_ABI_VERSION) {
     return FailedPrecondition("it has ABI version ", library.abi_version, ", and this Gangway has ",
                               GW_KERNEL_ABI_VERSION, ". Build it against this Gangway's headers.");
   }
   if ((library.num_kernels != 0 && library.kernels == nullptr) ||
+      (library.num_devices != 0 && library.devices == nullptr) ||
       (library.num_types != 0 && library.types == nullptr) ||
       (library.num_conversions != 0 && library.conversions == nullptr)) {
     return InvalidArgument("one of its arrays is null, and has a size");
   }
+  const absl::Span<const gw_device_kind> devices(library.devices, library.num_devices);
+  std::vector<DeviceKind> kinds;
+  for (const gw_device_kind& each : devices)
+    GW_RETURN_IF_ERROR(core.CheckNewKind(kinds.emplace_back(DeviceKindFromC(each))));
   std::vector<OpTable::NewKernel> kernels;
   std::set<std::string> names;
   for (const gw_kernel& kernel : absl::MakeSpan(library.kernels, library.num_kernels)) {
     KernelOptions options = {.on_gpu = (kernel.flags & GW_KERNEL_ON_GPU) != 0,
-                             .replace = (kernel.flags & GW_KERNEL_REPLACES) != 0};
+                             .replace = (kernel.flags & GW_KERNEL_REPLACES) != 0,
+                             .device = kernel.device != nullptr ? kernel.device : ""};
+    if (!options.device.empty() &&
+        std::ranges::count(kinds, options.device, &DeviceKind::name) == 0)
+      GW_RETURN_IF_ERROR(
+          core.CheckKindForKernel(kernel.op != nullptr ? kernel.op : "", options.device));
     for (size_t i = 0; i < 64; ++i) {
       if ((kernel.writes >> i & 1) != 0) options.writes.push_back(i);
     }
@@ -36,6 +46,8 @@ absl::StatusOr<std::vector<std::string>> Register(Core& core, const gw_kernel_li
     names.emplace(CanonicalName(kernels.back().op));
   }
   GW_RETURN_IF_ERROR(core.ops.AddKernels(std::move(kernels), [&] {
+    for (const gw_device_kind& each : devices) GW_RETURN_IF_ERROR(OpenDeviceKind(each));
+    for (DeviceKind& kind : kinds) GW_RETURN_IF_ERROR(core.AddKind(std::move(kind)).status());
     for (const gw_tensor_type& type : absl::MakeSpan(library.types, library.num_types))
       GW_RETURN_IF_ERROR(AddTypeFromC(core, type));
     for (const gw_conversion& each : absl::MakeSpan(library.conversions, library.num_conversions))

@@ -8,6 +8,11 @@
 
 namespace gangway::internal {
 
+// ---- In c_devices.cc ----
+
+DeviceKind DeviceKindFromC(const gw_device_kind& from);
+absl::Status OpenDeviceKind(const gw_device_kind& kind);
+
 // ---- In c_kernels.cc ----
 
 Kernel KernelFromC(Core& core, const gw_kernel& kernel);
@@ -23,8 +28,6 @@ absl::StatusOr<AnyTensor> TensorOfObject(Core& core, std::string_view type, void
 // Fails unless the tensor is of a gw_tensor_type.
 absl::StatusOr<void*> ObjectOf(const AnyTensor& tensor);
 
-// With `data` at the first element. Borrows the shape and the strides.
-DLTensor DescribeFromFirstElement(const DenseTensor& tensor, Device device);
 // A view of the buffer, if all of its elements are in there.
 absl::StatusOr<DenseTensor> ViewIn(const Ref<Buffer>& buffer, const DLTensor& view);
 

@@ -18,6 +18,7 @@ namespace gangway::internal {
                            {". Set ConversionOptions::replace to take its place", ""},
                            {"Set Policy::allow_host_syncs", "Clear GW_FORBID_HOST_SYNCS"},
                            {"set Policy::allow_host_syncs", "clear GW_FORBID_HOST_SYNCS"},
+                           {"Runtime::AddDevice", "a gw_device_kind"},
                            {"RuntimeOptions::gpu", "gw_runtime_options.cuda_driver"},
                            {"Runtime::LoadPlugin", "gw_runtime_load_plugin"},
                            {"Runtime::Get", "gw_tensor_borrow_legacy"},

@@ -104,7 +104,7 @@ absl::StatusOr<AnyTensor> DenseToObject(Core& core, const gw_conversion& convers
                                         const DenseTensor& source,
                                         const ConversionContext& context) {
   GW_RETURN_IF_ERROR(context.WaitOnHost(*source.buffer(), Access::kRead));
-  const DLTensor dense = DescribeFromFirstElement(source, Device::Cpu());
+  const DLTensor dense = DescribeForCaller(source, Device::Cpu());
   void* pointer = nullptr;
   const char* why = nullptr;
   const gw_code code = conversion.from_dense(conversion.context, &dense, &pointer, &why);
@@ -139,16 +139,14 @@ absl::StatusOr<DenseHostTensor> ObjectToDense(const gw_conversion& conversion,
 
 }  // namespace
 
-DLTensor DescribeFromFirstElement(const DenseTensor& tensor, Device device) {
-  DLTensor described = Describe(tensor, device);
-  described.data = const_cast<void*>(tensor.data());
-  described.byte_offset = 0;
-  return described;
-}
-
 absl::StatusOr<DenseTensor> ViewIn(const Ref<Buffer>& buffer, const DLTensor& view) {
   GW_ASSIGN_OR_RETURN(const DType dtype, FromDLDataType(view.dtype));
   GW_ASSIGN_OR_RETURN(Layout layout, LayoutOf(view));
+  if (view.device.device_type >= kAddedDeviceTypes && layout.num_elements() != 0) {
+    if (view.data != buffer->handle())
+      return InvalidArgument("a view has another handle than its base");
+    return DenseTensor::Create(buffer, dtype, std::move(layout), view.byte_offset);
+  }
   GW_ASSIGN_OR_RETURN(const AddressRange span, SpanOf(view, dtype, layout));
   const AddressRange whole = RangeOf(*buffer->allocation());
   if (span.begin == span.end) return DenseTensor::Create(buffer, dtype, std::move(layout));

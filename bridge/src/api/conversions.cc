@@ -9,7 +9,8 @@ namespace {
 
 // Whether the route only shares ordinary host memory, so that it cannot wait or take long.
 bool IsInstant(Core& core, const AnyTensor& tensor, const Router::Request& request) {
-  if (tensor.device().is_gpu() || tensor.box().traits().kind != MemoryKind::kPageable) return false;
+  if (!tensor.device().is_host() || tensor.box().traits().kind != MemoryKind::kPageable)
+    return false;
   const auto hops = core.router().Plan(tensor, request);
   return hops.ok() &&
          std::ranges::none_of(*hops, [](const Hop& hop) { return hop.reason.has_value(); });
@@ -36,9 +37,9 @@ Async<AnyTensor> ConvertAt(Core& core, AnyTensor tensor, const Router::Request& 
 // must not outlast their use: an immutable runtime's copies on other devices would miss an
 // outsider's write, and a mutable one's copy-on-write would be kept.
 bool MayGiveAgain(const DenseTensor* source, const LegacyValue* share) {
-  if (source == nullptr || share == nullptr || share->device().is_gpu()) return false;
+  if (source == nullptr || share == nullptr || !share->device().is_host()) return false;
   const Buffer& buffer = *source->buffer();
-  if (buffer.allocation()->on_device()) return false;
+  if (buffer.allocation()->on_device() || buffer.device().is_added()) return false;
   return share->plugin().immutable() ? !buffer.allocation()->exposed()
                                      : !buffer.read_only() && !share->user_held();
 }
@@ -69,7 +70,8 @@ bool MayGiveAgain(const DenseTensor* source, const LegacyValue* share) {
     handle->CacheConversion({converted.tensor, /*copied=*/false, /*for_users=*/true}, source);
   value = std::move(converted.tensor);
   const DenseTensor* memory = value.box().memory();
-  if (memory == nullptr || value.device().is_gpu() || !memory->buffer()->allocation()->on_device())
+  if (memory == nullptr || !value.device().is_host() ||
+      !memory->buffer()->allocation()->on_device())
     return absl::OkStatus();
   return core.Context(options, Device::Cpu()).WaitOnHost(*memory->buffer(), Access::kRead);
 }

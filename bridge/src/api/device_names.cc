@@ -41,7 +41,8 @@ std::vector<NamedDevice> LegacyNames(std::vector<NamedDevice> names,
     const auto same_kind = [&](const NamedDevice& named) {
       return named.device.is_gpu() == device.is_gpu();
     };
-    if (std::ranges::any_of(absl::MakeSpan(names).first(num_given), same_kind)) continue;
+    if (device.is_added() || std::ranges::any_of(absl::MakeSpan(names).first(num_given), same_kind))
+      continue;
     names.push_back(
         {"/job:localhost/replica:0/task:0/device:" + absl::AsciiStrToUpper(device.ToString()),
          device});
@@ -53,10 +54,9 @@ std::vector<NamedDevice> LegacyNames(std::vector<NamedDevice> names,
 
 absl::StatusOr<Device> Runtime::FindDevice(std::string_view name) const {
   GW_RETURN_IF_ERROR(core_->CheckProcess());
-  std::vector<Device> devices = {Device::Cpu()};
-  for (int i = 0; i < core_->host.devices->num_gpus(); ++i) devices.push_back(Device::Gpu(i));
-  if (name == "cpu") return Device::Cpu();
+  const std::vector<Device> devices = ListDevices();
   for (const Device device : devices) {
+    if (name == device.kind() && !device.is_gpu()) return device;
     if (name == device.ToString() ||
         (device.is_gpu() && name == internal::Cat("cuda:", device.ordinal())))
       return device;
@@ -75,7 +75,7 @@ absl::StatusOr<Device> Runtime::FindDevice(std::string_view name) const {
       return named.device;
     known += internal::Cat(", ", named.name, " (", named.device, ")");
   }
-  if (devices.size() == 1 && (name.starts_with("gpu:") || name.starts_with("cuda:")))
+  if (core_->gpu() == nullptr && (name.starts_with("gpu:") || name.starts_with("cuda:")))
     known += ". This runtime has no GPU. Give it one with RuntimeOptions::gpu.";
   return absl::NotFoundError(internal::Cat("there is no device \"",
                                            absl::CHexEscape(internal::ToAbseil(name)),

@@ -127,6 +127,50 @@ absl::StatusOr<MemoryInfo> LocateImport(Core& core, DLDevice label, Device devic
   return info;
 }
 
+// Of an added device. Its `data` is a handle.
+absl::StatusOr<AnyTensor> ImportHandle(Core& core, Imported managed, Device device, DType dtype,
+                                       Layout layout) {
+  GW_RETURN_IF_ERROR(core.host.devices->Check(device));
+  DLTensor tensor = managed->dl_tensor;
+  const bool read_only = (managed->flags & DLPACK_FLAG_BITMASK_READ_ONLY) != 0;
+  const size_t offset = layout.num_elements() != 0 ? tensor.byte_offset : 0;
+  Ref<Buffer> buffer;
+  if (managed->deleter == &Exported::Delete) {
+    const Ref<Buffer>& own = static_cast<Exported*>(managed->manager_ctx)->tensor.buffer();
+    if (own->read_only() == read_only && own->device() == device && own->handle() == tensor.data)
+      buffer = own;
+  }
+  if (!buffer) {
+    // A handle is no address, so any will do to measure from.
+    constexpr uintptr_t kStart = 4096;
+    void* handle = std::exchange(tensor.data, reinterpret_cast<void*>(kStart));
+    GW_ASSIGN_OR_RETURN(const AddressRange span, SpanOf(tensor, dtype, layout));
+    const size_t size = span.begin != span.end ? std::max(span.end, kStart) - kStart : 0;
+    GW_ASSIGN_OR_RETURN(
+        buffer, core.added(device).Adopt(device, handle, size, read_only, std::move(managed)));
+    core.host.exposed->AddImport(buffer);
+    GW_ASSIGN_OR_RETURN(const Ref<Stream> stream, core.host.devices->StreamOf(device));
+    GW_ASSIGN_OR_RETURN(Ref<Event> ready, stream->Record());
+    buffer->allocation()->RecordForeignUse(std::move(ready));
+  }
+  GW_ASSIGN_OR_RETURN(DenseTensor dense,
+                      DenseTensor::Create(std::move(buffer), dtype, std::move(layout), offset));
+  return OnDevice(std::move(dense), device);
+}
+
+// Its consumer gets the handle, and Gangway's work on it has finished.
+absl::Status ExportHandle(Core& core, const ConversionContext& context, const Buffer& buffer,
+                          Access access, bool may_copy) {
+  Mirror* mirror = buffer.allocation()->mirror();
+  if (mirror != nullptr && !mirror->foreign && buffer.allocation()->exposed()) {
+    return FailedPrecondition("a framework shares this memory on ", buffer.device(),
+                              ". Export a copy (CopyPolicy::kAlways).");
+  }
+  GW_RETURN_IF_ERROR(core.added(buffer.device()).ToDevice(context, {&buffer, access}, may_copy));
+  if (mirror != nullptr && access == Access::kWrite) mirror->foreign = true;
+  return context.WaitOnHost(buffer, access);
+}
+
 absl::StatusOr<AnyTensor> Import(Core& core, Imported managed, const CallOptions& options) {
   GW_RETURN_IF_ERROR(core.CheckProcess());
   if (!managed) return InvalidArgument("it is null");
@@ -142,6 +186,8 @@ absl::StatusOr<AnyTensor> Import(Core& core, Imported managed, const CallOptions
   }
   GW_ASSIGN_OR_RETURN(const Device device, FromDLDevice(tensor.device));
   GW_ASSIGN_OR_RETURN(Layout layout, LayoutOf(tensor));
+  if (device.is_added())
+    return ImportHandle(core, std::move(managed), device, dtype, std::move(layout));
   GW_ASSIGN_OR_RETURN(const AddressRange span, SpanOf(tensor, dtype, layout));
   const bool empty = span.begin == span.end;
   const bool ours_alone = (managed->flags & DLPACK_FLAG_BITMASK_IS_COPIED) != 0;
@@ -281,7 +327,9 @@ absl::StatusOr<DLManagedTensorVersioned*> Export(Core& core, AnyTensor value, Co
   const Buffer& buffer = *tensor.buffer();
   const Access access = read_only ? Access::kRead : Access::kWrite;
   const ConversionContext context = core.Context(options, device);
-  if (!device.is_gpu()) {
+  if (device.is_added()) {
+    GW_RETURN_IF_ERROR(ExportHandle(core, context, buffer, access, core.AllowsCopies(options)));
+  } else if (device.is_host()) {
     GW_RETURN_IF_ERROR(context.WaitOnHost(buffer, access));
   } else if (tensor.size_bytes() != 0) {
     GW_ASSIGN_OR_RETURN(Ref<Stream> stream, context.stream());
@@ -299,10 +347,9 @@ absl::StatusOr<DLManagedTensorVersioned*> Export(Core& core, AnyTensor value, Co
                     : core.host.exposed->Index(tensor.buffer());
   }
 
-  DLTensor described = Describe(tensor, device);
   // Many consumers ignore or refuse a byte offset.
-  described.data = tensor.num_elements() != 0 ? const_cast<void*>(tensor.data()) : nullptr;
-  described.byte_offset = 0;
+  DLTensor described = DescribeForCaller(tensor, device);
+  if (tensor.num_elements() == 0) described.data = nullptr;
   exported->managed = {
       .version = {DLPACK_MAJOR_VERSION, DLPACK_MINOR_VERSION},
       .manager_ctx = exported.get(),

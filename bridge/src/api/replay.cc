@@ -24,6 +24,9 @@ class StagedCall {
     absl::Status status;
     for (const CapturedCall::Argument& argument : saved_.arguments) {
       Value value = argument.value;
+      if (const auto* named = value.As<Device>();
+          named != nullptr && !named->is_host() && device_.is_added())
+        value = device_;
       ForEachTensor(value, [&](TensorHandle& handle) {
         absl::StatusOr<DenseTensor> view = ViewOf(CapturedCall::Of(handle), storages);
         status.Update(view.status());
@@ -166,12 +169,12 @@ class Replayer {
 
   absl::StatusOr<uint64_t> Run(const StagedCall& stage, Values& results) {
     Invocation invocation(core_, stage.call, nullptr, Invocation::Patience::kInTurn);
-    if (device_.is_gpu()) GW_RETURN_IF_ERROR(core_.host.devices->Synchronize());
+    if (!device_.is_host()) GW_RETURN_IF_ERROR(core_.host.devices->Synchronize());
     const Stopwatch stopwatch;
-    const absl::Status status = invocation.Run({kernel_.get(), kernel_.get()}, results);
+    const absl::Status status = invocation.Run({kernel_.get()}, results);
     declined_ = invocation.kernel_declined;
     GW_RETURN_IF_ERROR(status);
-    if (device_.is_gpu()) GW_RETURN_IF_ERROR(core_.host.devices->Synchronize());
+    if (!device_.is_host()) GW_RETURN_IF_ERROR(core_.host.devices->Synchronize());
     return stopwatch.ElapsedNs();
   }
 
@@ -203,13 +206,20 @@ absl::StatusOr<std::vector<ReplayedOp>> ReplayFolder(Core& core, const std::stri
     ++op.calls;
     const Op* known = core.ops.FindKnown(saved.op);
     if (known == nullptr) continue;
-    const auto [for_host, for_gpus] = known->chains.load()->kernels;
-    const bool on_gpu =
-        for_gpus != nullptr && core.gpu() != nullptr && (saved.on_gpu || for_host == nullptr);
-    if (!on_gpu && for_host == nullptr) continue;
+    // Where it was captured, if there is a kernel for there.
+    const Chains& chains = *known->chains.load();
+    std::optional<Device> device;
+    for (const Device each : core.host.devices->All()) {
+      const NativeKernel* kernel = chains.KernelFor(each.kind_number());
+      if (kernel == nullptr || each.ordinal() != 0) continue;
+      if (!device || (!kernel->is_builtin && chains.KernelFor(device->kind_number())->is_builtin) ||
+          (saved.on_gpu && device->is_host())) {
+        device = each;
+      }
+    }
+    if (!device) continue;
     op.has_kernel = true;
-    Replayer replayer(core, *folder, saved, on_gpu ? *for_gpus : *for_host,
-                      on_gpu ? Device::Gpu(0) : Device::Cpu());
+    Replayer replayer(core, *folder, saved, *chains.KernelFor(device->kind_number()), *device);
     GW_RETURN_IF_ERROR(Annotate(replayer.AddTo(op), "cannot replay ", saved.op, " from ", path));
   }
   std::vector<ReplayedOp> listed;

@@ -64,13 +64,13 @@ absl::Status CompleteNames(RuntimeOptions& options) {
 absl::Status WaitForAll(internal::Core& core) {
   const internal::TraceSpan span(core.tracer.get(), internal::TraceCategory::kWait, "Synchronize");
   GW_RETURN_IF_ERROR(internal::Annotate(core.scheduler->Wait(), "Synchronize"));
-  if (core.gpu() == nullptr) return absl::OkStatus();
+  if (core.host.devices->only_host()) return absl::OkStatus();
   absl::Status status = core.host.devices->Synchronize();
   if (absl::IsFailedPrecondition(status)) return status;  // What follows would spoil its capture.
   // Giving a foreign buffer back can end a loan, and the end of a loan can free a buffer.
-  core.gpu()->Reclaim();
+  core.host.devices->Reclaim();
   core.FlushLoans();
-  core.gpu()->Reclaim();
+  core.host.devices->Reclaim();
   return status;
 }
 
@@ -99,7 +99,7 @@ absl::StatusOr<std::unique_ptr<Runtime>> Runtime::Create(RuntimeOptions options)
       return internal::InvalidArgument(
           "RuntimeOptions::allocators has a null or read-only allocator");
     }
-    if (allocator->info().device.is_gpu()) {
+    if (!allocator->info().device.is_host()) {
       GW_RETURN_IF_ERROR(devices->Use(std::move(allocator)));
     } else {
       host_allocator = std::move(allocator);
@@ -160,6 +160,7 @@ Registry& Runtime::registry() { return core_->registry; }
 
 absl::Status Runtime::AddKernel(std::string_view op, Kernel kernel, const KernelOptions& options) {
   GW_RETURN_IF_ERROR(core_->CheckProcess());
+  if (!options.device.empty()) GW_RETURN_IF_ERROR(core_->CheckKindForKernel(op, options.device));
   return core_->ops.AddKernels({{std::string(op), std::move(kernel), options}});
 }
 

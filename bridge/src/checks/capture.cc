@@ -18,7 +18,7 @@ class Capture::Recorder {
         folder_(folder),
         observer_(invocation.services, *call_.options),
         random_(invocation),
-        saved_{std::string(call_.name), std::move(signature), invocation.device.is_gpu()} {}
+        saved_{std::string(call_.name), std::move(signature), !invocation.device.is_host()} {}
 
   // Whether a replay could make the call. It has no framework, so only dense tensors will do.
   static bool CanSave(const Invocation& invocation) {

@@ -36,7 +36,7 @@ json::Value ToJsonValue(const Value& value) {
     return json::Object{{"float", Exactly(z->real())}, {"imaginary", Exactly(z->imag())}};
   if (const auto* dtype = value.As<DType>()) return tagged("dtype", Cat(*dtype));
   if (const auto* device = value.As<Device>())
-    return tagged("gpu", device->is_gpu() ? json::Value(device->ordinal()) : nullptr);
+    return tagged("gpu", !device->is_host() ? json::Value(device->ordinal()) : nullptr);
   if (const auto* text = value.As<std::string>())
     return json::isUTF8(*text) ? json::Value(*text) : tagged("hex", llvm::toHex(*text));
   if (const auto* handle = value.As<TensorHandle>()) {

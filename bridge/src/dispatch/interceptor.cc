@@ -130,7 +130,8 @@ class Interceptor::Intercepted final : Original {
 
   absl::Status Issue() {
     GW_RETURN_IF_ERROR(core_.CheckProcess());
-    if (given_.results == nullptr) return FallBack();
+    if (given_.device.device_type >= kAddedDeviceTypes) return IssueOnAddedDevice();
+    if (given_.results == nullptr) return FallBack(owner_.on_host_);
     return given_.device.device_type == kDLCUDA ? CrossOnGpu() : Cross(owner_.on_host_);
   }
 
@@ -191,10 +192,17 @@ class Interceptor::Intercepted final : Original {
         .Run(chains->first, results);
   }
 
-  absl::Status FallBack() {
+  absl::Status FallBack(const CallOptions& options) {
     Values none;
-    Call call = {.options = &owner_.on_host_, .lacks_args = true};
+    Call call = {.options = &options, .lacks_args = true};
     return Dispatch(call, none);
+  }
+
+  [[gnu::noinline]] absl::Status IssueOnAddedDevice() {
+    const Device device =
+        Device::Numbered(given_.device.device_type - kAddedDeviceTypes, given_.device.device_id);
+    const CallOptions options = {.device = device, .intercepted = true};
+    return given_.results == nullptr ? FallBack(options) : Cross(options);
   }
 
   [[gnu::noinline]] absl::Status CrossOnGpu() {
@@ -210,7 +218,7 @@ class Interceptor::Intercepted final : Original {
       return absl::OkStatus();
     });
     // A stream that is being captured takes the framework's own kernels, and no native one.
-    if (absl::IsFailedPrecondition(entered)) return FallBack();
+    if (absl::IsFailedPrecondition(entered)) return FallBack(owner_.on_host_);
     return entered.ok() ? crossed : Annotate(entered, OpOf(given_.op).key);
   }
 
@@ -222,10 +230,11 @@ class Interceptor::Intercepted final : Original {
     Call call = {args, attrs, &options};
     GW_RETURN_IF_ERROR(Dispatch(call, results));
     if (ran_original_) return absl::OkStatus();
-    return Deliver(results, static_cast<gw_call_memory*>(options.allocator.get()));
+    return Deliver(results, options);
   }
 
-  absl::Status Deliver(Values& results, gw_call_memory* memory) {
+  absl::Status Deliver(Values& results, const CallOptions& call) {
+    auto* memory = static_cast<gw_call_memory*>(call.allocator.get());
     for (size_t i = 0; i < std::min<size_t>(results.size(), 64); ++i) {
       if ((given_.known_results >> i & 1) != 0) results[i] = Value();
     }
@@ -237,6 +246,9 @@ class Interceptor::Intercepted final : Original {
       wrappers &= value.type() != plugin_.type();
       Router::Converted result = {std::move(value), false};
       Router::Request request = core_.router().RequestFor(plugin_.type(), {});
+      // Its kernel may have made it on the host.
+      if (call.device && call.device->is_added()) request.device = call.device;
+      request.op = &OpOf(given_.op).counters;
       GW_RETURN_IF_ERROR(ConvertNow(core_, result, request, {}));
       GW_ASSIGN_OR_RETURN(const CallOptions options, owner_.OptionsOn(result.tensor.device()));
       GW_ASSIGN_OR_RETURN(void* handle, AsLegacy(result.tensor)->Borrow(options));

@@ -31,6 +31,11 @@ class Interceptor final : private gw_interceptor {
   gw_outer_scope Enter() const { return front_end_.enter(state_); }
   void Leave(gw_outer_scope outer) const { front_end_.leave(outer); }
   std::string_view key() const { return key_; }
+  gw_code AddDevice(gw_framework_device& device, gw_error* error) const {
+    return front_end_.add_device(state_, &device, error);
+  }
+  // Gives a status to the front end.
+  gw_code Report(const absl::Status& status, gw_error* error) const;
 
  private:
   class Intercepted;
@@ -40,7 +45,6 @@ class Interceptor final : private gw_interceptor {
   static Interceptor& Of(gw_interceptor* self) { return *static_cast<Interceptor*>(self); }
   template <typename Body>
   gw_code Answer(gw_error* error, Body body) const;
-  gw_code Report(const absl::Status& status, gw_error* error) const;
   // For a call, or a tensor, on `device`.
   absl::StatusOr<CallOptions> OptionsOn(Device device, int64_t* stream_number = nullptr);
 
@@ -55,6 +59,10 @@ class Interceptor final : private gw_interceptor {
   // The same one for the same CUstream, so that ops on it need no events between them.
   std::map<std::pair<Device, void*>, Ref<Stream>> streams_;
 };
+
+// See RegisterTorchDevice. `first` is the first device of the kind.
+absl::Status MakeFrameworkDevice(Core& core, const LoadedPlugin& loaded, Device first,
+                                 std::string_view name, Interceptor::Options options);
 
 // Runs a composite op in its plugin, and has the ops that it calls come back through `interceptor`.
 // Passes on what the plugin cannot run on the call's device.

@@ -66,6 +66,12 @@ std::vector<std::string> NamesIn(const Plugin& plugin) {
   return CollectBytes([&](gw_bytes_sink* sink) { plugin.table().list_ops(plugin.legacy(), sink); });
 }
 
+// For devices of that one's kind. `refusal` takes the place of the host, unless it is null.
+Handler::Pointer InPlugin(const LegacyOp& op, Device like, const Handler::Pointer& refusal) {
+  if (like.is_added()) return refusal ? refusal : OnHostViews(FallbackOnHost(op));
+  return FallbackOnDevice(op, refusal ? refusal : FallbackOnHost(op));
+}
+
 bool IsPattern(std::string_view name) { return name.find_first_of("*?[") != std::string::npos; }
 
 }  // namespace
@@ -123,23 +129,27 @@ absl::Status OpTable::CheckKernel(const NewKernel& kernel) {
     return InvalidArgument("a kernel needs an op's name and a function");
   if (const LoadedPlugin* owner = OwnerOf(kernel.op))
     GW_RETURN_IF_ERROR(Annotate(CheckName(*owner->plugin, kernel.op), "cannot add a kernel"));
+  const Device device = kernel.device();
+  if (kernel.options.on_gpu && !device.is_gpu())
+    return InvalidArgument("the kernel for ", kernel.op, " is both on_gpu and for ", device.kind());
   const Op* op = ops_.Find(std::string_view(kernel.op));
   const NativeKernel* old =
-      op != nullptr ? op->chains.load()->kernels[kernel.options.on_gpu] : nullptr;
+      op != nullptr ? op->chains.load()->KernelFor(device.kind_number()) : nullptr;
   if (old == nullptr || old->is_builtin || kernel.options.replace) return absl::OkStatus();
-  return absl::AlreadyExistsError(Cat(kernel.op, " has a kernel for ",
-                                      kernel.options.on_gpu ? "GPUs" : "the host",
-                                      " already. Set KernelOptions::replace to take its place."));
+  return absl::AlreadyExistsError(
+      Cat(kernel.op, " has a kernel for ",
+          device.is_added() ? device.kind() : (device.is_gpu() ? "GPUs" : "the host"),
+          " already. Set KernelOptions::replace to take its place."));
 }
 
 absl::Status OpTable::AddKernels(std::vector<NewKernel> added,
                                  absl::FunctionRef<absl::Status()> with_them) {
   const std::lock_guard lock(mutex_);
-  std::set<std::pair<std::string_view, bool>> distinct;
+  std::set<std::pair<std::string_view, Device>> distinct;
   for (NewKernel& kernel : added) {
     kernel.op = std::string(CanonicalName(kernel.op));
     GW_RETURN_IF_ERROR(CheckKernel(kernel));
-    if (!distinct.emplace(kernel.op, kernel.options.on_gpu).second)
+    if (!distinct.emplace(kernel.op, kernel.device()).second)
       return absl::AlreadyExistsError(Cat("there are two kernels for ", kernel.op));
   }
   GW_RETURN_IF_ERROR(with_them());
@@ -147,9 +157,11 @@ absl::Status OpTable::AddKernels(std::vector<NewKernel> added,
     Op* op = ops_.Find(std::string_view(kernel.op));
     if (op == nullptr) op = &Add(kernel.op, Ask(kernel.op).value_or(nullptr));
     const Chains& chains = *op->chains.load();
-    std::array<const NativeKernel*, 2> kernels = chains.kernels;
-    kernels[kernel.options.on_gpu] = &kernels_.emplace_back(
-        std::move(kernel.function), kernel.options.writes, kernel.is_builtin);
+    Chains::Kernels kernels = chains.kernels;
+    const uint32_t kind = kernel.device().kind_number();
+    kernels.resize(std::max<size_t>(kernels.size(), kind + 2));
+    kernels[kind] = &kernels_.emplace_back(std::move(kernel.function), kernel.options.writes,
+                                           kernel.is_builtin);
     if (kernel.is_builtin) kernels_.back().cost.Note(0);  // known to be quick
     Link(*op, kernels, chains.legacy);
     if (kernel.is_builtin || !with_users_kernels_.insert(OwnerOf(kernel.op)).second) continue;
@@ -201,13 +213,13 @@ void OpTable::Remember(const Chains& chains, const Call& call) {
 
 Op& OpTable::Add(std::string_view name, const LegacyOp* legacy) {
   // Other threads can find it as soon as it is in the table.
-  return ops_.Add([&](Op& op) { Link(op, {}, legacy); }, name, core_.host.ledger->Op(name));
+  return ops_.Add([&](Op& op) { Link(op, Chains::Kernels(3), legacy); }, name,
+                  core_.host.ledger->Op(name));
 }
 
-[[gnu::cold]] void OpTable::Link(Op& op, const std::array<const NativeKernel*, 2>& kernels,
-                                 const LegacyOp* legacy) {
+[[gnu::cold]] void OpTable::Link(Op& op, Chains::Kernels kernels, const LegacyOp* legacy) {
   Chains& chains = chains_.emplace_back();
-  chains.kernels = kernels;
+  chains.kernels = std::move(kernels);
   chains.legacy = legacy;
   chains.may_write = legacy != nullptr && (legacy->flags & GW_OP_WRITES) != 0;
   chains.needs_arguments = core_.tracer != nullptr;
@@ -215,30 +227,31 @@ Op& OpTable::Add(std::string_view name, const LegacyOp* legacy) {
     return fnmatch(each.c_str(), op.key.c_str(), FNM_NOESCAPE) == 0;
   });
   const std::shared_ptr<Interceptor> parts = forced ? nullptr : InterceptorFor(op.key, legacy);
-  const Handler::Pointer fallbacks =
-      parts ? InParts(parts, Fallbacks(op.key, legacy)) : Fallbacks(op.key, legacy);
-
-  for (size_t i = 0; i < kernels.size(); ++i) {
-    const NativeKernel* kernel = kernels[i];
-    Handler::Pointer chain = fallbacks;
+  for (const NativeKernel* kernel : chains.kernels) {
+    const Device like = Device::Numbered(chains.first.size(), 0);
+    Handler::Pointer chain = Fallbacks(op.key, legacy, like);
+    // No framework has an added device in its plugin, to take the op apart on.
+    const bool in_parts = parts && !like.is_added();
+    if (in_parts) chain = InParts(parts, chain);
     Handler::Pointer checked;
     if (kernel != nullptr && forced) {
       chain = Declining("force_fallback names it", chain);
     } else if (kernel != nullptr) {
       if (legacy != nullptr && (core_.verifies || captures_))
-        checked = Verified(*kernel, FallbackOnDevice(*legacy, FallbackOnHost(*legacy)), chain);
+        checked = Verified(*kernel, InPlugin(*legacy, like, nullptr), chain);
       chain = checked && core_.verifies ? checked : WithKernel(*kernel, chain);
       chains.needs_arguments = true;
     }
     // Its parts are counted and saved instead.
-    if (kernel != nullptr || !parts) {
+    if (kernel != nullptr || !in_parts) {
       if (captures_) chain = core_.capture.Saving(checked ? checked : chain, chain);
       chain = Tallied(chain);
     }
     if (core_.tracer) chain = Traced(chain);
-    chains.first[i] = chain.get();
-    chains.owned[i] = WithDestinations(legacy != nullptr && !parts, WithNumbersAsTensors(chain));
-    chains.rewriting[i] = chains.owned[i].get();
+    chains.first.push_back(chain.get());
+    chains.owned.push_back(WithDestinations(legacy != nullptr && !in_parts && !like.is_added(),
+                                            WithNumbersAsTensors(chain)));
+    chains.rewriting.push_back(chains.owned.back().get());
     chains.may_write |= kernel != nullptr && !kernel->writes.empty();
     chains.reaches_users_kernel |= parts || (kernel != nullptr && !kernel->is_builtin);
   }
@@ -249,7 +262,7 @@ bool OpTable::MayFallBack(std::string_view name) const {
   return !core_.policy.fallback_ops || core_.policy.fallback_ops->contains(name);
 }
 
-Handler::Pointer OpTable::Fallbacks(std::string_view name, const LegacyOp* legacy) {
+Handler::Pointer OpTable::Fallbacks(std::string_view name, const LegacyOp* legacy, Device like) {
   if (legacy == nullptr) {
     return Refusal([this](const Invocation& invocation) {
       return Annotate(ExplainMissing(invocation.call.name), WhyNotNative(invocation),
@@ -257,8 +270,7 @@ Handler::Pointer OpTable::Fallbacks(std::string_view name, const LegacyOp* legac
     });
   }
   Handler::Pointer chain =
-      FallbackOnDevice(*legacy, core_.policy.allow_host_placement ? FallbackOnHost(*legacy)
-                                                                  : Refusal(HostForbidden));
+      InPlugin(*legacy, like, core_.policy.allow_host_placement ? nullptr : Refusal(HostForbidden));
   return MayFallBack(name) ? chain : Forbidden(FallbackForbidden, chain);
 }
 
@@ -324,8 +336,13 @@ std::vector<std::string> OpTable::AllNames() {
   for (const std::string& name : std::set(names.begin(), names.end())) {
     OpInfo& info = listed.emplace_back(name);
     if (const Op* op = ops_.Find(std::string_view(name))) {
-      info.native_on_host = op->chains.load()->kernels[0] != nullptr;
-      info.native_on_gpu = op->chains.load()->kernels[1] != nullptr;
+      const Chains::Kernels& kernels = op->chains.load()->kernels;
+      info.native_on_host = kernels[Device::kHost] != nullptr;
+      info.native_on_gpu = kernels[Device::kGpu] != nullptr;
+      for (uint32_t kind = Device::kGpu + 1; kind < kernels.size(); ++kind) {
+        if (kernels[kind] != nullptr)
+          info.native_on_added.emplace_back(Device::Numbered(kind, 0).kind());
+      }
     }
     const LoadedPlugin* owner = OwnerOf(name);
     if (owner == nullptr) {

@@ -32,15 +32,24 @@ struct Chains {
     const Signature* older;
   };
 
-  const std::array<const Handler*, 2>& For(const Call& call) const {
+  // Each of these is by the number of a kind of device. There is one for the host, one for GPUs,
+  // and a last one with no kernel, which serves all the kinds that come after it.
+  template <typename T>
+  using ByKind = absl::InlinedVector<T, 3>;
+  using Kernels = ByKind<const NativeKernel*>;
+
+  absl::Span<const Handler* const> For(const Call& call) const {
     return call.needs_rewriting() ? rewriting : first;
   }
+  const NativeKernel* KernelFor(uint32_t kind) const {
+    return kind < kernels.size() ? kernels[kind] : nullptr;
+  }
 
-  std::array<const NativeKernel*, 2> kernels{};  // for the host, then for GPUs
+  Kernels kernels;
   const LegacyOp* legacy = nullptr;
-  std::array<Handler::Pointer, 2> owned;
-  std::array<const Handler*, 2> first{};
-  std::array<const Handler*, 2> rewriting{};  // these come before the first
+  ByKind<Handler::Pointer> owned;
+  ByKind<const Handler*> first;
+  ByKind<const Handler*> rewriting;  // these come before the first
   bool may_write = false;
   bool needs_arguments = false;       // some handler looks at the tensors, even with no capture
   bool reaches_users_kernel = false;  // or may, through its parts
@@ -59,6 +68,12 @@ struct Op {
 class OpTable {
  public:
   struct NewKernel {
+    // Of the kind that it is for.
+    Device device() const {
+      if (!options.device.empty()) return Device::Of(options.device);
+      return options.on_gpu ? Device::Gpu(0) : Device::Cpu();
+    }
+
     std::string op;
     Kernel function;
     KernelOptions options;
@@ -95,9 +110,9 @@ class OpTable {
   absl::Status CheckName(const Plugin& plugin, std::string_view name) const;
   absl::Status CheckKernel(const NewKernel& kernel);
   Op& Add(std::string_view name, const LegacyOp* legacy);
-  void Link(Op& op, const std::array<const NativeKernel*, 2>& kernels, const LegacyOp* legacy);
+  void Link(Op& op, Chains::Kernels kernels, const LegacyOp* legacy);
   void LinkAgain(absl::FunctionRef<bool(const Chains&)> which);
-  Handler::Pointer Fallbacks(std::string_view name, const LegacyOp* legacy);
+  Handler::Pointer Fallbacks(std::string_view name, const LegacyOp* legacy, Device like);
   // Null unless the op is to be taken apart, so that its parts can reach the user's kernels.
   std::shared_ptr<Interceptor> InterceptorFor(std::string_view name, const LegacyOp* legacy);
   bool MayFallBack(std::string_view name) const;

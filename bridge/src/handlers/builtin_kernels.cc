@@ -109,7 +109,7 @@ absl::Status CheckCovered(const Builtin& builtin, const KernelCall& call) {
   const ConversionContext& context = call.context();
   absl::StatusOr<DenseTensor> out = builtin.in_place ? first : call.Output(0, a.dtype(), a.shape());
   GW_RETURN_IF_ERROR(out.status());
-  if (!context.device().is_gpu()) {
+  if (context.device().is_host()) {
     builtin.arithmetic().Run(
         cpu, static_cast<const float*>(a.data()), static_cast<const float*>(b.data()),
         static_cast<float*>(const_cast<void*>(out->data())), out->num_elements());

@@ -57,7 +57,7 @@ absl::Status ConvertNow(Services& services, Router::Converted& tensor, Router::R
 
 absl::Status ConvertForCaller(Services& services, Router::Converted& tensor,
                               Router::Request& request, const CallOptions& options) {
-  const bool hands_back = options.eager && services.gpu() != nullptr;
+  const bool hands_back = options.eager && !services.host.devices->only_host();
   if (hands_back) return ConvertAndHandBack(services, tensor, request, options);
   return ConvertNow(services, tensor, request, options);
 }

@@ -24,7 +24,7 @@ class Delivery final : Original {
     }
     if (!offered.empty() && plugin_may_write && !call.has_numbers && !inner_.writes()) {
       direct_.emplace(invocation_, *call.legacy, invocation_.device, GW_CALL_INTO);
-      if (direct_->TakesDestinations() && (!invocation_.device.is_gpu() || direct_->Place().ok()))
+      if (direct_->TakesDestinations() && (invocation_.device.is_host() || direct_->Place().ok()))
         inner_.original = this;
       inner_.wants_results = true;
     }

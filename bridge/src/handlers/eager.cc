@@ -52,6 +52,7 @@ absl::Status HandBack::Add(const AnyTensor& tensor) {
   if (buffer == nullptr || !buffer->allocation()->on_device()) return absl::OkStatus();
   if (!buffer->state().writable_outside() && (legacy == nullptr || !legacy->user_held()))
     return absl::OkStatus();
+  if (buffer->allocation()->mirror() != nullptr) return absl::OkStatus();  // Its users ask for it.
   if (!tensor.device().is_gpu()) return context_.WaitOnHost(*buffer, Access::kWrite);
   GW_ASSIGN_OR_RETURN(const Ref<Stream> stream, context_.stream(tensor.device()));
   for (const Ref<Event>& use : buffer->allocation()->UsesOff(*stream))

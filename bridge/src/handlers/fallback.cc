@@ -66,7 +66,7 @@ bool Fallback::TakesDestinations() const {
 
 bool Fallback::NeverWaits() const {
   const auto on_host = [](uint8_t flags) { return (flags & GW_ARG_ON_HOST) != 0; };
-  return !invocation_.device.is_gpu() || (on_stream() && std::ranges::none_of(placement_, on_host));
+  return invocation_.device.is_host() || (on_stream() && std::ranges::none_of(placement_, on_host));
 }
 
 absl::Status Fallback::Run(Values& values) {
@@ -208,7 +208,7 @@ absl::Status Fallback::ExecuteAndAdopt(Values& values) {
       call_.options->eager &&
       std::ranges::any_of(operands_, [&](const Operand& each) { return IsReadInPlace(each); });
   if (call_.args_given_up && plugin_.immutable() && !call_.has_effects() && !must_not_keep &&
-      !invocation_.device.is_gpu() && invocation_.job == nullptr) {
+      invocation_.device.is_host() && invocation_.job == nullptr) {
     abi_.release_args = &ReleaseArgs;
     abi_.release_args_context = this;
   }
@@ -282,7 +282,8 @@ absl::Status Fallback::Execute(gw_result_sink* sink) {
     for (const Operand& operand : operands_) {
       const Buffer* buffer = TrackerOf(operand);
       // An immutable runtime sees a copy as read-only, but nothing else can see it at all.
-      if (buffer != nullptr && buffer->memory_kind() != MemoryKind::kPageable)
+      if (buffer != nullptr && buffer->memory_kind() != MemoryKind::kPageable &&
+          !buffer->device().is_added())
         uses.push_back({buffer, buffer->read_only() ? Access::kRead : AccessOf(operand)});
     }
     GW_ASSIGN_OR_RETURN(const Ref<Stream> stream, context.stream());

@@ -1,5 +1,5 @@
-// A handler runs a call, or passes it to the next one. An op has a chain of them for the host and
-// one for GPUs, in this order:
+// A handler runs a call, or passes it to the next one. An op has a chain of them for each kind of
+// device, in this order:
 //
 //   tracing -> counting -> its native kernel -> the policy -> its plugin on the device -> on the
 //   host
@@ -43,6 +43,9 @@ Handler::Pointer Traced(Handler::Pointer next);
 Handler::Pointer WithKernel(const NativeKernel& kernel, Handler::Pointer next);
 // Runs the op in its plugin, on the call's device. Passes on what that has no GPU kernel for.
 Handler::Pointer FallbackOnDevice(const LegacyOp& op, Handler::Pointer next);
+
+// Runs an added device's op with `next`, on the host: on the same bytes, or on their mirrors.
+Handler::Pointer OnHostViews(Handler::Pointer next);
 
 // These end a chain.
 

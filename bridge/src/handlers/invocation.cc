@@ -44,7 +44,7 @@ bool HasMissedAWrite(const AnyTensor& tensor, const HandleState::Conversion& cac
 }  // namespace
 
 [[gnu::flatten, gnu::noinline]] absl::Status Invocation::Run(
-    const std::array<const Handler*, 2>& handlers, Values& results) {
+    absl::Span<const Handler* const> handlers, Values& results) {
   for (size_t i = 0; i < call.args.size() + call.attrs.size(); ++i) {
     // An input's error already names the op that it came from.
     if (!Acquire(call.argument(i), i)) return failed_input_;
@@ -53,30 +53,31 @@ bool HasMissedAWrite(const AnyTensor& tensor, const HandleState::Conversion& cac
     if (const absl::Status chosen = ChooseDevice(); !chosen.ok()) return Blame(chosen);
   }
   at_hand_ &= device.is_gpu() || operand_bytes_ <= kSmallBytes;
-  absl::Status status = handlers[device.is_gpu()]->Run(*this, results);
+  const size_t kind = std::min<size_t>(device.kind_number(), handlers.size() - 1);
+  absl::Status status = handlers[kind]->Run(*this, results);
   if (made_dense_) [[unlikely]] {
     status = RestoreWritten(std::move(status), results);
   }
   if (has_new_conversions_) KeepConversions(status.ok() && !deferred_);
   if (deferred_) return status;
   if (call.writes()) CountWrites();
-  if (call.options->eager && services.gpu() != nullptr) status.Update(HandBackOperands());
+  if (call.options->eager && !services.host.devices->only_host()) status.Update(HandBackOperands());
   if (!status.ok() && !is_inner_) [[unlikely]] {
     status = Blame(status);
   }
   return status;
 }
 
-[[gnu::noinline]] absl::Status Invocation::RunInstead(Call inner, const Handler& handler,
+[[gnu::noinline]] absl::Status Invocation::RunInstead(Call inner, Device on, const Handler& handler,
                                                       Values& results) {
   CallOptions options = *inner.options;
-  options.device = device;
+  options.device = on;
   inner.options = &options;
   inner.args_given_up = false;
   Invocation invocation(services, inner, job, Patience::kInTurn);
   invocation.is_inner_ = true;
   invocation.kernel_declined = kernel_declined;
-  absl::Status status = invocation.Run({&handler, &handler}, results);
+  absl::Status status = invocation.Run({&handler}, results);
   kernel_declined = invocation.kernel_declined;
   fell_back = invocation.fell_back;
   counted = invocation.counted;
@@ -130,7 +131,7 @@ bool Invocation::AddOperand(HandleState& handle, size_t argument, AnyTensor valu
   all_on_host_ &= memory != nullptr
                       ? memory->buffer()->memory_kind() == MemoryKind::kPageable &&
                             !memory->buffer()->allocation()->on_device()
-                      : AsLegacy(box) != nullptr && !box.device().is_gpu() && IsDense(box.dtype());
+                      : AsLegacy(box) != nullptr && box.device().is_host() && IsDense(box.dtype());
   return !operand.written || PrepareToWrite(operand);
 }
 
@@ -153,30 +154,30 @@ bool Invocation::PrepareToWrite(Operand& operand) {
 
 [[gnu::noinline]] absl::Status Invocation::ChooseDevice() {
   const Operand* written = nullptr;
-  const Operand* on_gpu = nullptr;
+  const Operand* off_host = nullptr;
   for (const Operand& operand : operands) {
     if (written == nullptr && operand.written) written = &operand;
-    if (on_gpu == nullptr && operand.tensor.device().is_gpu()) on_gpu = &operand;
+    if (off_host == nullptr && !operand.tensor.device().is_host()) off_host = &operand;
   }
   if (call.options->device) {
     device = *call.options->device;
-  } else if (const Operand* leader = written != nullptr ? written : on_gpu) {
+  } else if (const Operand* leader = written != nullptr ? written : off_host) {
     device = leader->tensor.device();
   } else {
-    for (size_t i = 0; i < call.args.size() + call.attrs.size() && !device.is_gpu(); ++i) {
+    for (size_t i = 0; i < call.args.size() + call.attrs.size() && device.is_host(); ++i) {
       if (const auto* named = call.argument(i).As<Device>()) device = *named;
     }
   }
 
-  all_on_host_ &= !device.is_gpu();
+  all_on_host_ &= device.is_host();
   for (const Operand& operand : operands) {
     const AnyTensor& tensor = operand.tensor;
     // Strings and opaque values may be of any size, and another type's conversion may be slow.
     const DenseTensor* memory = tensor.box().memory();
     at_hand_ &= tensor.device() == device &&
                 (memory != nullptr
-                     ? device.is_gpu() || memory->buffer()->memory_kind() == MemoryKind::kPageable
-                     : !device.is_gpu() && IsDense(tensor.dtype()) && AsLegacy(tensor) != nullptr);
+                     ? !device.is_host() || memory->buffer()->memory_kind() == MemoryKind::kPageable
+                     : device.is_host() && IsDense(tensor.dtype()) && AsLegacy(tensor) != nullptr);
   }
   return services.host.devices->Check(device);
 }

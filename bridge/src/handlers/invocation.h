@@ -60,8 +60,8 @@ class Invocation {
   Invocation(Services& services, const Call& call, Job* job, Patience patience)
       : services(services), call(call), job(job), patience_(patience) {}
 
-  // `handlers` are the first for the host and for GPUs.
-  absl::Status Run(const std::array<const Handler*, 2>& handlers, Values& results);
+  // `handlers` are the first for each kind of device, by its number. The last serves the rest.
+  absl::Status Run(absl::Span<const Handler* const> handlers, Values& results);
   // Whether Run has done nothing, because the op needs a job.
   bool deferred() const { return deferred_; }
   // Whether a failure may have left the written operands half written.
@@ -81,7 +81,10 @@ class Invocation {
 
   // Runs `inner`, which stands for this call, on the same device and in the same turn. What becomes
   // of it shows in this invocation.
-  absl::Status RunInstead(Call inner, const Handler& handler, Values& results);
+  absl::Status RunInstead(Call inner, const Handler& handler, Values& results) {
+    return RunInstead(std::move(inner), device, handler, results);
+  }
+  absl::Status RunInstead(Call inner, Device on, const Handler& handler, Values& results);
 
   ConversionContext Context(Device on) const {
     return services.Context(*call.options, on, call.counters);

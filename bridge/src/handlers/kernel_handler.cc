@@ -69,10 +69,13 @@ class NativeCall final : public KernelCall {
     const std::vector<DenseTensor>* wanted = invocation_.call.destinations;
     if (wanted == nullptr || index >= wanted->size() || (*wanted)[index].dtype() != dtype ||
         (*wanted)[index].shape() != shape) [[likely]] {
-      return context_.Allocate(dtype, shape);
+      absl::StatusOr<DenseTensor> made = context_.Allocate(dtype, shape);
+      if (invocation_.device.is_added() && made.ok()) [[unlikely]] {
+        GW_RETURN_IF_ERROR(MakeReady(*made, Access::kWrite));
+      }
+      return made;
     }
-    if (!invocation_.device.is_gpu())
-      GW_RETURN_IF_ERROR(context_.WaitOnHost(*(*wanted)[index].buffer(), Access::kWrite));
+    GW_RETURN_IF_ERROR(MakeReady((*wanted)[index], Access::kWrite));
     invocation_.SetWriting(true);
     return (*wanted)[index];
   }
@@ -87,6 +90,41 @@ class NativeCall final : public KernelCall {
     const bool is_own = handle != nullptr && copies_.empty() && handle->state().IsUnique() &&
                         handle->state().TryGet(Access::kRead);
     return is_own ? absl::OkStatus() : ReboxAll(result);
+  }
+
+  // An added device has one stream, so its kernels need only queue their work. This records that in
+  // all that the kernel was given, and in what it has made by itself.
+  [[gnu::noinline]] absl::Status RecordWork(Values& results) {
+    const Device device = invocation_.device;
+    if (!invocation_.services.added(device).queues_work()) return absl::OkStatus();
+    const auto note = [&](const DenseTensor& made) {
+      if (made.device() != device || made.read_only()) return;
+      on_device_.try_emplace(made.buffer().get(), made.buffer(), Access::kWrite);
+    };
+    for (Value& result : results) {
+      ForEachTensor(result, [&](const TensorHandle& handle) {
+        const std::optional<AnyTensor> value = handle.state().Latest();
+        // An argument that it has only passed on may be in use on the host.
+        if (!value || invocation_.Find(&handle.state()) != nullptr) return;
+        if (const auto* dense = value->As<DenseDeviceTensor>()) note(*dense);
+        std::ranges::for_each(value->box().buffers(), note);
+      });
+    }
+    if (on_device_.empty()) return absl::OkStatus();
+    absl::InlinedVector<BufferUse, 4> uses;
+    for (const auto& [buffer, use] : on_device_) uses.push_back({buffer, use.second});
+    GW_ASSIGN_OR_RETURN(const Ref<Stream> stream, context_.stream());
+    GW_ASSIGN_OR_RETURN(Ref<Event> done, stream->Submit(uses, absl::OkStatus));
+    size_t written = 0;
+    for (const BufferUse& use : uses) {
+      written += use.access == Access::kWrite ? use.buffer->size() : 0;
+      // A framework's user may touch that alias next.
+      if (invocation_.call.options->intercepted && use.buffer->allocation()->aliased_on_host())
+        GW_RETURN_IF_ERROR(context_.WaitOnHost(*use.buffer, Access::kWrite));
+    }
+    const Services& services = invocation_.services;
+    return services.added(device).Throttle(context_, std::move(done), written,
+                                           services.max_pending_bytes);
   }
 
  private:
@@ -124,11 +162,31 @@ class NativeCall final : public KernelCall {
     const DenseTensor* dense = operand->given().box().memory();
     if (dense != nullptr && operand->copied) NoteCopy(*operand);
     if (dense == nullptr && !operand->copied) dense = operand->tensor.box().memory();
-    if (dense != nullptr && !device.is_gpu()) {
-      GW_RETURN_IF_ERROR(
-          context_.WaitOnHost(*dense->buffer(), operand->written ? Access::kWrite : Access::kRead));
+    const Access access = operand->written ? Access::kWrite : Access::kRead;
+    if (dense != nullptr) GW_RETURN_IF_ERROR(MakeReady(*dense, access));
+    if (device.is_added()) [[unlikely]] {
+      for (const DenseTensor& part : operand->given().box().buffers())
+        GW_RETURN_IF_ERROR(MakeReady(part, access));
     }
     return operand;
+  }
+
+  // For the kernel to touch. On a GPU, its own Submit sees to that.
+  absl::Status MakeReady(const DenseTensor& tensor, Access access) {
+    if (invocation_.device.is_host()) return context_.WaitOnHost(*tensor.buffer(), access);
+    return invocation_.device.is_added() ? BringToDevice(tensor, access) : absl::OkStatus();
+  }
+
+  [[gnu::noinline]] absl::Status BringToDevice(const DenseTensor& tensor, Access access) {
+    if (tensor.device() != invocation_.device) return absl::OkStatus();
+    Services& services = invocation_.services;
+    GW_RETURN_IF_ERROR(services.added(invocation_.device)
+                           .ToDevice(context_, {tensor.buffer().get(), access},
+                                     services.AllowsCopies(*invocation_.call.options)));
+    Access& noted =
+        on_device_.try_emplace(tensor.buffer().get(), tensor.buffer(), access).first->second.second;
+    noted = std::max(noted, access);
+    return absl::OkStatus();
   }
 
   Router::Request RequestFor(const Operand& operand, TensorType type) const {
@@ -170,6 +228,7 @@ class NativeCall final : public KernelCall {
   const ConversionContext context_;
   absl::Status unwritable_;
   std::map<const Buffer*, Operand*> copies_;
+  std::map<const Buffer*, std::pair<Ref<Buffer>, Access>> on_device_;  // if that is an added one
 };
 
 class KernelHandler final : public Handler {
@@ -220,6 +279,9 @@ class KernelHandler final : public Handler {
     absl::Status status = values.status();
     for (size_t i = 0; status.ok() && i < values->size(); ++i)
       results.push_back(std::move((*values)[i]));
+    if (invocation.device.is_added()) [[unlikely]] {
+      if (absl::Status recorded = call.RecordWork(results); !recorded.ok()) status = recorded;
+    }
     if (status.ok() && invocation.call.schema != nullptr)
       status = invocation.call.schema->CheckResults(results);
     for (Value& result : results) status.Update(call.Adopt(result));

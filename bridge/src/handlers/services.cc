@@ -22,14 +22,8 @@ Environment EnvironmentOf(Services& services, Ref<Allocator> host_allocator, Tea
       .allow_host_syncs = services.policy.allow_host_syncs,
       .host_allocator = std::move(host_allocator),
       .cpu = {std::move(team)},
-      .num_gpus = services.host.devices->num_gpus(),
-      .gpu_resources = [&services](Device device) { return services.host.devices->Get(device); },
-      .reclaim =
-          [&services] {
-            services.FlushLoans();
-            services.gpu()->Trim();
-          },
-      .reclaim_ready = [&services] { services.gpu()->ReclaimReady(); },
+      .devices = services.host.devices,
+      .flush_loans = [&services] { services.FlushLoans(); },
       .on_share = [&services](
                       const AnyTensor& source,
                       const AnyTensor& result) { services.user_memory.Tie(source, result); },
@@ -66,6 +60,7 @@ Services::Services(RuntimeOptions options, std::shared_ptr<Devices> devices,
                    Ref<Allocator> host_allocator, std::shared_ptr<Tracer> tracer)
     : tracer(std::move(tracer)),
       policy(std::move(options.policy)),
+      max_pending_bytes(options.max_pending_bytes),
       verifies(options.verify),
       tolerances(std::move(options.tolerances)),
       forced_to_fall_back(std::move(options.force_fallback)),
@@ -80,6 +75,9 @@ Services::Services(RuntimeOptions options, std::shared_ptr<Devices> devices,
 
 Services::~Services() {
   if (gpu() != nullptr) gpu()->Detach();
+  for (const Device device : host.devices->All()) {
+    if (device.is_added() && device.ordinal() == 0) added(device).Close();
+  }
 }
 
 void Services::FlushLoans() {

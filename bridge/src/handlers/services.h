@@ -52,6 +52,8 @@ struct Services {
 
   Router& router() const { return registry.router(); }
   GpuBackend* gpu() const { return host.devices->gpu(); }
+  // For a device of an added kind that the runtime has.
+  AddedDevices& added(Device device) const { return AddedDevices::Of(*host.devices, device); }
   ConversionContext Context(const CallOptions& options, Device device,
                             OpCounters* op = nullptr) const {
     return {router().environment(), options, device, rows.wait, op};
@@ -65,6 +67,7 @@ struct Services {
   ClearedByFork in_own_process{true};
   const std::shared_ptr<Tracer> tracer;  // may be null
   const Policy policy;
+  const size_t max_pending_bytes;
   const bool verifies;
   const std::map<DType, Tolerance> tolerances;
   const std::vector<std::string> forced_to_fall_back;

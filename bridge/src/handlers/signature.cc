@@ -66,7 +66,7 @@ class SignatureHash {
     for (const Operand& operand : invocation.operands) {
       TensorBox& box = operand.tensor.box();
       Add(static_cast<uint64_t>(box.dtype()) | box.shape().size() << 8 |
-          static_cast<uint64_t>(box.device().is_gpu() ? box.device().ordinal() + 1 : 0) << 24 |
+          static_cast<uint64_t>(box.device().kind_number() + box.device().ordinal() * 16) << 20 |
           uint64_t{operand.argument} << 32);
       for (const int64_t size : box.shape()) Add(size);
       if (const DenseTensor* strided = IfStrided(box)) [[unlikely]] {
@@ -184,7 +184,7 @@ std::string SignatureOf(DType dtype, Dims shape, Dims strides, Device device) {
   const absl::StatusOr<Layout> layout = Layout::Strided(shape, strides);
   const bool compact = strides.empty() || (layout.ok() && layout->is_compact());
   return Cat(dtype, ToString(shape), compact ? "" : " strides " + ToString(strides),
-             device.is_gpu() ? Cat(" on ", device) : "");
+             device.is_host() ? "" : Cat(" on ", device));
 }
 
 [[gnu::noinline]] std::string ToText(const Value& value) {

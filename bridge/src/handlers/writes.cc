@@ -114,12 +114,15 @@ absl::Status MoveHeld(Invocation& invocation, const Operand& operand, const Ref<
 absl::Status MoveToPrivateCopy(Services& services, const CallOptions& options, OpCounters* op,
                                const Ref<Buffer>& buffer, size_t size, CopyReason reason) {
   const ConversionContext context = services.Context(options, buffer->device(), op);
+  GW_RETURN_IF_ERROR(services.host.devices->Check(buffer->device()));
   const int64_t room = static_cast<int64_t>(size);
   // The host may be addressing pinned or managed memory, so the copy must be of the same kind.
   absl::StatusOr<DenseTensor> copy = [&]() -> absl::StatusOr<DenseTensor> {
     if (buffer->memory_kind() != MemoryKind::kManaged)
       return context.Allocate(DType::kUInt8, {room});
-    GW_ASSIGN_OR_RETURN(Ref<Allocator> managed, services.gpu()->ManagedAllocator(buffer->device()));
+    GW_ASSIGN_OR_RETURN(
+        Ref<Allocator> managed,
+        services.host.devices->BackendOf(buffer->device())->ManagedAllocator(buffer->device()));
     return DenseTensor::Allocate(DType::kUInt8, {room}, std::move(managed));
   }();
   GW_RETURN_IF_ERROR(copy.status());
@@ -157,10 +160,8 @@ absl::Status CopyInto(Services& services, const ConversionContext& context, cons
   if (from.size_bytes() == 0) return absl::OkStatus();
   TraceSpan span(services.tracer.get(), TraceCategory::kCopy, "copy_in_place");
   if (span.recording()) span.Note("bytes", from.size_bytes());
-  if (context.device().is_gpu()) {
-    GW_ASSIGN_OR_RETURN(const Ref<Stream> stream, context.stream());
-    return services.gpu()->Copy(*stream, from, to);
-  }
+  if (!context.device().is_host())
+    return services.host.devices->BackendOf(context.device())->Copy(context, from, to);
   GW_RETURN_IF_ERROR(context.WaitOnHost(*from.buffer(), Access::kRead));
   GW_RETURN_IF_ERROR(context.WaitOnHost(*to.buffer(), Access::kWrite));
   const CopyPlan plan = CopyPlan::Between(from, to);

@@ -1,5 +1,6 @@
 #include "abi.h"
 
+#include "gangway/device_kind.h"
 #include "gangway/gpu_tensor.h"
 
 namespace gangway::internal {
@@ -29,6 +30,10 @@ absl::StatusOr<Device> FromDLDevice(DLDevice device) {
     case kDLCUDAManaged:
       return Device::Gpu(device.device_id);
     default:
+      if (const int64_t kind = int64_t{device.device_type} - kAddedDeviceTypes;
+          kind > Device::kGpu && kind < Device::NumKinds()) {
+        return Device::Numbered(kind, device.device_id);
+      }
       return InvalidArgument("DLPack device type ", int{device.device_type},
                              " is neither the host nor CUDA. Move the tensor to one of them.");
   }
@@ -112,8 +117,22 @@ DLTensor Describe(const DenseTensor& tensor, Device device) {
   };
 }
 
-[[gnu::flatten]] absl::StatusOr<AnyTensor> OnDevice(DenseTensor tensor, Device device) {
+DLTensor DescribeForCaller(const DenseTensor& tensor, Device device) {
+  DLTensor described = Describe(tensor, device);
+  described.data = device.is_added() ? tensor.buffer()->handle() : const_cast<void*>(tensor.data());
+  if (!device.is_added()) described.byte_offset = 0;
+  return described;
+}
+
+[[gnu::noinline]] static absl::StatusOr<AnyTensor> OffHost(DenseTensor tensor, Device device) {
   if (device.is_gpu()) return DenseGpuTensor::From(std::move(tensor));
+  return DenseDeviceTensor::From(std::move(tensor));
+}
+
+[[gnu::flatten]] absl::StatusOr<AnyTensor> OnDevice(DenseTensor tensor, Device device) {
+  if (!device.is_host()) [[unlikely]] {
+    return OffHost(std::move(tensor), device);
+  }
   if (tensor.buffer()->memory_kind() == MemoryKind::kDevice) [[unlikely]] {
     return DenseHostTensor::From(std::move(tensor)).status();
   }
@@ -121,7 +140,8 @@ DLTensor Describe(const DenseTensor& tensor, Device device) {
 }
 
 TensorType DenseTypeOn(Device device) {
-  return device.is_gpu() ? kTypeOf<DenseGpuTensor> : kTypeOf<DenseHostTensor>;
+  if (device.is_host()) return kTypeOf<DenseHostTensor>;
+  return device.is_gpu() ? kTypeOf<DenseGpuTensor> : kTypeOf<DenseDeviceTensor>;
 }
 
 }  // namespace gangway::internal

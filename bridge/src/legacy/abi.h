@@ -74,8 +74,20 @@ class ForeignOwner {
   gw_owner owner_;
 };
 
+// Its context is the Buffer.
+inline gw_owner OwnerOf(Ref<Buffer> buffer) {
+  return {buffer.Release(), [](void* held) { Ref<Buffer>::Adopt(static_cast<Buffer*>(held)); }};
+}
+
+// An added kind's DLPack device type is its number, past all of DLPack's own.
+inline constexpr int32_t kAddedDeviceTypes = 1 << 16;
+
 inline DLDevice ToDLDevice(Device device) {
-  return {device.is_gpu() ? kDLCUDA : kDLCPU, device.ordinal()};
+  if (device.is_host()) [[likely]] {
+    return {kDLCPU, 0};
+  }
+  const auto added = static_cast<DLDeviceType>(kAddedDeviceTypes + device.kind_number());
+  return {device.is_gpu() ? kDLCUDA : added, device.ordinal()};
 }
 absl::StatusOr<Device> FromDLDevice(DLDevice device);
 absl::StatusOr<DType> FromDLDataType(DLDataType dtype);
@@ -98,8 +110,10 @@ bool SameElements(const DenseTensor& a, const DenseTensor& b);
 
 // Borrows the shape and strides.
 DLTensor Describe(const DenseTensor& tensor, Device device);
+// The same with `data` at the first element, or on an added device its handle.
+DLTensor DescribeForCaller(const DenseTensor& tensor, Device device);
 
-// `tensor` as a DenseHostTensor or a DenseGpuTensor.
+// `tensor` as a tensor of that device's dense type.
 absl::StatusOr<AnyTensor> OnDevice(DenseTensor tensor, Device device);
 TensorType DenseTypeOn(Device device);
 

@@ -1,50 +1,30 @@
-// A runtime's GPUs, with the default stream and allocator of each. Shared with the plugins, whose
-// tensors may outlive the runtime.
+// A runtime's devices, with what its plugins need of CUDA. Shared with the plugins, whose tensors
+// may outlive the runtime.
 #ifndef GANGWAY_BRIDGE_SRC_LEGACY_DEVICES_H_
 #define GANGWAY_BRIDGE_SRC_LEGACY_DEVICES_H_
 
-#include <mutex>
-#include <vector>
-
+#include "gpu_runtime/internal/added_devices.h"
 #include "gpu_runtime/internal/gpu_backend.h"
-#include "registry/internal/environment.h"
 
 namespace gangway::internal {
 
-class Devices {
+class Devices : public DeviceTable {
  public:
-  using Resources = Environment::GpuResources;
-
   // `gpu` may be null.
-  explicit Devices(Ref<Gpu> gpu);
-
-  GpuBackend* gpu() const { return gpu_.get(); }
-  int num_gpus() const { return static_cast<int>(resources_.size()); }
-  absl::Status Check(Device device) const {
-    return device.is_gpu() ? CheckDevice(device, num_gpus()) : absl::OkStatus();
+  explicit Devices(Ref<Gpu> gpu) : gpu_(static_cast<GpuBackend*>(gpu.get())) {
+    if (gpu_ != nullptr) Add(Device::Gpu(0), gpu_->num_devices(), gpu_, std::move(gpu));
   }
 
-  // Replace a default. Only before the devices are in use.
-  absl::Status Use(Ref<Stream> stream);
-  absl::Status Use(Ref<Allocator> allocator);
-
-  // Makes whichever default is missing.
-  absl::StatusOr<Resources> Get(Device device);
-  absl::StatusOr<Ref<Stream>> StreamOf(Device device, const CallOptions& options = {});
-  // Waits for the default streams. A forked child has none.
-  absl::Status Synchronize();
+  GpuBackend* gpu() const { return gpu_; }
 
   // Calls foreign code about `device`, and restores the thread's CUDA context afterwards.
   template <typename Function>
   absl::Status Run(Device device, Function function) const {
-    return device.is_gpu() && gpu_ ? gpu_->InContext(device, function) : function();
+    return device.is_gpu() && gpu_ != nullptr ? gpu_->InContext(device, function) : function();
   }
 
  private:
-  const Ref<GpuBackend> gpu_;
-  const ForkStamp made_;
-  std::mutex mutex_;
-  std::vector<Resources> resources_;
+  GpuBackend* const gpu_;
 };
 
 }  // namespace gangway::internal

@@ -77,6 +77,27 @@ absl::Status ResolveLazy(const AnyTensor& tensor, const ConversionContext& conte
 
 }  // namespace
 
+absl::Status AddDeviceConversions(Registry& registry, const LoadedPlugin& loaded,
+                                  absl::Span<const Device> devices) {
+  const TensorType type = loaded.plugin->type();
+  GW_RETURN_IF_ERROR(registry.router().Edit([&](Graph& graph) {
+    for (const Device device : devices) graph.AddHome(type, device);
+    return absl::OkStatus();
+  }));
+  const auto lend = [&loaded](const DenseDeviceTensor& tensor,
+                              const ConversionContext& context) -> absl::StatusOr<LegacyTensor> {
+    const Mirror* mirror = tensor.buffer()->allocation()->mirror();
+    if (tensor.read_only() || tensor.buffer()->allocation()->frozen())
+      return Decline("it is read-only, or an immutable runtime holds its bytes");
+    if (mirror != nullptr && mirror->foreign) return Decline("someone else has its handle");
+    return Lend<DenseDeviceTensor>(loaded)(tensor, context);
+  };
+  GW_RETURN_IF_ERROR(
+      registry.Add(Cat("device_to_", type.name()), Cost::kShare, lend, {.to = type}));
+  return registry.Add(Cat(type.name(), "_to_device"), Cost::kShare, View<DenseDeviceTensor>,
+                      {.from = type});
+}
+
 absl::Status AddLegacyConversions(Registry& registry, const LoadedPlugin& loaded) {
   const Ref<Plugin>& plugin = loaded.plugin;
   const TensorType type = plugin->type();

@@ -97,7 +97,8 @@ absl::StatusOr<Ref<LegacyValue>> LegacyValue::Adopt(Plugin& plugin, gw_handle* h
     PluginRef plugin, const DenseTensor& tensor, const ConversionContext& context) {
   const Device device = context.device();
   const Buffer& buffer = *tensor.buffer();
-  if (!device.is_gpu() || !plugin->takes_stream()) {
+  // A framework's own device keeps Gangway's order, so it needs no wait.
+  if (device.is_host() || (device.is_gpu() && !plugin->takes_stream())) {
     // Getting the memory back from a hidden stream takes a wait as well.
     if (device.is_gpu() && buffer.size() != 0)
       GW_RETURN_IF_ERROR(context.CheckHostSyncAllowed(Trusted()));
@@ -172,7 +173,10 @@ absl::Span<int64_t> LegacyValue::RoomFor(size_t rank) {
   flags_ = info.flags;
   storage_id_.store(plugin_->immutable() ? 0 : info.storage_id, std::memory_order_relaxed);
   GW_ASSIGN_OR_RETURN(const Device where, FromDLDevice(info.device));
-  if (where.is_gpu()) GW_RETURN_IF_ERROR(plugin_->host().devices->Check(where));
+  GW_RETURN_IF_ERROR(plugin_->host().devices->Check(where));
+  if (where.is_added() && plugin_->table().front_end == nullptr) [[unlikely]] {
+    return plugin_->Broken(InvalidArgument("it is on ", where));
+  }
   DType held = info.form == GW_FORM_STRINGS ? DType::kString : DType::kOpaque;
   if (info.form == GW_FORM_DENSE) {
     GW_ASSIGN_OR_RETURN(held, FromDLDataType(info.dtype));
@@ -258,7 +262,11 @@ absl::StatusOr<DenseTensor> LegacyValue::View(const Ref<Buffer>& alias) const {
   }
 
   const bool read_only = (memory.flags & DLPACK_FLAG_BITMASK_READ_ONLY) != 0;
-  GW_ASSIGN_OR_RETURN(Ref<Buffer> buffer, BufferFor(allocation, *span, read_only, alias, pin));
+  // See gw_framework_device.
+  GW_ASSIGN_OR_RETURN(Ref<Buffer> buffer,
+                      device().is_added()
+                          ? Ref<Buffer>::Share(static_cast<Buffer*>(memory.owner.context))
+                          : BufferFor(allocation, *span, read_only, alias, pin));
   // A lazy value cannot be made again from its memory, so that has to stay where it is.
   if (lazy() && !buffer->read_only()) buffer->allocation()->set_exposed(true);
   const size_t offset =

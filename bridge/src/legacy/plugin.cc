@@ -121,7 +121,8 @@ absl::Status Plugin::Start(const PluginOptions& options) {
   for (size_t i = 0; i < info_.num_devices; ++i) {
     GW_ASSIGN_OR_RETURN(const Device device, FromDLDevice(info_.devices[i]));
     // A GPU that this runtime was not given is of no use.
-    if (host_.devices->Check(device).ok()) devices_.push_back({info_.device_names[i], device});
+    if (!device.is_added() && host_.devices->Check(device).ok())
+      devices_.push_back({info_.device_names[i], device});
   }
   const bool has_gpu = std::ranges::any_of(devices_, &Device::is_gpu, &NamedDevice::device);
   if (has_gpu && allocates_on_stream()) host_.devices->gpu()->KeepStreams();
@@ -168,7 +169,8 @@ absl::StatusOr<gw_handle*> Plugin::Wrap(const DenseTensor& tensor, Device device
       .tensor = Describe(tensor, device),
       .allocation_size = buffer.size(),
       .flags = buffer.read_only() ? DLPACK_FLAG_BITMASK_READ_ONLY : 0,
-      .owner = lender().Lend(buffer.allocation(), device),
+      .owner =
+          device.is_added() ? OwnerOf(tensor.buffer()) : lender().Lend(buffer.allocation(), device),
   };
   if (buffer.read_only() && !immutable()) WatchForCopies(host_, memory);
   gw_handle* handle = nullptr;

@@ -113,13 +113,13 @@ class ConversionChecker {
     std::vector<std::vector<int64_t>> shapes = rig_.options.shapes;
     if (shapes.empty()) shapes = SampleShapes();
     for (const Dims shape : shapes) GW_RETURN_IF_ERROR(Layout::Compact(shape).status());
-    std::vector<Device> devices;
-    const bool from_gpu = rig_.probe.environment.num_gpus != 0 &&
-                          rig_.probe.ComesFrom(Device::Gpu(0)) && !rig_.options.make_source &&
-                          !rig_.options.allocator;
-    if (!from_gpu || rig_.probe.ComesFrom(Device::Cpu())) devices.push_back(Device::Cpu());
-    if (from_gpu) devices.push_back(Device::Gpu(0));
-
+    // The first of each kind that the source's type lives on.
+    std::vector<Device> devices = rig_.runtime.ListDevices();
+    std::erase_if(devices, [&](Device each) {
+      return each.ordinal() != 0 || !rig_.probe.ComesFrom(each) ||
+             (!each.is_host() && (rig_.options.make_source || rig_.options.allocator));
+    });
+    if (devices.empty()) devices.push_back(Device::Cpu());
     for (const Device device : devices) {
       bool thorough = true;
       for (const DType dtype : DTypes()) {
@@ -156,8 +156,7 @@ class ConversionChecker {
   // Converts the sample to each device that the planner might, and notes the trials that pass.
   absl::Status Try(const Sample& sample) {
     bool reached = false;
-    for (int ordinal = -1; ordinal < rig_.probe.environment.num_gpus; ++ordinal) {
-      const Device to = ordinal < 0 ? Device::Cpu() : Device::Gpu(ordinal);
+    for (const Device to : rig_.runtime.ListDevices()) {
       if (!rig_.probe.GoesTo(to)) continue;
       absl::StatusOr<Subject> subject = rig_.Make(sample);
       if (!subject.ok()) {

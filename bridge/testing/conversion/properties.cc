@@ -48,7 +48,7 @@ absl::StatusOr<bool> CheckLifetimes(const ConversionRig& rig, const Trial& trial
     subject.source.reset();
     GW_RETURN_IF_ERROR(rig.runtime.Synchronize());
     GW_RETURN_IF_ERROR(Annotate(rig.Compare(result, subject.specimen), kDangles));
-    // A GPU's memory is not spoilt when it is given back, so the values there prove nothing.
+    // A device's memory is not spoilt when it is given back, so the values there prove nothing.
     if (rig.shares() && trial.intact && trial.telling && !subject.specimen.on_host() &&
         subject.specimen.given_back()) {
       const void* address = rig.AddressOf(result);

@@ -5,13 +5,22 @@
 
 namespace gangway::testing {
 
+namespace {
+
+absl::StatusOr<AnyTensor> Typed(const DenseTensor& tensor, Device device) {
+  if (device.is_host()) return DenseHostTensor::From(tensor);
+  if (device.is_gpu()) return DenseGpuTensor::From(tensor);
+  return DenseDeviceTensor::From(tensor);
+}
+
+}  // namespace
+
 absl::StatusOr<AnyTensor> ConversionRig::SourceOf(const DenseTensor& lent, Device device) const {
   if (options.make_source) {
     GW_ASSIGN_OR_RETURN(const DenseHostTensor dense, DenseHostTensor::From(lent));
     return internal::Guarded<absl::StatusOr<AnyTensor>>([&] { return options.make_source(dense); });
   }
-  const TensorHandle dense = device.is_gpu() ? TensorHandle(DenseGpuTensor::From(lent))
-                                             : TensorHandle(DenseHostTensor::From(lent));
+  const TensorHandle dense = Typed(lent, device);
   CallOptions call = {.copy = CopyPolicy::kIfNeeded};
   if (probe.ComesFrom(device)) call.device = device;
   return runtime.Get(dense, TensorType(edge.from->name), call);
@@ -26,9 +35,9 @@ absl::StatusOr<ConversionRig::Subject> ConversionRig::Make(const Sample& sample)
   {
     GW_ASSIGN_OR_RETURN(const DenseTensor lent, specimen.Lend());
     GW_ASSIGN_OR_RETURN(source, SourceOf(lent, sample.device));
-    // A GPU's memory cannot be changed to see whether the source follows, so go by the plan.
+    // A device's memory cannot be changed to see whether the source follows, so go by the plan.
     if (!specimen.on_host()) {
-      GW_ASSIGN_OR_RETURN(const DenseGpuTensor dense, DenseGpuTensor::From(lent));
+      GW_ASSIGN_OR_RETURN(const AnyTensor dense, Typed(lent, sample.device));
       GW_ASSIGN_OR_RETURN(
           const Plan plan,
           runtime.registry().Explain(dense, source->type(),
@@ -57,9 +66,8 @@ absl::StatusOr<Specimen> ConversionRig::MakeOther(Sample sample) const {
 
 absl::StatusOr<Ref<WatchedAllocator>> ConversionRig::Watch(Device device, int first_failure) const {
   Ref<Allocator> usual = probe.environment.host_allocator;
-  if (device.is_gpu()) {
-    GW_ASSIGN_OR_RETURN(const auto resources, probe.environment.gpu_resources(device));
-    usual = resources.allocator;
+  if (!device.is_host()) {
+    GW_ASSIGN_OR_RETURN(usual, probe.AllocatorOf(device));
   }
   return MakeRef<WatchedAllocator>(std::move(usual), first_failure);
 }
@@ -91,9 +99,7 @@ absl::Status ConversionRig::Compare(const AnyTensor& result, const Specimen& exp
 }
 
 absl::StatusOr<DenseTensor> ConversionRig::ViewOf(const AnyTensor& result) const {
-  const CallOptions share = {.device = result.device(), .copy = CopyPolicy::kNever};
-  if (result.device().is_gpu()) return runtime.Get<DenseGpuTensor>(result, share);
-  return runtime.Get<DenseHostTensor>(result, share);
+  return DenseOn(runtime, result, result.device(), CopyPolicy::kNever);
 }
 
 const void* ConversionRig::AddressOf(const AnyTensor& result) const {

@@ -11,7 +11,28 @@ constexpr int kSpoiltByte = 0x5b;
 
 void* BytesToWrite(const DenseTensor& tensor) { return const_cast<void*>(tensor.buffer()->data()); }
 
+class Loan final : public OneShotAllocator<std::shared_ptr<void>> {
+ public:
+  Loan(const Buffer& block, std::shared_ptr<void> owner, bool read_only)
+      : OneShotAllocator(block.handle(), block.size(), std::move(owner),
+                         {block.device(), block.memory_kind(), read_only}),
+        address_(const_cast<void*>(block.data())) {}
+
+  void* HostAddress(void* /*handle*/) const override { return address_; }
+
+ private:
+  void* const address_;
+};
+
 }  // namespace
+
+absl::StatusOr<DenseTensor> DenseOn(Runtime& runtime, const TensorHandle& tensor, Device device,
+                                    CopyPolicy copy) {
+  const CallOptions options = {.device = device, .copy = copy};
+  if (device.is_host()) return runtime.Get<DenseHostTensor>(tensor, options);
+  if (device.is_gpu()) return runtime.Get<DenseGpuTensor>(tensor, options);
+  return runtime.Get<DenseDeviceTensor>(tensor, options);
+}
 
 absl::StatusOr<Specimen> Specimen::Create(Runtime& runtime, const Sample& sample,
                                           const Ref<Allocator>& allocator) {
@@ -24,10 +45,9 @@ absl::StatusOr<Specimen> Specimen::Create(Runtime& runtime, const Sample& sample
   GW_ASSIGN_OR_RETURN(DenseHostTensor values,
                       DenseHostTensor::Create(bytes.buffer(), sample.dtype, placement.layout,
                                               placement.byte_offset));
-  if (sample.device.is_gpu()) {
-    GW_ASSIGN_OR_RETURN(
-        DenseGpuTensor block,
-        runtime.Get<DenseGpuTensor>(bytes, {.device = sample.device, .copy = CopyPolicy::kAlways}));
+  if (!sample.device.is_host()) {
+    GW_ASSIGN_OR_RETURN(DenseTensor block,
+                        DenseOn(runtime, bytes, sample.device, CopyPolicy::kAlways));
     GW_RETURN_IF_ERROR(runtime.Synchronize());
     return Specimen(sample, std::move(values), std::move(block));
   }
@@ -43,17 +63,16 @@ absl::StatusOr<DenseTensor> Specimen::Lend() const {
     if (spoil) std::memset(data, kSpoiltByte, shared->block.size_bytes());
     shared->given_back = true;
   };
-  GW_ASSIGN_OR_RETURN(Ref<Buffer> buffer,
-                      Buffer::Adopt(BytesToWrite(block), block.size_bytes(),
-                                    std::shared_ptr<void>(BytesToWrite(block), give_back),
-                                    {block.device(), block.buffer()->memory_kind(), read_only_}));
+  const auto loan = MakeRef<Loan>(
+      *block.buffer(), std::shared_ptr<void>(BytesToWrite(block), give_back), read_only_);
+  GW_ASSIGN_OR_RETURN(Ref<Buffer> buffer, Buffer::Allocate(block.size_bytes(), loan));
+  shared_->address = buffer->data();
   return DenseTensor::Create(std::move(buffer), values_.dtype(), values_.layout(),
                              values_.byte_offset());
 }
 
 bool Specimen::Contains(const void* address) const {
-  return reinterpret_cast<uintptr_t>(address) -
-             reinterpret_cast<uintptr_t>(shared_->block.data()) <=
+  return reinterpret_cast<uintptr_t>(address) - reinterpret_cast<uintptr_t>(shared_->address) <=
          shared_->block.size_bytes();
 }
 
@@ -72,7 +91,7 @@ absl::StatusOr<void*> WatchedAllocator::Allocate(size_t size, Stream* stream) {
     return absl::ResourceExhaustedError("out of memory, as the check pretends");
   }
   GW_ASSIGN_OR_RETURN(void* data, inner_->Allocate(size, stream));
-  if (!info().device.is_gpu()) std::memset(data, kSpoiltByte, size);
+  if (info().device.is_host()) std::memset(data, kSpoiltByte, size);
   ++live_;
   return data;
 }

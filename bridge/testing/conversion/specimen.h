@@ -11,6 +11,10 @@
 
 namespace gangway::testing {
 
+// The tensor in the dense type of that device.
+absl::StatusOr<DenseTensor> DenseOn(Runtime& runtime, const TensorHandle& tensor, Device device,
+                                    CopyPolicy copy);
+
 // A sample's memory. When its borrower lets go of it, it stays valid and, on the host, is spoilt.
 // So a result that still points there has wrong values, and does not crash. Nor does one that
 // ignores strides, since there is room for a compact tensor after the first element.
@@ -24,7 +28,7 @@ class Specimen {
   absl::StatusOr<DenseTensor> Lend() const;
   bool given_back() const { return shared_->given_back; }
   bool Contains(const void* address) const;
-  bool on_host() const { return !device_.is_gpu(); }
+  bool on_host() const { return device_.is_host(); }
 
   // The elements that it was made with, in memory that nobody else has.
   const DenseHostTensor& values() const { return values_; }
@@ -36,6 +40,7 @@ class Specimen {
   struct Shared {
     const DenseTensor block;
     std::atomic<bool> given_back{false};
+    const void* address = block.data();  // of what has been lent
   };
 
   Specimen(const Sample& sample, DenseHostTensor values, DenseTensor block)
@@ -61,6 +66,7 @@ class WatchedAllocator final : public Allocator {
   absl::StatusOr<void*> Allocate(size_t size, Stream* stream) override;
   void Deallocate(void* data, size_t size, Stream* stream) override;
   bool stream_ordered() const override { return inner_->stream_ordered(); }
+  void* HostAddress(void* handle) const override { return inner_->HostAddress(handle); }
 
   int calls() const { return calls_; }
   int live() const { return live_; }

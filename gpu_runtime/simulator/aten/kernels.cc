@@ -20,8 +20,8 @@
 #include <map>
 #include <string_view>
 
+#include "bridge/frontends/torch/rnn_cells.h"
 #include "deferred_op.h"
-#include "rnn_cells.h"
 
 extern "C" uint64_t aoti_torch_abi_version();
 
@@ -228,7 +228,7 @@ bool LaunchesKernels(const c10::OperatorHandle& op) {
       new torch::Library(torch::Library::IMPL, "aten", c10::DispatchKey::CUDA, __FILE__, __LINE__);
   static auto* const on_host =
       new torch::Library(torch::Library::IMPL, "aten", c10::DispatchKey::CPU, __FILE__, __LINE__);
-  AddRnnCells(*on_host);
+  pytorch::AddRnnCells(*on_host);
   c10::Dispatcher& dispatcher = c10::Dispatcher::singleton();
   for (const c10::OperatorName& name : dispatcher.getAllOpNames()) {
     const std::optional<c10::OperatorHandle> op = dispatcher.findSchema(name);

@@ -33,7 +33,8 @@ class Allocator : public RefCounted {
 
   const MemoryInfo& info() const { return info_; }
 
-  // `stream` is where the memory will first be used. It is null for host memory.
+  // `stream` is where the memory will first be used. It is null for host memory. On an added kind
+  // of device the result is a handle: see DeviceKind.
   virtual absl::StatusOr<void*> Allocate(size_t size, Stream* stream) = 0;
   // Gets the arguments and the result of one Allocate, after all device work on the memory has
   // finished. Called with no lock held, and never from a CUDA host function.
@@ -44,6 +45,8 @@ class Allocator : public RefCounted {
   virtual bool stream_ordered() const { return false; }
   // If true, the memory has an owner outside Gangway, who may read or write it at any time.
   virtual bool foreign() const { return false; }
+  // Where the host finds what Allocate gave, if that is managed memory of an added kind of device.
+  virtual void* HostAddress(void* handle) const { return handle; }
 
  protected:
   explicit Allocator(const MemoryInfo& info) : info_(info) {}

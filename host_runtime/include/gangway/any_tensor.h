@@ -60,7 +60,7 @@ namespace internal {
 struct MemoryTraits {
   uint8_t address = 0;  // the low bits of the first element's
   MemoryKind kind = MemoryKind::kPageable;
-  Device owner;  // of the buffer: for managed memory, its GPU
+  Device owner;  // of the buffer: for managed memory, its device
   bool compact = true;
   bool negative_strides = false;
   bool read_only = false;
@@ -68,7 +68,8 @@ struct MemoryTraits {
   bool host_resident = false;  // labelled as on a GPU, but on the host
 
   static MemoryTraits Fresh(Device device) {
-    return {.kind = device.is_gpu() ? MemoryKind::kDevice : MemoryKind::kPageable, .owner = device};
+    return {.kind = device.is_host() ? MemoryKind::kPageable : MemoryKind::kDevice,
+            .owner = device};
   }
   static MemoryTraits Of(const DenseTensor& tensor);
 };

@@ -26,7 +26,8 @@ class Buffer : public RefCounted {
   // Adopts `size` bytes at `data` without copying. `owner` is dropped once: at once on failure,
   // else after the last reference is gone and all device work that uses the buffer has finished.
   // Adopt each block once, and make its tensors from that one buffer, so that ops on them are
-  // ordered. For GPU memory, use Gpu::Adopt, which asks the driver where the bytes are.
+  // ordered. For GPU memory, use Gpu::Adopt, which asks the driver where the bytes are. On an added
+  // kind of device, `data` is the handle.
   template <typename Owner>
   static absl::StatusOr<Ref<Buffer>> Adopt(void* data, size_t size, Owner owner,
                                            const MemoryInfo& info = {}) {
@@ -34,7 +35,11 @@ class Buffer : public RefCounted {
   }
 
   // An op that writes the buffer may move it to new memory, so do not keep this across one.
+  // On an added kind of device, do not touch what it points to.
   const void* data() const;
+  // What its allocator gave, which on an added kind of device is what that knows it by. It is
+  // valid for a tensor that a kernel has been given, and inside Stream::Submit. Null if empty.
+  void* handle() const;
   size_t size() const;
   Device device() const { return device_; }
   MemoryKind memory_kind() const;

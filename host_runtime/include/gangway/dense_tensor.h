@@ -16,7 +16,7 @@
 
 namespace gangway {
 
-// What dense tensors on the host and on a GPU have in common. Every element lies in the buffer.
+// What dense tensors on the host and on a device have in common. Every element lies in the buffer.
 class DenseTensor {
  public:
   // A view of `buffer` whose first element is `byte_offset` into it. A packed dtype must be
@@ -98,7 +98,7 @@ class DenseHostTensor : public DenseTensor {
   // Writes size_bytes() bytes: the elements in row-major order.
   void CopyTo(void* destination) const;
 
-  // The host, even for managed memory, whose buffer belongs to a GPU.
+  // The host, even for managed memory, whose buffer belongs to a device.
   Device device() const { return Device::Cpu(); }
 
   template <typename Tensor>

@@ -35,7 +35,7 @@ struct BufferUse {
 class Stream : public RefCounted {
  public:
   Device device() const { return device_; }
-  // The CUstream.
+  // The CUstream, or what DeviceKind::Queue::stream gives.
   virtual void* native() const = 0;
 
   // Queues work that touches `uses`, which is the way to keep them safe. Makes this stream wait for
@@ -71,6 +71,8 @@ class Stream : public RefCounted {
   virtual absl::StatusOr<Ref<Event>> RecordEvent() = 0;
   virtual absl::Status WaitForEvent(const Event& event) = 0;
   virtual absl::Status RunInContext(absl::FunctionRef<absl::Status()> function) = 0;
+  // Submit calls it first for each buffer of an added kind of device.
+  virtual absl::Status Prepare(const BufferUse& /*use*/) { return absl::OkStatus(); }
 
  private:
   friend class Event;
@@ -102,6 +104,8 @@ class Event : public RefCounted {
 
  protected:
   explicit Event(Ref<Stream> stream) : stream_(std::move(stream)) {}
+
+  void MarkDone() { done_.store(true, std::memory_order_release); }
 
   virtual absl::StatusOr<bool> Query() const = 0;
   virtual absl::Status Block() const = 0;

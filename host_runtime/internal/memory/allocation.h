@@ -12,6 +12,7 @@
 
 #include "gangway/allocator.h"
 #include "gangway/stream.h"
+#include "mirror.h"
 
 namespace gangway::internal {
 
@@ -27,7 +28,19 @@ class Allocation final : public RefCounted {
   // Gives the memory back, on another thread if that may call a driver.
   ~Allocation() override;
 
+  // For memory of an added device, before anyone else has it. `mirror` may be null.
+  void SetAddress(void* address, std::unique_ptr<Mirror> mirror) {
+    data_ = address;
+    mirror_ = std::move(mirror);
+  }
+
   void* data() const { return data_; }
+  void* handle() const { return mirror_ ? mirror_->handle.load() : given_; }
+  Mirror* mirror() const { return mirror_.get(); }
+  // Whether the host has been given memory that it shares with an added device as a tensor of its
+  // own.
+  bool aliased_on_host() const { return aliased_on_host_; }
+  void set_aliased_on_host() { aliased_on_host_ = true; }
   size_t size() const { return size_; }
   const Allocator& allocator() const { return *allocator_; }
 
@@ -92,13 +105,16 @@ class Allocation final : public RefCounted {
   const std::shared_ptr<Shared>& Share();
 
   Ref<Allocator> allocator_;
-  void* const data_;
+  void* const given_;  // by the allocator
+  void* data_ = given_;
   const size_t size_;
+  std::unique_ptr<Mirror> mirror_;
   Ref<Stream> stream_;  // the one given to the allocator
   std::atomic<uint32_t> freezes_{0};
   std::atomic<uint32_t> exports_{0};
   std::atomic<bool> exposed_;
   std::atomic<bool> borrowed_{false};
+  std::atomic<bool> aliased_on_host_{false};
   const bool foreign_;
   const bool stream_ordered_;
 

@@ -23,6 +23,8 @@ class BufferState final : public Buffer {
 
   // A read-only buffer of the same bytes, which stay as they are while it lives.
   static Ref<Buffer> Frozen(Ref<Allocation> allocation);
+  // A buffer of an added device whose mirror is `host`, which nothing else is to use.
+  static Ref<Buffer> Mirroring(Ref<Buffer> host, Device device, Mirror::Side stale);
 
   // Whether someone outside Gangway may write its bytes. Those of a frozen buffer are taken to stay
   // as they are, whoever could reach them.

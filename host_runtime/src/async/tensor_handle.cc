@@ -97,8 +97,8 @@ absl::StatusOr<AnyTensor> TensorHandle::Await() const {
   GW_ASSIGN_OR_RETURN(AnyTensor tensor, AwaitValue(*this, state()));
   GW_ASSIGN_OR_RETURN(Ref<internal::TensorBox> changed, tensor.box().Changed());
   if (changed) tensor = AnyTensor(std::move(changed));
-  // A host tensor in managed memory is not there until the GPU has written it.
-  if (const DenseTensor* memory = tensor.box().memory(); memory && !tensor.device().is_gpu()) {
+  // A host tensor in managed memory is not there until the device has written it.
+  if (const DenseTensor* memory = tensor.box().memory(); memory && tensor.device().is_host()) {
     GW_ASSIGN_OR_RETURN(const Events writes,
                         memory->buffer()->allocation()->Conflicts(Access::kRead, nullptr));
     for (const Ref<Event>& write : writes) GW_RETURN_IF_ERROR(write->Wait());

@@ -30,6 +30,10 @@ void GiveBack(Allocator& allocator, void* data, size_t size, Stream* stream) {
 
 }  // namespace
 
+[[gnu::noinline]] Mirror::~Mirror() {
+  if (late_allocator) GiveBack(*late_allocator, handle, host->size(), nullptr);
+}
+
 // The device work on a set of overlapping allocations, and their outsiders. Few allocations have
 // one, so one mutex guards them all. It is taken before an allocation's own.
 struct Allocation::Shared {
@@ -60,7 +64,7 @@ struct Allocation::Shared {
 Allocation::Allocation(Ref<Allocator> allocator, Source source, void* data, size_t size,
                        Stream* stream)
     : allocator_(std::move(allocator)),
-      data_(data),
+      given_(data),
       size_(size),
       stream_(Ref<Stream>::Share(stream)),
       exposed_(source.foreign && !allocator_->info().read_only),
@@ -72,8 +76,9 @@ Allocation::Allocation(Ref<Allocator> allocator, Source source, void* data, size
 // so does all that may be a stream's last reference, unless this thread is at work on that stream.
 [[gnu::flatten]] Allocation::~Allocation() {
   if (!on_device_.load(std::memory_order_relaxed) &&
-      (allocator_->info().kind == MemoryKind::kPageable || data_ == nullptr)) {
-    GiveBack(*allocator_, data_, size_, nullptr);
+      (allocator_->info().kind == MemoryKind::kPageable || data_ == nullptr ||
+       allocator_->info().device.is_added())) {
+    GiveBack(*allocator_, given_, size_, nullptr);
   } else {
     ReleaseLater();
   }
@@ -88,11 +93,12 @@ Allocation::Allocation(Ref<Allocator> allocator, Source source, void* data, size
     const bool in_order = stream_ordered_ && &use->stream() == stream_.get();
     if (!in_order && !use->known_done()) pending.push_back(use);
   }
-  LateRelease release = [allocator = std::move(allocator_), data = data_, size = size_,
+  LateRelease release = [allocator = std::move(allocator_), data = given_, size = size_,
                          stream = std::move(stream_), uses = std::move(uses),
-                         shared = std::move(shared_)](const absl::Status& waited) mutable {
+                         shared = std::move(shared_),
+                         mirror = std::move(mirror_)](const absl::Status& waited) mutable {
     // The device may still be using it, for all that anyone can tell.
-    if (absl::IsAborted(waited)) return Abandon(std::move(allocator));
+    if (absl::IsAborted(waited)) return Abandon(std::pair(std::move(allocator), std::move(mirror)));
     GiveBack(*allocator, data, size, stream.get());
   };
   if (stream_ordered_ && pending.empty() && any_stream->entered()) {

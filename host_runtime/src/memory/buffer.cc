@@ -17,13 +17,37 @@ class NoMemory final : public Allocator {
   void Deallocate(void* /*data*/, size_t /*size*/, Stream* /*stream*/) noexcept override {}
 };
 
+// For memory of an added device, which its allocator has given a handle to.
+[[gnu::noinline]] absl::Status FindAddress(Allocation& allocation, bool foreign) {
+  using internal::Mirror;
+  const Allocator& allocator = allocation.allocator();
+  if (allocator.info().kind == MemoryKind::kManaged) {
+    GW_ASSIGN_OR_RETURN(void* address, internal::Guarded<absl::StatusOr<void*>>([&] {
+                          return allocator.HostAddress(allocation.handle());
+                        }));
+    if (address == nullptr ||
+        (!foreign && reinterpret_cast<uintptr_t>(address) % Allocator::kAlignment != 0)) {
+      return InvalidArgument("the host's address of memory on ", allocator.info().device,
+                             " is null, or off a ", Allocator::kAlignment, "-byte boundary");
+    }
+    allocation.SetAddress(address, nullptr);
+    return absl::OkStatus();
+  }
+  GW_ASSIGN_OR_RETURN(Ref<Buffer> host, Buffer::Allocate(allocation.size()));
+  auto mirror = std::make_unique<Mirror>(std::move(host), allocation.handle(), Mirror::Side::kHost);
+  mirror->foreign = foreign;
+  void* address = mirror->host->allocation()->data();
+  allocation.SetAddress(address, std::move(mirror));
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 absl::StatusOr<Ref<Buffer>> Buffer::Allocate(size_t size, Ref<Allocator> allocator,
                                              Stream* stream) {
   if (!allocator) return InvalidArgument("cannot allocate from a null allocator");
   const MemoryInfo info = allocator->info();
-  if (info.device.is_gpu() !=
+  if (info.device.is_host() ==
       (info.kind == MemoryKind::kDevice || info.kind == MemoryKind::kManaged)) {
     return InvalidArgument(Name(info.kind), " memory cannot be on ", info.device);
   }
@@ -49,6 +73,9 @@ absl::StatusOr<Ref<Buffer>> Buffer::Allocate(size_t size, Ref<Allocator> allocat
   auto allocation = MakeRef<Allocation>(std::move(allocator), source, data, size, stream);
   if (data == nullptr && size != 0)
     return InvalidArgument("got a null pointer for ", size, " bytes");
+  if (info.device.is_added() && size != 0) [[unlikely]] {
+    GW_RETURN_IF_ERROR(FindAddress(*allocation, source.foreign));
+  }
   return MakeRef<internal::BufferState>(std::move(allocation), info.read_only);
 }
 
@@ -60,6 +87,7 @@ Buffer::Buffer(Ref<Allocation> allocation, bool read_only)
 Buffer::~Buffer() = default;
 
 const void* Buffer::data() const { return allocation_->data(); }
+void* Buffer::handle() const { return allocation_->handle(); }
 size_t Buffer::size() const { return allocation_->size(); }
 MemoryKind Buffer::memory_kind() const { return allocation_->allocator().info().kind; }
 
@@ -83,6 +111,15 @@ namespace internal {
   auto buffer = MakeRef<BufferState>(allocation, /*read_only=*/true);
   buffer->freeze_ = Freeze(std::move(allocation));
   return buffer;
+}
+
+Ref<Buffer> BufferState::Mirroring(Ref<Buffer> host, Device device, Mirror::Side stale) {
+  auto allocation = MakeRef<Allocation>(MakeRef<NoMemory>(MemoryInfo{device, MemoryKind::kDevice}),
+                                        Allocation::Source{}, nullptr, host->size(), nullptr);
+  void* address = host->allocation()->data();
+  if (host->size() != 0)
+    allocation->SetAddress(address, std::make_unique<Mirror>(std::move(host), nullptr, stale));
+  return MakeRef<BufferState>(std::move(allocation), /*read_only=*/false);
 }
 
 void BufferState::MoveTo(Ref<Allocation> allocation) {

@@ -80,6 +80,9 @@ absl::StatusOr<Ref<Event>> Stream::Submit(absl::Span<const BufferUse> uses,
     if (use.access == Access::kWrite && use.buffer->read_only()) {
       return absl::FailedPreconditionError("cannot write a read-only buffer. Write to a copy.");
     }
+    if (use.buffer->device().is_added()) [[unlikely]] {
+      GW_RETURN_IF_ERROR(Prepare(use));
+    }
   }
   Ref<Event> event;
   const auto submit = [&]() -> absl::Status {
@@ -137,6 +140,7 @@ absl::Status Stream::Finish(absl::FunctionRef<absl::Status()> wait) {
 
 absl::Status Stream::WaitFor(const Event& event) {
   if (&event.stream() == this || event.known_done()) return absl::OkStatus();
+  if (event.stream().device().is_added()) return event.Wait();  // No other driver knows it.
   return internal::Guarded<absl::Status>([&] { return WaitForEvent(event); });
 }
 

@@ -74,6 +74,7 @@ absl::StatusOr<DenseTensor> DenseTensor::Create(Ref<Buffer> buffer, DType dtype,
 }
 
 absl::StatusOr<void*> DenseTensor::MutableData() const {
+  if (buffer_->allocation()->mirror() != nullptr) return DenseHostTensor::From(*this).status();
   if (!read_only()) buffer_->state().conversion_holders.NoteWrite();
   if (read_only() || buffer_->allocation()->frozen()) {
     return internal::FailedPrecondition(

@@ -39,11 +39,16 @@ def _check(options: argparse.Namespace) -> int:
         if importlib.util.find_spec(module) is None:
             raise ValueError(f"PyTorch's op database needs {module}. Run `pip install {module}`.")
     from gangway._check_kernels import database, layouts
+    from gangway.torch import register_device
 
     runtime = Runtime(verify=True, tolerances=dict(options.tolerances))
     ops = runtime.load_kernels(options.library)
     if not ops:
         raise ValueError(f"{options.library} has no kernel")
+    kinds = [each.kind for each in runtime._bridge.devices() if not (each.is_host or each.is_gpu)]
+    device = "checked" if kinds else None
+    if device:
+        register_device(device, runtime, kind=kinds[0])
     calls = database.calls_of([op for op in ops if op.startswith("aten::")])
 
     faulthandler.enable()
@@ -53,7 +58,7 @@ def _check(options: argparse.Namespace) -> int:
     rows = []
     for op in ops:
         print(f"{op:{width}}", end="", file=out, flush=True)  # It is named even if it crashes.
-        layouts.run_each(runtime, calls.get(op, []))
+        layouts.run_each(runtime, calls.get(op, []), device)
         rows.append(row := _tally(op, runtime.reset_report().to_dict()))
         if not row["passed"] + row["wrong"]:
             row["not_run"] = (

@@ -1,6 +1,7 @@
 """Makes a call with its tensors in each of the layouts that kernels forget."""
 
 import contextlib
+import functools
 import warnings
 from collections.abc import Callable, Iterable
 
@@ -50,8 +51,18 @@ def _laid_out(layout: Callable[[Tensor], Tensor]) -> Callable[[Tensor], Tensor]:
     return lambda x: layout(x) if x.layout == torch.strided and not x.is_quantized else x.clone()
 
 
-def run_each(runtime: Runtime, calls: Iterable[Call]) -> None:
-    """The runtime's report has what came of them."""
+def _on(device: str, x: Tensor) -> Tensor:
+    """With all of its storage, so that it lies as it did."""
+    if x.layout != torch.strided or x.is_quantized:
+        return x
+    whole = torch.empty(0, dtype=torch.uint8).set_(x.untyped_storage()).to(device)
+    return whole.new_empty(0, dtype=x.dtype).set_(
+        whole.untyped_storage(), x.storage_offset(), x.shape, x.stride()
+    )
+
+
+def run_each(runtime: Runtime, calls: Iterable[Call], device: str | None) -> None:
+    """On the host, and on `device` if there is one. The report has what came of them."""
     with torch.no_grad(), warnings.catch_warnings(action="ignore"):
         for call in calls:
             writes = call.op._schema.is_mutable
@@ -69,5 +80,10 @@ def run_each(runtime: Runtime, calls: Iterable[Call]) -> None:
                     args, kwargs = tree_map_only(Tensor, layout, (call.args, call.kwargs))
                     call.op(*args, **kwargs)
                     args, kwargs = tree_map_only(Tensor, layout, (call.args, call.kwargs))
+                    if device is not None:
+                        moved = tree_map_only(
+                            Tensor, functools.partial(_on, device), (args, kwargs)
+                        )
+                        call.op(*moved[0], **moved[1])
                     with dispatch(runtime):
                         call.op(*args, **kwargs)

@@ -64,7 +64,8 @@ class Producer:
     ) -> None:
         self.bridge = bridge
         self.handle = handle
-        self.device = device
+        # No consumer knows an added device.
+        self.device = device if device.is_gpu else bridge.find_device("cpu")
         self.copy = copy
         self.consumer = consumer
 

@@ -50,7 +50,7 @@ def _request_capsule(
     """Asks for all that is wanted, and then for less. What is left is the caller's to do."""
 
     wishes: dict[str, Any] = {"max_version": (1, 3)} | ({} if copy is None else {"copy": copy})
-    if device is not None:
+    if device is not None and (device.is_host or device.is_gpu):
         there = (DL_CUDA if device.is_gpu else DL_CPU, device.ordinal)
         with contextlib.suppress(TypeError, BufferError):
             return producer.__dlpack__(dl_device=there, **wishes, **stream_for(bridge, *there))

@@ -45,11 +45,11 @@ class NumPy(Framework):
     def export(
         self, bridge: Bridge, tensor: Tensor, device: Device | None, copy: bool | None, /
     ) -> _numpy.Array:
-        _refuse_gpu(device)
+        _refuse_device(device)
         return tensor._to_numpy(bridge, copy)
 
     def explain_export(self, bridge: Bridge, tensor: Tensor, device: Device | None, /) -> list[Leg]:
-        _refuse_gpu(device)
+        _refuse_device(device)
         host = bridge.find_device("cpu")
         handle, label = tensor._carried()
         legs: list[Leg] = []
@@ -72,8 +72,8 @@ def read(bridge: Bridge, x: Any, copy: bool | None) -> Any:
     return array
 
 
-def _refuse_gpu(device: Device | None) -> None:
-    if device is not None and device.is_gpu:
+def _refuse_device(device: Device | None) -> None:
+    if device is not None and not device.is_host:
         raise BufferError(f"NumPy cannot hold a tensor on {device}. Leave out the device.")
 
 

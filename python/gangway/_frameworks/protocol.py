@@ -131,7 +131,7 @@ def dense_type(handle: Handle, device: Device) -> str:
     """The library's own type for the tensor, on that device."""
     if handle.dtype() == "string":
         return "string_host"
-    return "dense_gpu" if device.is_gpu else "dense_host"
+    return device.dense_type
 
 
 def c_function(library: ctypes.CDLL, name: str, result: Any, *arguments: Any) -> Callable[..., Any]:

@@ -26,7 +26,7 @@ enum class CopyPolicy : uint8_t {
 
 struct CallOptions {
   // Where the result goes, or the op runs. By default a conversion goes wherever is cheapest, and
-  // an op runs on the GPU of its first GPU argument, or else on the host.
+  // an op runs on the device of its first argument that is on one, or else on the host.
   std::optional<Device> device;
   // By default kIfNeeded, or kNever in a runtime that forbids copies.
   std::optional<CopyPolicy> copy;
@@ -67,11 +67,11 @@ class ConversionContext {
   // Where the result must be.
   Device device() const { return device_; }
 
-  // The stream for work on a GPU.
+  // The stream for work on a device.
   absl::StatusOr<Ref<Stream>> stream(Device device) const;
   absl::StatusOr<Ref<Stream>> stream() const { return stream(device_); }
 
-  // A compact, uninitialised tensor on `device`. If a GPU is out of memory, this waits for the
+  // A compact, uninitialised tensor on `device`. If a device is out of memory, this waits for the
   // memory that is on its way back, and tries again.
   absl::StatusOr<DenseTensor> Allocate(DType dtype, Dims shape, Device device) const;
   absl::StatusOr<DenseTensor> Allocate(DType dtype, Dims shape) const {
@@ -97,10 +97,14 @@ class ConversionContext {
   absl::Status CheckHostSyncAllowed(internal::Trusted key) const;
   // Whether this thread will block for the result anyway.
   bool awaited(internal::Trusted /*key*/) const { return awaited_; }
+  internal::OpCounters* op(internal::Trusted /*key*/) const { return op_; }
+  // Calls `allocate` again, if it finds a device of this runtime out of memory: see Allocate.
+  absl::Status WithRoom(internal::Trusted key, Device device,
+                        absl::FunctionRef<absl::Status()> allocate) const;
 
  private:
-  absl::StatusOr<DenseTensor> AllocateOnGpu(DType dtype, Dims shape, Device device,
-                                            Ref<Allocator> allocator) const;
+  absl::StatusOr<DenseTensor> AllocateOn(Device device, DType dtype, Dims shape,
+                                         Ref<Allocator> allocator) const;
   absl::Status WaitForDevices(const Buffer& buffer, Access access) const;
 
   const internal::Environment* environment_;

@@ -20,7 +20,7 @@
 namespace gangway {
 
 // What a conversion does with the bytes. A kShare or kCopy conversion stays on its device, unless
-// one of its types lives only on the host and the other only on GPUs.
+// there is no kind of device that both of its types live on.
 enum class Cost : uint8_t {
   kShare,     // the result uses the source's memory
   kCopy,      // from a type to itself, this is the copy that makes a tensor compact and aligned
@@ -32,10 +32,11 @@ enum class Cost : uint8_t {
 struct Requirements {
   // These also say where the type lives: pageable on the host, device on GPUs.
   std::vector<MemoryKind> memory_kinds = {MemoryKind::kPageable, MemoryKind::kPinned};
-  std::optional<std::vector<Device>> devices;  // narrows that
-  std::optional<std::vector<DType>> dtypes;    // by default, any
-  size_t alignment = 1;                        // of the first element: a power of two, up to 64
-  bool aligned_elements = false;               // each element is aligned to its own size
+  // Narrows that. A type lives on an added kind of device only if this lists it.
+  std::optional<std::vector<Device>> devices;
+  std::optional<std::vector<DType>> dtypes;  // by default, any
+  size_t alignment = 1;                      // of the first element: a power of two, up to 64
+  bool aligned_elements = false;             // each element is aligned to its own size
   bool compact = false;
   bool negative_strides = true;  // whether they are accepted
   bool respects_read_only = true;

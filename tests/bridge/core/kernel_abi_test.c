@@ -1,4 +1,4 @@
-// A kernel, a tensor type and its conversions, added from C99.
+// A kernel, a tensor type, its conversions and a device, added from C99.
 #include "gangway/kernel_abi.h"
 
 #include <stdio.h>
@@ -100,8 +100,9 @@ static void Test(uint64_t verify) {
                                       0,      0,           GW_TYPE_COMPACT};
   static const gw_conversion conversions[] = {{"to_pair", "pair", 0, ToPair, NULL, NULL},
                                               {"from_pair", "pair", 0, NULL, FromPair, NULL}};
-  gw_kernel kernel = {"ref.Ad", Add, &error, 0, 0};
-  gw_kernel_library library = {GW_KERNEL_ABI_VERSION + 1, &kernel, 1, &type, 1, conversions, 2};
+  gw_kernel kernel = {"ref.Ad", Add, &error, 0, 0, NULL};
+  gw_kernel_library library = {
+      GW_KERNEL_ABI_VERSION + 1, &kernel, 1, &type, 1, conversions, 2, NULL, 0};
   const gw_runtime_options options = {.struct_size = sizeof(options), .verify = verify};
   gw_runtime* runtime = NULL;
   OK(gw_runtime_create(&options, &runtime));
@@ -132,7 +133,69 @@ static void Test(uint64_t verify) {
   REQUIRE(live_pairs == 0);
 }
 
+static gw_code Allocate(void* live, int32_t ordinal, size_t size, void** handle, const char** why) {
+  (void)ordinal, (void)why;
+  __atomic_add_fetch((int*)live, 1, __ATOMIC_SEQ_CST);
+  *handle = malloc(size);
+  return GW_OK;
+}
+
+static void Free(void* live, int32_t ordinal, void* handle) {
+  (void)ordinal;
+  __atomic_sub_fetch((int*)live, 1, __ATOMIC_SEQ_CST);
+  free(handle);
+}
+
+static gw_code CopyIn(void* live, int32_t ordinal, void* handle, size_t offset, const void* from,
+                      size_t size, const char** why) {
+  (void)live, (void)ordinal, (void)why;
+  memcpy((char*)handle + offset, from, size);
+  return GW_OK;
+}
+
+static gw_code CopyOut(void* live, int32_t ordinal, void* handle, size_t offset, void* to,
+                       size_t size, const char** why) {
+  (void)live, (void)ordinal, (void)why;
+  memcpy(to, (char*)handle + offset, size);
+  return GW_OK;
+}
+
+static void TestDevice(void) {
+  static int live = 0;
+  gw_device_kind kind = {
+      .name = "npu", .context = &live, .allocate = Allocate, .free = Free, .copy_in = CopyIn};
+  const gw_kernel_library library = {
+      .abi_version = GW_KERNEL_ABI_VERSION, .devices = &kind, .num_devices = 1};
+  gw_runtime* runtime = NULL;
+  OK(gw_runtime_create(NULL, &runtime));
+  OK(gw_runtime_load_plugin(runtime, "reference", NULL));
+  FAILS(gw_runtime_register(runtime, &library), "lacks copy_out");
+  kind.copy_out = CopyOut;
+  OK(gw_runtime_register(runtime, &library));
+
+  // The handle is the program's own, and an op that falls back writes it.
+  float handle[3] = {7, 1, 2};
+  int64_t shape[] = {2};
+  DLManagedTensorVersioned managed = {
+      .version = {1, 0},
+      .dl_tensor = {handle, {kDLCPU, 0}, 1, {kDLFloat, 32, 1}, shape, NULL, sizeof(float)}};
+  OK(gw_runtime_find_device(runtime, "npu:0", &managed.dl_tensor.device));
+  gw_tensor* x = NULL;
+  OK(gw_tensor_from_dlpack(runtime, &managed, NULL, &x));
+  const gw_operand operand = {NULL, GW_OPERAND_TENSOR, {.tensor = x}};
+  const gw_operand args[] = {operand, operand};
+  gw_results* results = NULL;
+  OK(gw_execute(runtime, "ref.AddInPlace", args, 2, NULL, &results));
+  OK(gw_runtime_synchronize(runtime));
+  REQUIRE(handle[0] == 7 && handle[1] == 2 && handle[2] == 4);
+  gw_results_release(results);
+  gw_tensor_release(x);
+  gw_runtime_destroy(runtime);
+  REQUIRE(live == 0);
+}
+
 int main(void) {
+  TestDevice();
   Test(0);
   Test(1);
   return 0;

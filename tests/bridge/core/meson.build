@@ -3,6 +3,7 @@ if not have_reference
 endif
 
 core_sources = files(
+  'added_device_test.cc',
   'back_pressure_test.cc',
   'bind_test.cc',
   'capture_test.cc',

@@ -2,7 +2,7 @@
 
 #include <ATen/core/Tensor.h>
 
-namespace gangway::stand_in {
+namespace gangway::pytorch {
 namespace {
 
 using Bias = std::optional<at::Tensor>;
@@ -39,4 +39,4 @@ void AddRnnCells(torch::Library& library) {
   library.impl("_thnn_fused_gru_cell", &GruCell);
 }
 
-}  // namespace gangway::stand_in
+}  // namespace gangway::pytorch

@@ -27,6 +27,7 @@ dependencies:
   - libtensorflow=2.19
   - tensorflow-cpu=2.19
   - pytorch-cpu=2.10
+  - onnxruntime-cpp=*=*cpu
   # The Python package
   - nanobind=2
   - meson-python
@@ -48,5 +49,7 @@ dependencies:
   - pip
   - pip:
       - expecttest  # for PyTorch's op database
+      - onnx==1.24.*
+      - onnxruntime==1.32.*
       - transformers  # for a pretrained model
       - apache-tvm-ffi  # a benchmark's peer

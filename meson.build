@@ -34,6 +34,11 @@ compact_code = cxx.get_supported_arguments(
 )
 # Parsing headers is most of a build, and one translation unit lets the hot paths inline across layers.
 unity = {'unity': get_option('separate_files') ? 'off' : 'on', 'unity_size': 200}
+precompiled = {}
+foreach name : ['library', 'torch']
+  header = meson.current_source_dir() / 'tools' / 'precompiled' / name + '.h'
+  precompiled += {name: get_option('separate_files') ? [header] : []}
+endforeach
 # GCC sees uninitialised reads and null pointers in abseil's unions, where there are none.
 add_project_arguments(cxx.get_supported_arguments('-Wno-maybe-uninitialized', '-Wno-stringop-overflow'), language: 'cpp')
 
@@ -181,6 +186,7 @@ libgangway = build_target(
   # TensorFlow exports another version of LLVM, so none of ours may show.
   link_args: ['-Wl,--exclude-libs,ALL', '-Wl,-Bsymbolic-functions', '-Wl,--version-script=' + exports],
   link_depends: exports,
+  cpp_pch: precompiled['library'],
   override_options: unity,
   kwargs: for_wheel ? {} : {'soversion': 0},
   install: true,

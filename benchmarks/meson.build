@@ -5,7 +5,7 @@ endif
 
 subdir('gpu')
 
-if not have_tensorflow or not have_torch or not is_variable('opencl_library')
+if not (have_onnx and have_tensorflow and have_torch) or not is_variable('opencl_library')
   subdir_done()
 endif
 
@@ -14,8 +14,9 @@ endif
 benchmarks = []
 foreach name, part : {
   'tensorflow': {
-    'framework': tensorflow,
+    'framework': [tensorflow, onnx_api, plugin_abi, dl],
     'groups': {
+      'onnx_rows.cc': 'OnnxRows',
       'registry_rows.cc': 'RegistryRows',
       'tensorflow_rows.cc': 'TensorFlowRows',
     },

@@ -31,6 +31,8 @@ class Contest:
     is_right: Callable[[Any], bool]
     # What each of our turns runs inside, which is entered off the clock.
     our_scope: Callable[[], AbstractContextManager[Any]] = nullcontext
+    # A pause before each turn, in which the other side's idle workers stop spinning.
+    rest_s: float = 0
 
 
 # Each row imports only what it uses, so that --list is quick and no idle framework has threads.
@@ -154,6 +156,28 @@ def mobilenet_v2() -> Contest:
     )
 
 
+def minilm_onnx(batch: int, length: int) -> Contest:
+    import numpy as np
+    import onnxruntime
+
+    from gangway.onnx import Backend
+
+    download = import_module("huggingface_hub").hf_hub_download
+    path = download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
+    ids = np.random.default_rng(0).integers(1000, 20000, (batch, length))
+    inputs = {"input_ids": ids, "attention_mask": ids * 0 + 1, "token_type_ids": ids * 0}
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    session, prepared = onnxruntime.InferenceSession(path, options), Backend.prepare(path)
+    expected = session.run(None, inputs)[0]
+    return Contest(
+        lambda: prepared.run(inputs),
+        lambda: session.run(None, inputs),
+        lambda outputs: bool(np.allclose(outputs[0], expected, atol=2e-5)),
+        rest_s=0.15,
+    )
+
+
 # A row of several contests shows its worst.
 ROWS: dict[str, tuple[str, Callable[[], Contest | list[Contest]]]] = {
     "python_round_trip": ("tvm_ffi.from_dlpack, then torch.from_dlpack", python_round_trip),
@@ -165,10 +189,15 @@ ROWS: dict[str, tuple[str, Callable[[], Contest | list[Contest]]]] = {
     "gpt2_tiny": ("plain PyTorch", gpt2_tiny),
     "resnet18": ("PyTorch eager", resnet18),
     "mobilenet_v2": ("Keras eager", mobilenet_v2),
+    "minilm_onnx": ("a whole-model session", lambda: minilm_onnx(8, 128)),
+    "minilm_onnx_short": ("a whole-model session", lambda: minilm_onnx(1, 16)),
 }
 
 
 def ns_per_call(contest: Contest, work: Callable[[], Any], calls: int) -> float:
+    if contest.rest_s:
+        time.sleep(contest.rest_s)
+        work()
     with contest.our_scope() if work is contest.ours else nullcontext():
         start = time.perf_counter_ns()
         for _ in repeat(None, calls - 1):

@@ -29,6 +29,7 @@ struct Row {
   std::function<Contest()> set_up;
 };
 
+std::vector<Row> OnnxRows();
 std::vector<Row> OpRows();
 std::vector<Row> QueueRows();
 std::vector<Row> CopyRows();

@@ -27,6 +27,7 @@ TARGETS = {
     "registry_1000": 1.1,
     "fallback_tensorflow": 0.95,
     "fallback_torch": 0.95,
+    "fallback_onnx": 1.1,
     "fallback_own_type": 1.1,
     "op_in_place": 1.4,
     "op_out": 1.4,
@@ -57,6 +58,7 @@ TARGETS = {
     "gpt2_tiny": 1.3,
     "resnet18": 1.03,
     "mobilenet_v2": 0.5,
+    "minilm_onnx": 1.15,
 }
 ROW_KEYS = ("name", "ours_ns", "peer", "peer_ns", "ratio")
 MEMORY = "memory"  # stands for all the figures of gangway_bench_memory and scaling_rows.py

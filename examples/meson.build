@@ -54,6 +54,10 @@ if have_torch
   )
 endif
 
+if have_onnx
+  onnx_example = executable('onnx_op', 'onnx_op.c', dependencies: gangway)
+endif
+
 shared_module('npu', 'npu.c', c_args: '-Wno-unused-parameter', dependencies: plugin_abi)
 
 subdir('ggml')

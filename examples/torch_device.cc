@@ -10,7 +10,7 @@
 #include "gangway/runtime.h"
 #include "gangway/torch_dispatch.h"
 
-int main() {
+int main() try {
   const auto runtime = gangway::Runtime::Create().value();
   const gangway::DeviceKind npu = {
       .name = "npu",
@@ -41,4 +41,6 @@ int main() {
   }
   std::cout << runtime->report().ToTable();
   return weight.cpu().allclose(at::ones({4})) ? 0 : 1;
+} catch (const std::exception& error) {
+  return std::cerr << error.what() << '\n', 1;
 }

@@ -14,6 +14,7 @@ dependencies:
   - libxml2-devel
   - dlpack=1.3
   - libhwy
+  - onnxruntime-cpp=*=*cpu  # for its header
   - cuda-version=13.0
   - cuda-nvcc
   - cuda-cudart-dev

@@ -65,6 +65,7 @@ python_modules = [
     link_depends: exports,
     limited_api: stable_abi ? '3.12' : '',
     override_options: unity,
+    cpp_pch: precompiled['library'],
     build_rpath: '$ORIGIN/../..',  # from the link below
     install: true,
     install_rpath: for_wheel ? '' : python_rpath,
@@ -78,7 +79,7 @@ installed += python_modules
 package_dir = python.get_install_dir(subdir: 'gangway')
 install_subdir(
   'gangway',
-  exclude_directories: ['__pycache__', '_check_kernels/__pycache__', '_frameworks/__pycache__', '_profile/__pycache__'],
+  exclude_directories: ['__pycache__', '_check_kernels/__pycache__', '_frameworks/__pycache__', '_onnx/__pycache__', '_profile/__pycache__'],
   install_dir: python.get_install_dir(),
   install_tag: 'python-runtime',
 )

@@ -32,7 +32,7 @@ def main(library: str) -> None:
     for _ in range(100):
         loss = torch.nn.functional.mse_loss(model(inputs), inputs.sum(1, keepdim=True))
         optimiser.zero_grad()
-        loss.backward()  # type: ignore[no-untyped-call]
+        loss.backward()
         optimiser.step()
     print(f"rank {rank} of {ranks}: loss {loss.item():.4f}\n{runtime.report()}", flush=True)
     if ranks > 1:

@@ -57,12 +57,13 @@ def __dir__() -> list[str]:
 
 
 if TYPE_CHECKING:  # A type checker would take any name for one that `__getattr__` gives.
+    from gangway import onnx as onnx
     from gangway import tensorflow as tensorflow
     from gangway import torch as torch
 else:
 
     def __getattr__(name: str) -> ModuleType:
-        """Imports `gangway.torch` and `gangway.tensorflow`, with their frameworks, on first use."""
-        if name in ("tensorflow", "torch"):
+        """Imports `gangway.torch` and the like, with their frameworks, on first use."""
+        if name in ("onnx", "tensorflow", "torch"):
             return importlib.import_module(f"{__name__}.{name}")
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -15,8 +15,9 @@ import traceback
 from pathlib import Path
 
 from gangway import _check_kernels, _config, _profile
+from gangway._frameworks import onnx
 from gangway._torch_build import HEADERS, BuildError, Torch
-from gangway._versions import TESTED
+from gangway._versions import ONNX_RUNTIME, TESTED
 
 _OWN_COMMANDS = """
 commands of the Python package:
@@ -63,15 +64,16 @@ def _torch_state(torch: Torch) -> str:
 
 def _describe_frameworks() -> None:
     print(f"\nframeworks of {sys.executable}:")
-    for name in ("numpy", "torch", "tensorflow", "jax"):
+    tested = TESTED | {"onnxruntime": ONNX_RUNTIME}
+    for name in ("numpy", "torch", "tensorflow", "onnxruntime", "jax"):
         torch = Torch.find() if name == "torch" else None
         if (version := torch.version if torch else _version_of(name)) is None:
-            print(f"  {name:10}  not installed")
+            print(f"  {name:11}  not installed")
             continue
-        state = _torch_state(torch) if torch else "ready" if name in TESTED else "tensors cross"
-        if name in TESTED and version not in TESTED[name]:
-            state = f"not among the tested {TESTED[name]}" + f": {state}" * bool(torch)
-        print(f"  {name:10}  {version}: {state}")
+        state = _torch_state(torch) if torch else "ready" if name in tested else "tensors cross"
+        if name in tested and version not in tested[name]:
+            state = f"not among the tested {tested[name]}" + f": {state}" * bool(torch)
+        print(f"  {name:11}  {version}: {state}")
 
 
 def _torch_plugin(arguments: list[str]) -> Path | None:
@@ -96,6 +98,8 @@ def _run_native(arguments: list[str]) -> int:
     environment = os.environ.copy()
     if (tensorflow := importlib.util.find_spec("tensorflow")) and tensorflow.origin:
         environment.setdefault("GANGWAY_TENSORFLOW_DIR", str(Path(tensorflow.origin).parent))
+    if library := onnx.find_library():
+        environment[onnx.FOLDER_SETTING] = str(library.parent)
     if folder := _torch_plugin(arguments):
         environment["GANGWAY_PLUGIN_PATH"] = (
             f"{environment.get('GANGWAY_PLUGIN_PATH', '')}:{folder}"

@@ -7,7 +7,7 @@ import numpy as np
 
 from gangway import _frameworks, _narrow, _numpy
 from gangway._frameworks import numpy
-from gangway._frameworks.protocol import Call, Plugin, StandIn
+from gangway._frameworks.protocol import Call, Ops, Plugin, StandIn
 from gangway._frameworks.user import Argument
 from gangway._tensor import Tensor
 
@@ -32,7 +32,7 @@ def with_arrays(runtime: "Runtime", value: Any) -> Any:
     return value if _frameworks.is_tensor(value) else numpy.read(runtime._bridge, value, None)
 
 
-def lower(runtime: "Runtime", plugin: Plugin, value: Any) -> Any:
+def lower(runtime: "Runtime", plugin: Ops, value: Any) -> Any:
     """A tensor gives its handle and a limit on writes to it. Anything else gives a Python value.
 
     The limit is None, or says why it cannot be written, or is empty if only its shape is fixed.
@@ -52,7 +52,7 @@ def lower(runtime: "Runtime", plugin: Plugin, value: Any) -> Any:
         tensor, _ = source.adopt(bridge, value, None, None)
     handle = tensor._handle
     if tensor._label or (handle.type() != plugin.name and _narrow.of_opaque(handle)):
-        return plugin.adopt_itself(bridge, plugin.export(bridge, tensor, None, None)), (
+        return plugin.take_narrow(bridge, tensor), (
             f"this {tensor.dtype} tensor, which {plugin.name} may get as a copy. "
             f'Write to convert(x, "{plugin.name}").'
         )

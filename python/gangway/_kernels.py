@@ -37,9 +37,10 @@ class Kernel:
         self._depths = self.bridge.tensor_depths_of_results(op)
         self._keywords = _keyword_only(function)
 
-    def __call__(self, arguments: dict[str, Any]) -> Answer:
-        """`arguments` are in the order of the schema."""
-        named = {name: arguments.pop(name) for name in self._keywords if name in arguments}
+    def __call__(self, arguments: dict[Any, Any]) -> Answer:
+        """`arguments` are in the order of the schema. With none, inputs have numbers for names."""
+        keywords = [*filter(_is_text, arguments)] if 0 in arguments else self._keywords
+        named = {name: arguments.pop(name) for name in keywords if name in arguments}
         doing = "raised"
         try:
             answer = self._function(*arguments.values(), **named)
@@ -84,6 +85,10 @@ def _keyword_only(function: Callable[..., Any]) -> list[str]:
     except ValueError:  # It is built in.
         return []
     return [each.name for each in parameters if each.kind == each.KEYWORD_ONLY]
+
+
+def _is_text(value: object) -> bool:
+    return isinstance(value, str)
 
 
 def _is_array(value: object) -> bool:

@@ -4,6 +4,7 @@ These are the dtypes of under 8 bits, which the library packs, and TensorFlow's 
 a tensor crosses as a tensor of plain integers, its carrier, with a label that says what they mean.
 """
 
+import math
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal, cast
 
@@ -71,13 +72,29 @@ def of_capsule(bridge: Bridge, capsule: object) -> tuple[Handle, Label | None]:
     if name := _native.narrow_name(capsule):
         return bridge.from_capsule(capsule, _native.dtypes["uint8"]), Label(name)
     handle = bridge.from_capsule(capsule, None)
+    return handle, of_packed(handle)
+
+
+def of_packed(handle: Handle) -> Label | None:
     name = handle.dtype()
-    return handle, Label(name, "packed") if name in _BITS else None
+    return Label(name, "packed") if name in _BITS else None
+
+
+def pack(bridge: Bridge, handle: Handle, label: Label) -> Handle:
+    """The tensor in the library's own dtype."""
+    if label.storage == "packed":
+        return handle
+    if (bits := _BITS.get(label.dtype)) not in (2, 4):
+        raise BufferError(f"cannot pack a tensor of {label.dtype}. Widen it first.")
+    shape = handle.shape()
+    packed = bridge.recode(handle, 8, bits, bits, False, [(math.prod(shape) * bits + 7) // 8])
+    strides = [math.prod(shape[dim + 1 :]) for dim in range(len(shape))]
+    return cast(Handle, packed.view(_native.dtypes[label.dtype], shape, strides, None))
 
 
 def of_opaque(handle: Handle) -> Label | None:
     """The label of a value that the library knows only as a framework's own."""
-    if not handle.is_opaque():
+    if not handle.is_opaque() or handle.type() not in _KNOWN_TO:
         return None
     try:
         name = _plugin(handle).dtype_name(_plugin(handle).wrap(handle.borrow()))

@@ -145,6 +145,7 @@ class Bridge:
         attrs: dict[str, Any],
         results: list[int | None] | None,
         lower: Callable[[str, Any], Any],
+        here: bool = False,
         /,
     ) -> Any:
         """Gives what `Runtime.execute` does. `results` is as in `protocol.Call`.

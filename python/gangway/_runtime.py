@@ -13,8 +13,8 @@ from typing import Any, Literal, cast, overload
 import numpy as np
 
 from gangway import _arguments, _frameworks, _native, _page
-from gangway._frameworks import Destination
-from gangway._frameworks.protocol import Call, Framework, Plugin, Source
+from gangway._frameworks import Destination, onnx
+from gangway._frameworks.protocol import Call, Framework, Ops, Source
 from gangway._frameworks.user import Conversion, UserClass
 from gangway._kernels import Kernel
 from gangway._native import Device
@@ -81,6 +81,7 @@ class Runtime:
         "_plans",
         "_front_ends",
         "_kernels",
+        "_native_ops",
         "_conversions",
     )
     __slots__ = (*_STATE, "__dict__", "__weakref__")
@@ -120,6 +121,7 @@ class Runtime:
         self._plans: dict[Hashable, tuple[str, list[int | None] | None]] = {}
         self._front_ends: dict[str, _native.TorchDispatch] = {}  # what `dispatch()` has made for it
         self._kernels: dict[tuple[str, str], Kernel] = {}
+        self._native_ops: set[str] = set()  # that the user has given kernels, in any language
         self._conversions: dict[type, list[Conversion]] = {}
 
     def as_tensor(self, x: object) -> Tensor:
@@ -199,10 +201,11 @@ class Runtime:
         return Plan(len(reasons), ", ".join(reasons) or None, steps or _NOTHING)
 
     def execute(self, op: str, /, *args: object, **attrs: object) -> Any:
-        """Runs an op such as "tf.AddV2" or "aten::add.Tensor" on tensors of any framework.
+        """Runs an op such as "tf.AddV2", "aten::add.Tensor" or "onnx.Add" on any tensors.
 
-        Arguments are as `tf.raw_ops` or `torch.ops.aten` takes them. Returns a `Tensor`, a scalar,
-        a list of them, a tuple if the op has several results, or None if it has none.
+        Arguments are as `tf.raw_ops` or `torch.ops.aten` takes them, or as ONNX's inputs and
+        attributes. Returns a `Tensor`, a scalar, a list of them, a tuple if the op has several
+        results, or None if it has none.
 
         `into` is a tensor, or a list of them, that the op's first results are to be written into.
 
@@ -249,12 +252,15 @@ class Runtime:
         kind = "gpu" if on_gpu else device or "cpu"
         self._bridge.add_kernel(op, kernel, kind, replace)
         self._kernels[op, kind] = kernel
+        self._native_ops.add(op)
 
     def load_kernels(self, path: str | os.PathLike[str]) -> list[str]:
         """Adds a library's devices and kernels (see gangway/kernel_abi.h), and gives their ops."""
         if "torch" in sys.modules:  # Its plugin then checks the names now, not at the first op.
             self._destination("torch")
-        return self._bridge.load_kernels(os.fsencode(path))
+        ops = self._bridge.load_kernels(os.fsencode(path))
+        self._native_ops.update(ops)
+        return ops
 
     def add_conversion(
         self, cls: type, function: Callable[[Any], Any], *, copies: bool = False
@@ -326,20 +332,23 @@ class Runtime:
             return _frameworks.named(name)
         return self._sources.setdefault(type(x), self._destination(name))
 
-    def _owner(self, op: str) -> Plugin:
+    def _owner(self, op: str) -> Ops:
         return self._plugin(_frameworks.owner_of(op))
 
-    def _plugin(self, name: str) -> Plugin:
+    def _plugin(self, name: str) -> Ops:
+        if name == "onnx":  # It has no tensors in Python.
+            return onnx.load(self._bridge)
         framework = self._destination(name)
-        if not isinstance(framework, Plugin):
+        if not isinstance(framework, Ops):
             raise RuntimeError(framework.why_no_ops)
         return framework
 
     def _device(self, name: str | None) -> Device | None:
         return None if name is None else self._bridge.find_device(str(name))
 
-    def _issue(self, call: Call) -> Any:
-        return self._bridge.execute(call.op, call.args, call.attrs, call.results, self._lower)
+    def _issue(self, call: Call, here: bool = False) -> Any:
+        """With `here` it runs on this thread, which is quicker, and which a signal cannot leave."""
+        return self._bridge.execute(call.op, call.args, call.attrs, call.results, self._lower, here)
 
     def _lower(self, op: str, value: object) -> Any:
         return _arguments.lower(self, self._owner(op), value)

@@ -228,12 +228,12 @@ class Tensor(_native.TensorBase):
         """Its carrier and its label if it is narrow, and else its handle. Waits for it."""
         if label := not self._label and _narrow.of_opaque(self._handle):
             return _narrow.carrier_of_opaque(self._bridge, self._handle, label), label
-        return self._handle, self._label
+        return self._handle, self._label or _narrow.of_packed(self._handle)
 
     def _for(self, plugin: str, *, moves: bool) -> tuple[Handle, Label | None]:
         """`_carried`, but a narrow tensor that stays as it is in its framework needs no carrier."""
         handle = self._handle
-        if not handle.is_opaque() or (not moves and handle.type() == plugin):
+        if handle.is_opaque() and not moves and handle.type() == plugin:
             return handle, self._label
         return self._carried()
 

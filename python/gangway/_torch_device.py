@@ -3,11 +3,11 @@
 import contextlib
 from collections.abc import Iterator
 from types import ModuleType
-from typing import Any
+from typing import Any, TypeAlias
 
 import torch
 
-_Device = int | str | torch.device | None
+_Device: TypeAlias = int | str | torch.device | None
 
 
 class DeviceModule(ModuleType):
@@ -37,10 +37,10 @@ class DeviceModule(ModuleType):
         return False
 
     def device_count(self) -> int:
-        return torch._C._accelerator_hooks_device_count()
+        return int(torch._C._accelerator_hooks_device_count())
 
     def current_device(self) -> int:
-        return torch.accelerator.current_device_index()
+        return int(torch.accelerator.current_device_index())
 
     def set_device(self, device: _Device) -> None:
         torch.accelerator.set_device_index(self._index(device))
@@ -76,7 +76,7 @@ class DeviceModule(ModuleType):
     manual_seed_all = manual_seed
 
     def initial_seed(self) -> int:
-        return torch.default_generator.initial_seed()
+        return int(torch.default_generator.initial_seed())
 
     def get_rng_state(self, device: _Device = None) -> torch.Tensor:
         return torch.default_generator.get_state()

@@ -22,6 +22,7 @@ class Tested:
         return f"{self.title} {self.oldest} to {self.newest}"
 
 
+ONNX_RUNTIME = Tested("ONNX Runtime", "1.19", "1.32")
 TESTED = {
     "tensorflow": Tested("TensorFlow", "2.19", "2.22"),
     "torch": Tested("PyTorch", "2.10", "2.16"),

@@ -54,7 +54,7 @@ def register_device(name: str, runtime: Runtime | None = None, *, kind: str | No
     module = DeviceModule(name)
     module.runtime = runtime  # type: ignore[attr-defined]  # which has to live on
     torch.utils.rename_privateuse1_backend(name)
-    torch._register_device_module(name, module)  # type: ignore[no-untyped-call]
+    torch._register_device_module(name, module)
     torch.utils.generate_methods_for_privateuse1_backend(for_storage=True)
     torch.empty(0, device=name)  # This has PyTorch call `_lazy_init`.
 

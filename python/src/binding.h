@@ -77,7 +77,7 @@ std::vector<int64_t> AwaitShape(const TensorHandle& tensor);
 
 // False while it is pending.
 bool IsOpaque(const TensorHandle& tensor);
-bool AwaitIsOpaque(const TensorHandle& tensor);
+DType AwaitDType(const TensorHandle& tensor);
 
 void BindDLPack(nb::module_& module, nb::class_<Bridge>& bridge);
 void BindKernels(nb::class_<Bridge>& bridge);

@@ -48,8 +48,11 @@ class PythonKernel {
     if (kernel.is_none()) return Decline("its runtime is gone");
     const nb::object bridge = kernel.attr("bridge");
     nb::dict arguments;
-    for (size_t i = 0; i < call.args().size(); ++i)
-      arguments[std::string(call.name(i)).c_str()] = ToObject(bridge, call.args()[i]);
+    for (size_t i = 0; i < call.args().size(); ++i) {
+      const nb::object name =
+          call.name(i).empty() ? nb::cast(i) : nb::cast(std::string(call.name(i)));
+      arguments[name] = ToObject(bridge, call.args()[i]);
+    }
     for (const Attr& attr : call.attrs())
       arguments[attr.name.c_str()] = ToObject(bridge, attr.value);
 

@@ -172,7 +172,7 @@ void BindValues(nb::module_& module) {
 
   nb::class_<TensorHandle>(module, "Handle")
       .def("is_ready", &TensorHandle::IsReady)
-      .def("is_opaque", AwaitIsOpaque)
+      .def("is_opaque", [](const TensorHandle& self) { return AwaitDType(self) == DType::kOpaque; })
       .def("is_read_only", AwaitIsReadOnly)
       .def("type", [](const TensorHandle& self) { return std::string(Ready(self).type().name()); })
       .def("dtype", [](const TensorHandle& self) { return internal::Cat(Ready(self).dtype()); })
@@ -330,9 +330,9 @@ std::vector<int64_t> AwaitShape(const TensorHandle& tensor) {
   return {ready.shape().begin(), ready.shape().end()};
 }
 
-bool AwaitIsOpaque(const TensorHandle& tensor) {
+DType AwaitDType(const TensorHandle& tensor) {
   const std::optional<AnyTensor> value = FrontEnd::Latest(tensor);
-  return (value ? *value : Ready(tensor)).dtype() == DType::kOpaque;
+  return (value ? *value : Ready(tensor)).dtype();
 }
 
 bool IsOpaque(const TensorHandle& tensor) {

@@ -103,12 +103,12 @@ Values RunPure(const Bridge& bridge, const Call& call, std::optional<size_t> num
 }
 
 // The one rule: only a pure op on memory that the caller cannot write may be left pending.
-Values Run(const Bridge& bridge, Call& call, std::optional<size_t> num_pending) {
+Values Run(const Bridge& bridge, Call& call, std::optional<size_t> num_pending, bool here) {
   if (bridge.gpu) RefuseCapture();
   const FrontEnd::Effects effects = EffectsOf(bridge, call);
   call.CheckWrites(effects);
   // Only this thread knows the caller's current stream, and what op it may be inside.
-  bool here = FrontEnd::InsideOp();
+  here |= FrontEnd::InsideOp();
   // Nor may a worker wait for the GIL, and any composite op may reach a kernel in Python.
   if (!bridge.python_kernels.empty())
     here |= !effects.blocks || bridge.python_kernels.contains(call.op);
@@ -157,11 +157,11 @@ Values Grouped(Values tensors, const nb::list& layout) {
 }
 
 nb::object Execute(nb::handle self, nb::handle op, nb::handle positional, const nb::dict& named,
-                   nb::handle layout, nb::handle lower) {
+                   nb::handle layout, nb::handle lower, bool here) {
   const Bridge& bridge = *nb::inst_ptr<Bridge>(self);
   Call call(bridge, op, positional, named, lower);
   const std::optional<size_t> count = CountTensors(layout);
-  Values values = Run(bridge, call, count);
+  Values values = Run(bridge, call, count, here);
   const auto is_tensor = [](const Value& value) { return value.As<TensorHandle>() != nullptr; };
   const auto is_list = [](nb::handle length) { return !length.is_none(); };
   if (count == values.size() && std::ranges::all_of(values, is_tensor)) {
@@ -176,7 +176,8 @@ nb::object Execute(nb::handle self, nb::handle op, nb::handle positional, const 
 }  // namespace
 
 void BindOps(nb::class_<Bridge>& bridge) {
-  bridge.def("execute", Execute, nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg());
+  bridge.def("execute", Execute, nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg(),
+             nb::arg() = false);
 }
 
 }  // namespace gangway::python

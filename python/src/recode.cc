@@ -20,7 +20,7 @@ struct NarrowElements {
 
   DenseHostTensor source;
   int source_slot;
-  int slot;  // 4 or 8
+  int slot;  // 2, 4 or 8
   int bits;
   bool extend_sign;
   std::vector<int64_t> bytes_shape;
@@ -30,9 +30,10 @@ absl::StatusOr<DenseHostTensor> Recode(const NarrowElements& elements,
                                        const ConversionContext& context) {
   GW_ASSIGN_OR_RETURN(DenseTensor result, context.Allocate(DType::kUInt8, elements.shape()));
   GW_ASSIGN_OR_RETURN(void* data, result.MutableData());
-  const size_t count = result.size_bytes() * 8 / elements.slot;
   const size_t size = elements.source.size_bytes();
-  if (count * elements.source_slot > size * 8)
+  const size_t count = size * 8 / elements.source_slot;
+  const size_t per_byte = 8 / elements.slot;
+  if (result.size_bytes() > (count + per_byte - 1) / per_byte)
     return absl::InvalidArgumentError("the result would have more elements than the source");
   std::vector<uint8_t> compact;
   const auto* from = static_cast<const uint8_t*>(elements.source.data());
@@ -49,8 +50,9 @@ absl::StatusOr<DenseHostTensor> Recode(const NarrowElements& elements,
     return ((window >> bit % 8 & ((1U << elements.bits) - 1)) ^ sign) - sign;
   };
   auto* to = static_cast<uint8_t*>(data);
-  for (size_t i = 0; i < result.size_bytes(); ++i)
-    to[i] = elements.slot == 8 ? element(i) : element(2 * i) | element(2 * i + 1) << 4;
+  std::fill_n(to, result.size_bytes(), 0);
+  for (size_t i = 0; i < std::min(count, result.size_bytes() * per_byte); ++i)
+    to[i / per_byte] |= element(i) << i % per_byte * elements.slot;
   return DenseHostTensor::From(std::move(result));
 }
 

@@ -52,7 +52,7 @@ nb::object MakeBaseType() {
       {"_may_be_narrow",
        [](PyObject* self, void*) {
          return ForCPython([&] {
-           return nb::bool_(HandleOf(self) == nullptr || AwaitIsOpaque(*HandleOf(self)));
+           return nb::bool_(HandleOf(self) == nullptr || BitWidth(AwaitDType(*HandleOf(self))) < 8);
          });
        }},
       {}};

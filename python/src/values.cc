@@ -101,7 +101,12 @@ nb::object ToObject(nb::handle bridge, Value value) {
   if (const auto* number = value.As<int64_t>()) return nb::cast(*number);
   if (const auto* number = value.As<double>()) return nb::cast(*number);
   if (const auto* number = value.As<std::complex<double>>()) return nb::cast(*number);
-  if (const auto* text = value.As<std::string>()) return nb::cast(*text);
+  if (const auto* text = value.As<std::string>()) {
+    if (PyObject* decoded = PyUnicode_FromStringAndSize(text->data(), std::ssize(*text)))
+      return nb::steal(decoded);
+    PyErr_Clear();
+    return nb::bytes(text->data(), text->size());
+  }
   return nb::none();
 }
 

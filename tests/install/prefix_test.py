@@ -67,6 +67,21 @@ def test_a_c_program_builds_through_pkg_config(lib: Path, tmp_path: Path) -> Non
     assert "checks held" in run(program, lib / "gangway/libgangway_reference.so", "ref.Add", env={})
 
 
+def test_a_short_c_program_runs_an_onnx_op_with_nothing_else(lib: Path, tmp_path: Path) -> None:
+    source, program = ROOT / "examples/onnx_op.c", tmp_path / "program"
+    assert len(source.read_text().splitlines()) < 60
+    run(
+        "gcc",
+        source,
+        *pkg_config(lib, "--cflags", "--libs", "gangway-c"),
+        "-o",
+        program,
+        env=SYSTEM,
+    )
+    output = run(program, env={"GANGWAY_ONNXRUNTIME_DIR": str(TOOLCHAIN)})
+    assert output == "0.119 0.119 0.881 0.881\n"
+
+
 def test_the_manual_s_recipe_makes_a_plugin(prefix: Path, lib: Path, tmp_path: Path) -> None:
     manual = (ROOT / "docs/plugins.md").read_text()
     recipe = re.findall(r"```sh\n(.*?)```", manual, re.DOTALL)[0]

@@ -116,7 +116,7 @@ def test_the_wheel_stands_alone_and_exports_only_entry_points(wheel_for, tmp_pat
     assert wheel.stat().st_size < 25e6
     zipfile.ZipFile(wheel).extractall(tmp_path)
     binaries = [f for f in tmp_path.rglob("*") if f.is_file() and f.read_bytes()[:4] == b"\x7fELF"]
-    assert len(binaries) == 5
+    assert len(binaries) == 6
     for binary in binaries:
         dynamic = run("readelf", "-d", binary)
         assert str(CACHE) not in dynamic
@@ -136,6 +136,27 @@ def test_it_works_with_neither_framework(install, python):
     info = command("gangway", "info")
     assert re.search(r"torch +not installed\n +tensorflow +not installed", info)
     assert " 0 failed" in command("gangway", "check", "reference")
+
+
+@pytest.mark.parametrize(
+    "version",
+    [
+        "1.19",
+        *(pytest.param(f"1.{minor}", marks=pytest.mark.between) for minor in range(20, 32)),
+        pytest.param("1.32", marks=pytest.mark.newest),
+    ],
+)
+def test_the_onnx_extra_is_enough(install, wheel_for, version):
+    command = install("3.12", f"{wheel_for('3.12')}[onnx]", f"onnxruntime=={version}.*")
+    program = """if True:
+        import gangway, gangway.onnx, numpy, onnx
+        print(gangway.execute("onnx.Softmax", numpy.ones(2, "f"), axis=-1).tolist())
+        text = '<ir_version: 8, opset_import: ["": 17]> g (float[2] x) => (float[2] y) {y = Neg(x)}'
+        onnx.save(onnx.parser.parse_model(text), "model.onnx")"""
+    assert command("python", "-c", program) == "[0.5, 0.5]\n"
+    assert "The outputs match" in command("gangway", "profile", "model.onnx")
+    assert " 0 failed" in command("gangway", "check", "onnx")
+    assert re.search(rf"onnxruntime +{version}.*ready", command("gangway", "info"))
 
 
 @pytest.mark.parametrize(

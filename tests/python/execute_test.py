@@ -315,3 +315,11 @@ def test_a_mistake_is_named() -> None:
         execute("aten::add.Scalar", x, 1 << 70)
     with pytest.raises(RuntimeError, match=r"tf\.Neg"):
         gangway.Runtime(fallback_ops=[]).execute("tf.Neg", x)
+
+
+def test_one_program_mixes_three_frameworks_on_the_same_memory():
+    runtime = gangway.Runtime(allow_copies=False)
+    x = runtime.execute("onnx.Neg", torch.arange(16.0))
+    x = runtime.execute("tf.Cumsum", runtime.execute("aten::abs", x), 0)
+    x = runtime.execute("onnx.Add", x, tf.ones(16))
+    assert runtime.convert(x, "torch")[:4].tolist() == [1, 2, 4, 7]

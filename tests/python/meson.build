@@ -1,4 +1,4 @@
-if not have_python or not (have_tensorflow and have_torch)
+if not have_python or not (have_onnx and have_tensorflow and have_torch)
   subdir_done()
 endif
 
@@ -24,6 +24,7 @@ python_tests = {
     'scheduling_test.py',
     'tensor_test.py',
   ),
+  'python_onnx': files('onnx/backend_test.py', 'onnx/node_test.py', 'onnx/ops_test.py'),
   'python_process': files('process_test.py'),
   'python_torch': files(
     'kernels_test.py',

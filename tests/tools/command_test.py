@@ -97,7 +97,7 @@ def test_info_explains_each_plugin_that_fails_and_goes_on(tmp_path: Path) -> Non
     done = gangway("info", status=1, GANGWAY_PLUGIN_PATH=path, GANGWAY_TEST_FLAW="crash-on-load")
     sections = re.split(r"\n  (?=\S)", done.stdout.partition("plugins:")[2])[1:]
     about = {section.split()[0]: section for section in sections}
-    assert list(about) == ["crashing", "reference", "tensorflow", "torch"]
+    assert list(about) == ["crashing", "onnx", "reference", "tensorflow", "torch"]
     assert "FAILED" not in about["reference"]
     assert re.search(r"FAILED: the process crashed .* debugger", about["crashing"])
     assert re.search(r"FAILED: .*invalid ELF header.*\. \w+", about["tensorflow"])

@@ -1,10 +1,10 @@
 frameworks = []
-plugins = {'reference': have_reference, 'tensorflow': have_tensorflow, 'torch': have_torch}
+plugins = {'onnx': have_onnx, 'reference': have_reference, 'tensorflow': have_tensorflow, 'torch': have_torch}
 foreach plugin, have_plugin : plugins
   if not have_plugin
     continue
   endif
-  if plugin != 'reference'
+  if plugin not in ['onnx', 'reference']
     frameworks += plugin
   endif
   test(

@@ -330,7 +330,7 @@ void RunOnHost(const c10::OperatorHandle& op, const Interception::Op& known, c10
         moved.push_back(each.toTensor().defined() ? views.ToDevice(each.toTensor())
                                                   : each.toTensor());
       }
-      result = std::move(moved);
+      result = moved;
     } else {
       ReplaceTensors(result, [&](const at::Tensor& tensor) { return views.ToDevice(tensor); });
     }

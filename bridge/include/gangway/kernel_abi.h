@@ -14,7 +14,7 @@
 extern "C" {
 #endif
 
-// Changes when a struct here does. Gangway refuses a library of another version.
+// Grows when a struct here does. Gangway reads every version up to its own.
 #define GW_KERNEL_ABI_VERSION 1
 
 // ---- Devices ----

@@ -296,6 +296,9 @@ enum {
   // Without this flag they are passed on.
   GW_PARAMETER_MAKES_TENSOR = 1U << 4,
   GW_PARAMETER_WRITTEN = 1U << 5,  // a result that is one of the arguments that the op writes
+  // The last positional one, and a list, whose items may also be given one by one.
+  GW_PARAMETER_VARIADIC = 1U << 6,
+  GW_PARAMETER_FRESH = 1U << 7,  // a result that no later write to an argument changes
 };
 
 // One of an op's parameters, or of its results.
@@ -315,6 +318,9 @@ typedef struct gw_parameter {
   // neither.
   DLDataType dtype;
   const char* dtype_from;
+  // With GW_PARAMETER_INFERRED, for the version of an op that a call wants. Below this the op had
+  // another meaning, so no kernel is given the call.
+  int64_t least;
 } gw_parameter;
 
 // Receives an op's parameters and results, in order, and copies them.
@@ -433,7 +439,8 @@ typedef struct gw_plugin {
                      gw_error* error);
   void (*release_prepared)(gw_legacy* legacy, gw_prepared* prepared);
 
-  // Gives the op's schema, to which Gangway binds a native kernel's arguments. May be null.
+  // Gives the op's schema, to which Gangway binds a native kernel's arguments. May be null, or
+  // return GW_UNIMPLEMENTED for an op that has none.
   gw_code (*describe_op)(gw_legacy* legacy, const gw_op* op, gw_schema_sink* schema,
                          gw_error* error);
 

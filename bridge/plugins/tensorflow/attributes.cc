@@ -9,11 +9,14 @@
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_join.h"
 #include "dtypes.h"
+#include "gangway/sdk/wire.h"
 #include "kernels.h"
 #include "tensors.h"
-#include "wire.h"
 
 namespace gangway::tf {
+
+using sdk::wire::Encode;
+
 namespace {
 
 [[noreturn]] void Expected(std::string_view what, const gw_value& value) {

@@ -1,9 +1,16 @@
 // The field numbers are those of tensorflow/core/framework/*.proto.
 #include "definitions.h"
 
-#include "wire.h"
+#include "gangway/sdk/wire.h"
 
 namespace gangway::tf {
+
+using sdk::wire::Encode;
+using sdk::wire::Field;
+using sdk::wire::ReadFields;
+using sdk::wire::Unpack;
+using sdk::wire::WireType;
+
 namespace {
 
 // AttrValue numbers its other fields as its list does.

@@ -5,9 +5,13 @@
 #include <forward_list>
 
 #include "dtypes.h"
-#include "wire.h"
+#include "gangway/sdk/wire.h"
 
 namespace gangway::tf {
+
+using sdk::wire::Field;
+using sdk::wire::ReadFields;
+
 namespace {
 
 // An attribute's default, as a caller would give it.

@@ -6,9 +6,15 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
 #include "c_api.h"
-#include "wire.h"
+#include "gangway/sdk/wire.h"
 
 namespace gangway::tf {
+
+using sdk::wire::Encode;
+using sdk::wire::Field;
+using sdk::wire::TryReadFields;
+using sdk::wire::WireType;
+
 namespace {
 
 // TensorFlow aborts if it cannot start a thread.

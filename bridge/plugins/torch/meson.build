@@ -88,6 +88,7 @@ modules += shared_module(
   gnu_symbol_visibility: 'inlineshidden',
   # ATen's headers take far longer to compile than these files do, so parse them once.
   override_options: unity,
+  cpp_pch: precompiled['torch'],
   install: true,
   install_dir: module_dir,
   install_rpath: ':'.join(torch_library_dirs),

@@ -15,7 +15,7 @@ absl::StatusOr<std::vector<std::string>> Register(Core& core, const gw_kernel_li
   GW_RETURN_IF_ERROR(core.CheckProcess());
   if (library.abi_version == 0)
     return InvalidArgument("set its abi_version to GW_KERNEL_ABI_VERSION");
-  if (library.abi_version != GW_KERNEL_ABI_VERSION) {
+  if (library.abi_version > GW_KERNEL_ABI_VERSION) {
     return FailedPrecondition("it has ABI version ", library.abi_version, ", and this Gangway has ",
                               GW_KERNEL_ABI_VERSION, ". Build it against this Gangway's headers.");
   }

@@ -39,9 +39,8 @@ absl::StatusOr<std::vector<int>> FrontEnd::TensorDepthsOfResults(std::string_vie
   GW_RETURN_IF_ERROR(core_.CheckProcess());
   GW_ASSIGN_OR_RETURN(const internal::Op* found, core_.ops.Find(op));
   const internal::LegacyOp* legacy = found->chains.load()->legacy;
-  if (legacy == nullptr || !legacy->schema)
-    return absl::NotFoundError(internal::Cat("no plugin has a schema for ", op));
   std::vector<int> depths;
+  if (legacy == nullptr || !legacy->schema) return depths;
   for (const internal::Parameter& result : *legacy->schema->results())
     depths.push_back(result.kind != GW_VALUE_TENSOR ? 0 : (result.Is(GW_PARAMETER_LIST) ? 2 : 1));
   return depths;

@@ -28,10 +28,13 @@ bool CouldBeWritten(const Invocation& invocation, const DenseTensor& result) {
   });
 }
 
-bool NeedsCopy(const Invocation& invocation, const DenseTensor& result) {
+bool NeedsCopy(const Invocation& invocation, const Parameter& parameter,
+               const DenseTensor& result) {
   const auto aliased = [&](const Operand& each) { return Aliases(result, each); };
-  if (!invocation.call.legacy->plugin().immutable())
-    return RepeatsElements(result) && std::ranges::none_of(invocation.operands, aliased);
+  if (!invocation.call.legacy->plugin().immutable()) {
+    if (RepeatsElements(result) && std::ranges::none_of(invocation.operands, aliased)) return true;
+    if (!parameter.Is(GW_PARAMETER_FRESH)) return false;
+  }
   return std::ranges::any_of(invocation.operands, [&](const Operand& each) {
     return !each.written && aliased(each) && !each.tensor.box().traits().read_only;
   });
@@ -48,7 +51,7 @@ absl::Status ConformResult(Invocation& invocation, const Parameter& parameter,
         "its kernel returned a new tensor, where the op's result is the argument that it writes. "
         "Write that argument and return it, or decline if it has the wrong shape.");
   }
-  if (!NeedsCopy(invocation, *memory)) return absl::OkStatus();
+  if (!NeedsCopy(invocation, parameter, *memory)) return absl::OkStatus();
   Router::Request request = invocation.Request(DenseTypeOn(tensor.device()), tensor.device());
   if (request.copy == CopyPolicy::kNever) {
     return FailedPrecondition("its kernel returned ", tensor.Describe(),

@@ -10,6 +10,11 @@ namespace {
 
 bool IsTensor(const Value& value) { return value.As<TensorHandle>() != nullptr; }
 
+bool StaysAsItIs(const Parameter& parameter, const Value& value) {
+  return IsTensor(value) ||
+         (parameter.Is(GW_PARAMETER_OPTIONAL) && value.As<Value::None>() != nullptr);
+}
+
 // The values that each stand for one tensor.
 template <typename MaybeConstValue>
 absl::Span<MaybeConstValue> TensorsOf(const Parameter& parameter, MaybeConstValue& value) {
@@ -114,7 +119,7 @@ class NumbersHandler final : public Handler {
       if (parameter == nullptr) continue;
       for (Value& value :
            TensorsOf(*parameter, i < args.size() ? args[i] : attrs[i - args.size()].value)) {
-        if (IsTensor(value)) continue;
+        if (StaysAsItIs(*parameter, value)) continue;
         GW_RETURN_IF_ERROR(
             Annotate(Replace(*call.schema, *parameter, dtypes[parameter->dtype_from], value),
                      "input '", parameter->name, "'"));
@@ -149,7 +154,8 @@ class NumbersHandler final : public Handler {
 [[gnu::noinline]] bool HasNumbersIn(const Call& call, size_t argument) {
   const Parameter* parameter = ParameterFor(call, argument);
   return parameter != nullptr &&
-         !std::ranges::all_of(TensorsOf(*parameter, call.argument(argument)), IsTensor);
+         !std::ranges::all_of(TensorsOf(*parameter, call.argument(argument)),
+                              [&](const Value& each) { return StaysAsItIs(*parameter, each); });
 }
 
 }  // namespace

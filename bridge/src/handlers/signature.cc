@@ -8,6 +8,7 @@
 
 #include "absl/strings/escaping.h"
 #include "handler.h"
+#include "llvm/Support/JSON.h"
 
 namespace gangway::internal {
 namespace {
@@ -46,8 +47,13 @@ std::string ToText(const Value& value, TensorText describe) {
   if (const auto* dtype = value.As<DType>()) return Cat(*dtype);
   if (const auto* device = value.As<Device>()) return Cat(*device);
   if (const auto* text = value.As<std::string>()) {
-    return Cat("\"", absl::Utf8SafeCEscape(text->substr(0, kMostBytes)),
-               text->size() > kMostBytes ? "...\"" : "\"");
+    size_t shown = std::min(text->size(), kMostBytes);
+    while (shown != 0 && shown < text->size() && ((*text)[shown] & 0xc0) == 0x80) --shown;
+    const std::string start = text->substr(0, shown);
+    // A serialized message, say. The report has to stay text.
+    if (!llvm::json::isUTF8(start) || start.find_first_of("\x01\x02\x12") != std::string::npos)
+      return Cat("<", text->size(), " bytes>");
+    return Cat("\"", absl::Utf8SafeCEscape(start), shown < text->size() ? "...\"" : "\"");
   }
   const auto* list = value.As<Value::List>();
   if (list == nullptr) return "none";

@@ -107,7 +107,8 @@ Parameter ReadParameter(const gw_parameter& described) {
                          .length = given.length,
                          .choices = ValuesOf(given.choices, given.num_choices),
                          .dtype = DTypeFromDLPack(given.dtype),
-                         .dtype_from = given.dtype_from != nullptr ? given.dtype_from : ""};
+                         .dtype_from = given.dtype_from != nullptr ? given.dtype_from : "",
+                         .least = given.least};
   if (given.otherwise != nullptr)
     parameter.otherwise = Respell(parameter, ValuesOf(given.otherwise, 1).front());
   return parameter;
@@ -156,7 +157,10 @@ bool IsResult(const Parameter& result, const Value& value, bool one_of_several) 
   sink.add_result = [](gw_schema_sink* self, const gw_parameter* result) {
     static_cast<Sink*>(self)->results.push_back(ReadParameter(*result));
   };
-  GW_RETURN_IF_ERROR(plugin.Call(&gw_plugin::describe_op, op, static_cast<gw_schema_sink*>(&sink)));
+  const absl::Status status =
+      plugin.Call(&gw_plugin::describe_op, op, static_cast<gw_schema_sink*>(&sink));
+  if (absl::IsUnimplemented(status)) return nullptr;
+  GW_RETURN_IF_ERROR(status);
   return std::make_unique<Schema>(std::move(sink.parameters), std::move(sink.results));
 }
 
@@ -209,10 +213,16 @@ absl::Status BoundArguments::Bind(const Schema* schema, absl::Span<const Value> 
 }
 
 [[gnu::noinline]] absl::Status BoundArguments::Rearrange(const Schema& schema) {
-  if (args.size() > schema.num_positional_)
-    return InvalidArgument("it takes ", schema.num_positional_, " positional arguments");
+  const size_t count = schema.num_positional_;
+  const bool is_spread = count != 0 && args.size() >= count &&
+                         schema.parameters_[count - 1].Is(GW_PARAMETER_VARIADIC) &&
+                         (args.size() > count || args.back().As<Value::List>() == nullptr);
+  if (args.size() > count && !is_spread)
+    return InvalidArgument("it takes ", count, " positional arguments");
   absl::InlinedVector<const Value*, 16> given(schema.parameters_.size());
-  for (size_t i = 0; i < args.size(); ++i) given[i] = &args[i];
+  for (size_t i = 0; i < std::min(args.size(), count); ++i) given[i] = &args[i];
+  const Value gathered = is_spread ? Value::List(args.begin() + count - 1, args.end()) : Value();
+  if (is_spread) given[count - 1] = &gathered;
   for (const Attr& attr : attrs) {
     const Parameter* parameter = schema.Find(attr.name);
     if (parameter == nullptr) return InvalidArgument("there is no argument '", attr.name, "'");
@@ -236,6 +246,9 @@ absl::Status BoundArguments::Bind(const Schema* schema, absl::Span<const Value> 
 absl::Status BoundArguments::CheckInferred(const Schema& schema, const Attr& given) const {
   const Parameter& named = *schema.Find(given.name);
   const Value value = named.Is(GW_PARAMETER_INFERRED) ? Respell(named, given.value) : Value();
+  if (const auto* version = value.As<int64_t>();
+      version != nullptr && named.least != 0 && *version < named.least)
+    return InvalidArgument("the op had another meaning before ", given.name, " ", named.least);
   for (size_t i = 0; i < args.size() && value.As<DType>() != nullptr; ++i) {
     const auto* handle = args[i].As<TensorHandle>();
     const auto tensor = handle != nullptr ? handle->state().Latest() : std::nullopt;

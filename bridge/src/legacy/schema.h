@@ -24,11 +24,12 @@ struct Parameter {
   Values choices;
   std::optional<DType> dtype;
   std::string dtype_from;
+  int64_t least = 0;
 };
 
 class Schema {
  public:
-  // Null if the plugin describes no op.
+  // Null if the plugin does not describe it.
   static absl::StatusOr<std::unique_ptr<Schema>> Of(const Plugin& plugin, const gw_op* op);
   // Without `results`, a kernel may return anything.
   Schema(std::vector<Parameter> parameters, std::optional<std::vector<Parameter>> results);

@@ -13,6 +13,7 @@ struct KnownOps {
 
 constexpr KnownOps kKnownOps[] = {
     {"reference", {"ref.Identity", "ref.Add", "ref.Counter", "ref.AddInPlace", "ref.Transpose"}},
+    {"onnx", {"none", "onnx.Add", "onnx.RandomUniform", "none", "none"}},
     {"tensorflow", {"tf.Identity", "tf.AddV2", "tf.RandomUniform", "", ""}},
     {"torch", {"aten::alias", "aten::add.Tensor", "aten::rand", "aten::add_.Tensor", "aten::t"}},
 };

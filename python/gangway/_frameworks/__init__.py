@@ -87,9 +87,15 @@ def source_of(value: object) -> str:
 
 
 def owner_of(op: object) -> str:
-    if not isinstance(op, str) or not (op.startswith("tf.") or "::" in op):
-        raise ValueError(f'{op!r} is not the name of an op, like "tf.AddV2" or "aten::relu"')
-    return "tensorflow" if op.startswith("tf.") else "torch"
+    if isinstance(op, str):
+        if owner := {"tf": "tensorflow", "onnx": "onnx"}.get(op.partition(".")[0]):
+            return owner
+        if "::" in op:
+            return "torch"
+    raise ValueError(
+        f'{op!r} is not the name of an op, like "tf.AddV2", "aten::relu", "onnx.Conv" or '
+        '"onnx.com.microsoft.Gelu"'
+    )
 
 
 def is_tensor(value: object) -> bool:

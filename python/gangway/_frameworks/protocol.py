@@ -78,11 +78,27 @@ class Framework(Source):
     ) -> list[Leg]: ...
 
 
-class Plugin(Framework):
-    """A framework that the library has a plugin for, and so can run the ops of."""
+class Ops(ABC):
+    """The ops behind one of the library's plugins."""
+
+    name: str  # of the plugin, and of its tensor type
+
+    @abstractmethod
+    def plan(
+        self, op: str, args: tuple[Any, ...], attrs: dict[str, Any], runtime: Converter, /
+    ) -> Call:
+        """Reads a call as the framework's own Python API would."""
+
+    @abstractmethod
+    def take_narrow(self, bridge: Bridge, tensor: Tensor, /) -> Handle:
+        """A tensor of a narrow dtype, as the plugin stores that."""
+
+
+class Plugin(Framework, Ops):
+    """A framework that has both: tensors in Python, and a plugin."""
 
     def __init__(self, name: str, wrap: Callable[[int], Any]) -> None:
-        self.name = name  # of the plugin, and of its tensor type
+        self.name = name
         self.wrap = wrap  # gives the framework's Python object for a C handle, which it borrows
 
     @abstractmethod
@@ -96,11 +112,8 @@ class Plugin(Framework):
     def relabel(self, tensor: Any, dtype: str, /) -> Any:
         """The tensor's memory, as another dtype of the same size."""
 
-    @abstractmethod
-    def plan(
-        self, op: str, args: tuple[Any, ...], attrs: dict[str, Any], runtime: Converter, /
-    ) -> Call:
-        """Reads a call as the framework's own Python API would."""
+    def take_narrow(self, bridge: Bridge, tensor: Tensor, /) -> Handle:
+        return self.adopt_itself(bridge, self.export(bridge, tensor, None, None))
 
     def export(
         self, bridge: Bridge, tensor: Tensor, device: Device | None, copy: bool | None, /

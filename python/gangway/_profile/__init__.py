@@ -23,6 +23,7 @@ from gangway._versions import TESTED
 
 # Relative to the largest expected value, by bytes per real number.
 _TOLERANCES = {1: 0.25, 2: 2e-2, 4: 1e-4, 8: 1e-9}
+_FRAMEWORKS = {Kind.EXPORTED_PROGRAM: "torch", Kind.TORCHSCRIPT: "torch", Kind.ONNX: "onnx"}
 
 
 def _difference(actual: Array, expected: Array) -> str | None:
@@ -64,8 +65,11 @@ def _profile(options: argparse.Namespace) -> int:
         tolerances=dict(options.tolerances),
         force_fallback=[op for ops in options.force_fallback for op in ops.split(",") if op],
     )
-    framework = "torch" if kind in (Kind.EXPORTED_PROGRAM, Kind.TORCHSCRIPT) else "tensorflow"
-    if importlib.util.find_spec(framework) is None:
+    framework = _FRAMEWORKS.get(kind, "tensorflow")
+    if framework == "onnx":
+        if not all(map(importlib.util.find_spec, ("onnx", "onnxruntime"))):
+            raise ValueError(f"{path} needs ONNX Runtime. Run `pip install gangway[onnx]`.")
+    elif importlib.util.find_spec(framework) is None:
         raise ValueError(f"{path} needs {TESTED[framework].title}. Run `pip install {framework}`.")
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     if framework == "tensorflow":
@@ -113,7 +117,7 @@ def add_command(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "model",
         type=Path,
-        help="an exported PyTorch program, a TorchScript file, a SavedModel or a Keras model",
+        help="a PyTorch export, a TorchScript file, a SavedModel, or a Keras or ONNX model",
     )
     parser.add_argument(
         "inputs",

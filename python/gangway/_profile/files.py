@@ -6,7 +6,9 @@ from pathlib import Path, PurePosixPath
 
 _EXPORT = 'torch.export.save(torch.export.export({}.eval(), (example_input,)), "model.pt2")'
 _CHECKPOINT_KEYS = ("model_state_dict", "state_dict", "model")
-_KINDS = "an exported PyTorch program, a TorchScript file, a SavedModel or a Keras model"
+_KINDS = (
+    "an exported PyTorch program, a TorchScript file, a SavedModel, a Keras model or an ONNX model"
+)
 
 
 class Kind(Enum):
@@ -15,6 +17,7 @@ class Kind(Enum):
     SAVED_MODEL = auto()
     KERAS = auto()
     KERAS_HDF5 = auto()
+    ONNX = auto()
 
 
 def identify(path: Path) -> tuple[Kind, Path]:
@@ -31,6 +34,8 @@ def identify(path: Path) -> tuple[Kind, Path]:
         return _of_archive(path), path
     if start.startswith(b"\x89HDF"):
         return Kind.KERAS_HDF5, path
+    if start[:1] == b"\x08" and start[1:2] > b"\x02":  # its IR version
+        return Kind.ONNX, path
     if start.startswith((b"\x08\x01\x12", b"saved_model_schema_version")):
         if path.name not in ("saved_model.pb", "saved_model.pbtxt"):
             raise ValueError(
@@ -43,6 +48,8 @@ def identify(path: Path) -> tuple[Kind, Path]:
         raise ValueError(f"{path} is only Git LFS's pointer to a model. Run `git lfs pull`.")
     if start.startswith(b"\x93NUMPY"):
         raise _inputs_error(path)
+    if start and path.suffix == ".onnx":
+        raise ValueError(f"{path} is corrupt, or no ONNX model: it does not start as one does")
     raise ValueError(f"{path} is {'not' if start else 'empty, and so not'} {_KINDS}")
 
 

@@ -106,8 +106,8 @@ TEST_CASE_METHOD(WithNpu, "any mix of kernels, views and writes gives the host's
   AddKernels();
   const auto program = [&](unsigned seed, bool on_device) {
     std::mt19937 random(seed);
-    std::vector<TensorHandle> all;
-    for (int i = 0; i < 3; ++i) all.push_back(on_device ? Put(Iota({2, 2})) : Iota({2, 2}));
+    std::vector<TensorHandle> all(3);
+    for (TensorHandle& each : all) each = on_device ? Put(Iota({2, 2})) : Iota({2, 2});
     for (int step = 0; step < 14; ++step) {
       const TensorHandle a = all[random() % all.size()];
       const TensorHandle b = all[random() % all.size()];

@@ -19,8 +19,8 @@ enum class WireType : uint8_t { kVarint = 0, kFixed64 = 1, kBytes = 2, kFixed32 
 struct Field {
   uint64_t number;
   WireType type;
-  uint64_t integer = 0;    // a varint, or the bits of a fixed-size number
-  std::string_view bytes;  // of a string, a message or a packed list
+  uint64_t integer = 0;         // a varint, or the bits of a fixed-size number
+  std::string_view bytes = {};  // of a string, a message or a packed list
 };
 
 namespace detail {

@@ -1,6 +1,7 @@
 #include "binding.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "values.h"
 

@@ -99,8 +99,10 @@ Handle Wrap(const gw_memory& memory) {
   }
   if (size != 0) handle->data = static_cast<char*>(tensor.data) + tensor.byte_offset;
   handle->read_only = (memory.flags & DLPACK_FLAG_BITMASK_READ_ONLY) != 0;
+  // It only checks this, and some versions want a byte for each element of a packed type.
+  const size_t claimed = std::max(size, handle->size());
   handle->value = Make<OrtValue>(ort.api->CreateTensorWithDataAsOrtValue, ort.host, handle->data,
-                                 size, handle->shape.data(), handle->shape.size(),
+                                 claimed, handle->shape.data(), handle->shape.size(),
                                  static_cast<ONNXTensorElementDataType>(handle->element->number));
   handle->owner.Take(memory.owner);
   return handle;

@@ -112,7 +112,7 @@ def test_strings_sequences_and_optionals():
     assert not execute("onnx.OptionalHasElement", None)
 
 
-@pytest.mark.parametrize("dtype", ["bfloat16", "float8_e5m2", "int4", "uint4", "float16", "int8"])
+@pytest.mark.parametrize("dtype", ["bfloat16", "float8_e5m2", "int4", "uint2", "float16", "int8"])
 def test_narrow_dtypes_go_in_and_out(dtype):
     x = np.array([0, 1, 3], np.float32)
     narrow = execute("onnx.Cast", x, to=dtype)

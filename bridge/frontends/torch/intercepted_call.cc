@@ -11,6 +11,7 @@
 #include <optional>
 #include <utility>
 
+#include "bridge/plugins/torch/error.h"
 #include "bridge/plugins/torch/own_calls.h"
 #include "bridge/plugins/torch/schema.h"
 #include "bridge/plugins/torch/types.h"

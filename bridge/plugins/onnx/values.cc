@@ -39,13 +39,20 @@ constexpr ElementType kElementTypes[] = {
     {21, "uint4", {kDLUInt, 4, 1}},
     {22, "int4", {kDLInt, 4, 1}},
     {23, "float4_e2m1fn", {kDLFloat4_e2m1fn, 4, 1}},
-    {24, "float8_e8m0fnu", {kDLFloat8_e8m0fnu, 8, 1}},
-    {25, "uint2", {kDLUInt, 2, 1}},
-    {26, "int2", {kDLInt, 2, 1}},
+    {24, "float8_e8m0fnu", {kDLFloat8_e8m0fnu, 8, 1}, 26},
+    {25, "uint2", {kDLUInt, 2, 1}, 24},
+    {26, "int2", {kDLInt, 2, 1}, 25},
 };
 
 // Fields of TypeProto. Each kind has its element type first.
 enum : uint8_t { kTensorField = 1, kSequenceField = 4, kMapField = 5, kOptionalField = 9 };
+
+const ElementType& ElementTypeInApi(ONNXTensorElementDataType number) {
+  const ElementType* found = std::ranges::find(kElementTypes, number, &ElementType::InApi);
+  if (found == std::end(kElementTypes))
+    Fail(GW_UNIMPLEMENTED, "Gangway has no dtype for ONNX Runtime's type ", int{number});
+  return *found;
+}
 
 Handle NewTensor(const ElementType& element, std::span<const int64_t> shape) {
   Handle handle(new gw_handle);
@@ -99,11 +106,9 @@ Handle Wrap(const gw_memory& memory) {
   }
   if (size != 0) handle->data = static_cast<char*>(tensor.data) + tensor.byte_offset;
   handle->read_only = (memory.flags & DLPACK_FLAG_BITMASK_READ_ONLY) != 0;
-  // It only checks this, and some versions want a byte for each element of a packed type.
-  const size_t claimed = std::max(size, handle->size());
-  handle->value = Make<OrtValue>(ort.api->CreateTensorWithDataAsOrtValue, ort.host, handle->data,
-                                 claimed, handle->shape.data(), handle->shape.size(),
-                                 static_cast<ONNXTensorElementDataType>(handle->element->number));
+  handle->value =
+      Make<OrtValue>(ort.api->CreateTensorWithDataAsOrtValue, ort.host, handle->data, size,
+                     handle->shape.data(), handle->shape.size(), handle->element->InApi());
   handle->owner.Take(memory.owner);
   return handle;
 }
@@ -113,7 +118,7 @@ Handle AdoptTensor(Owned<OrtValue> value) {
   const auto info = Make<OrtTensorTypeAndShapeInfo>(api.GetTensorTypeAndShape, value.get());
   Handle handle(new gw_handle);
   handle->element =
-      &ElementTypeNumbered(Get<ONNXTensorElementDataType>(api.GetTensorElementType, info.get()));
+      &ElementTypeInApi(Get<ONNXTensorElementDataType>(api.GetTensorElementType, info.get()));
   handle->shape.resize(Get<size_t>(api.GetDimensionsCount, info.get()));
   Check(api.GetDimensions(info.get(), handle->shape.data(), handle->shape.size()));
   if (handle->is_dense()) handle->data = Get<void*>(api.GetTensorMutableData, value.get());
@@ -195,10 +200,13 @@ std::string MapType(int key, std::string_view value) {
 std::string EncodeType(const OrtTypeInfo* type) {
   const OrtApi& api = *ort.api;
   switch (Get<ONNXType>(api.GetOnnxTypeFromTypeInfo, type)) {
-    case ONNX_TYPE_TENSOR:
-      return TensorType(Get<ONNXTensorElementDataType>(
-          api.GetTensorElementType,
-          Get<const OrtTensorTypeAndShapeInfo*>(api.CastTypeInfoToTensorInfo, type)));
+    case ONNX_TYPE_TENSOR: {
+      const auto* tensor =
+          Get<const OrtTensorTypeAndShapeInfo*>(api.CastTypeInfoToTensorInfo, type);
+      return TensorType(
+          ElementTypeInApi(Get<ONNXTensorElementDataType>(api.GetTensorElementType, tensor))
+              .number);
+    }
     case ONNX_TYPE_SEQUENCE: {
       const auto* sequence =
           Get<const OrtSequenceTypeInfo*>(api.CastTypeInfoToSequenceTypeInfo, type);

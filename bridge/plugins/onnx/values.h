@@ -19,9 +19,14 @@ using Handle = std::unique_ptr<gw_handle, Unreference>;
 Handle Share(gw_handle* handle);
 
 struct ElementType {
+  ONNXTensorElementDataType InApi() const {
+    return static_cast<ONNXTensorElementDataType>(api_number);
+  }
+
   int number;  // in TensorProto.DataType
   std::string_view name;
-  DLDataType dtype;  // zero for strings
+  DLDataType dtype;         // zero for strings
+  int api_number = number;  // ONNX Runtime took the later ones in another order
 };
 inline constexpr int kStrings = ONNX_TENSOR_ELEMENT_DATA_TYPE_STRING;
 std::span<const ElementType> ElementTypes();

@@ -112,9 +112,21 @@ def test_strings_sequences_and_optionals():
     assert not execute("onnx.OptionalHasElement", None)
 
 
-@pytest.mark.parametrize("dtype", ["bfloat16", "float8_e5m2", "int4", "uint2", "float16", "int8"])
+@pytest.mark.parametrize(
+    "dtype",
+    [
+        "bfloat16",
+        "float16",
+        "int8",
+        "int4",
+        "uint4",
+        "int2",
+        "uint2",
+        *(f"float8_{form}" for form in ("e4m3fn", "e4m3fnuz", "e5m2", "e5m2fnuz", "e8m0fnu")),
+    ],
+)
 def test_narrow_dtypes_go_in_and_out(dtype):
-    x = np.array([0, 1, 3], np.float32)
+    x = np.array([1, -2, 1] if dtype.startswith("int") else [1, 2, 1], np.float32)
     narrow = execute("onnx.Cast", x, to=dtype)
     assert narrow.dtype == narrow.numpy().dtype.name == dtype
     for given in (narrow, x.astype(getattr(ml_dtypes, dtype, dtype))):

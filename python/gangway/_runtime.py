@@ -258,6 +258,7 @@ class Runtime:
         """Adds a library's devices and kernels (see gangway/kernel_abi.h), and gives their ops."""
         if "torch" in sys.modules:  # Its plugin then checks the names now, not at the first op.
             self._destination("torch")
+        _frameworks.import_triton_early()
         ops = self._bridge.load_kernels(os.fsencode(path))
         self._native_ops.update(ops)
         return ops

@@ -31,14 +31,21 @@ def named(name: str) -> Framework:
 _stand_ins: dict[str, Framework] = {}
 
 
+def import_triton_early() -> None:
+    """PyTorch imports it late, and that crashes once another library has exported an LLVM.
+
+    TensorFlow up to 2.21 does, and so may a device's driver.
+    """
+    if "tensorflow" not in sys.modules and importlib.util.find_spec("triton"):
+        importlib.import_module("triton")
+
+
 def load(name: str, bridge: Bridge) -> Framework:
     """Imports it and loads its plugin. Without one, its tensors still cross by DLPack."""
     if name not in TESTED:
         return named(name)
-    # PyTorch imports Triton late, and that crashes on the LLVM that TensorFlow up to 2.21 exports.
-    is_first_import = name == "tensorflow" and name not in sys.modules
-    if is_first_import and "torch" in sys.modules and importlib.util.find_spec("triton"):
-        importlib.import_module("triton")
+    if name == "tensorflow" and "torch" in sys.modules:
+        import_triton_early()
     version = importlib.import_module(name).__version__
     if name not in _stand_ins:
         # Its private parts, or those of its library, may be other than those that Gangway knows.

@@ -104,7 +104,8 @@ def test_saving_and_loading_keep_the_device_and_the_aliases():
 
     old = io.BytesIO()
     torch.save(x.cpu(), old, _use_new_zipfile_serialization=False)
-    assert torch.equal(torch.load(io.BytesIO(old.getvalue()), map_location="npu") * 1, x)
+    loaded = torch.load(io.BytesIO(old.getvalue()), map_location="npu", weights_only=False)
+    assert torch.equal(loaded * 1, x)
 
 
 def test_moving_a_module_keeps_its_tied_weights():

@@ -73,6 +73,17 @@ bool HasSharedThreads(const OrtSessionOptions* options) {
   return true;
 }
 
+// Type 24 then has two bits, and else eight.
+bool HasOwnNumbers() {
+  const int64_t count = 4;
+  char byte = 0;
+  OrtValue* value = nullptr;
+  OrtStatus* status = ort.api->CreateTensorWithDataAsOrtValue(
+      ort.host, &byte, 1, &count, 1, static_cast<ONNXTensorElementDataType>(24), &value);
+  ort.api->ReleaseStatus(status);
+  return Owned<OrtValue>(value) != nullptr;
+}
+
 }  // namespace
 
 void LoadOnnxRuntime(std::optional<int> threads) {
@@ -100,6 +111,7 @@ void LoadOnnxRuntime(std::optional<int> threads) {
   ort.host =
       Get<OrtMemoryInfo*>(ort.api->CreateCpuMemoryInfo, OrtDeviceAllocator, OrtMemTypeDefault);
   ort.allocator = Get<OrtAllocator*>(ort.api->GetAllocatorWithDefaultOptions);
+  ort.has_own_numbers = HasOwnNumbers();
   ort.run_options = Get<OrtRunOptions*>(ort.api->CreateRunOptions);
   // If that fails, the program has given the environment an allocator of its own, which will do.
   ort.api->ReleaseStatus(ort.api->RegisterAllocator(ort.env, ReusingAllocator()));

@@ -25,6 +25,9 @@ struct Library {
   OrtRunOptions* run_options;
   OrtMemoryInfo* host;
   OrtAllocator* allocator;
+  // Its C API took the later element types in another order than ONNX did, but 1.27 to 1.30 use
+  // ONNX's.
+  bool has_own_numbers;
 };
 inline constinit Library ort = {};
 

@@ -20,13 +20,13 @@ Handle Share(gw_handle* handle);
 
 struct ElementType {
   ONNXTensorElementDataType InApi() const {
-    return static_cast<ONNXTensorElementDataType>(api_number);
+    return static_cast<ONNXTensorElementDataType>(ort.has_own_numbers ? api_number : number);
   }
 
   int number;  // in TensorProto.DataType
   std::string_view name;
   DLDataType dtype;         // zero for strings
-  int api_number = number;  // ONNX Runtime took the later ones in another order
+  int api_number = number;  // see Library::has_own_numbers
 };
 inline constexpr int kStrings = ONNX_TENSOR_ELEMENT_DATA_TYPE_STRING;
 std::span<const ElementType> ElementTypes();

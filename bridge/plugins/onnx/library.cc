@@ -73,15 +73,17 @@ bool HasSharedThreads(const OrtSessionOptions* options) {
   return true;
 }
 
-// Type 24 then has two bits, and else eight.
+// In ONNX's order, type 24 has eight bits. In the other it has two, if it can be made at all.
 bool HasOwnNumbers() {
-  const int64_t count = 4;
-  char byte = 0;
-  OrtValue* value = nullptr;
-  OrtStatus* status = ort.api->CreateTensorWithDataAsOrtValue(
-      ort.host, &byte, 1, &count, 1, static_cast<ONNXTensorElementDataType>(24), &value);
-  ort.api->ReleaseStatus(status);
-  return Owned<OrtValue>(value) != nullptr;
+  const auto four_fit_in = [](size_t size) {
+    const int64_t count = 4;
+    int32_t bytes = 0;
+    OrtValue* value = nullptr;
+    ort.api->ReleaseStatus(ort.api->CreateTensorWithDataAsOrtValue(
+        ort.host, &bytes, size, &count, 1, static_cast<ONNXTensorElementDataType>(24), &value));
+    return Owned<OrtValue>(value) != nullptr;
+  };
+  return four_fit_in(1) || !four_fit_in(4);
 }
 
 }  // namespace

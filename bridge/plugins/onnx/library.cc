@@ -73,17 +73,15 @@ bool HasSharedThreads(const OrtSessionOptions* options) {
   return true;
 }
 
-// In ONNX's order, type 24 has eight bits. In the other it has two, if it can be made at all.
-bool HasOwnNumbers() {
-  const auto four_fit_in = [](size_t size) {
-    const int64_t count = 4;
-    int32_t bytes = 0;
-    OrtValue* value = nullptr;
-    ort.api->ReleaseStatus(ort.api->CreateTensorWithDataAsOrtValue(
-        ort.host, &bytes, size, &count, 1, static_cast<ONNXTensorElementDataType>(24), &value));
-    return Owned<OrtValue>(value) != nullptr;
-  };
-  return four_fit_in(1) || !four_fit_in(4);
+// Type 24 then has two bits, and else eight.
+bool CreatesByApiNumbers() {
+  const int64_t count = 4;
+  char byte = 0;
+  OrtValue* value = nullptr;
+  OrtStatus* status = ort.api->CreateTensorWithDataAsOrtValue(
+      ort.host, &byte, 1, &count, 1, static_cast<ONNXTensorElementDataType>(24), &value);
+  ort.api->ReleaseStatus(status);
+  return Owned<OrtValue>(value) != nullptr;
 }
 
 }  // namespace
@@ -113,7 +111,7 @@ void LoadOnnxRuntime(std::optional<int> threads) {
   ort.host =
       Get<OrtMemoryInfo*>(ort.api->CreateCpuMemoryInfo, OrtDeviceAllocator, OrtMemTypeDefault);
   ort.allocator = Get<OrtAllocator*>(ort.api->GetAllocatorWithDefaultOptions);
-  ort.has_own_numbers = HasOwnNumbers();
+  ort.creates_by_api_numbers = CreatesByApiNumbers();
   ort.run_options = Get<OrtRunOptions*>(ort.api->CreateRunOptions);
   // If that fails, the program has given the environment an allocator of its own, which will do.
   ort.api->ReleaseStatus(ort.api->RegisterAllocator(ort.env, ReusingAllocator()));

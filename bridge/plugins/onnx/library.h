@@ -25,9 +25,8 @@ struct Library {
   OrtRunOptions* run_options;
   OrtMemoryInfo* host;
   OrtAllocator* allocator;
-  // Its C API took the later element types in another order than ONNX did, but 1.27 to 1.30 use
-  // ONNX's.
-  bool has_own_numbers;
+  // Before 1.31 it makes a tensor by ONNX's number for its type, and describes one by its own.
+  bool creates_by_api_numbers;
 };
 inline constinit Library ort = {};
 

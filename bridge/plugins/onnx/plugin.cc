@@ -35,7 +35,7 @@ std::optional<int> ThreadsIn(const gw_create_args& args) {
 // Each version has more.
 bool HasElementType(const ElementType& element) {
   try {
-    Make<OrtValue>(ort.api->CreateTensorAsOrtValue, ort.allocator, nullptr, 0, element.InApi());
+    Make<OrtValue>(ort.api->CreateTensorAsOrtValue, ort.allocator, nullptr, 0, element.ToCreate());
     return true;
   } catch (const sdk::Error&) {
     return false;

@@ -47,10 +47,10 @@ constexpr ElementType kElementTypes[] = {
 // Fields of TypeProto. Each kind has its element type first.
 enum : uint8_t { kTensorField = 1, kSequenceField = 4, kMapField = 5, kOptionalField = 9 };
 
-const ElementType& ElementTypeInApi(ONNXTensorElementDataType number) {
-  const ElementType* found = std::ranges::find(kElementTypes, number, &ElementType::InApi);
+const ElementType& ElementTypeInApi(int number) {
+  const ElementType* found = std::ranges::find(kElementTypes, number, &ElementType::api_number);
   if (found == std::end(kElementTypes))
-    Fail(GW_UNIMPLEMENTED, "Gangway has no dtype for ONNX Runtime's type ", int{number});
+    Fail(GW_UNIMPLEMENTED, "Gangway has no dtype for ONNX Runtime's type ", number);
   return *found;
 }
 
@@ -108,7 +108,7 @@ Handle Wrap(const gw_memory& memory) {
   handle->read_only = (memory.flags & DLPACK_FLAG_BITMASK_READ_ONLY) != 0;
   handle->value =
       Make<OrtValue>(ort.api->CreateTensorWithDataAsOrtValue, ort.host, handle->data, size,
-                     handle->shape.data(), handle->shape.size(), handle->element->InApi());
+                     handle->shape.data(), handle->shape.size(), handle->element->ToCreate());
   handle->owner.Take(memory.owner);
   return handle;
 }

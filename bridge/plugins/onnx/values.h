@@ -19,14 +19,14 @@ using Handle = std::unique_ptr<gw_handle, Unreference>;
 Handle Share(gw_handle* handle);
 
 struct ElementType {
-  ONNXTensorElementDataType InApi() const {
-    return static_cast<ONNXTensorElementDataType>(ort.has_own_numbers ? api_number : number);
+  ONNXTensorElementDataType ToCreate() const {
+    return static_cast<ONNXTensorElementDataType>(ort.creates_by_api_numbers ? api_number : number);
   }
 
   int number;  // in TensorProto.DataType
   std::string_view name;
   DLDataType dtype;         // zero for strings
-  int api_number = number;  // see Library::has_own_numbers
+  int api_number = number;  // The C API has the later ones in another order.
 };
 inline constexpr int kStrings = ONNX_TENSOR_ELEMENT_DATA_TYPE_STRING;
 std::span<const ElementType> ElementTypes();

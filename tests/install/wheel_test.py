@@ -18,7 +18,7 @@ PLAIN = {
     if not re.search(r"^(CC|CXX|CMAKE_.*|CONDA_PREFIX|PKG_CONFIG_PATH|.*FLAGS)$", name)
 } | {"PATH": os.environ["PATH"].replace(f"{BUILDING['CONDA_PREFIX']}/bin:", "")}
 NUMPY = "numpy<2.6"  # TensorFlow up to 2.22 does not import with a later one.
-PEERS = ("jax", "pandas", "pillow", "pyarrow", "transformers")
+PEERS = ("jax", "onnxruntime", "pandas", "pillow", "pyarrow", "transformers")
 
 MAIN_JOB = """
 import gangway, gangway.torch, torch

@@ -18,7 +18,7 @@ PLAIN = {
     if not re.search(r"^(CC|CXX|CMAKE_.*|CONDA_PREFIX|PKG_CONFIG_PATH|.*FLAGS)$", name)
 } | {"PATH": os.environ["PATH"].replace(f"{BUILDING['CONDA_PREFIX']}/bin:", "")}
 NUMPY = "numpy<2.6"  # TensorFlow up to 2.22 does not import with a later one.
-PEERS = ("jax", "onnxruntime", "pandas", "pillow", "pyarrow", "transformers")
+PEERS = ("jax", "pandas", "pillow", "pyarrow", "transformers")
 
 MAIN_JOB = """
 import gangway, gangway.torch, torch
@@ -181,7 +181,7 @@ def test_the_onnx_extra_is_enough(install, wheel_for, version):
 def test_it_works_beside_the_frameworks(install, request, python, torch, tensorflow):
     newest = request.node.get_closest_marker("newest") is not None
     frameworks = (f"torch=={torch}.*", f"tensorflow-cpu=={tensorflow}.*", NUMPY)
-    command = install(python, *frameworks, "pytest", *PEERS * newest)
+    command = install(python, *frameworks, "onnxruntime", "pytest", *PEERS * newest)
     assert "will be built on first use" in command("gangway", "info")
     command("python", "-c", MAIN_JOB)
     for model, op in {"model.pt2": "aten::addmm", "model.keras": "tf.MatMul"}.items():

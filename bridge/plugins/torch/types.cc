@@ -91,10 +91,13 @@ c10::Device ToTorch(DLDevice device) {
 }
 
 std::optional<DLDataType> ToDlpack(ScalarType dtype) {
-  for (size_t i = 0; i < kShared.size(); ++i) {
-    if (kDtypes[i].type == dtype) return kShared[i];
-  }
-  return std::nullopt;
+  static constexpr auto kByType = [] {
+    std::array<DLDataType, 256> table{};
+    for (const Dtype& each : kDtypes) table[static_cast<uint8_t>(each.type)] = each.dlpack;
+    return table;
+  }();
+  const DLDataType shared = kByType[static_cast<uint8_t>(dtype)];
+  return shared.bits != 0 ? std::optional(shared) : std::nullopt;
 }
 
 std::optional<ScalarType> DtypeNamed(std::string_view name) {

@@ -6,6 +6,7 @@
 #include <charconv>
 #include <ctime>
 
+#include "absl/hash/hash.h"
 #include "absl/strings/escaping.h"
 #include "handler.h"
 #include "llvm/Support/JSON.h"
@@ -96,9 +97,7 @@ class SignatureHash {
     Add(kind);
     Add(word);
   }
-  void AddText(std::string_view text) {
-    for (const char each : text) Add(static_cast<uint8_t>(each));
-  }
+  void AddText(std::string_view text) { Add(absl::HashOf(text)); }
 
   [[gnu::noinline]] void AddOther(const Value& value) {
     if (const auto* integer = value.As<int64_t>()) return Add(GW_VALUE_INT, *integer);
@@ -113,7 +112,7 @@ class SignatureHash {
     } else if (const auto* dtype = value.As<DType>()) {
       Add(GW_VALUE_DTYPE, static_cast<uint64_t>(*dtype));
     } else if (const auto* text = value.As<std::string>()) {
-      Add(GW_VALUE_STRING, std::hash<std::string>()(*text));
+      Add(GW_VALUE_STRING, absl::HashOf(*text));
     } else {
       AddText(value.As<Value::None>() != nullptr ? "-" : internal::ToText(value));
     }

@@ -1,10 +1,10 @@
 // PyTorch's device of the type PrivateUse1, made of one of a runtime's added kinds:
 //
-//   device_memory       its storages
-//   device_hooks        what PyTorch asks of any accelerator: the current device, streams,
-//   generators device_ops          which ops go through the runtime, and the few that are the
-//   device's own device_fallback     running PyTorch's CPU kernels on its tensors device_autocast
-//   the host's rules of autocast
+//   - device_memory: its storages
+//   - device_hooks: what PyTorch asks of any accelerator, such as streams and generators
+//   - device_ops: which ops go through the runtime, and the few that are the device's own
+//   - device_fallback: running PyTorch's CPU kernels on its tensors
+//   - device_autocast: the host's rules of autocast
 #ifndef GANGWAY_BRIDGE_FRONTENDS_TORCH_DEVICE_H_
 #define GANGWAY_BRIDGE_FRONTENDS_TORCH_DEVICE_H_
 

@@ -65,8 +65,7 @@ void DescribeParameter(const c10::Argument& argument, gw_schema_sink* sink,
   if (parameter.item_type) described.flags |= GW_PARAMETER_LIST;
   if (parameter.optional || parameter.optional_items) described.flags |= GW_PARAMETER_OPTIONAL;
   if (argument.kwarg_only()) described.flags |= GW_PARAMETER_NAMED;
-  if (argument.alias_info() != nullptr && argument.alias_info()->isWrite())
-    described.flags |= GW_PARAMETER_WRITTEN;
+  if (parameter.written) described.flags |= GW_PARAMETER_WRITTEN;
 
   gw_value otherwise{};
   std::vector<gw_value> items;

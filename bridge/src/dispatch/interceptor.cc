@@ -98,28 +98,6 @@ std::vector<Attr> TakeAttributes(const gw_shown_values& shown, Values& values) {
   return attrs;
 }
 
-class PartsHandler final : public Handler {
- public:
-  PartsHandler(std::shared_ptr<Interceptor> interceptor, Pointer next)
-      : interceptor_(std::move(interceptor)), next_(std::move(next)) {}
-
-  absl::Status Run(Invocation& invocation, Values& results) const override {
-    if (invocation.call.options->intercepted) return next_->Run(invocation, results);
-    if (invocation.Defer(/*quick=*/false)) return absl::OkStatus();
-    Fallback fallback(invocation, *invocation.call.legacy, invocation.device, GW_CALL_INTERCEPTS);
-    if (invocation.device.is_gpu() && !fallback.Place().ok())
-      return next_->Run(invocation, results);
-    const absl::Cleanup leave = [this, outer = interceptor_->Enter()] {
-      interceptor_->Leave(outer);
-    };
-    return fallback.Run(results);
-  }
-
- private:
-  const std::shared_ptr<Interceptor> interceptor_;
-  const Pointer next_;
-};
-
 }  // namespace
 
 // One call that the framework's user has made.
@@ -357,8 +335,16 @@ Interceptor::~Interceptor() {
   if (state_ != nullptr) front_end_.close(state_);
 }
 
-Handler::Pointer InParts(std::shared_ptr<Interceptor> interceptor, Handler::Pointer next) {
-  return std::make_unique<PartsHandler>(std::move(interceptor), std::move(next));
+Handler::Pointer InParts(const std::shared_ptr<Interceptor>& interceptor,
+                         const Handler::Pointer& next) {
+  return HandlerOf([interceptor, next](Invocation& invocation, Values& results) {
+    if (invocation.call.options->intercepted) return next->Run(invocation, results);
+    if (invocation.Defer(/*quick=*/false)) return absl::OkStatus();
+    Fallback fallback(invocation, *invocation.call.legacy, invocation.device, GW_CALL_INTERCEPTS);
+    if (invocation.device.is_gpu() && !fallback.Place().ok()) return next->Run(invocation, results);
+    const absl::Cleanup leave = [&, outer = interceptor->Enter()] { interceptor->Leave(outer); };
+    return fallback.Run(results);
+  });
 }
 
 }  // namespace gangway::internal

@@ -66,7 +66,8 @@ absl::Status MakeFrameworkDevice(Core& core, const LoadedPlugin& loaded, Device 
 
 // Runs a composite op in its plugin, and has the ops that it calls come back through `interceptor`.
 // Passes on what the plugin cannot run on the call's device.
-Handler::Pointer InParts(std::shared_ptr<Interceptor> interceptor, Handler::Pointer next);
+Handler::Pointer InParts(const std::shared_ptr<Interceptor>& interceptor,
+                         const Handler::Pointer& next);
 
 }  // namespace gangway::internal
 

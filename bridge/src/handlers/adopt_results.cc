@@ -1,7 +1,6 @@
 // Gives each result of a fallback op the buffer, and so the order, of whatever it is an alias of.
 #include <algorithm>
 
-#include "convert.h"
 #include "eager.h"
 #include "fallback.h"
 #include "writes.h"
@@ -123,10 +122,10 @@ absl::StatusOr<AnyTensor> Fallback::AdoptResult(const Ref<LegacyValue>& result,
     if (result.value->NeedsWait() && !waited_) continue;  // Only its copies were on the GPU.
     GW_ASSIGN_OR_RETURN(const bool kept, KeepsWritableMemory(*result.value));
     if (!kept) continue;
-    Router::Converted copy = {AnyTensor(result.value), false};
-    Router::Request request = invocation_.Request(plugin_.type(), copy.tensor.device());
-    GW_RETURN_IF_ERROR(RequireCopy(copy.tensor, request));
-    GW_RETURN_IF_ERROR(ConvertNow(services_, copy, request, *call_.options));
+    const AnyTensor tensor(result.value);
+    Router::Request request = invocation_.Request(plugin_.type(), tensor.device());
+    GW_RETURN_IF_ERROR(RequireCopy(tensor, request));
+    GW_ASSIGN_OR_RETURN(const Router::Converted copy, invocation_.Convert(tensor, request));
     result.value = Ref<LegacyValue>::Share(AsLegacy(copy.tensor));
   }
   if (!has_opaque) return true;

@@ -1,6 +1,5 @@
 // Brings the caller's handles and memory up to date with what a fallback op did to the tensors that
 // it was given to write: copies, new layouts and new storages.
-#include "convert.h"
 #include "fallback.h"
 #include "writes.h"
 
@@ -72,10 +71,9 @@ absl::Status Fallback::WriteBack(Operand& operand, const AnyTensor& before) {
   const Device device = operand.tensor.device();
   GW_ASSIGN_OR_RETURN(const DenseTensor* written, Given(operand).FindMemory());
   GW_ASSIGN_OR_RETURN(AnyTensor source, OnDevice(*written, before.device()));
-  Router::Request request = invocation_.Request(DenseTypeOn(device), device);
+  Router::Request request = invocation_.DenseOn(device);
   request.transfer_reason = CopyReason::kWriteBack;
-  Router::Converted back = {std::move(source), false};
-  GW_RETURN_IF_ERROR(ConvertNow(services_, back, request, *call_.options));
+  GW_ASSIGN_OR_RETURN(Router::Converted back, invocation_.Convert(std::move(source), request));
   if (written->shape() != before.shape() || written->dtype() != before.dtype()) {
     if (operand.target()->buffer()->size() == 0 || written->dtype() != before.dtype())
       return invocation_.Rebind(operand, std::move(back.tensor));

@@ -1,7 +1,6 @@
 // Gets an op's results to where the caller wants them: see kInto.
 #include <algorithm>
 
-#include "convert.h"
 #include "fallback.h"
 #include "handler.h"
 #include "writes.h"
@@ -107,10 +106,8 @@ class Delivery final : Original {
       return InvalidArgument("result ", index, " is ", result.dtype(), ToString(result.shape()),
                              ", and cannot go into ", destination.tensor.Describe());
     }
-    const Device device = destination.tensor.device();
-    Router::Converted source = {result, false};
-    Router::Request request = invocation_.Request(DenseTypeOn(device), device);
-    GW_RETURN_IF_ERROR(ConvertNow(invocation_.services, source, request, *inner_.options));
+    Router::Request request = invocation_.DenseOn(destination.tensor.device());
+    GW_ASSIGN_OR_RETURN(Router::Converted source, invocation_.Convert(result, request));
     const DenseTensor& memory = *source.tensor.box().memory();
     if (memory.size_bytes() == 0 || SameElements(memory, *destination.target()))
       return std::nullopt;
@@ -120,11 +117,9 @@ class Delivery final : Original {
     }
     const auto overlaps = [&](const Operand* each) { return MayOverlap(memory, *each->target()); };
     if (std::ranges::none_of(destinations_, overlaps)) return std::optional(source.tensor);
-    request = invocation_.Request(DenseTypeOn(device), device);
     request.copy = CopyPolicy::kAlways;
     request.always_reason = CopyReason::kInto;
-    source.copied = false;
-    GW_RETURN_IF_ERROR(ConvertNow(invocation_.services, source, request, *inner_.options));
+    GW_ASSIGN_OR_RETURN(source, invocation_.Convert(source.tensor, request));
     return std::optional(source.tensor);
   }
 
@@ -162,26 +157,14 @@ class Delivery final : Original {
   std::optional<Fallback> direct_;
 };
 
-class DestinationHandler final : public Handler {
- public:
-  DestinationHandler(bool plugin_may_write, Pointer next)
-      : plugin_may_write_(plugin_may_write), next_(std::move(next)) {}
-
-  absl::Status Run(Invocation& invocation, Values& results) const override {
-    if (!invocation.call.has_into) return next_->Run(invocation, results);
-    if (invocation.Defer(/*quick=*/false)) return absl::OkStatus();
-    return Delivery(invocation).Run(*next_, plugin_may_write_, results);
-  }
-
- private:
-  const bool plugin_may_write_;
-  const Pointer next_;
-};
-
 }  // namespace
 
-Handler::Pointer WithDestinations(bool plugin_may_write, Handler::Pointer next) {
-  return std::make_unique<DestinationHandler>(plugin_may_write, std::move(next));
+Handler::Pointer WithDestinations(bool plugin_may_write, const Handler::Pointer& next) {
+  return HandlerOf([plugin_may_write, next](Invocation& invocation, Values& results) {
+    if (!invocation.call.has_into) return next->Run(invocation, results);
+    if (invocation.Defer(/*quick=*/false)) return absl::OkStatus();
+    return Delivery(invocation).Run(*next, plugin_may_write, results);
+  });
 }
 
 }  // namespace gangway::internal

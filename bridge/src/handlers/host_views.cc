@@ -153,10 +153,9 @@ class HostViews {
   }
 
   absl::StatusOr<AnyTensor> ConvertTo(Device device, AnyTensor tensor) const {
-    Router::Converted converted = {std::move(tensor), false};
-    Router::Request request = invocation_.Request(DenseTypeOn(device), device);
-    GW_RETURN_IF_ERROR(ConvertNow(services_, converted, request, *call_.options));
-    return std::move(converted.tensor);
+    GW_ASSIGN_OR_RETURN(auto placed,
+                        invocation_.Convert(std::move(tensor), invocation_.DenseOn(device)));
+    return placed.tensor;
   }
 
   absl::Status Adopt(TensorHandle& result) {
@@ -200,28 +199,18 @@ class HostViews {
   std::map<const Buffer*, Ref<Buffer>> on_device_;  // by the host's
 };
 
-class HostViewsHandler final : public Handler {
- public:
-  explicit HostViewsHandler(Pointer next) : next_(std::move(next)) {}
+}  // namespace
 
-  absl::Status Run(Invocation& invocation, Values& results) const override {
+Handler::Pointer OnHostViews(const Handler::Pointer& next) {
+  return HandlerOf([next](Invocation& invocation, Values& results) {
     if (invocation.Defer(/*quick=*/false)) return absl::OkStatus();
     // A framework's own device makes such views itself.
     absl::Status status = invocation.call.original != nullptr
-                              ? next_->Run(invocation, results)
-                              : HostViews(invocation).Run(*next_, results);
+                              ? next->Run(invocation, results)
+                              : HostViews(invocation).Run(*next, results);
     if (invocation.counted) invocation.call.counters->host_placed_calls.Add();
     return status;
-  }
-
- private:
-  const Pointer next_;
-};
-
-}  // namespace
-
-Handler::Pointer OnHostViews(Handler::Pointer next) {
-  return std::make_unique<HostViewsHandler>(std::move(next));
+  });
 }
 
 }  // namespace gangway::internal

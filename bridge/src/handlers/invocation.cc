@@ -218,6 +218,13 @@ Router::Request Invocation::Request(TensorType type, Device on) const {
   return {.to = type, .device = on, .copy = copy, .op = call.counters, .awaited = true};
 }
 
+[[gnu::noinline]] absl::StatusOr<Router::Converted> Invocation::Convert(
+    AnyTensor tensor, Router::Request request) const {
+  Router::Converted converted = {std::move(tensor), false};
+  GW_RETURN_IF_ERROR(ConvertNow(services, converted, request, *call.options));
+  return converted;
+}
+
 bool Invocation::Fits(const AnyTensor& tensor, TensorType type, Device on) const {
   if (tensor.type() != type || tensor.device() != on) return false;
   // Another runtime's instance of a plugin has the same type, but its handles are not ours.
@@ -275,8 +282,7 @@ bool Invocation::Reuse(Operand& operand, TensorType type, Device on) {
   // Other ops may be reading a cached copy, and nothing would order a write to it after them.
   Router::Request request = Request(result.type(), result.device());
   request.copy = CopyPolicy::kAlways;
-  Router::Converted copy = {std::move(result), false};
-  GW_RETURN_IF_ERROR(ConvertNow(services, copy, request, *call.options));
+  GW_ASSIGN_OR_RETURN(Router::Converted copy, Convert(std::move(result), request));
   return std::move(copy.tensor);
 }
 

@@ -90,6 +90,9 @@ class Invocation {
     return services.Context(*call.options, on, call.counters);
   }
   Router::Request Request(TensorType type, Device on) const;
+  Router::Request DenseOn(Device on) const { return Request(DenseTypeOn(on), on); }
+  // For any tensor, with no cache.
+  absl::StatusOr<Router::Converted> Convert(AnyTensor tensor, Router::Request request) const;
 
   // No dense tensor can be such a view.
   bool ViewsALazyTensor() const {

@@ -1,7 +1,5 @@
 #include "kernel_results.h"
 
-#include "convert.h"
-
 namespace gangway::internal {
 namespace {
 
@@ -52,14 +50,13 @@ absl::Status ConformResult(Invocation& invocation, const Parameter& parameter,
         "Write that argument and return it, or decline if it has the wrong shape.");
   }
   if (!NeedsCopy(invocation, parameter, *memory)) return absl::OkStatus();
-  Router::Request request = invocation.Request(DenseTypeOn(tensor.device()), tensor.device());
+  Router::Request request = invocation.DenseOn(tensor.device());
   if (request.copy == CopyPolicy::kNever) {
     return FailedPrecondition("its kernel returned ", tensor.Describe(),
                               " in memory that is not its own, and copies are forbidden");
   }
   request.copy = CopyPolicy::kAlways;
-  Router::Converted converted = {std::move(tensor), false};
-  GW_RETURN_IF_ERROR(ConvertNow(invocation.services, converted, request, *invocation.call.options));
+  GW_ASSIGN_OR_RETURN(Router::Converted converted, invocation.Convert(std::move(tensor), request));
   result = std::move(converted.tensor);
   return absl::OkStatus();
 }

@@ -94,62 +94,52 @@ std::optional<DType> DTypeIn(const Value& value) {
   return value.As<DType>() != nullptr ? std::optional(*value.As<DType>()) : std::nullopt;
 }
 
-class NumbersHandler final : public Handler {
- public:
-  explicit NumbersHandler(Pointer next) : next_(std::move(next)) {}
+// `shared` is the dtype of the parameter's peers, which this may settle.
+absl::Status Replace(const Schema& schema, const Parameter& parameter, std::optional<DType>& shared,
+                     Value& value) {
+  const Parameter* source = schema.Find(parameter.dtype_from);
+  const auto hint =
+      source != nullptr && source->otherwise ? DTypeIn(*source->otherwise) : std::nullopt;
+  Literal literal;
+  GW_RETURN_IF_ERROR(literal.Read(value));
+  GW_ASSIGN_OR_RETURN(AnyTensor tensor,
+                      literal.Make(parameter.dtype ? parameter.dtype : shared, hint));
+  if (source != nullptr) shared = tensor.dtype();
+  value = std::move(tensor);
+  return absl::OkStatus();
+}
 
-  absl::Status Run(Invocation& invocation, Values& results) const override {
-    const Call& call = invocation.call;
-    if (!call.has_numbers) return next_->Run(invocation, results);
-    if (invocation.Defer(/*quick=*/false)) return absl::OkStatus();
-    // By the name of the parameter that they follow: what the caller has said, or else a tensor
-    // has.
-    std::map<std::string_view, std::optional<DType>> dtypes;
-    for (const Attr& attr : call.attrs) dtypes[attr.name] = DTypeIn(attr.value);
-    for (const Operand& operand : invocation.operands) {
-      const Parameter* parameter = ParameterFor(call, operand.argument);
-      if (parameter != nullptr && !parameter->dtype_from.empty() && !dtypes[parameter->dtype_from])
-        dtypes[parameter->dtype_from] = operand.tensor.dtype();
-    }
-
-    std::vector<Value> args(call.args.begin(), call.args.end());
-    std::vector<Attr> attrs(call.attrs.begin(), call.attrs.end());
-    for (size_t i = 0; i < args.size() + attrs.size(); ++i) {
-      const Parameter* parameter = ParameterFor(call, i);
-      if (parameter == nullptr) continue;
-      for (Value& value :
-           TensorsOf(*parameter, i < args.size() ? args[i] : attrs[i - args.size()].value)) {
-        if (StaysAsItIs(*parameter, value)) continue;
-        GW_RETURN_IF_ERROR(
-            Annotate(Replace(*call.schema, *parameter, dtypes[parameter->dtype_from], value),
-                     "input '", parameter->name, "'"));
-      }
-    }
-    Call inner = call;
-    inner.args = args;
-    inner.attrs = attrs;
-    inner.has_numbers = false;
-    return invocation.RunInstead(std::move(inner), *next_, results);
+absl::Status RunWithTensors(Invocation& invocation, const Handler& next, Values& results) {
+  const Call& call = invocation.call;
+  if (invocation.Defer(/*quick=*/false)) return absl::OkStatus();
+  // By the name of the parameter that they follow: what the caller has said, or a tensor has.
+  std::map<std::string_view, std::optional<DType>> dtypes;
+  for (const Attr& attr : call.attrs) dtypes[attr.name] = DTypeIn(attr.value);
+  for (const Operand& operand : invocation.operands) {
+    const Parameter* parameter = ParameterFor(call, operand.argument);
+    if (parameter != nullptr && !parameter->dtype_from.empty() && !dtypes[parameter->dtype_from])
+      dtypes[parameter->dtype_from] = operand.tensor.dtype();
   }
 
- private:
-  // `shared` is the dtype of the parameter's peers, which this may settle.
-  static absl::Status Replace(const Schema& schema, const Parameter& parameter,
-                              std::optional<DType>& shared, Value& value) {
-    const Parameter* source = schema.Find(parameter.dtype_from);
-    const auto hint =
-        source != nullptr && source->otherwise ? DTypeIn(*source->otherwise) : std::nullopt;
-    Literal literal;
-    GW_RETURN_IF_ERROR(literal.Read(value));
-    GW_ASSIGN_OR_RETURN(AnyTensor tensor,
-                        literal.Make(parameter.dtype ? parameter.dtype : shared, hint));
-    if (source != nullptr) shared = tensor.dtype();
-    value = std::move(tensor);
-    return absl::OkStatus();
+  std::vector<Value> args(call.args.begin(), call.args.end());
+  std::vector<Attr> attrs(call.attrs.begin(), call.attrs.end());
+  for (size_t i = 0; i < args.size() + attrs.size(); ++i) {
+    const Parameter* parameter = ParameterFor(call, i);
+    if (parameter == nullptr) continue;
+    for (Value& value :
+         TensorsOf(*parameter, i < args.size() ? args[i] : attrs[i - args.size()].value)) {
+      if (StaysAsItIs(*parameter, value)) continue;
+      GW_RETURN_IF_ERROR(
+          Annotate(Replace(*call.schema, *parameter, dtypes[parameter->dtype_from], value),
+                   "input '", parameter->name, "'"));
+    }
   }
-
-  const Pointer next_;
-};
+  Call inner = call;
+  inner.args = args;
+  inner.attrs = attrs;
+  inner.has_numbers = false;
+  return invocation.RunInstead(std::move(inner), next, results);
+}
 
 [[gnu::noinline]] bool HasNumbersIn(const Call& call, size_t argument) {
   const Parameter* parameter = ParameterFor(call, argument);
@@ -168,8 +158,11 @@ bool HasNumbersForTensors(const Call& call) {
   return false;
 }
 
-Handler::Pointer WithNumbersAsTensors(Handler::Pointer next) {
-  return std::make_unique<NumbersHandler>(std::move(next));
+Handler::Pointer WithNumbersAsTensors(const Handler::Pointer& next) {
+  return HandlerOf([next](Invocation& invocation, Values& results) {
+    return invocation.call.has_numbers ? RunWithTensors(invocation, *next, results)
+                                       : next->Run(invocation, results);
+  });
 }
 
 }  // namespace gangway::internal

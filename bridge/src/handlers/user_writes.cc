@@ -1,5 +1,4 @@
 // Lets an op that knows nothing of a user's tensor type write a tensor of it.
-#include "convert.h"
 #include "invocation.h"
 #include "writes.h"
 
@@ -11,26 +10,20 @@ namespace gangway::internal {
         operand.argument != argument.value_or(operand.argument)) {
       continue;
     }
-    const Device home = operand.tensor.device();
-    Router::Converted dense = {operand.tensor, false};
-    const auto convert = [&]() -> absl::Status {
-      Router::Request request = Request(DenseTypeOn(home), home);
-      GW_RETURN_IF_ERROR(ConvertNow(services, dense, request, *call.options));
-      if (!dense.copied) return absl::OkStatus();
-      return services.router().Plan(dense.tensor, Request(operand.tensor.type(), home)).status();
-    };
-    GW_RETURN_IF_ERROR(Annotate(convert(), "cannot write ", operand.tensor.Describe()));
+    const Router::Request back = Request(operand.tensor.type(), operand.tensor.device());
+    const auto dense = Convert(operand.tensor, DenseOn(operand.tensor.device()));
+    absl::Status status = dense.status();
+    if (dense.ok() && dense->copied) status = services.router().Plan(dense->tensor, back).status();
+    if (!status.ok()) return Annotate(status, "cannot write ", operand.tensor.Describe());
     if (!made_dense_) made_dense_ = std::make_unique<std::vector<MadeDense>>();
-    made_dense_->push_back({&operand, operand.tensor, dense.tensor, dense.copied});
-    operand.tensor = std::move(dense.tensor);
+    made_dense_->push_back({&operand, operand.tensor, dense->tensor, dense->copied});
+    operand.tensor = dense->tensor;
   }
   return made_dense_ ? PrepareWrites(*this) : absl::OkStatus();
 }
 
 absl::Status Invocation::WriteBack(const MadeDense& made) {
-  Router::Converted back = {made.dense, false};
-  Router::Request request = Request(made.own.type(), made.own.device());
-  GW_RETURN_IF_ERROR(ConvertNow(services, back, request, *call.options));
+  GW_ASSIGN_OR_RETURN(auto back, Convert(made.dense, Request(made.own.type(), made.own.device())));
   const absl::Span<const DenseTensor> from = back.tensor.box().buffers();
   const absl::Span<const DenseTensor> to = made.own.box().buffers();
   const auto alike = [](const DenseTensor& a, const DenseTensor& b) {

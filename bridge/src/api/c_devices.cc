@@ -9,10 +9,7 @@ template <typename... Parameters, typename... Args>
 absl::Status Ask(gw_code (*function)(void*, Parameters...), void* context, Args... args) {
   const char* why = nullptr;
   const gw_code code = function(context, args..., &why);
-  if (code == GW_OK) return absl::OkStatus();
-  const bool known = code > GW_OK && code <= GW_UNAUTHENTICATED;
-  return {static_cast<absl::StatusCode>(known ? code : GW_UNKNOWN),
-          why != nullptr ? why : "it gave no reason"};
+  return StatusFromC(code, why);
 }
 
 // Each sets `to` unless `from` is null. The first is for a function that cannot fail, the second

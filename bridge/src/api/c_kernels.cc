@@ -193,10 +193,8 @@ gw_kernel_call CallInC::Table() {
         return Answer(self, {}, [&](CallInC&) { return Decline(reason != nullptr ? reason : ""); });
       },
       .fail = [](Self self, gw_code code, const char* message) {
-        const bool known = code > GW_OK && code <= GW_UNAUTHENTICATED;
-        return Answer(self, {message}, [&](CallInC&) {
-          return absl::Status(static_cast<absl::StatusCode>(known ? code : GW_UNKNOWN), message);
-        });
+        if (code == GW_OK) code = GW_UNKNOWN;
+        return Answer(self, {message}, [&](CallInC&) { return StatusFromC(code, message); });
       },
   };
   // clang-format on

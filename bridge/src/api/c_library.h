@@ -8,6 +8,14 @@
 
 namespace gangway::internal {
 
+// What a function of the library has returned. `why` may be null.
+inline absl::Status StatusFromC(gw_code code, const char* why) {
+  if (code == GW_OK) return absl::OkStatus();
+  const bool known = code > GW_OK && code <= GW_UNAUTHENTICATED;
+  return {static_cast<absl::StatusCode>(known ? code : GW_UNKNOWN),
+          why != nullptr ? why : "it gave no reason"};
+}
+
 // ---- In c_devices.cc ----
 
 DeviceKind DeviceKindFromC(const gw_device_kind& from);

@@ -92,11 +92,8 @@ absl::StatusOr<std::shared_ptr<const ObjectType>> FindObjectType(Core& core,
 }
 
 absl::Status StatusOf(const gw_conversion& conversion, gw_code code, const char* why) {
-  if (code == GW_OK) return absl::OkStatus();
   if (code == GW_UNIMPLEMENTED && conversion.copies == 0) return Decline(why != nullptr ? why : "");
-  const bool known = code > GW_OK && code <= GW_UNAUTHENTICATED;
-  return {static_cast<absl::StatusCode>(known ? code : GW_UNKNOWN),
-          why != nullptr ? why : "it gave no reason"};
+  return StatusFromC(code, why);
 }
 
 absl::StatusOr<AnyTensor> DenseToObject(Core& core, const gw_conversion& conversion,

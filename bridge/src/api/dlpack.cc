@@ -127,6 +127,13 @@ absl::StatusOr<MemoryInfo> LocateImport(Core& core, DLDevice label, Device devic
   return info;
 }
 
+// The buffer of one of Gangway's own exports that has come back with the same labels, or null.
+Ref<Buffer> OwnBuffer(const DLManagedTensorVersioned& managed, Device device, bool read_only) {
+  if (managed.deleter != &Exported::Delete) return nullptr;
+  const Ref<Buffer>& own = static_cast<Exported*>(managed.manager_ctx)->tensor.buffer();
+  return own->read_only() == read_only && own->device() == device ? own : nullptr;
+}
+
 // Of an added device. Its `data` is a handle.
 absl::StatusOr<AnyTensor> ImportHandle(Core& core, Imported managed, Device device, DType dtype,
                                        Layout layout) {
@@ -134,13 +141,8 @@ absl::StatusOr<AnyTensor> ImportHandle(Core& core, Imported managed, Device devi
   DLTensor tensor = managed->dl_tensor;
   const bool read_only = (managed->flags & DLPACK_FLAG_BITMASK_READ_ONLY) != 0;
   const size_t offset = layout.num_elements() != 0 ? tensor.byte_offset : 0;
-  Ref<Buffer> buffer;
-  if (managed->deleter == &Exported::Delete) {
-    const Ref<Buffer>& own = static_cast<Exported*>(managed->manager_ctx)->tensor.buffer();
-    if (own->read_only() == read_only && own->device() == device && own->handle() == tensor.data)
-      buffer = own;
-  }
-  if (!buffer) {
+  Ref<Buffer> buffer = OwnBuffer(*managed, device, read_only);
+  if (!buffer || buffer->handle() != tensor.data) {
     // A handle is no address, so any will do to measure from.
     constexpr uintptr_t kStart = 4096;
     void* handle = std::exchange(tensor.data, reinterpret_cast<void*>(kStart));
@@ -193,15 +195,8 @@ absl::StatusOr<AnyTensor> Import(Core& core, Imported managed, const CallOptions
   const bool ours_alone = (managed->flags & DLPACK_FLAG_BITMASK_IS_COPIED) != 0;
   const bool read_only = (managed->flags & DLPACK_FLAG_BITMASK_READ_ONLY) != 0;
 
-  // One of Gangway's own that has come back is unwrapped.
-  Ref<Buffer> buffer;
-  if (managed->deleter == &Exported::Delete && !empty) {
-    const Ref<Buffer>& own = static_cast<Exported*>(managed->manager_ctx)->tensor.buffer();
-    if (own->read_only() == read_only && own->device() == device &&
-        RangeOf(*own->allocation()).Contains(span))
-      buffer = own;
-  }
-  if (!buffer) {
+  Ref<Buffer> buffer = OwnBuffer(*managed, device, read_only);
+  if (!buffer || empty || !RangeOf(*buffer->allocation()).Contains(span)) {
     GW_ASSIGN_OR_RETURN(MemoryInfo info, LocateImport(core, tensor.device, device, span));
     info.read_only = read_only;
     GW_ASSIGN_OR_RETURN(buffer, Buffer::Adopt(reinterpret_cast<void*>(span.begin),

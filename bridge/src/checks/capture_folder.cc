@@ -5,7 +5,6 @@
 #include <unistd.h>
 
 #include <cstring>
-#include <fstream>
 
 #include "absl/strings/str_format.h"
 #include "llvm/Support/MemoryBuffer.h"

@@ -1,4 +1,3 @@
-#include "absl/strings/escaping.h"
 #include "bridge/src/handlers/convert.h"
 #include "bridge/src/handlers/signature.h"
 #include "gangway/elements.h"

@@ -14,7 +14,6 @@
 #include <vector>
 
 #include "absl/cleanup/cleanup.h"
-#include "gpu.h"
 #include "remedies.h"
 
 namespace gangway::python {
@@ -177,7 +176,7 @@ ReleasedGil::~ReleasedGil() {
 }
 
 void Raise(const absl::Status& error, PyObject* type) {
-  const std::string message = InPythonTerms(internal::MessageOf(error), WhyNoGpu());
+  const std::string message = InPythonTerms(internal::MessageOf(error));
   PyErr_SetObject(type != nullptr ? type : ExceptionFor(error), Decode(message).ptr());
   throw nb::python_error();
 }

@@ -221,8 +221,6 @@ void BindDispatch(nb::module_& module) {
   module.def("set_dispatch", set, nb::arg().none());
 }
 
-std::string Reword(std::string_view text) { return InPythonTerms(text, WhyNoGpu()); }
-
 void BindBridge(nb::class_<Bridge>& bridge) {
   bridge
       .def("__init__", MakeBridge, nb::arg().none(), nb::arg(), nb::arg(), nb::arg(), nb::arg(),
@@ -232,11 +230,12 @@ void BindBridge(nb::class_<Bridge>& bridge) {
       .def_ro("allows_copies", &Bridge::allows_copies)
       .def("torch_dispatch",
            [](const Bridge& self) {
-             return Unwrap(TorchDispatch::Create(*self.runtime, Reword), PyExc_RuntimeError);
+             return Unwrap(TorchDispatch::Create(*self.runtime, InPythonTerms), PyExc_RuntimeError);
            })
       .def("register_torch_device",
            [](const Bridge& self, const std::string& name, const std::string& kind) {
-             const absl::Status status = RegisterTorchDevice(*self.runtime, name, kind, Reword);
+             const absl::Status status =
+                 RegisterTorchDevice(*self.runtime, name, kind, InPythonTerms);
              RaiseIfError(status, absl::IsInvalidArgument(status) ? nullptr : PyExc_RuntimeError);
            })
       .def("devices", [](const Bridge& self) { return self.runtime->ListDevices(); })

@@ -6,6 +6,7 @@
 #include <string_view>
 
 #include "absl/strings/str_replace.h"
+#include "gpu.h"
 
 namespace gangway::python {
 
@@ -15,11 +16,10 @@ inline bool IsAboutSharing(std::string_view message) {
          internal::Contains(message, "could not follow a move");
 }
 
-// `why_no_gpu` is empty unless there is a GPU that cannot be used.
-inline std::string InPythonTerms(std::string_view given, const std::string& why_no_gpu) {
+inline std::string InPythonTerms(std::string_view given) {
   std::string message(given);
-  if (!why_no_gpu.empty())
-    absl::StrReplaceAll({{"Give it one with RuntimeOptions::gpu.", why_no_gpu}}, &message);
+  if (!WhyNoGpu().empty())
+    absl::StrReplaceAll({{"Give it one with RuntimeOptions::gpu.", WhyNoGpu()}}, &message);
   return absl::StrReplaceAll(
       message, {{"CopyPolicy::kAlways", "copy=True"},
                 {"CopyPolicy::kIfNeeded", "copy=None"},

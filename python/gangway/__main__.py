@@ -28,7 +28,7 @@ commands of the Python package:
 _DISTRIBUTIONS = {"tensorflow": ("tensorflow", "tensorflow-cpu", "tf-nightly", "tf-nightly-cpu")}
 
 
-def _build() -> int:
+def _build(_: argparse.Namespace) -> int:
     if (torch := Torch.find()) is None:
         print("PyTorch is not installed, and nothing else needs building.", file=sys.stderr)
     elif torch.is_prebuilt:
@@ -38,7 +38,7 @@ def _build() -> int:
     return 0
 
 
-def _cflags() -> int:
+def _cflags(_: argparse.Namespace) -> int:
     print(shlex.join(f"-I{folder}" for folder in HEADERS))
     return 0
 
@@ -124,12 +124,12 @@ def main(arguments: list[str] | None = None) -> int:
     _check_kernels.add_command(commands.add_parser("check-kernels"))
     commands.add_parser(
         "cflags", description="Prints the flags with which a compiler finds gangway/kernel_abi.h."
-    ).set_defaults(run=lambda _: _cflags())
+    ).set_defaults(run=_cflags)
     commands.add_parser(
         "build",
         description="Builds the plugin for this environment's PyTorch, inside the environment if "
         "that can be written, and prints its folder. An image made afterwards needs no compiler.",
-    ).set_defaults(run=lambda _: _build())
+    ).set_defaults(run=_build)
     try:
         if not arguments:
             _run_native(["--help"])

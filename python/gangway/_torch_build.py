@@ -84,32 +84,28 @@ class Torch:
         try:
             return _unless_failed(_build_cache.make(name, roots, self._compile))
         except OSError as error:
-            _failures[name] = self._cannot(f"{error}.")
+            _failures[name] = str(self._cannot(f"{error}."))
         except BuildError as error:
             _failures[name] = str(error)
         raise BuildError(_failures[name])
 
-    def _cannot(self, why: str) -> str:
-        return f"Gangway cannot build its plugin for PyTorch {self.version}: {why}"
+    def _cannot(self, why: str) -> BuildError:
+        return BuildError(f"Gangway cannot build its plugin for PyTorch {self.version}: {why}")
 
     def compiler(self) -> list[str]:
         if minor_of(self.version) < minor_of(TESTED["torch"].oldest):
-            raise BuildError(self._cannot(f"it is too old. Install {TESTED['torch']}."))
+            raise self._cannot(f"it is too old. Install {TESTED['torch']}.")
         elsewhere = "or run `gangway build` where this environment is made."
         compiler = shlex.split(os.environ.get("CXX", "")) or [
             next(filter(shutil.which, ("g++", "c++", "clang++")), "g++")
         ]
         if not shutil.which(compiler[0]):
-            raise BuildError(
-                self._cannot(
-                    f"there is no C++ compiler named {compiler[0]}. Install g++ 12 or later, set "
-                    f"CXX to one, {elsewhere}"
-                )
+            raise self._cannot(
+                f"there is no C++ compiler named {compiler[0]}. Install g++ 12 or later, set CXX "
+                f"to one, {elsewhere}"
             )
         if not Path(sysconfig.get_path("include"), "Python.h").exists():
-            raise BuildError(
-                self._cannot(f"Python.h is missing. Install python3-dev or its like, {elsewhere}")
-            )
+            raise self._cannot(f"Python.h is missing. Install python3-dev or its like, {elsewhere}")
         return compiler
 
     def _commands(self) -> list[tuple[list[Path], list[str]]]:
@@ -174,18 +170,15 @@ class Torch:
         kept.write_text(log)
         why = f"{compiler} ended with {status}: {cause}\n{kept} has the rest. "
         if self.version in TESTED["torch"]:
-            raise BuildError(
-                self._cannot(
-                    f"{why}It needs g++ 12 or later, which CXX can name, and 2 GB of memory."
-                )
+            raise self._cannot(
+                f"{why}It needs g++ 12 or later, which CXX can name, and 2 GB of memory."
             )
-        # Every process would spend as long on finding that out.
-        (folder / _FAILURE).write_text(
-            self._cannot(
-                f"{why}It has been tested with {TESTED['torch']}. Install one of those or a later "
-                "Gangway, or try again with `gangway build`."
-            )
+        error = self._cannot(
+            f"{why}It has been tested with {TESTED['torch']}. Install one of those or a later "
+            "Gangway, or try again with `gangway build`."
         )
+        # Every process would spend as long on finding that out.
+        (folder / _FAILURE).write_text(str(error))
 
 
 def _unless_failed(folder: Path) -> Path:

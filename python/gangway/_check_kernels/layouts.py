@@ -1,9 +1,9 @@
 """Makes a call with its tensors in each of the layouts that kernels forget."""
 
 import contextlib
-import functools
 import warnings
 from collections.abc import Callable, Iterable
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -47,13 +47,17 @@ def _broadcast(x: Tensor) -> Tensor:
     return _compact(x[:1]).expand(x.shape) if x.dim() and x.is_floating_point() else _compact(x)
 
 
-def _laid_out(layout: Callable[[Tensor], Tensor]) -> Callable[[Tensor], Tensor]:
-    return lambda x: layout(x) if x.layout == torch.strided and not x.is_quantized else x.clone()
+# A write into a broadcast has no meaning, so that layout is only for ops that write nothing.
+_WRITABLE = (_compact, _transposed, _gapped, _padded_rows, _offset)
+
+
+def _is_dense(x: Tensor) -> bool:
+    return x.layout == torch.strided and not x.is_quantized
 
 
 def _on(device: str, x: Tensor) -> Tensor:
     """With all of its storage, so that it lies as it did."""
-    if x.layout != torch.strided or x.is_quantized:
+    if not _is_dense(x):
         return x
     whole = torch.empty(0, dtype=torch.uint8).set_(x.untyped_storage()).to(device)
     return whole.new_empty(0, dtype=x.dtype).set_(
@@ -61,29 +65,25 @@ def _on(device: str, x: Tensor) -> Tensor:
     )
 
 
+def _arguments(call: Call, layout: Callable[[Tensor], Tensor]) -> Any:
+    """Fresh positional and named ones."""
+    return tree_map_only(
+        Tensor, lambda x: layout(x) if _is_dense(x) else x.clone(), (call.args, call.kwargs)
+    )
+
+
 def run_each(runtime: Runtime, calls: Iterable[Call], device: str | None) -> None:
     """On the host, and on `device` if there is one. The report has what came of them."""
     with torch.no_grad(), warnings.catch_warnings(action="ignore"):
         for call in calls:
-            writes = call.op._schema.is_mutable
-            layouts = (
-                _compact,
-                _transposed,
-                _gapped,
-                _padded_rows,
-                _offset,
-                *[_broadcast] * (not writes),
-            )
-            for layout in map(_laid_out, layouts):
+            for layout in _WRITABLE if call.op._schema.is_mutable else (*_WRITABLE, _broadcast):
                 # What PyTorch refuses in this layout says nothing of a kernel.
                 with contextlib.suppress(RuntimeError, IndexError, ValueError):
-                    args, kwargs = tree_map_only(Tensor, layout, (call.args, call.kwargs))
+                    args, kwargs = _arguments(call, layout)
                     call.op(*args, **kwargs)
-                    args, kwargs = tree_map_only(Tensor, layout, (call.args, call.kwargs))
+                    args, kwargs = _arguments(call, layout)
                     if device is not None:
-                        moved = tree_map_only(
-                            Tensor, functools.partial(_on, device), (args, kwargs)
-                        )
+                        moved = tree_map_only(Tensor, lambda x: _on(device, x), (args, kwargs))
                         call.op(*moved[0], **moved[1])
                     with dispatch(runtime):
                         call.op(*args, **kwargs)

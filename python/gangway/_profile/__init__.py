@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import functools
 import importlib
 import importlib.util
 import json
@@ -114,6 +115,7 @@ def add_command(parser: argparse.ArgumentParser) -> None:
         "report. Exits with 1 if they or a verified kernel differ, and with 2 if it cannot run. "
         "Loading a model can run code from its file."
     )
+    add_repeated = functools.partial(parser.add_argument, action="append", default=[])
     parser.add_argument(
         "model",
         type=Path,
@@ -126,35 +128,26 @@ def add_command(parser: argparse.ArgumentParser) -> None:
         default=[],
         help="one .npz file, or a .npy file for each input (default: generated)",
     )
-    parser.add_argument(
+    add_repeated(
         "--import",
         dest="modules",
         metavar="MODULE",
-        action="append",
-        default=[],
         help="import a module that has the model's own classes or ops; may be repeated",
     )
     parser.add_argument("--json", action="store_true", help="print the report as JSON")
     parser.add_argument(
         "--html", type=Path, metavar="FILE", help="also write the report as a page, with a chart"
     )
-    parser.add_argument(
-        "--kernels",
-        metavar="LIBRARY",
-        type=Path,
-        action="append",
-        default=[],
-        help="load a kernel library; may be repeated",
+    add_repeated(
+        "--kernels", metavar="LIBRARY", type=Path, help="load a kernel library; may be repeated"
     )
     parser.add_argument(
         "--verify", action="store_true", help="compare each native call with the framework's op"
     )
     _options.add_tolerances(parser)
-    parser.add_argument(
+    add_repeated(
         "--force-fallback",
         metavar="OPS",
-        action="append",
-        default=[],
         help="pass over the kernels of these ops or patterns, with commas between",
     )
     parser.add_argument(

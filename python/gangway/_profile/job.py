@@ -13,8 +13,6 @@ from gangway._runtime import Runtime
 
 Outputs = tuple[list[Array], list[Array]]  # through the runtime, and in the framework alone
 
-IMPORT_HINT = "If it needs code of your own, name its module with --import MODULE."
-
 
 @dataclass(frozen=True)
 class Job:
@@ -24,6 +22,12 @@ class Job:
     runtime: Runtime
     progress: Progress
     modules: Sequence[ModuleType] = ()  # that --import named
+
+    def cannot_load(self, framework: str, error: BaseException) -> ValueError:
+        return ValueError(
+            f"{framework} cannot load {self.path}: {first_line(error)}. If it needs code of your "
+            "own, name its module with --import MODULE."
+        )
 
     def cannot_run(self, framework: str, error: Exception) -> ValueError:
         if self.inputs:

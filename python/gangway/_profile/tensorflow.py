@@ -12,7 +12,7 @@ import tensorflow as tf
 
 from gangway._numpy import Array
 from gangway._profile.files import Kind
-from gangway._profile.job import IMPORT_HINT, Job, Outputs, first_line
+from gangway._profile.job import Job, Outputs, first_line
 from gangway._runtime import Runtime
 from gangway.tensorflow import function
 
@@ -58,9 +58,7 @@ def _load_saved_model(job: Job) -> _Model:
     try:
         model = tf.saved_model.load(str(path))
     except Exception as error:
-        raise ValueError(
-            f"TensorFlow cannot load {path}: {first_line(error)}. {IMPORT_HINT}"
-        ) from None
+        raise job.cannot_load("TensorFlow", error) from None
     names = list(model.signatures)
     if "serving_default" not in names and len(names) != 1:
         raise ValueError(
@@ -86,7 +84,7 @@ def _load_keras(job: Job) -> _Model:
             path = job.path if job.path.is_dir() else link
             model = keras.saving.load_model(path, own, compile=False, safe_mode=False)
         except Exception as error:
-            raise _keras_error(job.path, error) from None
+            raise _keras_error(job, error) from None
 
     specs, structure = _keras_inputs(job, model)
 
@@ -96,15 +94,15 @@ def _load_keras(job: Job) -> _Model:
     return _Model(specs, call)
 
 
-def _keras_error(path: Path, error: BaseException) -> ValueError:
+def _keras_error(job: Job, error: BaseException) -> ValueError:
     if "No model config found" in str(error):
         return ValueError(
-            f"{path} has a model's weights, and not its layers. Make the model, and save it:\n"
-            f'  model.load_weights({str(path)!r}); model.save("model.keras")'
+            f"{job.path} has a model's weights, and not its layers. Make the model, and save it:\n"
+            f'  model.load_weights({str(job.path)!r}); model.save("model.keras")'
         )
     while error.__context__ is not None and "could not be deserialized" in str(error):
         error = error.__context__
-    return ValueError(f"Keras cannot load {path}: {first_line(error)}. {IMPORT_HINT}")
+    return job.cannot_load("Keras", error)
 
 
 def _keras_inputs(job: Job, model: Any) -> tuple[dict[str, Any], Any]:
@@ -116,13 +114,9 @@ def _keras_inputs(job: Job, model: Any) -> tuple[dict[str, Any], Any]:
     # A subclass has at most the shapes that it was built for.
     if job.inputs:
         names = job.inputs.names or [f"input {index}" for index in range(len(job.inputs.arrays))]
-        dtypes = [array.dtype for array in job.inputs.arrays]
-        specs = {
-            name: tf.TensorSpec(None, dtype) for name, dtype in zip(names, dtypes, strict=True)
-        }
-        return specs, 0 if len(names) == 1 else dict.fromkeys(
-            names, 0
-        ) if job.inputs.names else names
+        given = (tf.TensorSpec(None, array.dtype) for array in job.inputs.arrays)
+        structure = dict.fromkeys(names, 0) if job.inputs.names else names
+        return dict(zip(names, given, strict=True)), 0 if len(names) == 1 else structure
     shape = (model.get_build_config() or {}).get("input_shape")
     if not shape or not all(size is None or isinstance(size, int) for size in shape):
         raise ValueError(f"{job.path} does not say what its inputs are. Give them in a .npz file.")

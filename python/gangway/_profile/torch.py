@@ -16,7 +16,7 @@ from torch.utils._pytree import register_pytree_node, tree_leaves, tree_unflatte
 
 from gangway._numpy import Array
 from gangway._profile.files import Kind
-from gangway._profile.job import IMPORT_HINT, Job, Outputs, first_line
+from gangway._profile.job import Job, Outputs
 from gangway._runtime import Runtime
 from gangway.torch import dispatch
 
@@ -53,9 +53,7 @@ def _load_script(job: Job, converter: Runtime) -> _Loaded:
         plain, bridged = (load(str(job.path), place).eval() for _ in range(2))
         parameters = plain.forward.schema.arguments[1:]
     except Exception as error:
-        raise ValueError(
-            f"PyTorch cannot load {job.path}: {first_line(error)}. {IMPORT_HINT}"
-        ) from None
+        raise job.cannot_load("PyTorch", error) from None
     device = next((each.device for each in plain.parameters()), "cpu")
     if job.inputs:
         required = sum(not each.has_default_value() for each in parameters)
@@ -104,7 +102,7 @@ def _read_program(job: Job) -> Any:
             cause = errors[0] if errors else error
     missing = re.search(r"Deserializing ([\w.]+)\.(\w+) ", str(cause))
     if missing is None:
-        raise ValueError(f"PyTorch cannot load {job.path}: {first_line(cause)}. {IMPORT_HINT}")
+        raise job.cannot_load("PyTorch", cause)
     module, name = missing.groups()
     if module not in sys.modules:
         raise ValueError(

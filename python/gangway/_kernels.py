@@ -23,9 +23,9 @@ class Decline:
 
 
 def reason_for_declining(answer: object) -> str | None:
-    return (
-        "" if answer is NotImplemented else str(answer.reason) if type(answer) is Decline else None
-    )
+    if type(answer) is Decline:
+        return str(answer.reason)
+    return "" if answer is NotImplemented else None
 
 
 class Kernel:
@@ -39,7 +39,7 @@ class Kernel:
 
     def __call__(self, arguments: dict[Any, Any]) -> Answer:
         """`arguments` are in the order of the schema. With none, inputs have numbers for names."""
-        keywords = [*filter(_is_text, arguments)] if 0 in arguments else self._keywords
+        keywords = [n for n in arguments if type(n) is str] if 0 in arguments else self._keywords
         named = {name: arguments.pop(name) for name in keywords if name in arguments}
         doing = "raised"
         try:
@@ -56,18 +56,13 @@ class Kernel:
         """The library checks their number and kinds."""
         if len(self._depths) == 1:
             # `as_tensor` would stack several tensors, where they are more results than the op has.
-            is_several = (
-                self._depths == [1] and type(answer) is tuple and any(map(_is_array, answer))
-            )
-            results = list(answer) if is_several else [answer]
+            may_stack = self._depths == [1] and type(answer) is tuple
+            is_several = may_stack and any(hasattr(each, "shape") for each in answer)
+        elif answer is None:
+            return []
         else:
-            results = (
-                []
-                if answer is None
-                else list(answer)
-                if isinstance(answer, tuple | list)
-                else [answer]
-            )
+            is_several = isinstance(answer, tuple | list)
+        results = list(answer) if is_several else [answer]
         depths = self._depths + [1] * len(results)
         return [self._read(each, depth) for each, depth in zip(results, depths, strict=False)]
 
@@ -85,14 +80,6 @@ def _keyword_only(function: Callable[..., Any]) -> list[str]:
     except ValueError:  # It is built in.
         return []
     return [each.name for each in parameters if each.kind == each.KEYWORD_ONLY]
-
-
-def _is_text(value: object) -> bool:
-    return isinstance(value, str)
-
-
-def _is_array(value: object) -> bool:
-    return hasattr(value, "shape")
 
 
 def _encodable(text: str) -> str:

@@ -54,6 +54,11 @@ class Route:
     recoding: tuple[int, int, int, bool] | None = None
 
 
+def leg(step: str, reason: str | None) -> Leg:
+    """One step that the library does not take. It shares unless there is a reason to copy."""
+    return (f"{step}: copies ({reason})\n", [reason]) if reason else (f"{step}: shares\n", [])
+
+
 def of_array(array: _numpy.Array) -> tuple[_numpy.Array, Label | None]:
     """The array's carrier and label."""
     dtype = array.dtype
@@ -167,7 +172,7 @@ def explain(
         return carry(bridge, handle, way, None)[0], []
     moves = not (device or handle.device()).is_host
     legs = [bridge.explain(handle, "dense_host", bridge.find_device("cpu"))] if moves else []
-    legs.append((f"{label.dtype} -> {way.dtype}: copies (format)\n", ["format"]))
+    legs.append(leg(f"{label.dtype} -> {way.dtype}", "format"))
     return _numpy.adopt(bridge, _numpy.aligned_like(np.empty(1, np.uint8)), private=True), legs
 
 

@@ -13,13 +13,13 @@ from typing import Any, Literal, cast, overload
 import numpy as np
 
 from gangway import _arguments, _frameworks, _native, _page
-from gangway._frameworks import Destination, onnx
+from gangway._frameworks import Destination, dlpack, numpy, onnx
 from gangway._frameworks.protocol import Call, Framework, Ops, Source
 from gangway._frameworks.user import Conversion, UserClass
 from gangway._kernels import Kernel
 from gangway._native import Device
 from gangway._numpy import Array
-from gangway._tensor import Tensor
+from gangway._tensor import Tensor, consumer_device
 
 _NOTHING = "nothing to do"
 _MOST_PLANS = 4096
@@ -79,7 +79,7 @@ class Runtime:
         "_destinations",
         "_sources",
         "_plans",
-        "_front_ends",
+        "_torch_dispatch",
         "_kernels",
         "_native_ops",
         "_conversions",
@@ -119,7 +119,7 @@ class Runtime:
         self._sources: dict[type, Source] = {}
         # By signature, the op and the results of calls that need no reading: see `execute`.
         self._plans: dict[Hashable, tuple[str, list[int | None] | None]] = {}
-        self._front_ends: dict[str, _native.TorchDispatch] = {}  # what `dispatch()` has made for it
+        self._torch_dispatch: _native.TorchDispatch | None = None  # made by the first `dispatch()`
         self._kernels: dict[tuple[str, str], Kernel] = {}
         self._native_ops: set[str] = set()  # that the user has given kernels, in any language
         self._conversions: dict[type, list[Conversion]] = {}
@@ -330,7 +330,7 @@ class Runtime:
         name = _frameworks.source_of(x)
         # Its class may not be what made it so.
         if name == "dlpack" or (name == "numpy" and not isinstance(x, _READ_BY_NUMPY)):
-            return _frameworks.named(name)
+            return dlpack.SOURCE if name == "dlpack" else numpy.FRAMEWORK
         return self._sources.setdefault(type(x), self._destination(name))
 
     def _owner(self, op: str) -> Ops:
@@ -406,6 +406,5 @@ os.register_at_fork(after_in_child=_forget_inherited_default)
 
 def export_for_exchange(tensor: Tensor) -> object:
     """For the C exchange API: a capsule that is ready on the default runtime's stream."""
-    device = tensor._handle.device()
-    device = device if device.is_gpu else DEFAULT._bridge.find_device("cpu")
+    device = consumer_device(DEFAULT._bridge, tensor._handle.device())
     return tensor._to_capsule(DEFAULT._bridge, device, None, None, True)

@@ -74,10 +74,10 @@ class Tensor(_native.TensorBase):
     def __getitem__(self, index: Any) -> "Tensor":
         """As in NumPy: integers, slices, `...` and `None` give a view, and other indices a copy."""
         handle, label = self._carried()
+        index = index if isinstance(index, tuple) else (index,)
         if _values.is_basic(index) and _values.item_size(handle):
             return make_tensor(self._bridge, _values.select(self._bridge, handle, index), label)
-        parts = index if isinstance(index, tuple) else (index,)
-        parts = tuple(_values.read(part) if isinstance(part, Tensor) else part for part in parts)
+        parts = tuple(_values.read(part) if isinstance(part, Tensor) else part for part in index)
         is_packed = label is not None and label.storage == "packed"
         whole = self.numpy() if is_packed else _numpy.wrap(self._bridge, handle, None)
         array = np.array(whole[parts], whole.dtype, order="C")
@@ -198,9 +198,7 @@ class Tensor(_native.TensorBase):
         A tensor that some consumer would wrongly write or crash on goes as a copy: one that is
         read-only, misaligned or has a negative stride. `copy=False` shares a read-only one.
         """
-        device = self._handle.device()
-        if not device.is_gpu:  # No consumer knows an added device.
-            device = self._bridge.find_device("cpu")
+        device = consumer_device(self._bridge, self._handle.device())
         if dl_device is not None:
             kind, ordinal = dl_device
             if kind not in (DL_CPU, DL_CUDA):
@@ -261,6 +259,11 @@ class _LabelledTensor(Tensor):
     """Its class keeps the extension module from taking it for its carrier."""
 
     __slots__ = ("_label",)
+
+
+def consumer_device(bridge: Bridge, device: Device) -> Device:
+    """No DLPack consumer knows an added device, so it gets such a tensor on the host."""
+    return device if device.is_gpu else bridge.find_device("cpu")
 
 
 def dlpack_stream(stream: int | None, device: Device) -> int | None:

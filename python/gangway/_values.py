@@ -12,7 +12,7 @@ from numpy.lib.stride_tricks import as_strided
 
 from gangway import _native, _numpy
 from gangway._narrow import Label
-from gangway._native import Bridge, Consumer, Handle
+from gangway._native import Bridge, Consumer, Device, Handle
 
 if TYPE_CHECKING:
     from gangway._tensor import Tensor
@@ -20,11 +20,14 @@ if TYPE_CHECKING:
 _PICKLE_VERSION = 1
 
 
+def dense_type(handle: Handle, device: Device) -> str:
+    """The library's own type for the tensor, on that device."""
+    return "string_host" if handle.dtype() == "string" else device.dense_type
+
+
 def dense(bridge: Bridge, handle: Handle) -> Handle:
     """In the library's own type, where its bytes are."""
-    if handle.dtype() == "string":
-        return bridge.convert(handle, "string_host", None, None)
-    return bridge.convert(handle, handle.device().dense_type, None, None)
+    return bridge.convert(handle, dense_type(handle, handle.device()), None, None)
 
 
 def item_size(handle: Handle) -> int | None:
@@ -41,17 +44,17 @@ def _view(base: Handle, shape: Sequence[int], strides: Sequence[int], offset: in
     return view
 
 
-def is_basic(index: Any) -> bool:
+def is_basic(index: tuple[Any, ...]) -> bool:
     """Whether NumPy would give a view for it."""
     return all(
         part is None
         or part is ...
         or (isinstance(part, int | np.integer | slice) and not isinstance(part, bool))
-        for part in (index if isinstance(index, tuple) else (index,))
+        for part in index
     )
 
 
-def select(bridge: Bridge, handle: Handle, index: Any) -> Handle:
+def select(bridge: Bridge, handle: Handle, index: tuple[Any, ...]) -> Handle:
     """A view, for a basic index. NumPy works it out, on an array of bytes that nothing reads."""
     base = dense(bridge, handle)
     if bridge.explain(handle, base.type(), None)[1]:
@@ -59,13 +62,12 @@ def select(bridge: Bridge, handle: Handle, index: Any) -> Handle:
         capsule = bridge.to_capsule(base, base.device(), None, None, Consumer.IMMUTABLE, None)
         base = bridge.from_immutable_capsule(capsule)
     whole = as_strided(np.empty(1, np.uint8), base.shape(), base.strides())
-    parts = index if isinstance(index, tuple) else (index,)
-    part = whole[parts if any(each is ... for each in parts) else (*parts, ...)]
+    part = whole[index if any(each is ... for each in index) else (*index, ...)]
     return _view(base, part.shape, part.strides, part.ctypes.data - whole.ctypes.data)
 
 
-def _on_host(bridge: Bridge, handle: Handle) -> Handle:
-    return bridge.convert(handle, "dense_host", bridge.find_device("cpu"), None)
+def _bytes_of(bridge: Bridge, handle: Handle) -> bytes:
+    return bridge.convert(handle, "dense_host", bridge.find_device("cpu"), None).to_bytes()
 
 
 def read(tensor: "Tensor") -> _numpy.Array:
@@ -74,7 +76,7 @@ def read(tensor: "Tensor") -> _numpy.Array:
     if label or item_size(handle) is None:
         return tensor.numpy()
     dtype = _numpy.dtype_for(handle)
-    return np.frombuffer(_on_host(tensor._bridge, handle).to_bytes(), dtype).reshape(tensor.shape)
+    return np.frombuffer(_bytes_of(tensor._bridge, handle), dtype).reshape(tensor.shape)
 
 
 def describe(tensor: "Tensor", prefix: str) -> str:
@@ -90,7 +92,7 @@ def describe(tensor: "Tensor", prefix: str) -> str:
     for size, stride in zip(base.shape(), base.strides(), strict=True):
         shape += [2, edge] if size > 2 * edge else [size]
         strides += [(size - edge) * stride, stride] if size > 2 * edge else [stride]
-    data = _on_host(tensor._bridge, _view(base, shape, strides, 0)).to_bytes()
+    data = _bytes_of(tensor._bridge, _view(base, shape, strides, 0))
     edges = np.frombuffer(data, _numpy.dtype_for(handle))
     edges = edges.reshape([min(size, 2 * edge) for size in tensor.shape])
     return np.array2string(edges, separator=", ", prefix=prefix, threshold=0)
@@ -104,7 +106,7 @@ def pickled(tensor: "Tensor") -> tuple[Any, ...]:
     if handle.dtype() == "string":
         data = dense(tensor._bridge, handle).strings()
     else:
-        data = _on_host(tensor._bridge, handle).to_bytes()
+        data = _bytes_of(tensor._bridge, handle)
     meaning = label and (label.dtype, label.storage)
     return _PICKLE_VERSION, handle.dtype(), meaning, tensor.shape, tensor.device, data
 

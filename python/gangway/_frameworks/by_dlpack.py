@@ -6,10 +6,11 @@ from typing import Any
 
 from gangway import _native
 from gangway._frameworks import dlpack
-from gangway._frameworks.protocol import Framework, dense_type
-from gangway._narrow import Leg
+from gangway._frameworks.protocol import Framework
+from gangway._narrow import Leg, leg
 from gangway._native import Bridge, Consumer, Device, Handle
-from gangway._tensor import DL_CPU, DL_CUDA, Tensor, dlpack_stream
+from gangway._tensor import DL_CPU, DL_CUDA, Tensor, consumer_device, dlpack_stream
+from gangway._values import dense_type
 from gangway._versions import minor_of
 
 # What every version of TensorFlow's and PyTorch's DLPack takes.
@@ -47,13 +48,9 @@ class ByDLPack(Framework):
         self.check_dtype(tensor.dtype)
         handle = tensor._handle
         device = device or handle.device()
-        leg = bridge.explain(handle, dense_type(handle, device), device)
-        reason = None if leg[1] else _native.why_export_copies(handle, self.consumer)
-        step = f"gangway -> {self.name} on {device} by DLPack: "
-        return [
-            leg,
-            (f"{step}copies ({reason})\n", [reason]) if reason else (f"{step}shares\n", []),
-        ]
+        to_dense = bridge.explain(handle, dense_type(handle, device), device)
+        reason = None if to_dense[1] else _native.why_export_copies(handle, self.consumer)
+        return [to_dense, leg(f"gangway -> {self.name} on {device} by DLPack", reason)]
 
 
 class Producer:
@@ -64,8 +61,7 @@ class Producer:
     ) -> None:
         self.bridge = bridge
         self.handle = handle
-        # No consumer knows an added device.
-        self.device = device if device.is_gpu else bridge.find_device("cpu")
+        self.device = consumer_device(bridge, device)
         self.copy = copy
         self.consumer = consumer
 
@@ -113,7 +109,7 @@ class Torch(ByDLPack):
                 raise BufferError("its memory does not hold its values (lazy). Allow a copy.")
             bridge.record_copy("resolve a lazy tensor", "cast", x.nbytes)
             x = x.resolve_conj().resolve_neg()
-        tensor, _ = dlpack.FRAMEWORK.adopt(bridge, x, None, None)
+        tensor, _ = dlpack.SOURCE.adopt(bridge, x, None, None)
         if x.is_cpu:
             # A capsule does not keep the bytes through a resize. This has PyTorch refuse one.
             x.new_empty(0).to(sys.modules["torch"].uint8).set_(x.untyped_storage()).numpy()
@@ -123,8 +119,8 @@ class Torch(ByDLPack):
         x = self._detached(x)
         lazy = x.is_conj() or x.is_neg()
         like = x.new_empty(x.shape) if lazy else x
-        legs = [("torch -> torch: copies (lazy)\n", ["lazy"])] * lazy
-        return dlpack.FRAMEWORK.adopt(bridge, like, None, None)[0], legs
+        legs = [leg("torch -> torch", "lazy")] * lazy
+        return dlpack.SOURCE.adopt(bridge, like, None, None)[0], legs
 
     def _detached(self, x: Any) -> Any:
         torch = sys.modules["torch"]

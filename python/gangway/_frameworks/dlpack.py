@@ -1,16 +1,16 @@
 """Any other DLPack producer, and bare capsules. A Tensor is a producer itself."""
 
 import contextlib
-from typing import Any, NoReturn
+from typing import Any
 
 from gangway import _narrow, _native, _numpy
 from gangway._frameworks import numpy
-from gangway._frameworks.protocol import Framework
+from gangway._frameworks.protocol import Source
 from gangway._native import Bridge, Device
 from gangway._tensor import DL_CPU, DL_CUDA, DL_CUDA_MANAGED, Tensor, make_tensor
 
 
-class DLPack(Framework):
+class DLPack(Source):
     def adopt(
         self, bridge: Bridge, x: Any, device: Device | None, copy: bool | None, /
     ) -> tuple[Tensor, bool]:
@@ -30,11 +30,6 @@ class DLPack(Framework):
         if copied and copy is False:
             raise BufferError("the producer made a copy of this tensor. Allow a copy.")
         return make_tensor(bridge, *_narrow.of_capsule(bridge, x)), copied
-
-    def export(self, *_: object) -> NoReturn:
-        raise TypeError("DLPack is no destination. A consumer calls Tensor.__dlpack__.")
-
-    explain_export = export
 
 
 def stream_for(bridge: Bridge, kind: int | None, ordinal: int) -> dict[str, Any]:
@@ -63,4 +58,4 @@ def _request_capsule(
     return producer.__dlpack__(**options)  # It is older than DLPack 1.0.
 
 
-FRAMEWORK = DLPack()
+SOURCE = DLPack()

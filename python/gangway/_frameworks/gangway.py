@@ -2,10 +2,11 @@
 
 from typing import Any
 
-from gangway._frameworks.protocol import Framework, dense_type
+from gangway._frameworks.protocol import Framework
 from gangway._narrow import Leg
 from gangway._native import Bridge, Device
 from gangway._tensor import Tensor, make_tensor
+from gangway._values import dense_type
 
 
 class Gangway(Framework):

@@ -5,10 +5,11 @@ from typing import Any
 import numpy as np
 
 from gangway import _narrow, _numpy
-from gangway._frameworks.protocol import Framework, dense_type
-from gangway._narrow import Leg
+from gangway._frameworks.protocol import Framework
+from gangway._narrow import Leg, leg
 from gangway._native import Bridge, Device
 from gangway._tensor import Tensor, make_tensor
+from gangway._values import dense_type
 
 
 class NumPy(Framework):
@@ -30,8 +31,7 @@ class NumPy(Framework):
         if not isinstance(x, np.ndarray) and _numpy.is_array_like(x):
             array, copied = _numpy.read_array_like(x)
             tensor, legs = self.explain_adopt(bridge, array)
-            step = f"{type(x).__name__} -> numpy on cpu:0: copies (packed)\n"
-            return tensor, [(step, ["packed"])] * copied + legs
+            return tensor, [leg(f"{type(x).__name__} -> numpy on cpu:0", "packed")] * copied + legs
         reason = _numpy.copy_reason(x) if isinstance(x, np.ndarray) else None
         if not reason:
             return super().explain_adopt(bridge, x)
@@ -40,7 +40,7 @@ class NumPy(Framework):
             np.array(b"") if reason == "strings" else _numpy.aligned_like(x)
         )
         tensor = make_tensor(bridge, _numpy.adopt(bridge, like, private=True), label)
-        return tensor, [(f"numpy -> gangway on cpu:0: copies ({reason})\n", [reason])]
+        return tensor, [leg("numpy -> gangway on cpu:0", reason)]
 
     def export(
         self, bridge: Bridge, tensor: Tensor, device: Device | None, copy: bool | None, /

@@ -140,13 +140,6 @@ class Plugin(Framework, Ops):
         ]
 
 
-def dense_type(handle: Handle, device: Device) -> str:
-    """The library's own type for the tensor, on that device."""
-    if handle.dtype() == "string":
-        return "string_host"
-    return device.dense_type
-
-
 def c_function(library: ctypes.CDLL, name: str, result: Any, *arguments: Any) -> Callable[..., Any]:
     """A function of a library that is already loaded."""
     function = library[name]

@@ -7,7 +7,7 @@ from typing import Any
 from gangway import _values
 from gangway._frameworks.protocol import Source
 from gangway._kernels import reason_for_declining
-from gangway._narrow import Leg
+from gangway._narrow import Leg, leg
 from gangway._native import Bridge, Device
 from gangway._tensor import Tensor
 
@@ -48,11 +48,8 @@ class UserClass(Source):
     def explain_adopt(self, bridge: Bridge, x: Any, /) -> tuple[Tensor, list[Leg]]:
         array, copies = self._unwrap(x, may_copy=True)
         tensor, legs = self._source_of(array).explain_adopt(bridge, array)
-        step = f"{type(x).__name__} -> {type(array).__name__}: "
-        return tensor, [
-            (f"{step}copies (format)\n", ["format"]) if copies else (f"{step}shares\n", []),
-            *legs,
-        ]
+        step = f"{type(x).__name__} -> {type(array).__name__}"
+        return tensor, [leg(step, "format" if copies else None), *legs]
 
     def as_argument(self, bridge: Bridge, x: Any) -> Argument:
         tensor, copied = self.adopt(bridge, x, None, None)

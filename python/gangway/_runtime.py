@@ -139,11 +139,12 @@ class Runtime:
 
         `device` and `copy` are as in `convert`. A DLPack producer is asked to meet them first.
         """
-        if not hasattr(x, "__dlpack__") and isinstance(x, _NO_PRODUCERS):
-            raise TypeError(f"a {type(x).__name__} is no DLPack producer. Use as_tensor().")
-        if device is None and copy is None:
-            return self.as_tensor(x)
-        return self.convert(x, "gangway", device=device, copy=copy)
+        kind = type(x)
+        if not hasattr(kind, "__dlpack__") and issubclass(kind, _NO_PRODUCERS):
+            raise TypeError(f"a {kind.__name__} is no DLPack producer. Use as_tensor().")
+        if device is not None or copy is not None:
+            return self.convert(x, "gangway", device=device, copy=copy)
+        return (self._sources.get(kind) or self._source(x)).adopt(self._bridge, x, None, None)[0]
 
     @overload
     def convert(

@@ -1,16 +1,15 @@
 #include "attributes.h"
 
+#include <algorithm>
 #include <bit>
 #include <cmath>
 #include <limits>
 #include <optional>
-#include <vector>
 
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_join.h"
 #include "dtypes.h"
 #include "gangway/sdk/wire.h"
-#include "kernels.h"
 #include "tensors.h"
 
 namespace gangway::tf {
@@ -101,19 +100,9 @@ std::string ToTensor(const Context& context, const gw_value& value) {
 }
 
 // The type of a function's attribute that its signature does not declare, such as _XlaMustCompile.
-const char* NaturalType(const gw_value& value) {
-  switch (value.kind) {
-    case GW_VALUE_BOOL:
-      return "bool";
-    case GW_VALUE_INT:
-      return "int";
-    case GW_VALUE_FLOAT:
-      return "float";
-    case GW_VALUE_DTYPE:
-      return "type";
-    default:
-      return "string";
-  }
+std::string NaturalType(const gw_value& value) {
+  const SimpleType* found = std::ranges::find(kSimpleTypes, value.kind, &SimpleType::kind);
+  return std::string(found != std::end(kSimpleTypes) ? found->name : "string");
 }
 
 // One that cannot be found is a bad argument, whatever the reason.

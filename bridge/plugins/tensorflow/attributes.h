@@ -10,6 +10,17 @@
 
 namespace gangway::tf {
 
+// The types of attribute that stand for one kind of value each.
+struct SimpleType {
+  std::string_view name;
+  uint32_t kind;
+};
+inline constexpr SimpleType kSimpleTypes[] = {{"int", GW_VALUE_INT},
+                                              {"float", GW_VALUE_FLOAT},
+                                              {"bool", GW_VALUE_BOOL},
+                                              {"string", GW_VALUE_STRING},
+                                              {"type", GW_VALUE_DTYPE}};
+
 // "an int", "a list" and so on, for messages.
 const char* KindName(const gw_value& value);
 

@@ -1,13 +1,11 @@
 #include "binding.h"
 
-#include <algorithm>
 #include <string>
 #include <utility>
 
 #include "absl/strings/str_join.h"
 #include "attributes.h"
 #include "dtypes.h"
-#include "functions.h"
 #include "tensors.h"
 
 namespace gangway::tf {
@@ -33,14 +31,8 @@ AttrValue Convert(Catalog& catalog, const OpDef::AttrDef& def, const gw_value& v
 
 class Resolver {
  public:
-  explicit Resolver(const Op& op)
-      : op_(op), values_(op.def.attr.size()), sources_(op.def.attr.size()) {}
-
-  void Give(Catalog& catalog, int attr, const gw_value& value) {
-    values_[attr] = Convert(catalog, op_.def.attr[attr], value);
-  }
-
-  void Skip(int attr) { values_[attr] = {{{AttrValue::kTensor}}}; }
+  Resolver(const Op& op, std::vector<AttrValue> given)
+      : op_(op), values_(std::move(given)), sources_(op.def.attr.size()) {}
 
   void Infer(const OpDef::ArgDef& input, const gw_value& value) {
     if (input.is_list() != (value.kind == GW_VALUE_LIST)) {
@@ -153,17 +145,16 @@ Arguments MatchArguments(const Op& op, const gw_call& call) {
 
 std::vector<AttrValue> ResolveAttributes(Catalog& catalog, const Op& op, const gw_call& call,
                                          const Arguments& arguments, TensorAttrs tensor_attrs) {
-  Resolver resolver(op);
+  std::vector<AttrValue> given(op.def.attr.size());
   for (int attr = 0; attr < std::ssize(op.def.attr); ++attr) {
     const gw_value* value = Given(op, call, arguments, attr);
     if (value == nullptr) continue;
-    const std::string& type = op.def.attr[attr].type;
-    if (tensor_attrs == TensorAttrs::kSkip && (type == "tensor" || type == "list(tensor)")) {
-      resolver.Skip(attr);
-    } else {
-      resolver.Give(catalog, attr, *value);
-    }
+    const OpDef::AttrDef& def = op.def.attr[attr];
+    const bool skipped =
+        tensor_attrs == TensorAttrs::kSkip && (def.type == "tensor" || def.type == "list(tensor)");
+    given[attr] = skipped ? AttrValue{{{AttrValue::kTensor}}} : Convert(catalog, def, *value);
   }
+  Resolver resolver(op, std::move(given));
   for (int input = 0; input < std::ssize(op.def.input_arg); ++input) {
     resolver.Infer(op.def.input_arg[input], call.args[arguments.inputs[input]]);
   }

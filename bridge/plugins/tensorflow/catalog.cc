@@ -4,8 +4,6 @@
 #include <array>
 #include <utility>
 
-#include "functions.h"
-#include "kernels.h"
 #include "tensors.h"
 
 namespace gangway::tf {
@@ -82,13 +80,13 @@ Catalog::Catalog(const Context& context) : context_(context), graph_(TF_NewGraph
 const Op* Catalog::Cached(std::string_view name) {
   const std::scoped_lock lock(mutex_);
   const auto found = ops_.find(name);
-  return found == ops_.end() ? nullptr : found->second.get();
+  return found == ops_.end() ? nullptr : &found->second;
 }
 
-const Op& Catalog::Insert(std::unique_ptr<Op> op) {
-  std::string name = op->def.name;
+const Op& Catalog::Insert(Op op) {
+  std::string name = op.def.name;
   const std::scoped_lock lock(mutex_);
-  return *ops_.try_emplace(std::move(name), std::move(op)).first->second;
+  return ops_.try_emplace(std::move(name), std::move(op)).first->second;
 }
 
 const Op& Catalog::Find(std::string_view name) {
@@ -108,19 +106,18 @@ const Op& Catalog::FindPrimitive(std::string_view name) {
     Fail(GW_NOT_FOUND, "TensorFlow has no op or registered function named '", name, "'");
   }
 
-  auto op = std::make_unique<Op>();
-  op->def = OpDef::Decode(ToView(*buffer));
-  op->takes_functions = std::ranges::any_of(op->def.attr, IsFunctionAttr);
-  op->stateful = op->def.is_stateful || std::ranges::count(kReadFiles, op->def.name) != 0;
-  op->aborts = name == kAbort;
-  if (std::ranges::count(kAddOneDimension, name) != 0) op->max_input_rank = kMaxRank - 1;
-  if (std::ranges::count(kJoinDimensions, name) != 0) op->max_input_rank = kMaxRank / 2;
-  op->input_ranks = RequiredRanks(name);
+  Op op = {OpDef::Decode(ToView(*buffer))};
+  op.takes_functions = std::ranges::any_of(op.def.attr, IsFunctionAttr);
+  op.stateful = op.def.is_stateful || std::ranges::count(kReadFiles, op.def.name) != 0;
+  op.aborts = name == kAbort;
+  if (std::ranges::count(kAddOneDimension, name) != 0) op.max_input_rank = kMaxRank - 1;
+  if (std::ranges::count(kJoinDimensions, name) != 0) op.max_input_rank = kMaxRank / 2;
+  op.input_ranks = RequiredRanks(name);
   if (std::ranges::count(kWriters, name) != 0) {
-    op->written.resize(op->def.input_arg.size());
-    op->written[0] = true;
+    op.written.resize(op.def.input_arg.size());
+    op.written[0] = true;
   }
-  if (context_.has_gpus()) ReadGpuKernels(op->def.name, op->gpu_kernels);
+  if (context_.has_gpus()) op.gpu_kernels = ReadGpuKernels(op.def.name);
   return Insert(std::move(op));
 }
 

@@ -11,6 +11,7 @@
 #include <string_view>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "context.h"
 #include "definitions.h"
 
@@ -57,13 +58,13 @@ class Catalog {
 
  private:
   const Op* Cached(std::string_view name);
-  const Op& Insert(std::unique_ptr<Op> op);
+  const Op& Insert(Op op);
 
   const Context& context_;
   // Empty. The C API looks op definitions up through a graph.
   const std::unique_ptr<TF_Graph, Deleter<TF_DeleteGraph>> graph_;
   std::mutex mutex_;
-  std::map<std::string, std::unique_ptr<Op>, std::less<>> ops_;
+  std::map<std::string, Op, std::less<>> ops_;
 };
 
 inline bool IsFunctionAttr(const OpDef::AttrDef& attr) {
@@ -72,6 +73,28 @@ inline bool IsFunctionAttr(const OpDef::AttrDef& attr) {
 
 // Refuses an op that would abort, hang or mislead if it were run eagerly.
 void CheckCallable(const Op& op);
+
+// ---- In describe.cc ----
+
+void DescribeOp(const OpDef& def, gw_schema_sink* sink);
+
+// ---- In functions.cc ----
+
+// Reads `name` and every function that it can reach, recursive ones included. Where it cannot tell,
+// it assumes the effect.
+Op AnalyseFunction(Catalog& catalog, const std::string& name);
+// Appends the name of each function that an attribute refers to.
+void CollectFunctions(const AttrValue& value, std::vector<std::string>& names);
+
+// ---- In kernels.cc ----
+
+// The kernels of `op` that a GPU can run, the best first.
+std::vector<KernelDef> ReadGpuKernels(const std::string& op);
+// The first whose constraints hold, or null. `attr` gives null for an unset attribute.
+const KernelDef* MatchKernel(const Op& op,
+                             absl::FunctionRef<const AttrValue*(const std::string& name)> attr);
+// Whether `value`, or each of its items, is in the list `allowed`.
+bool Allows(const AttrValue& allowed, const AttrValue& value);
 
 }  // namespace gangway::tf
 

@@ -7,7 +7,6 @@
 #include <utility>
 
 #include "absl/strings/str_join.h"
-#include "options.h"
 
 namespace gangway::tf {
 namespace {
@@ -24,29 +23,21 @@ std::string JoinDeviceNames(std::span<const Device> devices) {
 
 }  // namespace
 
-// Makes this thread's executor a synchronous one. An op keeps the executor that it was made under.
-class Context::SynchronousScope {
- public:
-  explicit SynchronousScope(const Context& context) : context_(context.get()) {
-    if (!context.adopted()) return;
-    before_.reset(TFE_ContextGetExecutorForThread(context_));
-    TFE_ContextSetExecutorForThread(context_, context.synchronous_.get());
-  }
-  SynchronousScope(const SynchronousScope&) = delete;
-  SynchronousScope& operator=(const SynchronousScope&) = delete;
-  ~SynchronousScope() {
-    if (before_) TFE_ContextSetExecutorForThread(context_, before_.get());
-  }
-
- private:
-  TFE_Context* context_;
-  ExecutorPtr before_;  // owns a wrapper, not the executor
-};
+// Makes this thread's executor a synchronous one, until the result goes. An op keeps the executor
+// that it was made under.
+auto Context::RunSynchronously() const {
+  // It owns a wrapper, not the executor.
+  ExecutorPtr before(adopted() ? TFE_ContextGetExecutorForThread(context_) : nullptr);
+  if (before) TFE_ContextSetExecutorForThread(context_, synchronous_.get());
+  return absl::Cleanup([this, before = std::move(before)] {
+    if (before) TFE_ContextSetExecutorForThread(context_, before.get());
+  });
+}
 
 std::unique_ptr<Context> Context::Create(const gw_create_args& args) {
   LoadTensorFlow();
   const CudaDriver driver(args.cuda_get_proc_address);
-  const CudaDriver::ContextRestorer restorer(driver);
+  const auto restore = driver.KeepContext();
   std::unique_ptr<Context> context(new Context);
   context->Open(args);
   context->ListDevices();
@@ -131,7 +122,7 @@ void Context::Locate(Device& gpu, std::span<const CudaDriver> drivers) {
   for (const CudaDriver& driver : drivers) {
     if (const std::optional<int> ordinal = driver.OrdinalOf(pointer)) {
       gpu.place.device_id = *ordinal;
-      driver_ = driver;
+      gpu.driver = driver;
       return;
     }
   }
@@ -179,10 +170,10 @@ bool Context::LabelledGpu(TFE_TensorHandle* handle) const {
 
 void Context::Fence(DLDevice place) const {
   DeviceAt(place);  // fails if there is none
-  const CudaDriver::ContextRestorer restorer(driver_);
   const CallStatus status;
   for (const Device& device : devices_) {
     if (!device.is_gpu() || !SamePlace(device.place, place)) continue;
+    const auto restore = device.driver.KeepContext();
     // Asking for a device address is the C API's one way to synchronise a device.
     TFE_TensorHandleDevicePointer(device.probe.get(), status);
     status.Check("cannot wait for ", device.name, ": ");
@@ -190,7 +181,7 @@ void Context::Fence(DLDevice place) const {
 }
 
 OpPtr Context::NewOp(const std::string& name, const Device& device) const {
-  const SynchronousScope synchronous(*this);
+  const auto synchronous = RunSynchronously();
   const CallStatus status;
   OpPtr op(TFE_NewOp(context_, name.c_str(), status));
   status.Check();
@@ -200,7 +191,7 @@ OpPtr Context::NewOp(const std::string& name, const Device& device) const {
 }
 
 HandlePtr Context::CopyTo(TFE_TensorHandle* handle, const Device& device) const {
-  const SynchronousScope synchronous(*this);
+  const auto synchronous = RunSynchronously();
   const CallStatus status;
   HandlePtr copy(TFE_TensorHandleCopyToDevice(handle, context_, device.name.c_str(), status));
   status.Check();
@@ -216,20 +207,18 @@ void Context::AwaitEmbedder() const {
   }
 }
 
-Context::ExecutionScope::ExecutionScope(const Context& context, const Device& device)
-    : context_(context.get()) {
-  if (device.is_gpu()) restorer_.emplace(context.driver_);
-  if (!context.adopted() || !context.has_gpus()) return;
-  policy_ = TFE_ContextGetDevicePlacementPolicy(context_);
-  if (policy_ != TFE_DEVICE_PLACEMENT_EXPLICIT) {
-    TFE_ContextSetThreadLocalDevicePlacementPolicy(context_, TFE_DEVICE_PLACEMENT_EXPLICIT);
-  }
-}
-
-Context::ExecutionScope::~ExecutionScope() {
-  if (policy_ != TFE_DEVICE_PLACEMENT_EXPLICIT) {
-    TFE_ContextSetThreadLocalDevicePlacementPolicy(context_, policy_);
-  }
+void Context::Execute(TFE_Op* op, const Device& device, TFE_TensorHandle** results, int* count,
+                      const CallStatus& status) const {
+  constexpr auto kExplicit = TFE_DEVICE_PLACEMENT_EXPLICIT;
+  const auto restore = device.driver.KeepContext();
+  const auto policy =
+      adopted() && has_gpus() ? TFE_ContextGetDevicePlacementPolicy(context_) : kExplicit;
+  if (policy == kExplicit) return TFE_Execute(op, results, count, status);
+  TFE_ContextSetThreadLocalDevicePlacementPolicy(context_, kExplicit);
+  const absl::Cleanup restore_policy = [&] {
+    TFE_ContextSetThreadLocalDevicePlacementPolicy(context_, policy);
+  };
+  TFE_Execute(op, results, count, status);
 }
 
 }  // namespace gangway::tf

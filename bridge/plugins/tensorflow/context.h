@@ -3,7 +3,6 @@
 #define GANGWAY_BRIDGE_PLUGINS_TENSORFLOW_CONTEXT_H_
 
 #include <memory>
-#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -24,9 +23,14 @@ struct Device {
   // For a GPU, a small tensor on it. Its address told the ordinal, and it is what `Fence` asks
   // about.
   HandlePtr probe;
+  CudaDriver driver;  // for a GPU, the one that knows its memory
 
   bool is_gpu() const { return place.device_type == kDLCUDA; }
 };
+
+// In options.cc: a serialized ConfigProto, for a context that the plugin makes itself. The simple
+// options override "config", whatever their order.
+std::string MakeConfig(const gw_create_args& args);
 
 class Context {
  public:
@@ -35,7 +39,6 @@ class Context {
   TFE_Context* get() const { return context_; }
   // Whether it is an embedder's.
   bool adopted() const { return owned_ == nullptr; }
-  const CudaDriver& driver() const { return driver_; }
 
   // The host comes first.
   std::span<const Device> devices() const { return devices_; }
@@ -60,28 +63,17 @@ class Context {
   HandlePtr CopyTo(TFE_TensorHandle* handle, const Device& device) const;
   // Waits for the ops that this thread has left on an embedder's asynchronous executor.
   void AwaitEmbedder() const;
-
-  // While it lives, TensorFlow moves no input between devices on this thread. Afterwards the
-  // thread's placement policy and CUDA context are as they were.
-  class ExecutionScope {
-   public:
-    ExecutionScope(const Context& context, const Device& device);
-    ExecutionScope(const ExecutionScope&) = delete;
-    ExecutionScope& operator=(const ExecutionScope&) = delete;
-    ~ExecutionScope();
-
-   private:
-    TFE_Context* context_;
-    TFE_ContextDevicePlacementPolicy policy_ = TFE_DEVICE_PLACEMENT_EXPLICIT;
-    std::optional<CudaDriver::ContextRestorer> restorer_;
-  };
+  // TFE_Execute, but TensorFlow moves no input between devices. Afterwards the thread's placement
+  // policy and CUDA context are as they were.
+  void Execute(TFE_Op* op, const Device& device, TFE_TensorHandle** results, int* count,
+               const CallStatus& status) const;
 
  private:
   using ExecutorPtr = std::unique_ptr<TFE_Executor, Deleter<TFE_DeleteExecutor>>;
-  class SynchronousScope;
 
   Context() = default;
 
+  auto RunSynchronously() const;
   void Open(const gw_create_args& args);
   void ListDevices();
   void Locate(Device& gpu, std::span<const CudaDriver> drivers);
@@ -91,7 +83,6 @@ class Context {
   std::unique_ptr<TFE_Context, Deleter<TFE_DeleteContext>> owned_;
   TFE_Context* context_ = nullptr;
   ExecutorPtr synchronous_;  // only for an adopted context
-  CudaDriver driver_;
   std::vector<Device> devices_;
   bool has_aliases_ = false;
 };

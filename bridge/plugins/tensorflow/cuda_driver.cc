@@ -59,13 +59,4 @@ std::optional<void*> CudaDriver::CurrentContext() const {
   return context;
 }
 
-CudaDriver::ContextRestorer::ContextRestorer(const CudaDriver& driver)
-    : driver_(driver), before_(driver.CurrentContext()) {}
-
-CudaDriver::ContextRestorer::~ContextRestorer() {
-  if (before_ && driver_.set_current_ != nullptr && driver_.CurrentContext() != before_) {
-    driver_.set_current_(*before_);
-  }
-}
-
 }  // namespace gangway::tf

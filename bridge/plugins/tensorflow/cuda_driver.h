@@ -6,6 +6,8 @@
 #include <optional>
 #include <vector>
 
+#include "absl/cleanup/cleanup.h"
+
 namespace gangway::tf {
 
 class CudaDriver {
@@ -21,18 +23,13 @@ class CudaDriver {
   // The device that holds `pointer`, if this driver allocated it.
   std::optional<int> OrdinalOf(const void* pointer) const;
 
-  // Puts the thread's current CUDA context back: TensorFlow leaves its own current after a call.
-  class ContextRestorer {
-   public:
-    explicit ContextRestorer(const CudaDriver& driver);
-    ContextRestorer(const ContextRestorer&) = delete;
-    ContextRestorer& operator=(const ContextRestorer&) = delete;
-    ~ContextRestorer();
-
-   private:
-    const CudaDriver& driver_;
-    std::optional<void*> before_;
-  };
+  // Puts the thread's current CUDA context back when the result goes: TensorFlow leaves its own
+  // current after a call.
+  [[nodiscard]] auto KeepContext() const {
+    return absl::Cleanup([this, before = CurrentContext()] {
+      if (before && set_current_ != nullptr && CurrentContext() != before) set_current_(*before);
+    });
+  }
 
  private:
   std::optional<void*> CurrentContext() const;

@@ -1,9 +1,9 @@
-#include "describe.h"
-
+// An op's definition, as gw_plugin::describe_op gives it.
 #include <algorithm>
 #include <bit>
 #include <forward_list>
 
+#include "attributes.h"
 #include "dtypes.h"
 #include "gangway/sdk/wire.h"
 
@@ -75,12 +75,7 @@ class DefaultValue {
 
 uint32_t ValueKindOf(std::string_view type) {
   if (type.starts_with("list(")) type = type.substr(5, type.size() - 6);
-  constexpr std::pair<std::string_view, uint32_t> kKinds[] = {{"int", GW_VALUE_INT},
-                                                              {"float", GW_VALUE_FLOAT},
-                                                              {"bool", GW_VALUE_BOOL},
-                                                              {"string", GW_VALUE_STRING},
-                                                              {"type", GW_VALUE_DTYPE}};
-  for (const auto& [name, kind] : kKinds) {
+  for (const auto& [name, kind] : kSimpleTypes) {
     if (name == type) return kind;
   }
   return GW_VALUE_NONE;

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <memory>
 #include <span>
 #include <string>
 #include <string_view>
@@ -163,9 +162,9 @@ class Results {
     for (TFE_TensorHandle* handle : handles_) TFE_DeleteTensorHandle(handle);
   }
 
-  void Run(TFE_Op* op, const CallStatus& status) {
+  void Run(const Context& context, TFE_Op* op, const Device& device, const CallStatus& status) {
     int count = static_cast<int>(handles_.size());
-    TFE_Execute(op, handles_.data(), &count, status);
+    context.Execute(op, device, handles_.data(), &count, status);
     if (!status.ok()) {
       // TensorFlow has released what it made, and may have left the pointers behind.
       handles_.clear();
@@ -228,10 +227,7 @@ void Run(Catalog& catalog, const Op& op, const gw_call& call, gw_prepared& prepa
   if (call.release_args != nullptr) call.release_args(call.release_args_context);
   Results results(prepared.num_results);
   outcome = 0;
-  {
-    const Context::ExecutionScope scope(context, device);
-    results.Run(running.get(), status);
-  }
+  results.Run(context, running.get(), device, status);
   results.Deliver(prepared.outputs, sink);
   // A run drops the op's inputs and keeps the rest, unless TensorFlow ran a rewritten op instead.
   if (prepared.reusable && TFE_OpGetFlatInputCount(running.get(), status) == 0)

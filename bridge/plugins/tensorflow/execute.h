@@ -1,4 +1,4 @@
-// Prepares and runs ops.
+// Plans, prepares and runs calls. plugin_abi.h gives each function's contract.
 #ifndef GANGWAY_BRIDGE_PLUGINS_TENSORFLOW_EXECUTE_H_
 #define GANGWAY_BRIDGE_PLUGINS_TENSORFLOW_EXECUTE_H_
 
@@ -28,6 +28,9 @@ namespace gangway::tf {
 
 void Prepare(Catalog& catalog, const Op& op, const gw_call& call, gw_prepared& prepared);
 void Execute(Catalog& catalog, const Op& op, const gw_call& call, gw_result_sink& sink);
+// In planning.cc.
+void Effects(Catalog& catalog, const Op& op, const gw_call& call, std::span<uint8_t> flags);
+void Place(Catalog& catalog, const Op& op, const gw_call& call, std::span<uint8_t> flags);
 
 }  // namespace gangway::tf
 

@@ -1,5 +1,4 @@
-#include "functions.h"
-
+// Works out a registered function's effects from its body.
 #include <algorithm>
 #include <array>
 #include <set>
@@ -7,7 +6,7 @@
 #include <unordered_map>
 #include <utility>
 
-#include "kernels.h"
+#include "catalog.h"
 
 namespace gangway::tf {
 namespace {
@@ -55,7 +54,7 @@ bool RunsOnGpu(const NodeDef& node, const Op& op) {
   // TensorFlow makes a constant where it is needed, and a node with a device asks for its
   // transfers.
   if (node.op == "Const" || !node.device.empty()) return true;
-  return MatchKernel(op.gpu_kernels, [&](const std::string& name) -> const AttrValue* {
+  return MatchKernel(op, [&](const std::string& name) -> const AttrValue* {
            if (const auto set = node.attr.find(name); set != node.attr.end()) {
              return &set->second;
            }
@@ -68,9 +67,8 @@ class Analysis {
  public:
   explicit Analysis(Catalog& catalog) : catalog_(catalog) {}
 
-  std::unique_ptr<Op> Run(const std::string& name) {
-    Body root;
-    Read(name, root);
+  Op Run(const std::string& name) {
+    Body root = Read(name);
 
     // If any callee writes an argument, whatever the root passes to a function counts as written.
     bool callee_writes = false;
@@ -80,8 +78,7 @@ class Analysis {
       callees_.pop_back();
       if (!seen.insert(callee).second) continue;
       if (IsFunction(callee)) {
-        Body body;
-        Read(callee, body);
+        const Body body = Read(callee);
         callee_writes |= !AliasedArguments(body.def, body.written).empty();
       } else {
         callee_writes |= !Include(callee, name).written.empty();
@@ -91,10 +88,8 @@ class Analysis {
       root.written.insert(root.written.end(), root.passed_on.begin(), root.passed_on.end());
     }
 
-    result_->is_function = true;
-    result_->body_runs_on_gpu = runs_on_gpu_;
-    result_->written = AliasedArguments(root.def, root.written);
-    result_->def = root.def.signature;
+    result_.written = AliasedArguments(root.def, root.written);
+    result_.def = root.def.signature;
     return std::move(result_);
   }
 
@@ -107,8 +102,8 @@ class Analysis {
   const Op& Include(const std::string& name, const std::string& caller) {
     try {
       const Op& op = catalog_.FindPrimitive(name);
-      result_->stateful |= op.stateful;
-      result_->aborts |= op.aborts;
+      result_.stateful |= op.stateful;
+      result_.aborts |= op.aborts;
       return op;
     } catch (const sdk::Error& failure) {
       if (failure.code() != GW_NOT_FOUND) throw;
@@ -117,13 +112,13 @@ class Analysis {
     }
   }
 
-  void Read(const std::string& name, Body& body) {
+  Body Read(const std::string& name) {
     const CallStatus status;
     const BufferPtr buffer(TF_NewBuffer());
     TFE_ContextGetFunctionDef(catalog_.context().get(), name.c_str(), buffer.get(), status);
     status.Check();
-    body.def = FunctionDef::Decode(ToView(*buffer));
-    result_->stateful |= body.def.signature.is_stateful;
+    Body body = {FunctionDef::Decode(ToView(*buffer))};
+    result_.stateful |= body.def.signature.is_stateful;
 
     for (const NodeDef& node : body.def.node_def) {
       const size_t known_callees = callees_.size();
@@ -132,24 +127,24 @@ class Analysis {
         callees_.push_back(node.op);
       } else {
         const Op& op = Include(node.op, name);
-        runs_on_gpu_ = runs_on_gpu_ && RunsOnGpu(node, op);
+        result_.body_runs_on_gpu &= RunsOnGpu(node, op);
         if (!op.written.empty() && !node.input.empty()) body.written.push_back(node.input[0]);
       }
       if (callees_.size() != known_callees) {
         body.passed_on.insert(body.passed_on.end(), node.input.begin(), node.input.end());
       }
     }
+    return body;
   }
 
   Catalog& catalog_;
-  std::unique_ptr<Op> result_ = std::make_unique<Op>();
+  Op result_ = {.is_function = true, .body_runs_on_gpu = true};
   std::vector<std::string> callees_;  // still to be read
-  bool runs_on_gpu_ = true;
 };
 
 }  // namespace
 
-std::unique_ptr<Op> AnalyseFunction(Catalog& catalog, const std::string& name) {
+Op AnalyseFunction(Catalog& catalog, const std::string& name) {
   return Analysis(catalog).Run(name);
 }
 

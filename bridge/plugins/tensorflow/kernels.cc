@@ -1,14 +1,14 @@
-#include "kernels.h"
-
+// Picks the GPU kernel that TensorFlow would pick, from its registered kernel definitions.
 #include <algorithm>
 #include <functional>
 #include <utility>
 
-#include "c_api.h"
+#include "catalog.h"
 
 namespace gangway::tf {
 
-void ReadGpuKernels(const std::string& op, std::vector<KernelDef>& kernels) {
+std::vector<KernelDef> ReadGpuKernels(const std::string& op) {
+  std::vector<KernelDef> kernels;
   const CallStatus status;
   const BufferPtr buffer(TF_GetRegisteredKernelsForOp(op.c_str(), status));
   status.Check();
@@ -26,15 +26,16 @@ void ReadGpuKernels(const std::string& op, std::vector<KernelDef>& kernels) {
   std::ranges::sort(kernels, std::greater(), [](const KernelDef& kernel) {
     return std::pair(kernel.device_type == "GPU", kernel.priority);
   });
+  return kernels;
 }
 
-const KernelDef* MatchKernel(std::span<const KernelDef> kernels,
+const KernelDef* MatchKernel(const Op& op,
                              absl::FunctionRef<const AttrValue*(const std::string& name)> attr) {
   const auto holds = [&](const KernelDef::Constraint& constraint) {
     const AttrValue* value = attr(constraint.name);
     return value != nullptr && Allows(constraint.allowed_values, *value);
   };
-  for (const KernelDef& kernel : kernels) {
+  for (const KernelDef& kernel : op.gpu_kernels) {
     if (std::ranges::all_of(kernel.constraint, holds)) return &kernel;
   }
   return nullptr;

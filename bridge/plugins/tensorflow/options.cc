@@ -1,11 +1,10 @@
-#include "options.h"
-
+// Turns the plugin's options into the configuration of a context.
 #include <algorithm>
 #include <string_view>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
-#include "c_api.h"
+#include "context.h"
 #include "gangway/sdk/wire.h"
 
 namespace gangway::tf {

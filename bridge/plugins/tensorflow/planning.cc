@@ -1,15 +1,13 @@
-#include "planning.h"
-
+// What Gangway asks about a call before it runs: which arguments it writes, and where it can run.
 #include <algorithm>
 #include <array>
 #include <string>
 #include <string_view>
-#include <utility>
 #include <vector>
 
 #include "attributes.h"
 #include "binding.h"
-#include "kernels.h"
+#include "execute.h"
 #include "tensors.h"
 
 namespace gangway::tf {
@@ -81,7 +79,7 @@ void PlaceOnGpu(Catalog& catalog, const Op& op, const gw_call& call, bool pinned
 
   const KernelDef* kernel = nullptr;
   if (!op.is_function) {
-    kernel = MatchKernel(op.gpu_kernels, [&](const std::string& name) {
+    kernel = MatchKernel(op, [&](const std::string& name) {
       const int attr = op.FindAttr(name);
       return attr < 0 ? nullptr : &attrs[attr];
     });

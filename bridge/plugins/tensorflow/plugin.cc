@@ -12,10 +12,8 @@
 
 #include "catalog.h"
 #include "context.h"
-#include "describe.h"
 #include "dtypes.h"
 #include "execute.h"
-#include "planning.h"
 #include "tensors.h"
 
 struct gw_legacy {

@@ -20,11 +20,9 @@ void ReadShape(TFE_TensorHandle* handle, std::span<int64_t> shape, const CallSta
 
 // Waits for the tensor, and then for its device. TensorFlow would do it the other way round, and so
 // miss work that an asynchronous executor had yet to queue.
-void* FinishedBytes(const Context& context, TFE_TensorHandle* handle, const Device& holder,
-                    const CallStatus& status) {
-  std::optional<CudaDriver::ContextRestorer> restorer;
+void* FinishedBytes(TFE_TensorHandle* handle, const Device& holder, const CallStatus& status) {
+  const auto restore = holder.driver.KeepContext();
   if (holder.is_gpu()) [[unlikely]] {
-    restorer.emplace(context.driver());
     TFE_TensorHandleGetStatus(handle, status);
     status.Check();
   }
@@ -177,7 +175,7 @@ TF_DataType TypeOf(const gw_value& tensor) {
   // Inspect has refused any handle that is on none of the context's devices.
   const Device& holder = context.has_gpus() ? context.HolderOf(handle) : context.host();
   const CallStatus status;
-  void* data = FinishedBytes(context, handle, holder, status);
+  void* data = FinishedBytes(handle, holder, status);
 
   DLTensor& tensor = memory.tensor;
   tensor.ndim = TFE_TensorHandleNumDims(handle, status);

@@ -1,11 +1,12 @@
-#include "allocator.h"
-
+// Where every session gets its results and its scratch memory.
 #include <pthread.h>
 
 #include <algorithm>
 #include <cstdlib>
 #include <mutex>
 #include <vector>
+
+#include "library.h"
 
 namespace gangway::onnx {
 namespace {

@@ -1,8 +1,8 @@
-#include "attributes.h"
-
+// Arguments as the attributes of a node.
 #include <algorithm>
 #include <bit>
 
+#include "binding.h"
 #include "gangway/sdk/wire.h"
 #include "values.h"
 
@@ -37,8 +37,7 @@ constexpr AttributeKind kAttributeKinds[] = {
 char NaturalKind(const gw_value& value) {
   if (value.kind == GW_VALUE_LIST) {
     char kind = 'i';
-    for (const gw_value& item : std::span(value.as.list.items, value.as.list.size))
-      kind = kind == 'i' ? NaturalKind(item) : kind;
+    for (const gw_value& item : ItemsOf(value)) kind = kind == 'i' ? NaturalKind(item) : kind;
     return static_cast<char>(std::toupper(kind));
   }
   if (value.kind == GW_VALUE_TENSOR) return 't';

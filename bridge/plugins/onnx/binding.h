@@ -41,6 +41,11 @@ struct Binding {
   bool varies = false;
 };
 
+// In attributes.cc. `kind` is as in catalog.h, or 0 to go by the value.
+std::string EncodeAttribute(std::string_view name, char kind, const gw_value& value);
+// For a type's name in ONNX, such as "FLOATS". 0 if it is none.
+char KindNamed(std::string_view name);
+
 inline std::span<const gw_value> ItemsOf(const gw_value& list) {
   return {list.as.list.items, list.as.list.size};
 }

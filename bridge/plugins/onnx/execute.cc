@@ -184,8 +184,7 @@ void Execute(const gw_call& call, gw_prepared& prepared, gw_result_sink* sink) {
     return Run(call, prepared, sink);
   } catch (const sdk::Error& error) {
     const bool wants_shapes =
-        error.code() == GW_UNIMPLEMENTED ||
-        std::string_view(error.what()).find("must have the shape set") != std::string_view::npos;
+        error.code() == GW_UNIMPLEMENTED || Says(error, "must have the shape set");
     if (prepared.needs_shapes || !wants_shapes) throw;
   }
   prepared.session = nullptr;

@@ -5,9 +5,8 @@
 #include <cstdlib>
 #include <filesystem>
 #include <mutex>
+#include <string>
 #include <utility>
-
-#include "allocator.h"
 
 namespace gangway::onnx {
 namespace {
@@ -67,8 +66,7 @@ bool HasSharedThreads(const OrtSessionOptions* options) {
   try {
     Make<OrtSession>(ort.api->CreateSessionFromArray, ort.env, "", 0, options);
   } catch (const sdk::Error& error) {
-    return std::string_view(error.what()).find("CreateEnvWithGlobalThreadPools") ==
-           std::string_view::npos;
+    return !Says(error, "CreateEnvWithGlobalThreadPools");
   }
   return true;
 }

@@ -6,7 +6,7 @@
 
 #include <memory>
 #include <optional>
-#include <string>
+#include <string_view>
 
 #include "gangway/sdk/error.h"
 
@@ -33,12 +33,20 @@ inline constinit Library ort = {};
 // All sessions share one pool of `threads`, so only the first call can choose that.
 void LoadOnnxRuntime(std::optional<int> threads);
 
+// ONNX Runtime's arena would keep its peak for ever, and malloc has the kernel clear the pages of
+// each large block anew. So this keeps the last few large blocks. It lives as long as the process.
+OrtAllocator* ReusingAllocator();
+
 // Takes the status.
 [[noreturn]] void Throw(OrtStatus* status);
 inline void Check(OrtStatus* status) {
   if (status != nullptr) [[unlikely]] {
     Throw(status);
   }
+}
+
+inline bool Says(const sdk::Error& error, std::string_view text) {
+  return std::string_view(error.what()).find(text) != std::string_view::npos;
 }
 
 // Calls a function of the API, and gives what that leaves in its last argument.

@@ -6,7 +6,6 @@
 #include <mutex>
 #include <random>
 
-#include "attributes.h"
 #include "gangway/sdk/wire.h"
 
 namespace gangway::onnx {
@@ -29,10 +28,6 @@ std::optional<std::string> After(const sdk::Error& error, std::string_view lead,
   if (at == std::string_view::npos) return std::nullopt;
   const std::string_view rest = message.substr(at + lead.size());
   return std::string(rest.substr(0, rest.find_first_of(end)));
-}
-
-bool Says(const sdk::Error& error, std::string_view text) {
-  return After(error, text, "").has_value();
 }
 
 // `graph` has all else. ONNX Runtime gives a domain that is not imported its newest opset.
@@ -228,11 +223,6 @@ std::shared_ptr<Session> NewSession(Model& model, const gw_op& op, const Binding
 
 class SessionCache {
  public:
-  static SessionCache& Get() {
-    static auto* const kInstance = new SessionCache;
-    return *kInstance;
-  }
-
   std::shared_ptr<const Session> Find(const std::string& model) {
     const std::scoped_lock lock(mutex_);
     const auto found = by_model_.find(model);
@@ -264,7 +254,14 @@ class SessionCache {
   size_t bytes_ = 0;
 };
 
-std::shared_ptr<const Session> FindOrMake(Model& model, const gw_op& op, const Binding& binding) {
+}  // namespace
+
+std::shared_ptr<const Session> SessionFor(const gw_call& call, const Binding& binding,
+                                          bool has_shapes) {
+  static auto& cache = *new SessionCache;
+  const gw_op& op = *call.op;
+  Model model(call, binding);
+  model.has_shapes = has_shapes;
   // A session's generator moves on, so one seed would not give the same numbers twice.
   if (op.is_random() && std::ranges::count(binding.attributes, "seed", &Place::name) != 0) {
     const std::shared_ptr<Session> once = NewSession(model, op, binding);
@@ -272,21 +269,12 @@ std::shared_ptr<const Session> FindOrMake(Model& model, const gw_op& op, const B
     return once;
   }
   std::string key = model.Encoded();
-  if (auto known = SessionCache::Get().Find(key)) return known;
+  if (auto known = cache.Find(key)) return known;
   // Left to itself, each session would draw the same numbers. A float holds this seed exactly.
   if (op.is_random() && !op.Is("Dropout")) model.seed = std::random_device()() >> 8;
   std::shared_ptr<const Session> made = NewSession(model, op, binding);
-  SessionCache::Get().Add(std::move(key), made);
+  cache.Add(std::move(key), made);
   return made;
-}
-
-}  // namespace
-
-std::shared_ptr<const Session> SessionFor(const gw_call& call, const Binding& binding,
-                                          bool has_shapes) {
-  Model model(call, binding);
-  model.has_shapes = has_shapes;
-  return FindOrMake(model, *call.op, binding);
 }
 
 bool IsPartOfShapes(const Place& place, const gw_value& value) {

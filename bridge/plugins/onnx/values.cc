@@ -199,6 +199,9 @@ std::string MapType(int key, std::string_view value) {
 
 std::string EncodeType(const OrtTypeInfo* type) {
   const OrtApi& api = *ort.api;
+  const auto inner = [](auto get, const auto* outer) {
+    return EncodeType(Make<OrtTypeInfo>(get, outer).get());
+  };
   switch (Get<ONNXType>(api.GetOnnxTypeFromTypeInfo, type)) {
     case ONNX_TYPE_TENSOR: {
       const auto* tensor =
@@ -210,21 +213,17 @@ std::string EncodeType(const OrtTypeInfo* type) {
     case ONNX_TYPE_SEQUENCE: {
       const auto* sequence =
           Get<const OrtSequenceTypeInfo*>(api.CastTypeInfoToSequenceTypeInfo, type);
-      return SequenceType(
-          EncodeType(Make<OrtTypeInfo>(api.GetSequenceElementType, sequence).get()));
+      return SequenceType(inner(api.GetSequenceElementType, sequence));
     }
     case ONNX_TYPE_MAP: {
       const auto* map = Get<const OrtMapTypeInfo*>(api.CastTypeInfoToMapTypeInfo, type);
       return MapType(Get<ONNXTensorElementDataType>(api.GetMapKeyType, map),
-                     EncodeType(Make<OrtTypeInfo>(api.GetMapValueType, map).get()));
+                     inner(api.GetMapValueType, map));
     }
     case ONNX_TYPE_OPTIONAL: {
       const auto* optional =
           Get<const OrtOptionalTypeInfo*>(api.CastTypeInfoToOptionalTypeInfo, type);
-      return Encode(
-          kOptionalField,
-          Encode(1,
-                 EncodeType(Make<OrtTypeInfo>(api.GetOptionalContainedTypeInfo, optional).get())));
+      return Encode(kOptionalField, Encode(1, inner(api.GetOptionalContainedTypeInfo, optional)));
     }
     default:
       Fail(GW_UNIMPLEMENTED, "a result is sparse or opaque, and Gangway has no value for that");

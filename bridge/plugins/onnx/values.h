@@ -4,6 +4,7 @@
 
 #include <atomic>
 #include <span>
+#include <string>
 #include <string_view>
 #include <vector>
 

@@ -69,9 +69,9 @@ class CudaGpu final : public Gpu, public std::enable_shared_from_this<CudaGpu> {
     allocation->device = {kDLCUDA, ordinal_};
     if (size == 0) return allocation;
     // Freeing on our stream is enough: Gangway drops a view only when its own work on it is done.
-    allocation->free = [gpu = shared_from_this(), owned = allocation.get()] {
-      if (owned->data == nullptr) return;
-      gpu->Free(reinterpret_cast<CUdeviceptr>(owned->data));
+    allocation->free = [this, keep = shared_from_this(), owned = allocation.get()] {
+      const auto address = reinterpret_cast<CUdeviceptr>(owned->data);
+      if (address != 0) CleanUp([&] { Insist(driver_.cuMemFreeAsync, address, stream_); });
     };
     Use([&] {
       CUdeviceptr address = 0;
@@ -172,10 +172,6 @@ class CudaGpu final : public Gpu, public std::enable_shared_from_this<CudaGpu> {
     const std::scoped_lock lock(mutex_);
     const CUresult result = driver_.cuEventRecord(event_, first);
     return result != CUDA_SUCCESS ? result : driver_.cuStreamWaitEvent(then, event_, 0);
-  }
-
-  void Free(CUdeviceptr address) {
-    CleanUp([&] { Insist(driver_.cuMemFreeAsync, address, stream_); });
   }
 
   const Driver driver_;

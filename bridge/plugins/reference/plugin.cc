@@ -62,8 +62,6 @@ gw_code Create(const gw_create_args* args, gw_legacy** out, gw_legacy_info* info
   });
 }
 
-void Destroy(gw_legacy* legacy) { delete legacy; }
-
 void CheckDevice(const gw_legacy& legacy, DLDevice device) {
   if (std::ranges::none_of(legacy.devices, [&](DLDevice known) { return known == device; })) {
     Fail(GW_INVALID_ARGUMENT, "the reference runtime has no device of DLPack type ",
@@ -242,7 +240,7 @@ constexpr gw_plugin kPlugin = {
     .name = "reference",
     .op_prefix = "ref.",
     .create = Create,
-    .destroy = Destroy,
+    .destroy = [](gw_legacy* legacy) { delete legacy; },
     .wrap = Wrap,
     .inspect = Inspect,
     .view = View,

@@ -28,23 +28,10 @@ constexpr DLDataType kDtypes[] = {
 // clang-format on
 
 std::string DtypeName(DLDataType dtype) {
-  const std::string bits = std::to_string(dtype.bits);
-  switch (dtype.code) {
-    case kDLOpaqueHandle:
-      return "string";
-    case kDLBool:
-      return "bool";
-    case kDLInt:
-      return "int" + bits;
-    case kDLUInt:
-      return "uint" + bits;
-    case kDLBfloat:
-      return "bfloat" + bits;
-    case kDLComplex:
-      return "complex" + bits;
-    default:
-      return "float" + bits;
-  }
+  if (dtype.code == kDLOpaqueHandle) return "string";
+  if (dtype.code == kDLBool) return "bool";
+  constexpr const char* kByCode[] = {"int", "uint", "float", "", "bfloat", "complex"};
+  return (dtype.code <= kDLComplex ? kByCode[dtype.code] : "float") + std::to_string(dtype.bits);
 }
 
 int64_t MultiplyAdd(int64_t a, int64_t b, int64_t c) {

@@ -5,16 +5,6 @@
 
 namespace gangway::testing {
 
-namespace {
-
-absl::StatusOr<AnyTensor> Typed(const DenseTensor& tensor, Device device) {
-  if (device.is_host()) return DenseHostTensor::From(tensor);
-  if (device.is_gpu()) return DenseGpuTensor::From(tensor);
-  return DenseDeviceTensor::From(tensor);
-}
-
-}  // namespace
-
 absl::StatusOr<AnyTensor> ConversionRig::SourceOf(const DenseTensor& lent, Device device) const {
   if (options.make_source) {
     GW_ASSIGN_OR_RETURN(const DenseHostTensor dense, DenseHostTensor::From(lent));

@@ -26,6 +26,12 @@ class Loan final : public OneShotAllocator<std::shared_ptr<void>> {
 
 }  // namespace
 
+absl::StatusOr<AnyTensor> Typed(const DenseTensor& tensor, Device device) {
+  if (device.is_host()) return DenseHostTensor::From(tensor);
+  if (device.is_gpu()) return DenseGpuTensor::From(tensor);
+  return DenseDeviceTensor::From(tensor);
+}
+
 absl::StatusOr<DenseTensor> DenseOn(Runtime& runtime, const TensorHandle& tensor, Device device,
                                     CopyPolicy copy) {
   const CallOptions options = {.device = device, .copy = copy};

@@ -11,7 +11,8 @@
 
 namespace gangway::testing {
 
-// The tensor in the dense type of that device.
+// The tensor in the dense type of that device: as it is, or by a conversion.
+absl::StatusOr<AnyTensor> Typed(const DenseTensor& tensor, Device device);
 absl::StatusOr<DenseTensor> DenseOn(Runtime& runtime, const TensorHandle& tensor, Device device,
                                     CopyPolicy copy);
 

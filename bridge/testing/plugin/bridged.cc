@@ -14,11 +14,6 @@ Ref<Gpu> Reopen(const Ref<Gpu>& gpu) {
 
 }  // namespace
 
-TensorHandle HandleOf(const DenseTensor& tensor) {
-  if (tensor.device().is_gpu()) return DenseGpuTensor::From(tensor);
-  return DenseHostTensor::From(tensor);
-}
-
 Bridged::Bridged(const Subject& subject, Device device)
     : device(device),
       type(subject.type()),
@@ -31,12 +26,6 @@ Bridged::~Bridged() {
   if (runtime) Drain();
   runtime = nullptr;
   if (gpu) gpu->Reclaim();
-}
-
-DenseTensor Bridged::Dense(const TensorHandle& tensor, CopyPolicy copy) const {
-  const CallOptions options = {.device = device, .copy = copy};
-  if (device.is_gpu()) return Ok(runtime->Get<DenseGpuTensor>(tensor, options));
-  return Ok(runtime->Get<DenseHostTensor>(tensor, options));
 }
 
 DenseTensor Bridged::Put(const DenseHostTensor& tensor) const {

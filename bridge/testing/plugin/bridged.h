@@ -4,11 +4,12 @@
 
 #include <memory>
 
+#include "bridge/testing/conversion/specimen.h"
 #include "tensors.h"
 
 namespace gangway::testing {
 
-TensorHandle HandleOf(const DenseTensor& tensor);
+inline TensorHandle HandleOf(const DenseTensor& tensor) { return Typed(tensor, tensor.device()); }
 
 class Bridged {
  public:
@@ -19,7 +20,9 @@ class Bridged {
   ~Bridged();
 
   // The tensor as a dense one on the device.
-  DenseTensor Dense(const TensorHandle& tensor, CopyPolicy copy = CopyPolicy::kIfNeeded) const;
+  DenseTensor Dense(const TensorHandle& tensor, CopyPolicy copy = CopyPolicy::kIfNeeded) const {
+    return Ok(DenseOn(*runtime, tensor, device, copy));
+  }
   // A copy on the device, which is there when this returns.
   DenseTensor Put(const DenseHostTensor& tensor) const;
   // A vector of 0, 1, 2 and so on, in memory on the device whose owner `drops` counts.

@@ -167,6 +167,7 @@ void Memory::Record(Allocation& allocation, Access access) {
   }
 }
 
+// Taking bytes away conflicts with whatever a write of them would.
 void Memory::CheckUnmap(Allocation& allocation, Range range, const OperationPtr& unmap) {
   if (const auto other = allocation.history.Record({unmap, GW_SIM_WRITE, {range}}, Clock())) {
     ReportEarlyFree(allocation, *unmap, *other->operation);
@@ -177,11 +178,7 @@ void Memory::Release(Allocation& allocation) {
   if (allocation.freed->tick != 0 && !allocation.unchecked) {
     CheckAllocatedBefore(allocation, *allocation.freed);
   }
-  // A free conflicts with whatever a write of every byte would.
-  if (const auto other = allocation.history.Record(
-          {allocation.freed, GW_SIM_WRITE, {{0, allocation.size}}}, Clock())) {
-    ReportEarlyFree(allocation, *allocation.freed, *other->operation);
-  }
+  CheckUnmap(allocation, {0, allocation.size}, allocation.freed);
   allocation.history = History();
   allocation.bytes = nullptr;
   used_[allocation.device] -= Charged(allocation);

@@ -102,7 +102,7 @@ class Memory {
   // Checks and remembers an access as it runs.
   void Record(Allocation& allocation, Access access);
 
-  // Checks that the bytes can be taken away now, by the host's operation `unmap`.
+  // Checks that the bytes can be taken away now, by the operation `unmap`.
   void CheckUnmap(Allocation& allocation, Range range, const OperationPtr& unmap);
 
   // Runs the free in `allocation.freed`.

@@ -78,8 +78,8 @@ CUresult cuModuleGetFunction(CUfunction* func, CUmodule hmod, const char* name) 
     }
     auto& functions = entry.object->functions;
     if (!functions.contains(symbol)) {
-      functions.emplace(symbol,
-                        call.driver.functions.Add(kernel->second, entry.device, call.number()));
+      // It goes with its module, so it is no leak of its own.
+      functions.emplace(symbol, call.driver.functions.Add(kernel->second, entry.device, 0));
     }
     result = functions.at(symbol);
   });
@@ -102,12 +102,8 @@ CUresult cuLaunchKernel(CUfunction function, unsigned gridDimX, unsigned gridDim
     const int64_t block = Volume(
         {{blockDimX, kMaxBlockThreads}, {blockDimY, kMaxBlockThreads}, {blockDimZ, kMaxBlockZ}});
     Require(block <= kMaxBlockThreads && blocks <= INT64_MAX / block);
-
-    const auto launch = std::make_shared<Launch>(entry.object, device, blocks * block, params);
-    const auto run = [launch](const OperationPtr& operation, Lock& lock) {
-      launch->Run(operation, lock);
-    };
-    call.Enqueue(target, {Task::Kind::kDevice, run}, entry.object->name + " from ");
+    call.Enqueue(target, Launch(*entry.object, device, blocks * block, params),
+                 entry.object->name + " from ");
   });
 }
 

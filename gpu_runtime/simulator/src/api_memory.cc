@@ -128,34 +128,27 @@ CUresult cuMemGetInfo(size_t* free, size_t* total) {
 }
 
 CUresult cuMemAlloc(CUdeviceptr* dptr, size_t size) {
-  return Enter([&](Call& call) {
-    CUdeviceptr& result = Out(dptr);
-    result = Allocate(call, Kind::kDevice, size);
-  });
+  return Make(dptr, [&](Call& call) { return Allocate(call, Kind::kDevice, size); });
 }
 
 CUresult cuMemAllocManaged(CUdeviceptr* dptr, size_t size, unsigned flags) {
-  return Enter([&](Call& call) {
-    CUdeviceptr& result = Out(dptr);
+  return Make(dptr, [&](Call& call) {
     Require(flags == CU_MEM_ATTACH_GLOBAL || flags == CU_MEM_ATTACH_HOST);
-    result = Allocate(call, Kind::kManaged, size);
+    return Allocate(call, Kind::kManaged, size);
   });
 }
 
 CUresult cuMemHostAlloc(void** pp, size_t size, unsigned flags) {
-  return Enter([&](Call& call) {
-    void*& result = Out(pp);
+  return Make(pp, [&](Call& call) {
     Require(flags <=
             (CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP | CU_MEMHOSTALLOC_WRITECOMBINED));
-    result = reinterpret_cast<void*>(Allocate(call, Kind::kPinned, size));
+    return reinterpret_cast<void*>(Allocate(call, Kind::kPinned, size));
   });
 }
 
 CUresult cuMemAllocHost(void** pp, size_t size) {
-  return Enter([&](Call& call) {
-    void*& result = Out(pp);
-    result = reinterpret_cast<void*>(Allocate(call, Kind::kPinned, size));
-  });
+  return Make(
+      pp, [&](Call& call) { return reinterpret_cast<void*>(Allocate(call, Kind::kPinned, size)); });
 }
 
 CUresult cuMemFree(CUdeviceptr dptr) {
@@ -169,18 +162,16 @@ CUresult cuMemFreeHost(void* pointer) {
 }
 
 CUresult cuMemAllocAsync(CUdeviceptr* dptr, size_t size, CUstream stream) {
-  return Enter([&](Call& call) {
-    CUdeviceptr& result = Out(dptr);
+  return Make(dptr, [&](Call& call) {
     Stream& target = call.HealthyStream(stream);
-    result = AllocateAsync(call, size, call.driver.contexts[target.device].default_pool, target);
+    return AllocateAsync(call, size, call.driver.contexts[target.device].default_pool, target);
   });
 }
 
 CUresult cuMemAllocFromPoolAsync(CUdeviceptr* dptr, size_t size, CUmemoryPool pool,
                                  CUstream stream) {
-  return Enter([&](Call& call) {
-    CUdeviceptr& result = Out(dptr);
-    result = AllocateAsync(call, size, pool, call.HealthyStream(stream));
+  return Make(dptr, [&](Call& call) {
+    return AllocateAsync(call, size, pool, call.HealthyStream(stream));
   });
 }
 
@@ -219,14 +210,12 @@ CUresult cuDeviceGetDefaultMemPool(CUmemoryPool* pool, CUdevice device) {
 }
 
 CUresult cuMemPoolCreate(CUmemoryPool* pool, const CUmemPoolProps* props) {
-  return Enter([&](Call& call) {
-    CUmemoryPool& result = Out(pool);
+  return Make(pool, [&](Call& call) {
     Require(Out(props).allocType == CU_MEM_ALLOCATION_TYPE_PINNED);
     const int device = call.DeviceAt(props->location);
     if (props->maxSize != 0) call.Unsupported("sets maxSize. Use gw_sim_cap_memory instead");
     auto& pools = call.driver.pools;
-    result =
-        pools.Add(std::make_shared<Pool>(Pool{device, {}, pools.next()}), device, call.number());
+    return pools.Add(std::make_shared<Pool>(Pool{device, {}, pools.next()}), device, call.number());
   });
 }
 

@@ -28,12 +28,11 @@ CUresult cuMemGetAllocationGranularity(size_t* granularity, const CUmemAllocatio
 
 CUresult cuMemAddressReserve(CUdeviceptr* ptr, size_t size, size_t /*alignment*/,
                              CUdeviceptr /*addr*/, unsigned long long flags) {
-  return Enter([&](Call& call) {
-    CUdeviceptr& result = Out(ptr);
+  return Make(ptr, [&](Call& call) {
     Require(IsWhole(size) && flags == 0);
     const std::shared_ptr<Allocation> reservation = Memory::CreateUnmapped(size);
     call.driver.memory.Add(reservation, call.HostOperation());
-    result = reservation->base;
+    return reservation->base;
   });
 }
 
@@ -48,12 +47,11 @@ CUresult cuMemAddressFree(CUdeviceptr ptr, size_t size) {
 
 CUresult cuMemCreate(CUmemGenericAllocationHandle* handle, size_t size,
                      const CUmemAllocationProp* prop, unsigned long long flags) {
-  return Enter([&](Call& call) {
-    CUmemGenericAllocationHandle& result = Out(handle);
+  return Make(handle, [&](Call& call) {
     const int device = call.DeviceAt(Out(prop).location);
     Require(IsWhole(size) && flags == 0);
     auto memory = std::make_shared<PhysicalMemory>(size, call.driver.memory.Charge(device, size));
-    result = reinterpret_cast<uintptr_t>(
+    return reinterpret_cast<uintptr_t>(
         call.driver.physical.Add(std::move(memory), device, call.number()));
   });
 }

@@ -128,6 +128,16 @@ T& Out(T* pointer) {
   return *pointer;
 }
 
+// Enter, for a `body` that makes something and returns it. With no place for that, it is not run.
+template <typename T, typename Body>
+CUresult Make(T* result, const Body& body, const char* function = __builtin_FUNCTION()) noexcept {
+  const auto make = [&](Call& call) {
+    T& place = Out(result);
+    place = body(call);
+  };
+  return Enter(make, function);
+}
+
 }  // namespace gangway::simulator
 
 #endif  // GANGWAY_GPU_RUNTIME_SIMULATOR_SRC_CALL_H_

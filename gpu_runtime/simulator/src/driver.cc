@@ -7,6 +7,12 @@ bool IsOwnedByContext(const Allocation& allocation, int device) {
   return !allocation.freed && !allocation.pool && allocation.device == device;
 }
 
+void ForEachOwnedTable(auto& driver, const auto& visit) {
+  const auto each = [&](auto&... tables) { (visit(tables), ...); };
+  each(driver.streams, driver.events, driver.modules, driver.functions, driver.graphs,
+       driver.executables, driver.physical);
+}
+
 }  // namespace
 
 Driver& Driver::Get() {
@@ -81,13 +87,7 @@ void Driver::Destroy(Context& context, Lock& lock, const std::string& caller, ui
   }
   for (const auto& [thread, stream] : context.default_streams) retire(*stream);
   context.default_streams.clear();
-  streams.RemoveAll(device);
-  events.RemoveAll(device);
-  modules.RemoveAll(device);
-  functions.RemoveAll(device);
-  graphs.RemoveAll(device);
-  executables.RemoveAll(device);
-  physical.RemoveAll(device);
+  ForEachOwnedTable(*this, [&](auto& table) { table.RemoveAll(device); });
   context.peers = {};
   for (Context& other : contexts) other.peers[device] = 0;
   ClearPoison(context);
@@ -100,12 +100,7 @@ std::vector<std::string> Driver::ListOwned(int device) const {
       owned.push_back(allocation->Describe());
     }
   }
-  streams.ListLive(device, calls_at_reset, owned);
-  events.ListLive(device, calls_at_reset, owned);
-  modules.ListLive(device, calls_at_reset, owned);
-  graphs.ListLive(device, calls_at_reset, owned);
-  executables.ListLive(device, calls_at_reset, owned);
-  physical.ListLive(device, calls_at_reset, owned);
+  ForEachOwnedTable(*this, [&](auto& table) { table.ListLive(device, calls_at_reset, owned); });
   return owned;
 }
 

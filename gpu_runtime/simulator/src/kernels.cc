@@ -154,34 +154,35 @@ KernelMap BuiltInKernels() {
   return built_in;
 }
 
-Launch::Launch(std::shared_ptr<const Kernel> kernel, int device, int64_t threads,
-               void* const* params)
-    : kernel_(std::move(kernel)), device_(device), threads_(threads) {
-  for (size_t i = 0; i < kernel_->param_sizes.size(); ++i) {
+Task Launch(const Kernel& kernel, int device, int64_t threads, void* const* params) {
+  // Aligned enough for any parameter, tensor maps included.
+  struct alignas(128) Block {
+    std::byte bytes[128];
+  };
+  const auto copies = std::make_shared<std::vector<std::vector<Block>>>();
+  std::vector<const void*> pointers(kernel.param_sizes.size());
+  for (size_t i = 0; i < pointers.size(); ++i) {
     Require(params != nullptr && params[i] != nullptr);
-    const size_t size = kernel_->param_sizes[i];
-    params_.emplace_back((size + sizeof(Block) - 1) / sizeof(Block));
-    std::memcpy(params_.back().data(), params[i], size);
+    const size_t size = kernel.param_sizes[i];
+    Block* copy = copies->emplace_back((size + sizeof(Block) - 1) / sizeof(Block)).data();
+    pointers[i] = std::memcpy(copy, params[i], size);
   }
-}
-
-void Launch::Run(const OperationPtr& operation, Lock& lock) const {
-  std::vector<const void*> pointers;
-  pointers.reserve(params_.size());
-  for (const std::vector<Block>& param : params_) pointers.push_back(param.data());
-  const void* const* params = pointers.data();
-  const gw_sim_kernel_body body = kernel_->body;
-
-  Execution execution(operation, device_, threads_);
-  {
-    const Unlocked unlocked(lock);
-    for (; execution.index < threads_ && execution.fault() == CUDA_SUCCESS; ++execution.index) {
-      body(&execution, params);
+  const auto run = [body = kernel.body, device, threads, copies, pointers](
+                       const OperationPtr& operation, Lock& lock) {
+    const void* const* copied = pointers.data();
+    Execution execution(operation, device, threads);
+    {
+      const Unlocked unlocked(lock);
+      for (; execution.index < threads && execution.fault() == CUDA_SUCCESS; ++execution.index) {
+        body(&execution, copied);
+      }
     }
-  }
-  Driver& driver = Driver::Get();
-  execution.Record(driver.memory);
-  if (execution.fault() != CUDA_SUCCESS) driver.Poison(driver.contexts[device_], execution.fault());
+    Driver& driver = Driver::Get();
+    execution.Record(driver.memory);
+    if (execution.fault() != CUDA_SUCCESS)
+      driver.Poison(driver.contexts[device], execution.fault());
+  };
+  return {Task::Kind::kDevice, run};
 }
 
 }  // namespace gangway::simulator

@@ -10,7 +10,6 @@
 #include <vector>
 
 #include "gangway/simulator.h"
-#include "operation.h"
 #include "scheduler.h"
 
 namespace gangway::simulator {
@@ -33,25 +32,9 @@ using KernelMap = std::map<std::string, std::shared_ptr<const Kernel>>;
 // Gangway's own kernels, by name.
 KernelMap BuiltInKernels();
 
-class Launch {
- public:
-  // Copies the parameters.
-  Launch(std::shared_ptr<const Kernel> kernel, int device, int64_t threads, void* const* params);
-
-  // Runs the threads in turn, without the lock. A fault stops them and poisons the context.
-  void Run(const OperationPtr& operation, Lock& lock) const;
-
- private:
-  // Aligned enough for any parameter, tensor maps included.
-  struct alignas(128) Block {
-    std::byte bytes[128];
-  };
-
-  std::shared_ptr<const Kernel> kernel_;
-  int device_;
-  int64_t threads_;
-  std::vector<std::vector<Block>> params_;
-};
+// Copies the parameters. The task runs the threads in turn, without the lock. A fault stops them
+// and poisons the context.
+Task Launch(const Kernel& kernel, int device, int64_t threads, void* const* params);
 
 }  // namespace gangway::simulator
 

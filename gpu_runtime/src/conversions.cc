@@ -1,7 +1,6 @@
 // The conversions of dense_gpu. Every copy gathers as it goes, so its result is compact whatever
 // the source's layout, and no copy blocks a thread that was not going to wait for it.
 #include "cuda_gpu.h"
-#include "cuda_stream.h"
 #include "gangway/gpu_tensor.h"
 #include "host_runtime/internal/memory/buffer_state.h"
 

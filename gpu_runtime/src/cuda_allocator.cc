@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <vector>
 
-#include "cuda_stream.h"
 #include "host_runtime/internal/base/blocking.h"
 
 namespace gangway::internal {

@@ -56,6 +56,13 @@ class CudaContext final : public RefCounted {
   std::vector<CUevent> spare_events_;
 };
 
+// In cuda_stream.cc.
+absl::StatusOr<Ref<Stream>> CreateCudaStream(const Ref<CudaContext>& context);
+absl::StatusOr<Ref<Stream>> AdoptCudaStream(const Ref<CudaContext>& context, CUstream stream,
+                                            std::shared_ptr<void> owner);
+
+inline CUstream Native(const Stream& stream) { return static_cast<CUstream>(stream.native()); }
+
 }  // namespace gangway::internal
 
 #endif  // GANGWAY_GPU_RUNTIME_SRC_CUDA_CONTEXT_H_

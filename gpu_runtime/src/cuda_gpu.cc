@@ -4,7 +4,6 @@
 
 #include "absl/strings/str_format.h"
 #include "cuda_allocator.h"
-#include "cuda_stream.h"
 #include "host_runtime/internal/base/blocking.h"
 #include "host_runtime/internal/memory/buffer_state.h"
 

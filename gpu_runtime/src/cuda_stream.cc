@@ -1,7 +1,8 @@
-#include "cuda_stream.h"
-
+// Streams and events on the CUDA driver.
 #include <map>
 #include <mutex>
+
+#include "cuda_context.h"
 
 namespace gangway::internal {
 namespace {

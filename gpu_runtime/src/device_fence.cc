@@ -1,7 +1,6 @@
 #include "device_fence.h"
 
 #include "absl/cleanup/cleanup.h"
-#include "cuda_stream.h"
 #include "host_runtime/internal/base/blocking.h"
 #include "host_runtime/internal/memory/buffer_state.h"
 

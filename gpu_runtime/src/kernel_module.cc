@@ -4,7 +4,6 @@
 #include <bit>
 
 #include "copy_launch.h"
-#include "cuda_stream.h"
 #include "kernels.fatbin.h"
 #include "kernels.ptx.h"
 #include "kernels/bodies.h"

@@ -48,6 +48,16 @@ absl::Status CopyOut(const AddedDriver& driver, const Buffer& from, size_t offse
                      from.handle(), offset, const_cast<void*>(to), size);
 }
 
+template <typename Source>
+auto CopyToDevice(const DeviceTable& table) {
+  return [&table](const Source& tensor,
+                  const ConversionContext& context) -> absl::StatusOr<DenseDeviceTensor> {
+    GW_ASSIGN_OR_RETURN(DenseTensor made, context.Allocate(tensor.dtype(), tensor.shape()));
+    GW_RETURN_IF_ERROR(AddedDevices::Of(table, context.device()).Copy(context, tensor, made));
+    return DenseDeviceTensor::From(std::move(made));
+  };
+}
+
 }  // namespace
 
 absl::Status AddedDevices::Move(const Buffer& buffer, Side to, OpCounters* op, bool may_copy) {
@@ -185,24 +195,11 @@ absl::Status AddedDevices::Copy(const ConversionContext& context, const DenseTen
 }
 
 absl::Status AddedDevices::AddConversions(Registry& registry) {
-  using Result = absl::StatusOr<DenseDeviceTensor>;
   const DeviceTable& table = *registry.router().environment().devices;
-  const auto copy = [&table](const DenseTensor& tensor,
-                             const ConversionContext& context) -> Result {
-    GW_ASSIGN_OR_RETURN(DenseTensor made, context.Allocate(tensor.dtype(), tensor.shape()));
-    GW_RETURN_IF_ERROR(Of(table, context.device()).Copy(context, tensor, made));
-    return DenseDeviceTensor::From(std::move(made));
-  };
   GW_RETURN_IF_ERROR(
-      registry.Add("copy_on_device", Cost::kCopy,
-                   [copy](const DenseDeviceTensor& tensor, const ConversionContext& context) {
-                     return copy(tensor, context);
-                   }));
+      registry.Add("copy_on_device", Cost::kCopy, CopyToDevice<DenseDeviceTensor>(table)));
   GW_RETURN_IF_ERROR(
-      registry.Add("host_to_device", Cost::kTransfer,
-                   [copy](const DenseHostTensor& tensor, const ConversionContext& context) {
-                     return copy(tensor, context);
-                   }));
+      registry.Add("host_to_device", Cost::kTransfer, CopyToDevice<DenseHostTensor>(table)));
   GW_RETURN_IF_ERROR(registry.Add(
       "device_to_host", Cost::kTransfer,
       [&table](const DenseDeviceTensor& tensor,

@@ -83,7 +83,7 @@ const Op* Catalog::Cached(std::string_view name) {
   return found == ops_.end() ? nullptr : &found->second;
 }
 
-const Op& Catalog::Insert(Op op) {
+const Op& Catalog::Insert(Op&& op) {
   std::string name = op.def.name;
   const std::scoped_lock lock(mutex_);
   return ops_.try_emplace(std::move(name), std::move(op)).first->second;

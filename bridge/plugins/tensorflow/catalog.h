@@ -58,7 +58,7 @@ class Catalog {
 
  private:
   const Op* Cached(std::string_view name);
-  const Op& Insert(Op op);
+  const Op& Insert(Op&& op);
 
   const Context& context_;
   // Empty. The C API looks op definitions up through a graph.

@@ -1,5 +1,5 @@
 catch2 = dependency(
-  'catch2-with-main',
+  'catch2',
   include_type: 'system',
   required: get_option('tests'),
   default_options: {'tests': false, 'unity': 'off', 'werror': false},
@@ -10,6 +10,10 @@ endif
 
 # Tests spend their time in the library, so optimising them would only slow the build.
 test_options = {'optimization': '0'}
+catch2 = declare_dependency(
+  link_with: static_library('test_main', 'support/main.cc', dependencies: catch2, override_options: test_options),
+  dependencies: catch2,
+)
 support_deps = [gangway, catch2]
 support = declare_dependency(
   link_with: static_library(

@@ -46,4 +46,4 @@ gpu_test = executable(
   dependencies: gpu_support,
   override_options: test_options,
 )
-test('gpu', gpu_test, args: ['--rng-seed', '0'], suite: 'gpu', depends: gpu_test_modules, timeout: 300)
+test('gpu', gpu_test, suite: 'gpu', depends: gpu_test_modules, timeout: 300)

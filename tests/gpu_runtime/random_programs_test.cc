@@ -176,7 +176,7 @@ Slots FreshSlots(Runtime& runtime, Device last, bool writable) {
 }
 
 TEST_CASE("random programs on several threads, streams and devices match a sequential model") {
-  // Catch2's --rng-seed chooses other programs. The suite fixes it.
+  // Catch2's --rng-seed chooses other programs.
   const unsigned seed = Catch::getSeed() * 24 + GENERATE(range(0U, 24U, kThinning));
   const bool immutable = seed % 2 == 0;
   CAPTURE(seed);

@@ -42,6 +42,7 @@ class Simulator {
     cuDevicePrimaryCtxRelease(0);
     cuDevicePrimaryCtxRelease(1);
     const Kinds unexpected = TakeReports();
+    gw_sim_reset();
     INFO(messages);
     CHECK(unexpected.empty());
   }

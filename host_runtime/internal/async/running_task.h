@@ -3,7 +3,6 @@
 #define GANGWAY_HOST_RUNTIME_INTERNAL_ASYNC_RUNNING_TASK_H_
 
 #include <atomic>
-#include <optional>
 #include <utility>
 #include <vector>
 
@@ -40,12 +39,7 @@ class RunningTask {
     Awaiting(const Awaiting&) = delete;
     Awaiting& operator=(const Awaiting&) = delete;
 
-    // The awaited task and all that it waits for, in issue order. Nothing if one of those is this
-    // thread's own, so that the wait can never end.
-    std::optional<std::vector<Ref<Task>>> Prerequisites() const;
-
    private:
-    Task& awaited_;
     std::vector<std::pair<Task*, Task*>> earlier_;  // each of the tasks, and what it awaited before
   };
 

@@ -2,17 +2,45 @@
 #ifndef GANGWAY_HOST_RUNTIME_INTERNAL_MEMORY_BUFFER_STATE_H_
 #define GANGWAY_HOST_RUNTIME_INTERNAL_MEMORY_BUFFER_STATE_H_
 
+#include <atomic>
+#include <cstdint>
 #include <utility>
 #include <vector>
 
 #include "absl/functional/any_invocable.h"
 #include "allocation.h"
-#include "conversion_holders.h"
 #include "gangway/buffer.h"
 #include "gangway/internal/order_slot.h"
+#include "host_runtime/internal/base/spin_lock.h"
 #include "write_counters.h"
 
 namespace gangway::internal {
+
+class HandleState;
+
+// Lets a write to a buffer find the handles whose cached conversions it makes stale. An intrusive
+// list that owns nothing. A handle removes itself when it drops its conversions.
+class ConversionHolders {
+ public:
+  void Add(HandleState& holder);
+  void Remove(HandleState& holder);
+  // Has every holder drop its conversions.
+  void DropAll();
+  // How many times they have had to.
+  uint32_t generation() const { return generation_.load(std::memory_order_acquire); }
+
+  // Says that a holder has one which would miss a write, or stand in its way.
+  void NoteFragile() { fragile_.store(true, std::memory_order_release); }
+  void NoteWrite() {
+    if (fragile_.load(std::memory_order_acquire)) DropAll();
+  }
+
+ private:
+  std::atomic<bool> fragile_{false};
+  SpinLock mutex_;
+  std::atomic<uint32_t> generation_{0};
+  HandleState* first_ = nullptr;
+};
 
 // Every Buffer is one of these.
 class BufferState final : public Buffer {

@@ -99,14 +99,14 @@ void AsyncStateBase::WaitAndHelp(Task& setter) {
   const std::future<void> woken = done.get_future();
   WhenReady([done = std::move(done)]() mutable { done.set_value(); });
   for (auto pause = kShortestLook; !ready(); pause = std::min(2 * pause, kLongestLook)) {
-    if (const auto needed = awaiting.Prerequisites()) {
-      for (const Ref<Task>& task : *needed) {
-        if (ready() || !task->RunIfQueued()) continue;
-        RunPostponed();
-        pause = kShortestLook;
-      }
-    } else {
+    std::vector<Ref<Task>> needed = Task::Prerequisites({&setter});
+    // If one of those is this thread's own, the wait can never end.
+    if (std::ranges::any_of(needed, [](const Ref<Task>& task) { return RunningTask::Has(*task); }))
       return;
+    for (const Ref<Task>& task : std::exchange(needed, {})) {
+      if (ready() || !task->RunIfQueued()) continue;
+      RunPostponed();
+      pause = kShortestLook;
     }
     if (ready()) return;
     const RunningTask::Paused paused;

@@ -1,6 +1,5 @@
 #include "host_runtime/internal/async/running_task.h"
 
-#include <algorithm>
 #include <ranges>
 
 namespace gangway::internal {
@@ -35,7 +34,7 @@ void RunningTask::NoteIssued() {
     running->has_issued_ = true;
 }
 
-RunningTask::Awaiting::Awaiting(Task& awaited) : awaited_(awaited) {
+RunningTask::Awaiting::Awaiting(Task& awaited) {
   for (const RunningTask* running = innermost_; running != nullptr; running = running->outer_)
     earlier_.emplace_back(&running->task_, running->task_.SetAwaited(&awaited));
 }
@@ -43,13 +42,6 @@ RunningTask::Awaiting::Awaiting(Task& awaited) : awaited_(awaited) {
 // Backwards, since one task may be on the stack twice.
 RunningTask::Awaiting::~Awaiting() {
   for (const auto& [task, awaited] : std::views::reverse(earlier_)) task->SetAwaited(awaited);
-}
-
-std::optional<std::vector<Ref<Task>>> RunningTask::Awaiting::Prerequisites() const {
-  std::vector<Ref<Task>> tasks = Task::Prerequisites({&awaited_});
-  if (std::ranges::any_of(tasks, [](const Ref<Task>& task) { return Has(*task); }))
-    return std::nullopt;
-  return tasks;
 }
 
 void RunningTask::Paused::Count(int change) {

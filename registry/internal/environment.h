@@ -4,7 +4,6 @@
 
 #include <functional>
 #include <memory>
-#include <vector>
 
 #include "devices.h"
 #include "gangway/allocator.h"

@@ -3,7 +3,6 @@
 #define GANGWAY_REGISTRY_INTERNAL_PROBE_H_
 
 #include <string_view>
-#include <vector>
 
 #include "environment.h"
 #include "graph.h"

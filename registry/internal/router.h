@@ -7,6 +7,7 @@
 #include <mutex>
 #include <optional>
 #include <set>
+#include <vector>
 
 #include "environment.h"
 #include "graph.h"
@@ -50,6 +51,8 @@ class Router {
     return edit(graph_);
   }
 
+  // In order of name.
+  std::vector<const Edge*> Edges();
   // Adds one of Gangway's own types, or a plugin's.
   absl::Status AddOwnType(TensorType type, const std::type_info& cpp_type,
                           const Requirements& requirements);
@@ -79,7 +82,7 @@ class Router {
   };
 
   absl::StatusOr<const Route*> PlanAndCache(const AnyTensor& tensor, const Request& request,
-                                            const RouteQuery& query, const MemoryTraits& traits);
+                                            const MemoryTraits& traits);
   // The rest of Plan, for a route that is not cached, is an error, or may not copy.
   absl::StatusOr<absl::Span<const Hop>> PlanOrRefuse(const AnyTensor& tensor,
                                                      const Request& request, const Route* cached);

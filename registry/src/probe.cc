@@ -1,21 +1,19 @@
 #include "registry/internal/probe.h"
 
-#include "absl/strings/str_join.h"
+#include <vector>
+
 #include "registry/internal/router.h"
 
 namespace gangway {
 
 absl::StatusOr<ConversionProbe> ConversionProbe::Find(Registry& registry, std::string_view name) {
-  const internal::Edge* edge = nullptr;
-  GW_RETURN_IF_ERROR(registry.router().Edit([&](const internal::Graph& graph) {
-    const auto& edges = graph.edges_by_name();
-    if (edges.contains(name)) edge = edges.at(name);
-    if (edge != nullptr) return absl::OkStatus();
-    const auto name_of = [](std::string* text, const auto& entry) { *text += entry.first; };
-    return absl::NotFoundError(
-        internal::Cat("there is none. The conversions are: ", absl::StrJoin(edges, ", ", name_of)));
-  }));
-  return ConversionProbe{*edge, registry.router().environment()};
+  std::vector<std::string_view> names;
+  for (const internal::Edge* edge : registry.router().Edges()) {
+    if (edge->name == name) return ConversionProbe{*edge, registry.router().environment()};
+    names.emplace_back(edge->name);
+  }
+  return absl::NotFoundError(
+      internal::Cat("there is none. The conversions are: ", internal::Join(names, ", ")));
 }
 
 bool ConversionProbe::ComesFrom(Device device) const { return edge.from->LivesOn(device); }

@@ -98,13 +98,8 @@ absl::StatusOr<Plan> Registry::Explain(const AnyTensor& tensor, TensorType to,
 
 std::vector<ConversionInfo> Registry::ListConversions() const {
   std::vector<ConversionInfo> conversions;
-  const auto list = [&](const internal::Graph& graph) {
-    for (const auto& [name, edge] : graph.edges_by_name()) {
-      conversions.push_back({edge->name, edge->from->name, edge->to->name, edge->cost});
-    }
-    return absl::OkStatus();
-  };
-  router_->Edit(list).IgnoreError();
+  for (const internal::Edge* edge : router_->Edges())
+    conversions.push_back({edge->name, edge->from->name, edge->to->name, edge->cost});
   return conversions;
 }
 

@@ -13,10 +13,12 @@
 namespace gangway {
 namespace {
 
+using internal::Cat;
+using internal::Utf8;
 using Row = std::vector<std::string>;
 
 std::string Bytes(uint64_t bytes) {
-  if (bytes < 1024) return internal::Cat(bytes, " B");
+  if (bytes < 1024) return Cat(bytes, " B");
   auto scaled = static_cast<double>(bytes) / 1024;
   const char* unit = "KMGTPE";
   for (; scaled >= 1024; scaled /= 1024) ++unit;
@@ -33,9 +35,8 @@ std::string Duration(uint64_t ns) {
 std::string WhyFallback(const Report::Op& op) {
   Row parts;
   if (op.fallback_calls > op.declined_calls) parts.emplace_back("no native kernel");
-  if (op.declined_calls != 0) parts.push_back(internal::Cat(op.declined_calls, " declined"));
-  if (op.host_placed_calls != 0)
-    parts.push_back(internal::Cat(op.host_placed_calls, " moved to host"));
+  if (op.declined_calls != 0) parts.push_back(Cat(op.declined_calls, " declined"));
+  if (op.host_placed_calls != 0) parts.push_back(Cat(op.host_placed_calls, " moved to host"));
   return internal::Join(parts, ", ");
 }
 
@@ -68,7 +69,7 @@ void AppendSignatures(std::string& text, const std::vector<Report::Op>& ops) {
     signatures.resize(std::min(signatures.size(), kMostSignatures));
     for (const Report::Signature& each : signatures) {
       if (each.fallback_count != 0)
-        rows.push_back({"  " + ops[i].name, internal::Cat(each.fallback_count), each.signature});
+        rows.push_back({"  " + ops[i].name, Cat(each.fallback_count), each.signature});
     }
   }
   AppendTable(text, "lrl", rows);
@@ -76,12 +77,10 @@ void AppendSignatures(std::string& text, const std::vector<Report::Op>& ops) {
   rows = {{"what was declined", "calls", "reason"}};
   for (const Report::Op& op : ops) {
     for (const Report::Decline& each : op.declines)
-      rows.push_back({"  " + op.name, internal::Cat(each.count), each.reason});
+      rows.push_back({"  " + op.name, Cat(each.count), each.reason});
   }
   AppendTable(text, "lrl", rows);
 }
-
-using internal::Utf8;
 
 // JSON has no number for these.
 llvm::json::Value Number(double value) {
@@ -144,8 +143,8 @@ void WriteMismatch(llvm::json::OStream& json, const Report::Mismatch& mismatch) 
 }  // namespace
 
 std::string Report::Mismatch::ToString() const {
-  return internal::Cat(op, "(", signature, "): ", message,
-                       count > 1 ? internal::Cat(" (the worst of ", count, " calls)") : "");
+  return Cat(op, "(", signature, "): ", message,
+             count > 1 ? Cat(" (the worst of ", count, " calls)") : "");
 }
 
 std::string_view Name(CopyReason reason) {
@@ -163,32 +162,30 @@ std::string_view Name(CopyReason reason) {
 }
 
 std::string Report::ToTable() const {
-  std::string text = internal::Cat(
-      "ops: ", native_ops, " native, ", fallback_ops, " fallback; shared: ", Bytes(bytes_shared),
-      "; copied: ", Bytes(bytes_copied), "; host syncs: ", host_syncs, "\n");
+  std::string text = Cat("ops: ", native_ops, " native, ", fallback_ops,
+                         " fallback; shared: ", Bytes(bytes_shared),
+                         "; copied: ", Bytes(bytes_copied), "; host syncs: ", host_syncs, "\n");
   std::vector<Row> rows = {
       {"op (port from the top)", "calls", "fallback", "time", "share", "copied", "why"}};
   for (const Op& op : ops) {
-    rows.push_back({op.name, internal::Cat(op.calls), internal::Cat(op.fallback_calls),
-                    Duration(op.native_ns + op.fallback_ns),
-                    absl::StrFormat("%.1f%%", 100 * op.time_share), Bytes(op.bytes_copied),
-                    WhyFallback(op)});
+    rows.push_back(
+        {op.name, Cat(op.calls), Cat(op.fallback_calls), Duration(op.native_ns + op.fallback_ns),
+         absl::StrFormat("%.1f%%", 100 * op.time_share), Bytes(op.bytes_copied), WhyFallback(op)});
   }
   AppendTable(text, "lrrrrrl", rows);
   AppendSignatures(text, ops);
 
   rows = {{"conversion", "calls", "time", "shared", "copied", "syncs"}};
   for (const Conversion& each : conversions) {
-    rows.push_back({each.name, internal::Cat(each.calls), Duration(each.ns),
-                    Bytes(each.bytes_shared), Bytes(each.bytes_copied),
-                    internal::Cat(each.host_syncs)});
+    rows.push_back({each.name, Cat(each.calls), Duration(each.ns), Bytes(each.bytes_shared),
+                    Bytes(each.bytes_copied), Cat(each.host_syncs)});
   }
   AppendTable(text, "lrrrrr", rows);
 
   rows = {{"copy from", "to", "reason", "count", "bytes"}};
   for (const Copy& copy : copies) {
-    rows.push_back({copy.from, copy.to, std::string(Name(copy.reason)), internal::Cat(copy.count),
-                    Bytes(copy.bytes)});
+    rows.push_back(
+        {copy.from, copy.to, std::string(Name(copy.reason)), Cat(copy.count), Bytes(copy.bytes)});
   }
   AppendTable(text, "lllrr", rows);
 
@@ -199,10 +196,9 @@ std::string Report::ToTable() const {
     mismatched += op.mismatched_calls;
   }
   if (verified == 0) return text;
-  text += internal::Cat("\nverified ", verified, " of ", native_ops, " native calls: ", mismatched,
-                        " mismatched\n");
-  for (const Mismatch& mismatch : mismatches)
-    text += internal::Cat("  ", mismatch.ToString(), "\n");
+  text += Cat("\nverified ", verified, " of ", native_ops, " native calls: ", mismatched,
+              " mismatched\n");
+  for (const Mismatch& mismatch : mismatches) text += Cat("  ", mismatch.ToString(), "\n");
   return text;
 }
 

@@ -1,6 +1,7 @@
 #include "registry/internal/router.h"
 
 #include <algorithm>
+#include <ranges>
 
 namespace gangway::internal {
 namespace {
@@ -98,6 +99,12 @@ Router::Request Router::RequestFor(TensorType to, const CallOptions& options) co
   return {to, options.device, options.copy.value_or(usual)};
 }
 
+std::vector<const Edge*> Router::Edges() {
+  const std::lock_guard lock(mutex_);
+  const auto edges = std::views::values(graph_.edges_by_name());
+  return {edges.begin(), edges.end()};
+}
+
 absl::Status Router::AddOwnType(TensorType type, const std::type_info& cpp_type,
                                 const Requirements& requirements) {
   return Edit([&](Graph& graph) {
@@ -151,9 +158,7 @@ absl::StatusOr<absl::Span<const Hop>> Router::Plan(const AnyTensor& tensor,
                     " to ", request.to.name());
   };
   if (route == nullptr) {
-    const RouteQuery query(tensor, traits, request.to, request.device,
-                           request.copy == CopyPolicy::kAlways, request.declined);
-    const absl::StatusOr<const Route*> planned = PlanAndCache(tensor, request, query, traits);
+    const absl::StatusOr<const Route*> planned = PlanAndCache(tensor, request, traits);
     if (!planned.ok()) return refuse(planned.status());
     route = *planned;
   }
@@ -244,8 +249,7 @@ absl::StatusOr<gangway::Plan> Router::Explain(AnyTensor tensor, Request request)
 
 // Unknown names and devices are refused without being cached, which keeps the cache bounded.
 [[gnu::cold, gnu::noinline]] absl::StatusOr<const Route*> Router::PlanAndCache(
-    const AnyTensor& tensor, const Request& request, const RouteQuery& query,
-    const MemoryTraits& traits) {
+    const AnyTensor& tensor, const Request& request, const MemoryTraits& traits) {
   GW_RETURN_IF_ERROR(environment_.devices->Check(tensor.device()));
   if (request.device) GW_RETURN_IF_ERROR(environment_.devices->Check(*request.device));
   const std::lock_guard lock(mutex_);
@@ -256,6 +260,8 @@ absl::StatusOr<gangway::Plan> Router::Explain(AnyTensor tensor, Request request)
                                    "The types are: ",
                                    Join(graph_.TypeNames(), ", ")));
   }
+  const RouteQuery query(tensor, traits, request.to, request.device,
+                         request.copy == CopyPolicy::kAlways, request.declined);
   CachedRoute* cached = routes_.Find(query);
   if (cached == nullptr) cached = &routes_.Add([](CachedRoute& /*route*/) {}, query);
   Route route = FindRoute(graph_, environment_.devices->All(), query, traits);

@@ -1,7 +1,6 @@
 #include "legacy_value.h"
 
 #include <algorithm>
-#include <array>
 
 #include "abi_call.h"
 #include "host_runtime/internal/base/blocking.h"
@@ -47,11 +46,10 @@ absl::Status CannotBorrowHeld() {
 
 }  // namespace
 
-template <typename Dense>
-void LegacyValue::SetMemory(Dense&& dense) {
+void LegacyValue::SetMemory(DenseTensor&& dense) {
   const std::lock_guard lock(mutex_);
   if (found_memory_) return;
-  const Buffer& buffer = *found_memory_.emplace(std::forward<Dense>(dense)).buffer();
+  const Buffer& buffer = *found_memory_.emplace(std::move(dense)).buffer();
   if (AccessOrder* claimed = own_order_.Get()) buffer.state().order.Offer(claimed);
   if (!wrapped_offset_) allocation_ = buffer.allocation();
   memory_.store(&*found_memory_, std::memory_order_release);

@@ -127,8 +127,7 @@ class LegacyValue final : public TensorBox {
   absl::Status Inspect();
   absl::Status InspectHighRank(gw_tensor_info& info);
   // If two threads race, the first one's stands.
-  template <typename Dense>
-  void SetMemory(Dense&& dense);
+  void SetMemory(DenseTensor&& dense);
   // Orders an adopted opaque value with its parts, under whatever names they come in.
   absl::Status ExposeParts();
   // Where to keep a shape of that rank.

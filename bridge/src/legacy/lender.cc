@@ -61,14 +61,22 @@ gw_owner Lender::Lend(const Ref<Allocation>& allocation, Device device) {
 }
 
 void Lender::FollowUsers(Allocation& allocation, Device device, Access access) {
-  const auto mark = [weak = weak_from_this(),
-                     device](const Stream* consumer) -> absl::StatusOr<Ref<Event>> {
+  const auto live_plugin = [weak = weak_from_this()] {
     const std::shared_ptr<Lender> self = weak.lock();
-    return self ? self->Fence(device, consumer) : Ref<Event>();
+    return self ? self->LivePlugin() : nullptr;
   };
-  const auto follow = [weak = weak_from_this(), device](Stream& stream) {
-    const std::shared_ptr<Lender> self = weak.lock();
-    const Ref<Plugin> plugin = self ? self->LivePlugin() : nullptr;
+  const auto mark = [live_plugin, device](const Stream* consumer) -> absl::StatusOr<Ref<Event>> {
+    const Ref<Plugin> plugin = live_plugin();
+    if (!plugin) return Ref<Event>();
+    if (consumer != nullptr && consumer->device() == device) {
+      GW_RETURN_IF_ERROR(plugin->Call(&gw_plugin::fence, ToDLDevice(device), consumer->native()));
+      return Ref<Event>();
+    }
+    GW_ASSIGN_OR_RETURN(const Ref<Stream> stream, plugin->host().devices->StreamOf(device));
+    return plugin->FenceInto(*stream);
+  };
+  const auto follow = [live_plugin, device](Stream& stream) {
+    const Ref<Plugin> plugin = live_plugin();
     if (!plugin) return absl::OkStatus();
     return plugin->Call(&gw_plugin::follow, ToDLDevice(device), stream.native());
   };
@@ -110,17 +118,6 @@ bool Lender::Holds(AddressRange range) {
   returned_.push_back(std::move(loan));
   if (std::exchange(draining_, true)) return;
   fencer_->Submit([self = shared_from_this()] { self->FenceReturned(); });
-}
-
-absl::StatusOr<Ref<Event>> Lender::Fence(Device device, const Stream* consumer) {
-  const Ref<Plugin> plugin = LivePlugin();
-  if (!plugin) return Ref<Event>();
-  if (consumer != nullptr && consumer->device() == device) {
-    GW_RETURN_IF_ERROR(plugin->Call(&gw_plugin::fence, ToDLDevice(device), consumer->native()));
-    return Ref<Event>();
-  }
-  GW_ASSIGN_OR_RETURN(const Ref<Stream> stream, host_.devices->StreamOf(device));
-  return plugin->FenceInto(*stream);
 }
 
 void Lender::WaitFor(const Plugin* plugin, Device device) {

@@ -45,8 +45,6 @@ class Lender : public std::enable_shared_from_this<Lender> {
   template <typename Predicate>
   Ref<Allocation> FindFrozen(AddressRange range, Predicate accept);
   void Return(std::unique_ptr<Loan> loan);
-  // Allocation::Outsider::mark for the framework's users.
-  absl::StatusOr<Ref<Event>> Fence(Device device, const Stream* consumer);
   // Blocks for the plugin's work on the device, or without a plugin for all work there.
   void WaitFor(const Plugin* plugin, Device device);
   void FenceReturned();

@@ -6,7 +6,6 @@
 #include <map>
 #include <memory>
 #include <mutex>
-#include <vector>
 
 #include "gangway/results.h"
 #include "host_runtime/internal/async/running_task.h"

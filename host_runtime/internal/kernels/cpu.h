@@ -17,7 +17,7 @@ struct Cpu {
   int64_t grain_bytes = int64_t{128} << 10;
   // What a kernel reads and writes will not stay in the cache if it is this much. It then writes
   // straight to memory, which saves reading each line before overwriting it.
-  int64_t streaming_bytes = int64_t{24} << 20;
+  int64_t streaming_bytes = int64_t{32} << 20;
 };
 
 }  // namespace gangway::internal

@@ -139,7 +139,7 @@ if have_cuda
     'depfile': '@BASENAME@.ptx.d',
     'command': compile_cuda + ['-ptx', '-arch=compute_75'],
   }
-  # nvcc claims the newest version of the language, whatever it uses. tests/cuda/kernels_test.py has
+  # nvcc claims the newest version of the language, whatever it uses. tests/cuda/toolchain_test.py has
   # CUDA 12.0's assembler check this claim.
   embed_ptx = {
     'output': '@PLAINNAME@.h',

@@ -36,7 +36,7 @@ class Label:
     dtype: str
     # Each element has the low bits of a byte, or all of it, with the sign extended as PyTorch has
     # it. A packed tensor needs no carrier, and has the dtype itself.
-    storage: Literal["padded", "extended", "packed"] = "padded"
+    packing: Literal["padded", "extended", "packed"] = "padded"
 
     @property
     def carrier(self) -> str:
@@ -87,7 +87,7 @@ def of_packed(handle: Handle) -> Label | None:
 
 def pack(bridge: Bridge, handle: Handle, label: Label) -> Handle:
     """The tensor in the library's own dtype."""
-    if label.storage == "packed":
+    if label.packing == "packed":
         return handle
     if (bits := _BITS.get(label.dtype)) not in (2, 4):
         raise BufferError(f"cannot pack a tensor of {label.dtype}. Widen it first.")
@@ -124,7 +124,7 @@ def _plugin(handle: Handle) -> "Plugin":
 
 def route(handle: Handle, label: Label, to: str) -> Route:
     """Raises BufferError if `to` has no dtype for the elements."""
-    name, shape, packed = label.dtype, handle.shape(), label.storage == "packed"
+    name, shape, packed = label.dtype, handle.shape(), label.packing == "packed"
     if name in _QUANTISED:
         return Route(name if to == "tensorflow" else None, shape)
     if to == "torch" and name == FLOAT4:
@@ -140,7 +140,7 @@ def route(handle: Handle, label: Label, to: str) -> Route:
         return Route(FLOAT4, [*shape[:-1], 2 * shape[-1]] if shape else [2], (4, 8, 4, False))
     if not (_numpy.has_ml_dtype(name) if to == "numpy" else name in _KNOWN_TO[to]):
         raise BufferError(f"{to} has no dtype {name}. Widen the tensor first, as with astype().")
-    extend = to == "torch" and name.startswith("int") and label.storage != "extended"
+    extend = to == "torch" and name.startswith("int") and label.packing != "extended"
     if packed or extend:
         return Route(name, shape, (_BITS[name] if packed else 8, 8, _BITS[name], extend))
     return Route(name, shape)
@@ -184,7 +184,7 @@ def to_numpy(bridge: Bridge, handle: Handle, label: Label, copy: bool | None) ->
 
 def dlpack_type(label: Label, versioned: bool) -> ElementType | None:
     """What the carrier is exported as, unless that is its own dtype."""
-    if label.storage == "packed" or label.dtype in _QUANTISED:
+    if label.packing == "packed" or label.dtype in _QUANTISED:
         return None
     if label.dtype == FLOAT4_PAIR:
         return _native.float4_pair

@@ -18,8 +18,8 @@ _PROTOCOLS = ("__array__", "__array_interface__", "__array_struct__")
 _STRING_KINDS = "SUOT"
 _STRING_BYTES = 64  # the least that each string takes on its way in
 _NUMBERS = {bool, int, float, complex, str, bytes}
-_PLAIN = {np.dtype(code) for code in "?bhiqBHIQefdFD"}  # what NumPy's own DLPack takes
-_PLAIN_BY_NAME = {dtype.name: np.dtype(dtype.name) for dtype in _PLAIN}
+_OWN = {np.dtype(code) for code in "?bhiqBHIQefdFD"}  # what NumPy's own DLPack takes
+_OWN_BY_NAME = {dtype.name: np.dtype(dtype.name) for dtype in _OWN}
 
 
 class _Capsule:
@@ -33,7 +33,7 @@ class _Capsule:
 
 
 class _Export:
-    """The base of the arrays that Gangway makes. It is how one is known when it comes home."""
+    """The base of the arrays that Gangway makes. It is how one is known when it comes back."""
 
     __slots__ = ("__array_interface__", "_array", "handle")
 
@@ -172,7 +172,7 @@ def adopt(bridge: Bridge, array: Array, *, private: bool = False) -> Handle:
             'native byte order. Convert it with x.astype(x.dtype.newbyteorder("=")).'
         )
     relabel = None
-    if dtype not in _PLAIN:
+    if dtype not in _OWN:
         if not _comes_from_ml_dtypes(dtype.name) or dtype.name not in _native.dtypes:
             raise BufferError(
                 f"cannot share an array of dtype {dtype}: no tensor stores elements that way. "
@@ -224,8 +224,8 @@ def dtype_for(handle: Handle) -> np.dtype[Any]:
     name = handle.dtype()
     if len(handle.shape()) > _MAX_RANK:
         raise BufferError(f"NumPy takes a rank of at most {_MAX_RANK}. Reshape the tensor first.")
-    if name in _PLAIN_BY_NAME:
-        return _PLAIN_BY_NAME[name]
+    if name in _OWN_BY_NAME:
+        return _OWN_BY_NAME[name]
     if name == "string":
         return np.dtype(object)
     if not _comes_from_ml_dtypes(name):
@@ -256,7 +256,7 @@ def wrap(bridge: Bridge, handle: Handle, copy: bool | None) -> Array:
             raise BufferError("NumPy cannot share strings. Allow a copy.")
         strings = bridge.convert(handle, "string_host", None, None).strings()
         return np.array(strings, dtype).reshape(handle.shape())
-    relabel = None if dtype in _PLAIN else _native.dtypes[f"uint{8 * dtype.itemsize}"]
+    relabel = None if dtype in _OWN else _native.dtypes[f"uint{8 * dtype.itemsize}"]
     host = bridge.find_device("cpu")
     dense = bridge.convert(handle, "dense_host", host, copy)
     capsule = bridge.to_numpy_capsule(dense, relabel)

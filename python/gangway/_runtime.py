@@ -79,7 +79,7 @@ class Runtime:
         "_destinations",
         "_sources",
         "_plans",
-        "_torch_dispatch",
+        "_front_ends",
         "_kernels",
         "_native_ops",
         "_conversions",
@@ -119,7 +119,7 @@ class Runtime:
         self._sources: dict[type, Source] = {}
         # By signature, the op and the results of calls that need no reading: see `execute`.
         self._plans: dict[Hashable, tuple[str, list[int | None] | None]] = {}
-        self._torch_dispatch: _native.TorchDispatch | None = None  # made by the first `dispatch()`
+        self._front_ends: dict[str, _native.TorchDispatch] = {}  # what `dispatch()` has made for it
         self._kernels: dict[tuple[str, str], Kernel] = {}
         self._native_ops: set[str] = set()  # that the user has given kernels, in any language
         self._conversions: dict[type, list[Conversion]] = {}

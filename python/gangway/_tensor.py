@@ -78,7 +78,7 @@ class Tensor(_native.TensorBase):
         if _values.is_basic(index) and _values.item_size(handle):
             return make_tensor(self._bridge, _values.select(self._bridge, handle, index), label)
         parts = tuple(_values.read(part) if isinstance(part, Tensor) else part for part in index)
-        is_packed = label is not None and label.storage == "packed"
+        is_packed = label is not None and label.packing == "packed"
         whole = self.numpy() if is_packed else _numpy.wrap(self._bridge, handle, None)
         array = np.array(whole[parts], whole.dtype, order="C")
         array.flags.writeable = not _values.is_basic(index)  # A write would not reach this tensor.

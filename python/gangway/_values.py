@@ -107,7 +107,7 @@ def pickled(tensor: "Tensor") -> tuple[Any, ...]:
         data = dense(tensor._bridge, handle).strings()
     else:
         data = _bytes_of(tensor._bridge, handle)
-    meaning = label and (label.dtype, label.storage)
+    meaning = label and (label.dtype, label.packing)
     return _PICKLE_VERSION, handle.dtype(), meaning, tensor.shape, tensor.device, data
 
 

@@ -28,10 +28,10 @@ def dispatch(runtime: Runtime | None = None) -> Iterator[None]:
     kernel if it has one, and else on to PyTorch's own. That includes a backward pass.
     """
     runtime = runtime or DEFAULT
-    if runtime._torch_dispatch is None:
+    if __name__ not in runtime._front_ends:
         runtime._plugin("torch")
-        runtime._torch_dispatch = runtime._bridge.torch_dispatch()
-        _pass_over_higher_order_ops(runtime._torch_dispatch.key)
+        runtime._front_ends[__name__] = runtime._bridge.torch_dispatch()
+        _pass_over_higher_order_ops(runtime._front_ends[__name__].key)
     outer = getattr(_thread, "runtime", None)
     _enter(runtime)
     try:
@@ -60,7 +60,7 @@ def register_device(name: str, runtime: Runtime | None = None, *, kind: str | No
 
 
 def _enter(runtime: Runtime | None) -> None:
-    _native.set_dispatch(runtime._torch_dispatch if runtime else None)
+    _native.set_dispatch(runtime._front_ends[__name__] if runtime else None)
     _thread.runtime = runtime
 
 

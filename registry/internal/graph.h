@@ -59,7 +59,7 @@ class Graph {
   void Trust(TensorType type) { types_.at(type.id()).is_users = false; }
 
   // For a type whose requirements list its devices.
-  void AddHome(TensorType type, Device device) {
+  void AddDevice(TensorType type, Device device) {
     types_.at(type.id()).requirements.devices->push_back(device);
   }
 

@@ -107,12 +107,12 @@ at::Tensor& SetNoStorage(at::Tensor& self) {
 
 // So that Module.to keeps each parameter, and with that any tie between two.
 bool MaySwapData(const at::Tensor& self, const at::Tensor& from) {
-  const auto is_plain = [](const at::Tensor& each) {
+  const auto is_dense = [](const at::Tensor& each) {
     return each.key_set().has(DispatchKey::Dense) && !each.is_meta() &&
            !each.key_set().has(DispatchKey::Python);
   };
   return self.unsafeGetTensorImpl()->has_compatible_shallow_copy_type(from.key_set()) ||
-         (is_plain(self) && is_plain(from));
+         (is_dense(self) && is_dense(from));
 }
 
 // ---- Copies in and out --------------------------------------------------------------------------

@@ -24,7 +24,7 @@ constexpr std::string_view kGiveIndices[] = {
     "aten::searchsorted", "aten::multinomial"};
 // clang-format on
 
-bool IsOutOverloadOf(const c10::FunctionSchema& out, const c10::FunctionSchema& plain) {
+bool IsOutOverloadOf(const c10::FunctionSchema& out, const c10::FunctionSchema& functional) {
   const auto same = [](const c10::Argument& a, const c10::Argument& b) {
     return a.name() == b.name() && *a.type() == *b.type() && a.kwarg_only() == b.kwarg_only() &&
            !b.is_out() && a.default_value().has_value() == b.default_value().has_value();
@@ -33,9 +33,9 @@ bool IsOutOverloadOf(const c10::FunctionSchema& out, const c10::FunctionSchema& 
     return each.is_out() && each.type()->kind() == c10::TypeKind::TensorType;
   };
   const std::span<const c10::Argument> all = out.arguments();
-  const size_t shared = plain.arguments().size();
-  return all.size() == shared + plain.returns().size() && all.size() > shared &&
-         std::ranges::equal(plain.arguments(), all.first(shared), same) &&
+  const size_t shared = functional.arguments().size();
+  return all.size() == shared + functional.returns().size() && all.size() > shared &&
+         std::ranges::equal(functional.arguments(), all.first(shared), same) &&
          std::ranges::all_of(all.subspan(shared), is_tensor_out);
 }
 

@@ -28,7 +28,8 @@ absl::StatusOr<Device> Core::AddKind(DeviceKind kind) {
   const auto added = MakeRef<AddedDevices>(std::move(kind), router().environment());
   GW_RETURN_IF_ERROR(router().Edit([&](Graph& graph) {
     host.devices->Add(first, count, added.get(), added);
-    for (int i = 0; i < count; ++i) graph.AddHome(kType, Device::Numbered(first.kind_number(), i));
+    for (int i = 0; i < count; ++i)
+      graph.AddDevice(kType, Device::Numbered(first.kind_number(), i));
     return absl::OkStatus();
   }));
   return first;

@@ -10,7 +10,7 @@ class CallInC final : gw_kernel_call {
  public:
   CallInC(Core& core, KernelCall& call) : gw_kernel_call(Table()), core_(core), call_(call) {
     const auto add = [&](const Value& value, const char* name) {
-      operands_.push_back(storage_.Add(value));
+      operands_.push_back(owned_.Add(value));
       operands_.back().name = name;
     };
     // The names are a schema's, and so end with a NUL.
@@ -139,7 +139,7 @@ class CallInC final : gw_kernel_call {
 
   Core& core_;
   KernelCall& call_;
-  Operands storage_;
+  Operands owned_;
   absl::InlinedVector<gw_operand, 8> operands_;
   absl::InlinedVector<AnyTensor, 4> kept_;
   std::deque<DenseTensor> dense_;

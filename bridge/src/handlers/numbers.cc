@@ -94,7 +94,7 @@ std::optional<DType> DTypeIn(const Value& value) {
   return value.As<DType>() != nullptr ? std::optional(*value.As<DType>()) : std::nullopt;
 }
 
-// `shared` is the dtype of the parameter's peers, which this may settle.
+// `shared` is the dtype of the parameter's peers, which this may set.
 absl::Status Replace(const Schema& schema, const Parameter& parameter, std::optional<DType>& shared,
                      Value& value) {
   const Parameter* source = schema.Find(parameter.dtype_from);

@@ -81,7 +81,7 @@ absl::Status AddDeviceConversions(Registry& registry, const LoadedPlugin& loaded
                                   absl::Span<const Device> devices) {
   const TensorType type = loaded.plugin->type();
   GW_RETURN_IF_ERROR(registry.router().Edit([&](Graph& graph) {
-    for (const Device device : devices) graph.AddHome(type, device);
+    for (const Device device : devices) graph.AddDevice(type, device);
     return absl::OkStatus();
   }));
   const auto lend = [&loaded](const DenseDeviceTensor& tensor,

@@ -62,6 +62,12 @@ void Backlog::NoteResult(Input result) {
     Resize(held->second, result.bytes);
 }
 
+bool Backlog::Within(size_t limit, size_t byte_limit) const {
+  return count_ <= limit && (bytes_ <= byte_limit || count_ <= 1);
+}
+
+bool Backlog::HasRoom() const { return Within(limit_ - limit_ / 8, byte_limit_ - byte_limit_ / 8); }
+
 // Inputs alone never flood it: running fewer ops at once would not free them any sooner.
 void Backlog::Resize(Held& held, size_t bytes) {
   bytes_ += bytes - held.bytes;

@@ -60,10 +60,8 @@ class Backlog {
   };
 
   // These need the lock.
-  bool Within(size_t limit, size_t byte_limit) const {
-    return count_ <= limit && (bytes_ <= byte_limit || count_ <= 1);
-  }
-  bool HasRoom() const { return Within(limit_ - limit_ / 8, byte_limit_ - byte_limit_ / 8); }
+  bool Within(size_t limit, size_t byte_limit) const;
+  bool HasRoom() const;
   void Resize(Held& held, size_t bytes);
 
   bool Interrupted() const;

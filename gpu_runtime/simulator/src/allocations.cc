@@ -153,7 +153,7 @@ void Memory::Record(Allocation& allocation, Access access) {
     return;
   }
   CheckAllocatedBefore(allocation, *user);
-  if (const auto other = allocation.history.Record(std::move(access), scheduler_.Settled())) {
+  if (const auto other = allocation.history.Record(std::move(access), scheduler_.SeenByAll())) {
     // Name the two in the order of their calls, whichever ran first.
     std::string first = other->operation->name + Verb(other->mode);
     std::string second = user->name + Verb(mode);

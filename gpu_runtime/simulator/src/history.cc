@@ -69,7 +69,7 @@ Ranges Footprint::ToRanges() const {
   return ranges;
 }
 
-std::optional<History::Conflict> History::Record(Access access, const Clock& settled) {
+std::optional<History::Conflict> History::Record(Access access, const Clock& seen) {
   std::optional<Conflict> conflict;
   const bool writes = access.mode == GW_SIM_WRITE;
   for (Access& earlier : accesses_) {
@@ -87,7 +87,7 @@ std::optional<History::Conflict> History::Record(Access access, const Clock& set
   }
   accesses_.push_back(std::move(access));
   std::erase_if(accesses_, [&](const Access& kept) {
-    return kept.ranges.empty() || kept.operation->IsIn(settled);
+    return kept.ranges.empty() || kept.operation->IsIn(seen);
   });
   return conflict;
 }

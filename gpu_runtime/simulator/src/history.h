@@ -48,9 +48,9 @@ class History {
   };
 
   // Adds `access` and returns an earlier one that it races with, if any. Accesses must arrive in an
-  // order that respects happens-before, as the order in which they run does. `settled` holds the
+  // order that respects happens-before, as the order in which they run does. `seen` holds the
   // operations that all future accesses follow; they are forgotten.
-  std::optional<Conflict> Record(Access access, const Clock& settled);
+  std::optional<Conflict> Record(Access access, const Clock& seen);
 
  private:
   std::vector<Access> accesses_;

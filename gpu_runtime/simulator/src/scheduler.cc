@@ -108,12 +108,12 @@ bool Scheduler::HasRun(const Clock& clock) const {
   return true;
 }
 
-Clock Scheduler::Settled() const {
-  Clock settled = observed_;
+Clock Scheduler::SeenByAll() const {
+  Clock seen = observed_;
   for (const auto& stream : streams_) {
-    if (!stream->queue.empty()) settled.Intersect(stream->queue.front().operation->before);
+    if (!stream->queue.empty()) seen.Intersect(stream->queue.front().operation->before);
   }
-  return settled;
+  return seen;
 }
 
 void Scheduler::Quiesce(Lock& lock) {

@@ -100,7 +100,7 @@ class Scheduler {
   // All that is queued on the device from now on follows `clock`.
   void HoldBack(int device, const Clock& clock) { awaited_[device].Include(clock); }
   // The operations that every running, queued and future one follows.
-  Clock Settled() const;
+  Clock SeenByAll() const;
 
   // `done` is tested whenever a task ends or is dropped.
   void WaitUntil(Lock& lock, const std::function<bool()>& done) { progress_.wait(lock, done); }

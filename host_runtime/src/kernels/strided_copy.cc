@@ -129,8 +129,8 @@ class TiledCopy {
     if (whole_.columns.to_stride != whole_.element) return;
     const int64_t stride = whole_.rows.to_stride;
     const int64_t row_bytes = tile_columns_ * whole_.element;
-    const bool plain = whole_.columns.from_stride == whole_.element;
-    const int64_t run = !plain && stride == row_bytes ? row_bytes * tile_rows_ : row_bytes;
+    const bool contiguous = whole_.columns.from_stride == whole_.element;
+    const int64_t run = !contiguous && stride == row_bytes ? row_bytes * tile_rows_ : row_bytes;
     const bool whole_lines =
         (reinterpret_cast<uintptr_t>(whole_.to) | stride | run) % kCacheLineBytes == 0;
     streaming_ =
@@ -138,7 +138,7 @@ class TiledCopy {
     // Written a little at a time, many crowded rows would evict each other.
     const bool crowded = transposed_ && tile_rows_ > 8 && stride % kCrowdedStride == 0 &&
                          row_bytes >= kCacheLineBytes && bytes_ > kTileBytes;
-    staged_ = !plain && (streaming_ || crowded);
+    staged_ = !contiguous && (streaming_ || crowded);
   }
 
   // Tiles are numbered in the order of the loops.

@@ -24,12 +24,12 @@ class Jax(ByDLPack):
             )
         if x.is_deleted():
             raise BufferError("this array has been deleted, or donated to a computation")
-        self._check_is_plain(str(x.dtype))
+        self._check_dtype(str(x.dtype))
         capsule = x.__dlpack__(**stream_for(bridge, *x.__dlpack_device__()))
         return Tensor(bridge, bridge.from_immutable_capsule(capsule)), False
 
     def check_dtype(self, dtype: str) -> None:
-        self._check_is_plain(dtype)
+        self._check_dtype(dtype)
         if (narrowed := self.held_as(dtype)) != dtype:
             raise BufferError(
                 f"JAX would narrow this {dtype} tensor to {narrowed}. Cast it first, or call "
@@ -49,7 +49,7 @@ class Jax(ByDLPack):
             return jax.numpy.asarray(tensor.__array__(narrowed))
         return self.export(tensor._bridge, tensor, None, None)
 
-    def _check_is_plain(self, dtype: str) -> None:
+    def _check_dtype(self, dtype: str) -> None:
         if dtype not in COMMON_DTYPES and not (
             dtype.startswith("float8_") and _numpy.has_ml_dtype(dtype)
         ):

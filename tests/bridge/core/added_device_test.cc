@@ -9,7 +9,7 @@
 namespace gangway::test {
 namespace {
 
-FakeDevice::Traits EachForm() {
+FakeDevice::Traits EachMode() {
   const bool shared = GENERATE(false, true);
   const bool queued = GENERATE(false, true);
   UNSCOPED_INFO("shared: " << shared << ", queued: " << queued);
@@ -17,7 +17,7 @@ FakeDevice::Traits EachForm() {
 }
 
 struct WithNpu {
-  explicit WithNpu(FakeDevice::Traits traits = EachForm(), RuntimeOptions options = {})
+  explicit WithNpu(FakeDevice::Traits traits = EachMode(), RuntimeOptions options = {})
       : fake(traits),
         runtime(MakeRuntime({"reference"}, std::move(options))),
         npu(Ok(runtime->AddDevice(fake.Kind()))) {}
@@ -157,7 +157,7 @@ TEST_CASE("kernels are queued only so far ahead of the device") {
 }
 
 TEST_CASE("the policy holds for an added device") {
-  const FakeDevice::Traits traits = EachForm();
+  const FakeDevice::Traits traits = EachMode();
   const auto sum_of_result = [&](const Policy& policy) {
     WithNpu with(traits, {.policy = policy});
     with.AddKernels();
@@ -174,7 +174,7 @@ TEST_CASE("the policy holds for an added device") {
 }
 
 TEST_CASE("verify finds a device's wrong kernel, and goes on with the right values") {
-  WithNpu with(EachForm(), {.verify = true});
+  WithNpu with(EachMode(), {.verify = true});
   Ok(with.runtime->AddKernel("ref.Add", with.fake.Add(), {.device = "npu"}));
   Ok(with.runtime->AddKernel("ref.AddInPlace", with.fake.Add(0.5), {.device = "npu"}));
   const TensorHandle x = with.Put(Iota({2}));
@@ -239,7 +239,7 @@ TEST_CASE_METHOD(WithNpu, "a user's type on the device is checked, and written i
 }
 
 TEST_CASE("each of a device's calls can fail: there is an error or the right values, and no leak") {
-  const FakeDevice::Traits traits = EachForm();
+  const FakeDevice::Traits traits = EachMode();
   int failures = 0;
   for (int call = 0;; ++call) {
     CAPTURE(call);

@@ -108,7 +108,7 @@ TEST_CASE("overlapping imports share one order") {
   CHECK(Read(*runtime, read) == Floats{4, 9, 16, 25, 6, 7});
 }
 
-TEST_CASE("an export keeps its memory alive, and is unwrapped when it comes home") {
+TEST_CASE("an export keeps its memory alive, and is unwrapped when it comes back") {
   const Releases releases;
   const auto runtime = MakeRuntime({});
   DLManagedTensorVersioned* exported = nullptr;
@@ -158,7 +158,7 @@ TEST_CASE("an unversioned import is shared or refused, and is deleted once") {
   Fails(runtime->FromUnversionedDLPack(nullptr), {"null"});
 }
 
-TEST_CASE("an unversioned export shares, and is unwrapped when it comes home") {
+TEST_CASE("an unversioned export shares, and is unwrapped when it comes back") {
   const auto runtime = MakeRuntime({});
   const DenseHostTensor x = Iota({2, 3});
   DLManagedTensor* exported = Ok(runtime->ToUnversionedDLPack(x));

@@ -40,6 +40,35 @@ HWY_INLINE void Prefetch(const char* base, int64_t offset) {
   __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(base) + offset));
 }
 
+// A store has to read its line first, and the processor does not look far enough ahead for that.
+inline constexpr int64_t kWriteAheadBytes = 2048;
+
+// Fills a tile's rows, which are contiguous and at least a vector long. `reader_of(source_row)`
+// gives a function from an offset in the row to the vector that goes there.
+template <typename ReaderOf>
+HWY_INLINE void WriteRows(const Tile& tile, ReaderOf reader_of) {
+  const auto [from, to, rows, columns, element] = tile;
+  const int64_t size = columns.size * element;
+  const int64_t ahead =
+      size > kWriteAheadBytes ? kWriteAheadBytes : kWriteAheadBytes / size * rows.to_stride;
+  for (int64_t row = 0; row < rows.size; ++row) {
+    const auto read = reader_of(from + row * rows.from_stride);
+    char* target = to + row * rows.to_stride;
+    int64_t at = 0;
+    for (; at + kCacheLineBytes <= size; at += kCacheLineBytes) {
+      Prefetch(target, at + ahead);
+#pragma GCC unroll 4
+      for (int64_t part = at; part < at + kCacheLineBytes; part += kVectorBytes)
+        Write(read(part), target + part);
+    }
+    // The last vector moves back to fit.
+    for (; at < size; at += kVectorBytes) {
+      const int64_t part = std::min(at, size - kVectorBytes);
+      Write(read(part), target + part);
+    }
+  }
+}
+
 // ---- An element at a time ----
 
 // Moves an element of kWidth bytes, or one of up to twice that as two parts that overlap.
@@ -228,27 +257,16 @@ HWY_INLINE auto ReadReversed(const char* from) {
 // For rows that the source holds backwards, or that repeat one element.
 template <typename T>
 HWY_NOINLINE void ReverseOrFill(const Tile& tile) {
-  const hn::ScalableTag<T> d;
-  constexpr int64_t kSize = sizeof(T);
-  const auto [from, to, rows, columns, element] = tile;
-  const int64_t last = columns.size * kSize - kVectorBytes;
-  for (int64_t row = 0; row < rows.size; ++row) {
-    const char* source = from + row * rows.from_stride;
-    char* target = to + row * rows.to_stride;
-    if (columns.from_stride == 0) {
-      T only;
-      std::memcpy(&only, source, kSize);
-      const auto repeated = hn::Set(d, only);
-#pragma GCC unroll 4
-      for (int64_t at = 0; at < last; at += kVectorBytes) Write(repeated, target + at);
-      Write(repeated, target + last);
-      continue;
-    }
-    for (int64_t next = 0; next < columns.size * kSize; next += kVectorBytes) {
-      const int64_t at = std::min(next, last);
-      Write(ReadReversed<T>(source + kSize - kVectorBytes - at), target + at);
-    }
+  if (tile.columns.from_stride != 0) {
+    return WriteRows(tile, [](const char* row) {
+      return [=](int64_t at) HWY_ATTR { return ReadReversed<T>(row + sizeof(T) - kVectorBytes - at); };
+    });
   }
+  WriteRows(tile, [](const char* row) {
+    T only;
+    std::memcpy(&only, row, sizeof(T));
+    return [=](int64_t /*at*/) HWY_ATTR { return hn::Set(hn::ScalableTag<T>(), only); };
+  });
 }
 
 template <typename T>
@@ -293,18 +311,11 @@ void CopyLanes(const Tile& tile) {
 
 // For rows that are contiguous on both sides.
 inline void CopyRows(const Tile& tile) {
-  const hn::ScalableTag<uint8_t> d;
-  const auto [from, to, rows, columns, element] = tile;
-  const int64_t size = columns.size * element;
-  if (size < kVectorBytes) return CopyElements({from, to, {1, 0, 0}, rows, size});
-  const int64_t last = size - kVectorBytes;
-  for (int64_t row = 0; row < rows.size; ++row) {
-    const char* source = from + row * rows.from_stride;
-    char* target = to + row * rows.to_stride;
-#pragma GCC unroll 4
-    for (int64_t at = 0; at < last; at += kVectorBytes) Write(Read(d, source + at), target + at);
-    Write(Read(d, source + last), target + last);
-  }
+  const int64_t size = tile.columns.size * tile.element;
+  if (size < kVectorBytes) return CopyElements({tile.from, tile.to, {1, 0, 0}, tile.rows, size});
+  WriteRows(tile, [](const char* row) {
+    return [=](int64_t at) HWY_ATTR { return Read(hn::ScalableTag<uint8_t>(), row + at); };
+  });
 }
 
 inline void CopyTile(const Tile& tile) {

@@ -52,7 +52,10 @@ HWY_INLINE void ComputeAll(const float* a, const float* b, float* out, int64_t c
     }
     for (; i + kLanes <= count; i += kLanes) hn::Stream(Compute<kOp>(d, a, b, i), d, out + i);
   } else {
-    for (; i + kLanes <= count; i += kLanes) hn::StoreU(Compute<kOp>(d, a, b, i), d, out + i);
+    for (; i + kLanes <= count; i += kLanes) {
+      Prefetch(reinterpret_cast<const char*>(out + i), kWriteAheadBytes);
+      hn::StoreU(Compute<kOp>(d, a, b, i), d, out + i);
+    }
   }
   for (; i < count; ++i) hn::StoreU(Compute<kOp>(one, a, b, i), one, out + i);
 }

@@ -4,16 +4,13 @@ import atexit
 import contextlib
 import json
 import os
-import sys
 import threading
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, cast, overload
 
-import numpy as np
-
 from gangway import _arguments, _frameworks, _native, _page
-from gangway._frameworks import Destination, dlpack, numpy, onnx
+from gangway._frameworks import Destination
 from gangway._frameworks.protocol import Call, Framework, Ops, Source
 from gangway._frameworks.user import Conversion, UserClass
 from gangway._kernels import Kernel
@@ -23,8 +20,6 @@ from gangway._tensor import Tensor, consumer_device
 
 _NOTHING = "nothing to do"
 _MOST_PLANS = 4096
-_NO_PRODUCERS = (list, tuple, *_frameworks.SCALARS)
-_READ_BY_NUMPY = (np.ndarray, np.generic, *_NO_PRODUCERS)
 
 atexit.register(_native.shutdown)
 
@@ -78,6 +73,7 @@ class Runtime:
         "_bridge",
         "_destinations",
         "_sources",
+        "_plugins",
         "_plans",
         "_front_ends",
         "_kernels",
@@ -111,15 +107,19 @@ class Runtime:
             max_pending_ops,
             max_pending_bytes,
             bool(verify),
-            {_dtype_name(dtype): _tolerance(each) for dtype, each in (tolerances or {}).items()},
+            {
+                _frameworks.dtype_name(key): _tolerance(each)
+                for key, each in (tolerances or {}).items()
+            },
             _names(force_fallback),
         )
-        # Those whose plugins are loaded: by the name that `convert` takes, and by tensor class.
+        # Those that are loaded: by the name that `convert` takes, by tensor class, and by plugin.
         self._destinations: dict[str, Framework] = {}
         self._sources: dict[type, Source] = {}
+        self._plugins: dict[str, Ops] = {}
         # By signature, the op and the results of calls that need no reading: see `execute`.
         self._plans: dict[Hashable, tuple[str, list[int | None] | None]] = {}
-        self._front_ends: dict[str, _native.TorchDispatch] = {}  # what `dispatch()` has made for it
+        self._front_ends: dict[str, Any] = {}  # what each has made for it, by its module
         self._kernels: dict[tuple[str, str], Kernel] = {}
         self._native_ops: set[str] = set()  # that the user has given kernels, in any language
         self._conversions: dict[type, list[Conversion]] = {}
@@ -140,7 +140,7 @@ class Runtime:
         `device` and `copy` are as in `convert`. A DLPack producer is asked to meet them first.
         """
         kind = type(x)
-        if not hasattr(kind, "__dlpack__") and issubclass(kind, _NO_PRODUCERS):
+        if not hasattr(kind, "__dlpack__") and issubclass(kind, _frameworks.LITERALS):
             raise TypeError(f"a {kind.__name__} is no DLPack producer. Use as_tensor().")
         if device is not None or copy is not None:
             return self.convert(x, "gangway", device=device, copy=copy)
@@ -257,9 +257,7 @@ class Runtime:
 
     def load_kernels(self, path: str | os.PathLike[str]) -> list[str]:
         """Adds a library's devices and kernels (see gangway/kernel_abi.h), and gives their ops."""
-        if "torch" in sys.modules:  # Its plugin then checks the names now, not at the first op.
-            self._destination("torch")
-        _frameworks.import_triton_early()
+        _frameworks.before_kernel_library(self._bridge)
         ops = self._bridge.load_kernels(os.fsencode(path))
         self._native_ops.update(ops)
         return ops
@@ -274,7 +272,7 @@ class Runtime:
         """
         if not isinstance(cls, type) or not callable(function):
             raise TypeError("add_conversion takes a class and a function")
-        if issubclass(Tensor, cls) or cls in _READ_BY_NUMPY:
+        if issubclass(Tensor, cls) or cls in _frameworks.BUILT_IN:
             raise TypeError(f"Gangway reads a {cls.__name__} itself. Name a class of your own.")
         self._conversions.setdefault(cls, []).append(Conversion(function, copies))
         self._sources.clear()
@@ -328,22 +326,17 @@ class Runtime:
     def _source(self, x: object) -> Source:
         if self._conversions and (source := self._user_class(type(x))):
             return source
-        name = _frameworks.source_of(x)
-        # Its class may not be what made it so.
-        if name == "dlpack" or (name == "numpy" and not isinstance(x, _READ_BY_NUMPY)):
-            return dlpack.SOURCE if name == "dlpack" else numpy.FRAMEWORK
-        return self._sources.setdefault(type(x), self._destination(name))
+        if name := _frameworks.of_class(x):
+            return self._sources.setdefault(type(x), self._destination(name))
+        return _frameworks.by_protocol(x)
 
     def _owner(self, op: str) -> Ops:
         return self._plugin(_frameworks.owner_of(op))
 
     def _plugin(self, name: str) -> Ops:
-        if name == "onnx":  # It has no tensors in Python.
-            return onnx.load(self._bridge)
-        framework = self._destination(name)
-        if not isinstance(framework, Ops):
-            raise RuntimeError(framework.why_no_ops)
-        return framework
+        if name not in self._plugins:
+            self._plugins[name] = _frameworks.load_ops(name, self._bridge)
+        return self._plugins[name]
 
     def _device(self, name: str | None) -> Device | None:
         return None if name is None else self._bridge.find_device(str(name))
@@ -358,12 +351,6 @@ class Runtime:
 
 def _names(ops: Iterable[str]) -> list[str]:
     return [ops] if isinstance(ops, str) else list(ops)
-
-
-def _dtype_name(dtype: Any) -> str:
-    """Of any framework's dtype."""
-    name = getattr(dtype, "name", None) or getattr(dtype, "__name__", None) or str(dtype)
-    return name.removeprefix("torch.")
 
 
 def _tolerance(given: Any) -> tuple[float, float]:

@@ -7,6 +7,7 @@
 
 #include "absl/strings/str_replace.h"
 #include "gpu.h"
+#include "host_runtime/internal/base/text.h"
 
 namespace gangway::python {
 

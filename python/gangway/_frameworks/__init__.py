@@ -7,12 +7,12 @@ import functools
 import importlib
 import importlib.util
 import sys
-from typing import Literal, cast, get_args
+from typing import Any, Literal, cast, get_args
 
 import numpy as np
 
 from gangway import _hooks, _numpy
-from gangway._frameworks.protocol import Framework
+from gangway._frameworks.protocol import Framework, Ops, Source
 from gangway._native import Bridge, TensorBase
 from gangway._versions import TESTED
 
@@ -20,6 +20,8 @@ Destination = Literal["numpy", "torch", "tensorflow", "jax", "gangway"]
 
 DESTINATIONS = get_args(Destination)
 SCALARS = (int, float, complex, str, bytes)
+LITERALS = (list, tuple, *SCALARS)
+BUILT_IN = (np.ndarray, np.generic, *LITERALS)  # the classes that need no framework
 
 
 @functools.cache
@@ -69,6 +71,24 @@ def load(name: str, bridge: Bridge) -> Framework:
     return _stand_ins[name]
 
 
+def load_ops(name: str, bridge: Bridge) -> Ops:
+    """Fails if there is no plugin."""
+    if name == "onnx":  # It has no tensors in Python.
+        from gangway._frameworks import onnx
+
+        return onnx.load(bridge)
+    framework = load(name, bridge)
+    if not isinstance(framework, Ops):
+        raise RuntimeError(framework.why_no_ops)
+    return framework
+
+
+def before_kernel_library(bridge: Bridge) -> None:
+    if "torch" in sys.modules:  # Its plugin then checks the names now, not at the first op.
+        load("torch", bridge)
+    import_triton_early()
+
+
 def plugin_of(value: object) -> str | None:
     """The framework whose own tensor it is, if that has a plugin."""
     if isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ())):
@@ -80,17 +100,27 @@ def plugin_of(value: object) -> str | None:
     return "tensorflow" if is_keras else None
 
 
-def source_of(value: object) -> str:
-    """The framework that can make a tensor of it, if any can."""
+def of_class(value: object) -> str | None:
+    """The framework that makes tensors of every object of its class."""
     if isinstance(value, TensorBase):
         return "gangway"
-    if isinstance(value, (np.ndarray, np.generic, list, tuple, *SCALARS)):
+    if isinstance(value, BUILT_IN):
         return "numpy"
-    if plugin := plugin_of(value):
-        return plugin
     if isinstance(value, getattr(sys.modules.get("jax"), "Array", ())):
         return "jax"
-    return "numpy" if not hasattr(value, "__dlpack__") and _numpy.is_array_like(value) else "dlpack"
+    return plugin_of(value)
+
+
+def by_protocol(value: object) -> Source:
+    """For an object of any other class."""
+    is_array_like = not hasattr(value, "__dlpack__") and _numpy.is_array_like(value)
+    return named("numpy" if is_array_like else "dlpack")
+
+
+def dtype_name(dtype: Any) -> str:
+    """Of any framework's dtype."""
+    name = getattr(dtype, "name", None) or getattr(dtype, "__name__", None) or str(dtype)
+    return name.removeprefix("torch.")
 
 
 def owner_of(op: object) -> str:

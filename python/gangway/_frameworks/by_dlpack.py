@@ -109,7 +109,7 @@ class Torch(ByDLPack):
                 raise BufferError("its memory does not hold its values (lazy). Allow a copy.")
             bridge.record_copy("resolve a lazy tensor", "cast", x.nbytes)
             x = x.resolve_conj().resolve_neg()
-        tensor, _ = dlpack.SOURCE.adopt(bridge, x, None, None)
+        tensor, _ = dlpack.FRAMEWORK.adopt(bridge, x, None, None)
         if x.is_cpu:
             # A capsule does not keep the bytes through a resize. This has PyTorch refuse one.
             x.new_empty(0).to(sys.modules["torch"].uint8).set_(x.untyped_storage()).numpy()
@@ -120,7 +120,7 @@ class Torch(ByDLPack):
         lazy = x.is_conj() or x.is_neg()
         like = x.new_empty(x.shape) if lazy else x
         legs = [leg("torch -> torch", "lazy")] * lazy
-        return dlpack.SOURCE.adopt(bridge, like, None, None)[0], legs
+        return dlpack.FRAMEWORK.adopt(bridge, like, None, None)[0], legs
 
     def _detached(self, x: Any) -> Any:
         torch = sys.modules["torch"]

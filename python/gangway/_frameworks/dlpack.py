@@ -58,4 +58,4 @@ def _request_capsule(
     return producer.__dlpack__(**options)  # It is older than DLPack 1.0.
 
 
-SOURCE = DLPack()
+FRAMEWORK = DLPack()

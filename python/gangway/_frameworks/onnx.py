@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from gangway import _narrow
+from gangway._frameworks import dtype_name
 from gangway._frameworks.protocol import Call, Converter, Ops
 from gangway._native import Bridge, Handle
 from gangway._tensor import Tensor
@@ -60,7 +61,7 @@ def _attribute(name: str, value: Any) -> Any:
     if isinstance(value, type) and issubclass(value, np.generic):
         return np.dtype(value).name
     if type(value).__name__ in ("dtype", "DType") or isinstance(value, np.dtype):
-        return getattr(value, "name", None) or str(value).removeprefix("torch.")
+        return dtype_name(value)
     return value
 
 

@@ -75,7 +75,7 @@ configure_file(
       dependencies: abseil[0],
     ),
   },
-  install_dir: get_option('includedir') / 'gangway/internal',
+  install_dir: get_option('includedir') / 'gangway',
   install_tag: 'devel',
 )
 

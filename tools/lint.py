@@ -96,7 +96,7 @@ def includes_go_one_way(files: Sequence[Path]) -> bool:
 
 
 def text_suits_every_abseil(files: Sequence[Path]) -> bool:
-    """See gangway/internal/text.h."""
+    """See host_runtime/internal/base/text.h."""
     own = [
         f for f in files if f.relative_to(ROOT).parts[0] not in ("tests", "benchmarks", "examples")
     ]

@@ -6,6 +6,7 @@
 
 #include "absl/functional/function_ref.h"
 #include "gangway/runtime.h"
+#include "host_runtime/internal/base/status.h"
 
 namespace gangway {
 

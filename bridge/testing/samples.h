@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "gangway/dense_tensor.h"
+#include "host_runtime/internal/base/status.h"
 
 namespace gangway::testing {
 

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "host_runtime/internal/base/blocking.h"
+#include "host_runtime/internal/base/status.h"
 
 namespace gangway::internal {
 namespace {

@@ -1,6 +1,7 @@
 #include "cuda_context.h"
 
 #include "absl/cleanup/cleanup.h"
+#include "host_runtime/internal/base/status.h"
 
 namespace gangway::internal {
 namespace {

@@ -3,6 +3,7 @@
 #include <mutex>
 
 #include "cuda_context.h"
+#include "host_runtime/internal/base/status.h"
 
 namespace gangway::internal {
 namespace {

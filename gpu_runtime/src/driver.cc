@@ -2,8 +2,9 @@
 
 #include <cstdlib>
 
-#include "gangway/internal/fork_stamp.h"
+#include "host_runtime/internal/base/fork.h"
 #include "host_runtime/internal/base/shared_library.h"
+#include "host_runtime/internal/base/status.h"
 
 namespace gangway::internal {
 namespace {

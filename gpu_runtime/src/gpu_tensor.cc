@@ -1,4 +1,5 @@
 #include "gangway/gpu_tensor.h"
+#include "host_runtime/internal/base/status.h"
 
 namespace gangway {
 

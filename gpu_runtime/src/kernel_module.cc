@@ -4,6 +4,7 @@
 #include <bit>
 
 #include "copy_launch.h"
+#include "host_runtime/internal/base/status.h"
 #include "kernels.fatbin.h"
 #include "kernels.ptx.h"
 #include "kernels/bodies.h"

@@ -9,8 +9,8 @@
 
 #include "absl/functional/any_invocable.h"
 #include "absl/status/status.h"
-#include "gangway/internal/fork_stamp.h"
 #include "gangway/stream.h"
+#include "host_runtime/internal/base/fork.h"
 
 namespace gangway::internal {
 

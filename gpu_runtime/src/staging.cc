@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "host_runtime/internal/memory/buffer_state.h"
-#include "host_runtime/internal/memory/guarded_stream.h"
+#include "host_runtime/internal/memory/late_release.h"
 
 namespace gangway::internal {
 namespace {

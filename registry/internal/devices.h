@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "gangway/context.h"
-#include "gangway/internal/fork_stamp.h"
+#include "host_runtime/internal/base/fork.h"
 
 namespace gangway::internal {
 

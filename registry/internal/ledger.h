@@ -16,6 +16,7 @@
 
 #include "gangway/report.h"
 #include "host_runtime/internal/base/shards.h"
+#include "host_runtime/internal/base/status.h"
 #include "tally.h"
 
 namespace gangway::internal {

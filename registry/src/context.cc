@@ -83,4 +83,16 @@ absl::Status ConversionContext::WaitOnHost(const Buffer& buffer, Access access) 
   return absl::OkStatus();
 }
 
+absl::Status Decline(std::string_view reason) {
+  return absl::UnimplementedError(reason.empty() ? "" : internal::Cat("declined: ", reason));
+}
+
+std::optional<std::string_view> ReasonForDeclining(const absl::Status& status) {
+  constexpr std::string_view kPrefix = "declined: ";
+  const std::string_view text = internal::MessageOf(status);
+  if (!absl::IsUnimplemented(status) || !(text.empty() || text.starts_with(kPrefix)))
+    return std::nullopt;
+  return text.empty() ? text : text.substr(kPrefix.size());
+}
+
 }  // namespace gangway

@@ -2,7 +2,8 @@
 
 #include <algorithm>
 
-#include "host_runtime/internal/memory/guarded_stream.h"
+#include "host_runtime/internal/base/status.h"
+#include "host_runtime/internal/memory/late_release.h"
 
 namespace gangway::internal {
 

@@ -4,7 +4,7 @@
 #include <cmath>
 
 #include "absl/strings/str_format.h"
-#include "gangway/internal/text.h"
+#include "host_runtime/internal/base/text.h"
 #include "host_runtime/internal/base/utf8.h"
 #include "llvm/Support/JSON.h"
 #include "llvm/Support/raw_ostream.h"

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "gangway/runtime.h"
+#include "host_runtime/internal/base/status.h"
 #include "tests/faults/faults.h"
 
 namespace gangway::test {

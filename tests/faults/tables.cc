@@ -6,6 +6,7 @@
 #include <filesystem>
 #include <tuple>
 
+#include "absl/strings/str_cat.h"
 #include "tests/support/checks.h"
 
 namespace gangway::test {

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "absl/strings/match.h"
+#include "host_runtime/internal/base/status.h"
 #include "tests/fuzz/fuzz.h"
 
 namespace gangway::fuzz {

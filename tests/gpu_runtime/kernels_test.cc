@@ -8,6 +8,7 @@
 
 #include "gangway/views.h"
 #include "gpu_runtime/src/kernels/common.h"
+#include "host_runtime/internal/base/status.h"
 #include "tests/gpu_runtime/helpers.h"
 
 namespace gangway::test {

@@ -6,6 +6,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_split.h"
 #include "gangway/views.h"
+#include "host_runtime/internal/base/status.h"
 #include "tests/gpu_runtime/helpers.h"
 
 namespace gangway::test {

@@ -6,6 +6,7 @@
 #include <map>
 #include <set>
 
+#include "absl/strings/str_cat.h"
 #include "gangway/elements.h"
 #include "gangway/string_tensor.h"
 #include "gangway/views.h"

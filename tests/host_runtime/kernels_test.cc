@@ -7,6 +7,7 @@
 #include <numeric>
 #include <random>
 
+#include "absl/strings/str_cat.h"
 #include "host_runtime/internal/kernels/copy_plan.h"
 #include "host_runtime/internal/kernels/elementwise.h"
 #include "tests/support/runtimes.h"

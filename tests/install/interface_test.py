@@ -20,8 +20,7 @@ HEADERS = {
     for layer in LAYERS
     for header in sorted((ROOT / layer / "include").rglob("*.h"))
 }
-PUBLIC = [name for name in HEADERS if "/internal/" not in name]
-C_HEADERS = [name for name in PUBLIC if "namespace" not in HEADERS[name]]
+C_HEADERS = [name for name in HEADERS if "namespace" not in HEADERS[name]]
 
 FLAGS = [
     *(f"-I{ROOT / layer / 'include'}" for layer in LAYERS),
@@ -97,7 +96,7 @@ def precompiled(tmp_path_factory: pytest.TempPathFactory) -> Path:
     return header
 
 
-@pytest.mark.parametrize("header", PUBLIC)
+@pytest.mark.parametrize("header", HEADERS)
 def test_a_header_compiles_alone(header: str, precompiled: Path) -> None:
     head_start = ["-include", str(precompiled)] if includes(header, SLOW_HEADER) else []
     run(*CXX20, "-fsyntax-only", *head_start, "-include", header, "-xc++", os.devnull)
@@ -109,6 +108,12 @@ def test_a_header_compiles_alone(header: str, precompiled: Path) -> None:
 def test_the_c_headers_are_known() -> None:
     names = {Path(header).stem for header in C_HEADERS}
     assert names == {"c_api", "c_types", "intercept_abi", "kernel_abi", "plugin_abi", "simulator"}
+
+
+def test_a_cpp_header_leaves_no_macro_or_internal_file_in_a_users_code() -> None:
+    for header in HEADERS.keys() - C_HEADERS:
+        assert "internal/" not in header
+        assert len(re.findall(r"^#define", HEADERS[header], re.MULTILINE)) == 1, header  # its guard
 
 
 def test_the_library_exports_the_c_api_and_the_namespace_gangway_alone() -> None:
@@ -127,7 +132,7 @@ def test_the_library_exports_the_c_api_and_the_namespace_gangway_alone() -> None
 def test_the_library_exports_just_the_internals_that_the_headers_need(tmp_path: Path) -> None:
     """Links all public inline code, and lets the linker drop what that does not reach."""
     source, script, probe = tmp_path / "probe.cc", tmp_path / "probe.map", tmp_path / "probe.so"
-    source.write_text("".join(f'#include "{header}"\n' for header in PUBLIC) + TEMPLATES)
+    source.write_text("".join(f'#include "{header}"\n' for header in HEADERS) + TEMPLATES)
     roots = "".join(f"_Z{n}7gangway{size}[A-Z]*;" for n in ("N", "NK") for size in ("?", "??"))
     script.write_text(f"{{ global: {roots} local: *; }};")
     # A user's build may have this sanitizer, which refers to the type information of each class.

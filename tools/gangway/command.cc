@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <iostream>
 
-#include "gangway/internal/text.h"
+#include "host_runtime/internal/base/text.h"
 
 namespace gangway::cli {
 namespace {

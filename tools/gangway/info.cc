@@ -4,6 +4,7 @@
 
 #include "bridge/testing/plugin/child.h"
 #include "bridge/testing/plugin/instance.h"
+#include "host_runtime/internal/base/status.h"
 #include "loading.h"
 
 namespace gangway::cli {

@@ -1,6 +1,7 @@
 #include "loading.h"
 
 #include "bridge/testing/plugin/instance.h"
+#include "host_runtime/internal/base/status.h"
 
 namespace gangway::cli {
 

@@ -4,7 +4,7 @@
 #include <iostream>
 
 #include "command.h"
-#include "gangway/internal/text.h"
+#include "host_runtime/internal/base/text.h"
 
 namespace gangway::cli {
 namespace {

@@ -3,6 +3,7 @@
 
 #include <iostream>
 
+#include "host_runtime/internal/base/text.h"
 #include "loading.h"
 
 namespace gangway::cli {

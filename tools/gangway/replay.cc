@@ -7,6 +7,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_split.h"
+#include "host_runtime/internal/base/status.h"
 #include "loading.h"
 
 namespace gangway::cli {

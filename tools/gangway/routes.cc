@@ -4,6 +4,7 @@
 #include <tuple>
 
 #include "absl/strings/str_replace.h"
+#include "host_runtime/internal/base/text.h"
 #include "loading.h"
 
 namespace gangway::cli {

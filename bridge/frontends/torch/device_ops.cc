@@ -12,7 +12,7 @@
 #include "bridge/plugins/torch/own_calls.h"
 #include "device.h"
 #include "device_fallback.h"
-#include "intercepted_call.h"
+#include "interception.h"
 #include "rnn_cells.h"
 
 namespace gangway::pytorch {

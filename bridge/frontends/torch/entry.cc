@@ -8,8 +8,7 @@
 #include "bridge/plugins/torch/error.h"
 #include "bridge/plugins/torch/own_calls.h"
 #include "device.h"
-#include "gpu_call.h"
-#include "intercepted_call.h"
+#include "interception.h"
 #include "keys.h"
 
 namespace gangway::pytorch {

@@ -1,11 +1,12 @@
-#include "gpu_call.h"
-
+// An intercepted op on a GPU. It runs on the caller's current stream and in PyTorch's memory, so
+// that to the rest of the program it is an op like any other.
 #include <ATen/core/Tensor.h>
 #include <c10/core/StreamGuard.h>
 
-#include "bridge/plugins/torch/current_stream.h"
 #include "bridge/plugins/torch/error.h"
-#include "bridge/plugins/torch/schema.h"
+#include "bridge/plugins/torch/gpus.h"
+#include "bridge/plugins/torch/op.h"
+#include "interception.h"
 
 namespace gangway::pytorch {
 namespace {

@@ -1,5 +1,4 @@
-#include "intercepted_call.h"
-
+// Sends one of a thread's ATen calls through its runtime.
 #include <c10/core/AutogradState.h>
 #include <c10/core/impl/LocalDispatchKeySet.h>
 #include <c10/core/impl/TorchDispatchModeTLS.h>
@@ -12,11 +11,11 @@
 #include <utility>
 
 #include "bridge/plugins/torch/error.h"
+#include "bridge/plugins/torch/op.h"
 #include "bridge/plugins/torch/own_calls.h"
-#include "bridge/plugins/torch/schema.h"
 #include "bridge/plugins/torch/types.h"
 #include "device_fallback.h"
-#include "gpu_call.h"
+#include "interception.h"
 #include "keys.h"
 #include "shown_values.h"
 

@@ -8,6 +8,9 @@
 #include <string>
 #include <unordered_map>
 
+#include <ATen/core/function_schema.h>
+#include <ATen/core/stack.h>
+#include <optional>
 #include "bridge/plugins/torch/guards.h"
 #include "gangway/intercept_abi.h"
 
@@ -30,6 +33,29 @@ class Failure : public gw_error {
 };
 
 using Interception = gw_front_end_state;
+
+// ---- In intercepted_call.cc ----
+
+// Null while a native kernel runs, and on a thread that PyTorch has copied the key to.
+inline thread_local constinit Interception* thread_interception = nullptr;
+
+// A KernelAtKey.
+void Intercept(c10::DispatchKey key, const c10::OperatorHandle& op, c10::DispatchKeySet keys,
+               c10::Stack* stack);
+// For an op that has come to the device's own key.
+void InterceptOnDevice(Interception& interception, const c10::OperatorHandle& op,
+                       c10::DispatchKeySet keys, c10::Stack* stack);
+
+// ---- In gpu_call.cc ----
+
+// The GPU of the first written tensor, else of the first tensor, else the first that is named.
+// Gives each plain "cuda" its index, which is the current device's only until the op starts.
+std::optional<c10::Device> ChooseGpu(const c10::FunctionSchema& schema, torch::jit::Stack& stack);
+
+// See gw_front_end.
+gw_code FindCurrentStream(int32_t gpu, void** stream, int64_t* number, gw_error* error);
+gw_code AllocateOnGpu(int32_t gpu, const int64_t* stream, size_t size, void** data,
+                      gw_handle** storage, gw_error* error);
 
 }  // namespace gangway::pytorch
 

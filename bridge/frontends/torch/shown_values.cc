@@ -4,7 +4,7 @@
 #include <optional>
 
 #include "bridge/plugins/torch/carrier.h"
-#include "bridge/plugins/torch/schema.h"
+#include "bridge/plugins/torch/op.h"
 #include "bridge/plugins/torch/storage.h"
 #include "bridge/plugins/torch/tensors.h"
 #include "bridge/plugins/torch/types.h"

@@ -201,9 +201,7 @@ class Runtime {
   template <TensorLike T>
   absl::StatusOr<T> Get(const TensorHandle& tensor, const CallOptions& options = {}) {
     static_assert(!T::kTypeName.empty(), "say which legacy runtime: Get(tensor, \"tensorflow\")");
-    GW_ASSIGN_OR_RETURN(const AnyTensor converted, Get(tensor, kTypeOf<T>, options));
-    if (const T* typed = converted.As<T>()) return *typed;
-    return internal::InvalidArgument("two classes are named ", T::kTypeName);
+    return internal::Unboxed<T>(Get(tensor, kTypeOf<T>, options));
   }
 
   // ---- Tensors from and to the outside ----

@@ -39,8 +39,9 @@ class Value {
       : value_(static_cast<std::conditional_t<std::same_as<T, bool>, bool, int64_t>>(number)) {
     if constexpr (std::is_unsigned_v<T> && sizeof(T) == sizeof(int64_t)) {
       if (!std::in_range<int64_t>(number)) {
-        value_ = TensorHandle(absl::StatusOr<AnyTensor>(internal::InvalidArgument(
-            "the argument ", number, " does not fit in int64. Pass it as a tensor.")));
+        value_ = TensorHandle(absl::StatusOr<AnyTensor>(
+            absl::InvalidArgumentError("the argument " + std::to_string(number) +
+                                       " does not fit in int64. Pass it as a tensor.")));
       }
     }
   }

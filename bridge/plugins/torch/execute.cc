@@ -13,7 +13,6 @@
 #include "tensors.h"
 #include "thread_state.h"
 #include "types.h"
-#include "values.h"
 
 namespace gangway::pytorch {
 namespace {

@@ -9,9 +9,11 @@
 #include <string_view>
 #include <vector>
 
+#include <ATen/core/function_schema.h>
+#include <ATen/core/stack.h>
 #include "gangway/plugin_abi.h"
+#include "gpus.h"
 #include "guards.h"
-#include "schema.h"
 
 namespace gangway::pytorch {
 
@@ -52,6 +54,21 @@ struct Parameter {
   std::optional<size_t> written_if;
 };
 
+inline bool IsWritten(const c10::Argument& parameter) {
+  return parameter.alias_info() != nullptr && parameter.alias_info()->isWrite();
+}
+
+// The argument that a result is, if the op writes it and returns it.
+inline std::optional<size_t> WrittenAndReturned(const c10::FunctionSchema& schema,
+                                                const c10::Argument& result) {
+  if (!IsWritten(result)) return std::nullopt;
+  for (size_t i = 0; i < schema.arguments().size(); ++i) {
+    const c10::AliasInfo* other = schema.arguments()[i].alias_info();
+    if (other != nullptr && other->beforeSets() == result.alias_info()->beforeSets()) return i;
+  }
+  return std::nullopt;
+}
+
 Parameter Digest(const c10::Argument& argument);
 
 // Whether it is an ATen op that only calls others. Autograd expands it, except in inference mode.
@@ -64,6 +81,19 @@ using Arguments = c10::SmallVector<const gw_value*, 16>;
 Arguments Bind(const gw_call& call);
 
 bool IsWritten(const Parameter& parameter, const Arguments& arguments);
+
+// ---- In values.cc ----
+
+// Pushes one value for each of the op's parameters: its argument, checked, or else its default.
+// Returns whether every tensor IsOrdinary, and none is copy-on-write.
+bool PushArguments(const Gpus& gpus, const gw_call& call, const Arguments& arguments,
+                   c10::Stack& stack);
+
+// Gives the results on `stack` to `sink`. No two handles, nor a handle and an argument, are the
+// same TensorImpl.
+// With `arguments`, a result that is a written one goes back as GW_VALUE_ARGUMENT.
+void DeliverResults(const gw_op& op, const Arguments* arguments, c10::Stack& stack,
+                    gw_result_sink* sink);
 
 }  // namespace gangway::pytorch
 

@@ -1,5 +1,5 @@
-#include "pins.h"
-
+// Pins on memory that PyTorch must still know for what it is. It tells by a storage's deleter or by
+// that deleter's context, so each kind of pin leaves the one that matters as it was.
 #include <ATen/MapAllocator.h>
 #include <ATen/core/CachingHostAllocator.h>
 #include <pthread.h>

@@ -13,7 +13,6 @@
 #include "tensors.h"
 #include "thread_state.h"
 #include "types.h"
-#include "wrappers.h"
 
 // PyTorch has one instance for the process, so this is only our view of its devices.
 struct gw_legacy {

@@ -13,7 +13,6 @@
 #include <vector>
 
 #include "error.h"
-#include "pins.h"
 #include "tensors.h"
 
 namespace gangway::pytorch {

@@ -5,6 +5,7 @@
 #include <c10/core/Storage.h>
 #include <c10/core/impl/COWDeleter.h>
 
+#include <optional>
 #include "gangway/plugin_abi.h"
 
 // Up to PyTorch 2.11, a storage is copy-on-write if its deleter is cow_deleter. Since then that
@@ -62,6 +63,22 @@ bool IsPrivateReadOnly(const c10::Storage& storage);
 
 // Another storage over the bytes of a copy-on-write one.
 c10::Storage ShareCopyOnWrite(const c10::Storage& storage);
+
+// ---- In pins.cc ----
+//
+// A pin is a reference to the storage's present allocation, whatever becomes of the storage.
+
+// The caching allocator ignores record_stream for a storage whose deleter is not its own, so the
+// deleter stays. What the pins take is its context, without which it frees nothing. The last of
+// them puts that back, or frees the memory if the storage has let go of it meanwhile.
+c10::DataPtr PinOnGpu(const c10::Storage& storage);
+
+// Nothing if PyTorch makes no use of either, as for memory that it has from NumPy.
+//
+// For an allocator's own block the context stays, and the deleter counts. By that context
+// _lazy_clone accepts it, and a non-blocking copy finds a page-locked block. Shared and mapped
+// memory is known by both. It is never resized, so its pin is the storage itself.
+std::optional<c10::DataPtr> PinOnHost(const c10::Storage& storage);
 
 }  // namespace gangway::pytorch
 

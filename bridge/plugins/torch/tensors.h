@@ -35,6 +35,14 @@ std::unique_ptr<at::Tensor> OwnResult(at::Tensor tensor);
 // The same elements and version counter, with a shape that can change on its own.
 at::Tensor Alias(const at::Tensor& tensor);
 
+// ---- In wrappers.cc ----
+
+// gw_plugin's `wrap`, for the usual case. Gives null, and takes nothing, for any other.
+at::Tensor* TryWrapOnHost(const gw_memory& memory);
+
+// Deletes any handle, or lets go of its memory and keeps it for TryWrapOnHost.
+void Recycle(at::Tensor* handle);
+
 }  // namespace gangway::pytorch
 
 #endif  // GANGWAY_BRIDGE_PLUGINS_TORCH_TENSORS_H_

@@ -1,5 +1,4 @@
-#include "values.h"
-
+// Arguments and results, between the ABI's values and the dispatcher's.
 #include <c10/core/GradMode.h>
 
 #include <forward_list>
@@ -10,6 +9,7 @@
 
 #include "carrier.h"
 #include "error.h"
+#include "op.h"
 #include "storage.h"
 #include "tensors.h"
 #include "types.h"

@@ -1,5 +1,5 @@
-#include "wrappers.h"
-
+// Tensors over writable host memory from Gangway. Making one takes four allocations and costs more
+// than the rest of a share, so each thread keeps a few released ones, without their memory.
 #include <ATen/core/Tensor.h>
 #include <c10/core/InferenceMode.h>
 
@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "storage.h"
+#include "tensors.h"
 #include "types.h"
 
 namespace gangway::pytorch {

@@ -9,6 +9,7 @@
 
 #include "gangway/c_api.h"
 #include "gangway/runtime.h"
+#include "host_runtime/internal/base/status.h"
 
 struct gw_status {
   gw_code code;

@@ -6,9 +6,9 @@
 
 #include "absl/strings/str_split.h"
 #include "bridge/src/dispatch/core.h"
-#include "bridge/src/handlers/builtin_kernels.h"
+#include "bridge/src/handlers/handler.h"
 #include "bridge/src/legacy/legacy_value.h"
-#include "bridge/src/schedule/exit.h"
+#include "bridge/src/schedule/scheduler.h"
 
 namespace gangway {
 namespace {

@@ -1,5 +1,5 @@
 // The library's side of gw_framework_device.
-#include "bridge/src/legacy/legacy_conversions.h"
+#include "bridge/src/legacy/plugin_set.h"
 #include "core.h"
 #include "interceptor.h"
 

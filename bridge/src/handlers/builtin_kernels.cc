@@ -1,6 +1,6 @@
-#include "builtin_kernels.h"
-
+// Gangway's own float32 add, multiply and relu, under their TensorFlow and ATen names.
 #include "bridge/src/legacy/legacy_value.h"
+#include "handler.h"
 #include "host_runtime/internal/kernels/elementwise.h"
 
 namespace gangway::internal {

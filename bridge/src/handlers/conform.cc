@@ -1,4 +1,6 @@
-#include "kernel_results.h"
+// Holds a user's kernel to the legacy op: in the calls that it gets, and the tensors that it
+// returns.
+#include "handler.h"
 
 namespace gangway::internal {
 namespace {
@@ -62,6 +64,34 @@ absl::Status ConformResult(Invocation& invocation, const Parameter& parameter,
 }
 
 }  // namespace
+
+// As in PyTorch, only tensors with no gaps are compared. Two with gaps may well be interleaved.
+[[gnu::noinline]] bool WritesOverItself(const Invocation& invocation) {
+  AddressIndex<std::pair<const DenseTensor*, bool>> seen;
+  bool found = false;
+  for (const Operand& operand : invocation.operands) {
+    const LegacyValue* legacy = AsLegacy(operand.tensor);
+    if (legacy != nullptr && legacy->NeedsWait()) continue;  // It is immutable.
+    const DenseTensor* memory = MemoryBehind(operand.tensor);
+    if (memory == nullptr) continue;
+    if (operand.written && RepeatsElements(*memory)) return true;
+    const AddressRange range = RangeOf(*memory);
+    if (range.end - range.begin != memory->size_bytes()) continue;
+    bool is_new = true;
+    seen.ForEachOverlap(range, [&](AddressRange other, const auto& entry) {
+      const auto [tensor, written] = entry;
+      const bool same = other.Contains(range) && range.Contains(other) &&
+                        (tensor->strides() == memory->strides() ||
+                         (tensor->layout().is_compact() && memory->layout().is_compact()));
+      found = !same && (written || operand.written);
+      is_new &= !same || (operand.written && !written);
+      return !found;
+    });
+    if (found) return true;
+    if (is_new) seen.Add(range, {memory, operand.written});
+  }
+  return false;
+}
 
 [[gnu::noinline]] absl::Status ConformResults(Invocation& invocation, Values& results) {
   const Call& call = invocation.call;

@@ -10,6 +10,7 @@
 #include <memory>
 
 #include "invocation.h"
+#include "services.h"
 
 namespace gangway::internal {
 
@@ -73,6 +74,26 @@ Handler::Pointer KernelAlone(const NativeKernel& kernel);
 
 // Whether the call has anything but tensors for a parameter with GW_PARAMETER_MAKES_TENSOR.
 bool HasNumbersForTensors(const Call& call);
+
+// ---- In conform.cc ----
+
+// Whether a written operand has an element twice, or shares some of its bytes with another operand.
+// A kernel's result would then depend on the order of its loop.
+bool WritesOverItself(const Invocation& invocation);
+// Fails for a result that should be a written argument and is not. Copies one that a later write
+// would change by surprise: a broadcast that is no view, or an immutable value over writable
+// memory. The results have their values, and fit the call's schema.
+absl::Status ConformResults(Invocation& invocation, Values& results);
+
+// ---- In builtin_kernels.cc ----
+
+struct BuiltinKernel {
+  std::string_view op;
+  Kernel function;  // for any device
+  std::vector<size_t> writes;
+};
+
+std::vector<BuiltinKernel> BuiltinKernels(Services& services);
 
 }  // namespace gangway::internal
 

@@ -2,7 +2,6 @@
 #include <map>
 
 #include "handler.h"
-#include "kernel_results.h"
 #include "writes.h"
 
 namespace gangway::internal {
@@ -253,6 +252,10 @@ class KernelHandler final : public Handler {
       return Decline("it is a view of a lazy conjugate or negation");
     if (call.lacks_args) return Decline("Gangway has no value for one of its arguments");
     if (running.IsInsideItself()) return Decline("the kernel itself made the call");
+    if (call.writes() && !kernel_.is_builtin && call.legacy != nullptr && !call.Is(GW_OP_VIEW) &&
+        WritesOverItself(invocation)) {
+      return Decline("what it writes overlaps itself, or a part of another argument");
+    }
     GW_RETURN_IF_ERROR(bound.Bind(call.schema, call.args, call.attrs));
     for (const size_t written : kernel_.writes) {
       if (written < bound.args.size()) continue;

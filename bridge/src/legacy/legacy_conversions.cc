@@ -1,6 +1,6 @@
-#include "legacy_conversions.h"
-
+// The conversions between a legacy runtime and Gangway's own tensor types.
 #include "legacy_value.h"
+#include "plugin_set.h"
 #include "registry/internal/router.h"
 
 namespace gangway::internal {

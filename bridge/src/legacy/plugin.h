@@ -7,9 +7,10 @@
 #include <vector>
 
 #include "abi.h"
-#include "devices.h"
 #include "exposed_buffers.h"
 #include "gangway/runtime.h"
+#include "gpu_runtime/internal/added_devices.h"
+#include "gpu_runtime/internal/gpu_backend.h"
 
 namespace gangway::internal {
 
@@ -17,6 +18,27 @@ class Lender;
 
 // The path of a plugin that is given by its name or by a path.
 absl::StatusOr<std::string> FindPluginLibrary(std::string_view name);
+
+// A runtime's devices, with what its plugins need of CUDA. Shared with the plugins, whose tensors
+// may outlive the runtime.
+class Devices : public DeviceTable {
+ public:
+  // `gpu` may be null.
+  explicit Devices(Ref<Gpu> gpu) : gpu_(static_cast<GpuBackend*>(gpu.get())) {
+    if (gpu_ != nullptr) Add(Device::Gpu(0), gpu_->num_devices(), gpu_, std::move(gpu));
+  }
+
+  GpuBackend* gpu() const { return gpu_; }
+
+  // Calls foreign code about `device`, and restores the thread's CUDA context afterwards.
+  template <typename Function>
+  absl::Status Run(Device device, Function function) const {
+    return device.is_gpu() && gpu_ != nullptr ? gpu_->InContext(device, function) : function();
+  }
+
+ private:
+  GpuBackend* const gpu_;
+};
 
 // What a plugin shares with the runtime that loaded it.
 struct PluginHost {

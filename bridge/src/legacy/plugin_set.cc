@@ -1,6 +1,5 @@
 #include "plugin_set.h"
 
-#include "legacy_conversions.h"
 #include "registry/internal/router.h"
 
 namespace gangway::internal {

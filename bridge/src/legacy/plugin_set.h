@@ -6,6 +6,7 @@
 #include <atomic>
 #include <deque>
 
+#include "gangway/registry.h"
 #include "host_runtime/internal/async/ordering.h"
 #include "host_runtime/internal/base/shards.h"
 #include "plugin.h"
@@ -58,6 +59,15 @@ class PluginSet {
   std::deque<LoadedPlugin> plugins_;
   std::atomic<const LoadedPlugin*> newest_{nullptr};
 };
+
+// ---- In legacy_conversions.cc ----
+
+// Adds the plugin's tensor type, with its requirements, and the conversions to and from it.
+absl::Status AddLegacyConversions(Registry& registry, const LoadedPlugin& loaded);
+
+// For a framework that has been given added devices as its own.
+absl::Status AddDeviceConversions(Registry& registry, const LoadedPlugin& loaded,
+                                  absl::Span<const Device> devices);
 
 }  // namespace gangway::internal
 

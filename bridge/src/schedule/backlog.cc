@@ -2,8 +2,8 @@
 
 #include <chrono>
 
-#include "gangway/internal/status.h"
 #include "host_runtime/internal/base/blocking.h"
+#include "host_runtime/internal/base/status.h"
 
 namespace gangway::internal {
 namespace {

@@ -1,5 +1,4 @@
-#include "exit.h"
-
+// Keeps `exit` from dropping ops, or destroying their frameworks' globals under them.
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -8,6 +7,7 @@
 #include <vector>
 
 #include "host_runtime/internal/base/fork.h"
+#include "scheduler.h"
 
 namespace gangway::internal {
 namespace {

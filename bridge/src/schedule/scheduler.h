@@ -8,6 +8,7 @@
 #include <mutex>
 #include <vector>
 
+#include <string_view>
 #include "backlog.h"
 #include "gangway/runtime.h"
 #include "unheard.h"
@@ -61,6 +62,13 @@ class Scheduler : public std::enable_shared_from_this<Scheduler> {
   std::list<Ref<Job>> jobs_;
   std::map<uint64_t, Ref<Job>> parked_;
 };
+
+// ---- In exit.cc ----
+
+// Has `exit` begin by draining the scheduler, if that still exists.
+void DrainAtExit(std::weak_ptr<Scheduler> scheduler);
+// Call it when a plugin has loaded, whose globals the draining must come before.
+void DrainBeforeGlobalsOf(std::string_view plugin);
 
 }  // namespace gangway::internal
 

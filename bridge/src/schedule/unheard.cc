@@ -4,7 +4,7 @@
 #include <optional>
 #include <utility>
 
-#include "gangway/internal/status.h"
+#include "host_runtime/internal/base/status.h"
 
 namespace gangway::internal {
 

@@ -15,7 +15,7 @@
 #include <mutex>
 #include <string>
 
-#include "gangway/internal/text.h"
+#include "host_runtime/internal/base/text.h"
 
 namespace gangway::testing {
 namespace {

@@ -10,7 +10,7 @@
 #include <utility>
 
 #include "absl/status/statusor.h"
-#include "gangway/internal/text.h"
+#include "host_runtime/internal/base/text.h"
 
 namespace gangway::testing {
 

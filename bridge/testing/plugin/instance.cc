@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cstring>
 #include <filesystem>
+#include "host_runtime/internal/base/status.h"
 
 namespace gangway::testing {
 

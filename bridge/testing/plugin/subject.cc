@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include "host_runtime/internal/base/status.h"
 
 namespace gangway::testing {
 namespace {

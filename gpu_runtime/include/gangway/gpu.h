@@ -11,7 +11,6 @@
 
 #include "absl/status/statusor.h"
 #include "gangway/buffer.h"
-#include "gangway/internal/status.h"
 #include "gangway/stream.h"
 
 namespace gangway {
@@ -68,9 +67,10 @@ class Gpu : public RefCounted {
   template <typename Owner>
   absl::StatusOr<Ref<Buffer>> Adopt(void* data, size_t size, Owner owner,
                                     Access access = Access::kWrite) {
-    GW_ASSIGN_OR_RETURN(MemoryInfo info, Locate(data, size));
-    info.read_only = access == Access::kRead;
-    return Buffer::Adopt(data, size, std::move(owner), info);
+    absl::StatusOr<MemoryInfo> info = Locate(data, size);
+    if (!info.ok()) return info.status();
+    info->read_only = access == Access::kRead;
+    return Buffer::Adopt(data, size, std::move(owner), *info);
   }
 
   // Blocks until every buffer that has already lost its last reference has been given back.

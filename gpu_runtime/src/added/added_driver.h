@@ -3,8 +3,9 @@
 #define GANGWAY_GPU_RUNTIME_SRC_ADDED_ADDED_DRIVER_H_
 
 #include "gangway/device_kind.h"
-#include "gangway/internal/fork_stamp.h"
 #include "gpu_runtime/src/poller.h"
+#include "host_runtime/internal/base/fork.h"
+#include "host_runtime/internal/base/status.h"
 
 namespace gangway::internal {
 

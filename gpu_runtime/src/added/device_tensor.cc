@@ -1,4 +1,5 @@
 #include "gangway/device_kind.h"
+#include "host_runtime/internal/base/status.h"
 
 namespace gangway {
 

@@ -5,12 +5,12 @@
 #include <atomic>
 #include <cstddef>
 #include <optional>
+#include <string>
 #include <type_traits>
 #include <utility>
 
 #include "absl/status/statusor.h"
 #include "gangway/device.h"
-#include "gangway/internal/text.h"
 #include "gangway/ref.h"
 #include "gangway/stream.h"
 
@@ -71,8 +71,8 @@ class OneShotAllocator : public Allocator {
 
   absl::StatusOr<void*> Allocate(size_t size, Stream* /*stream*/) override {
     if (size > size_) {
-      return absl::InvalidArgumentError(internal::Cat("a one-shot allocator holds ", size_,
-                                                      " bytes, not the ", size, " asked for"));
+      return absl::InvalidArgumentError("a one-shot allocator holds " + std::to_string(size_) +
+                                        " bytes, not the " + std::to_string(size) + " asked for");
     }
     if (used_.exchange(true, std::memory_order_relaxed)) {
       return absl::FailedPreconditionError(

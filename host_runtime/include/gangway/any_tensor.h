@@ -13,7 +13,6 @@
 #include <vector>
 
 #include "gangway/dense_tensor.h"
-#include "gangway/internal/order_slot.h"
 
 namespace gangway {
 
@@ -55,6 +54,34 @@ template <TensorLike T>
 inline constexpr TensorType kTypeOf = TensorType(T::kTypeName);
 
 namespace internal {
+
+class AccessOrder;
+class Sequencer;
+
+// Where a buffer or a tensor keeps its place in the order of ops, which is made when first needed.
+class OrderSlot {
+ public:
+  OrderSlot() = default;
+  OrderSlot(const OrderSlot&) = delete;
+  OrderSlot& operator=(const OrderSlot&) = delete;
+  ~OrderSlot() {
+    if (AccessOrder* order = order_.load(std::memory_order_relaxed)) Drop(order);
+  }
+
+  // Makes the order if there is none and `sequencer` is not null.
+  AccessOrder* Get(Sequencer* sequencer = nullptr) {
+    AccessOrder* order = order_.load(std::memory_order_acquire);
+    return order != nullptr || sequencer == nullptr ? order : Make(*sequencer);
+  }
+  // Fills the slot if it is empty. Returns what it holds.
+  AccessOrder* Offer(AccessOrder* order);
+
+ private:
+  static void Drop(AccessOrder* order);
+  AccessOrder* Make(Sequencer& sequencer);
+
+  std::atomic<AccessOrder*> order_{nullptr};
+};
 
 // What decides whether a tensor's memory can be shared. The defaults are those of a fresh copy.
 struct MemoryTraits {
@@ -215,6 +242,8 @@ class AnyTensor {
   // For the library's own use.
   explicit AnyTensor(Ref<internal::TensorBox> box) : box_(std::move(box)) {}
   internal::TensorBox& box() const { return *box_; }
+  // The error for when As has given null.
+  absl::Status IsNot(internal::Trusted key, TensorType wanted) const;
 
  private:
   Ref<internal::TensorBox> box_;

@@ -6,15 +6,13 @@
 #include <concepts>
 #include <mutex>
 #include <optional>
+#include <string_view>
 #include <type_traits>
 #include <utility>
 
 #include "absl/container/inlined_vector.h"
 #include "absl/functional/any_invocable.h"
 #include "absl/status/statusor.h"
-#include "gangway/internal/fork_stamp.h"
-#include "gangway/internal/status.h"
-#include "gangway/internal/trusted.h"
 #include "gangway/ref.h"
 
 namespace gangway {
@@ -37,8 +35,13 @@ void RunFlat(Continuation continuation);
 // Says that a caller has been given `error`, in case it is that of a write or a stateful op.
 void NoteHeard(const absl::Status& error);
 
-// The error for a wait that only the waiting thread could end.
+// The errors for a wait that only the waiting thread could end, for a child that needs something
+// which was pending in its parent, and for the exception that is being handled.
 absl::Status WaitsForItself();
+absl::Status LostInFork();
+absl::Status CaughtException();
+// For an error that has no caller to go to. `what` may be empty.
+void PrintBackgroundError(const absl::Status& error, std::string_view what = {});
 
 class AsyncStateBase : public RefCounted {
  public:
@@ -49,9 +52,10 @@ class AsyncStateBase : public RefCounted {
   void Wait();
 
  protected:
-  explicit AsyncStateBase(Task* setter) : setter_(setter) {}
+  explicit AsyncStateBase(Task* setter);
 
-  bool inherited() const { return made_.inherited(); }
+  // Whether it was made before this process was forked.
+  bool inherited() const;
   // True for the one caller who may set the result, and must then call Publish.
   bool Claim() { return !claimed_.exchange(true, std::memory_order_acq_rel); }
   void Publish();
@@ -62,7 +66,7 @@ class AsyncStateBase : public RefCounted {
 
   std::atomic<bool> claimed_{false};
   std::atomic<bool> ready_{false};
-  const ForkStamp made_;
+  const uint32_t forks_;
   Task* const setter_;  // may be null; dangles once this is ready
   std::mutex mutex_;
   absl::InlinedVector<Continuation, 1> waiting_;
@@ -145,7 +149,11 @@ class [[nodiscard]] Async {
     using U = internal::Payload<std::invoke_result_t<Function, const T&>>::type;
     auto apply = [function = std::move(function)](const absl::StatusOr<T>& result) mutable {
       if (!result.ok()) return Async<U>(result.status());
-      return internal::Guarded<Async<U>>([&] { return Async<U>(std::move(function)(*result)); });
+      try {
+        return Async<U>(std::move(function)(*result));
+      } catch (...) {
+        return Async<U>(internal::CaughtException());
+      }
     };
     if (IsReady()) return apply(Await(internal::Trusted()));
     Promise<U> promise;
@@ -174,7 +182,11 @@ class [[nodiscard]] Async {
   template <typename Callback>
   void OnReady(internal::Trusted /*key*/, Callback callback) const {
     auto call = [callback = std::move(callback)](const absl::StatusOr<T>& result) mutable {
-      internal::GuardedInBackground("Async::OnReady", [&] { std::move(callback)(result); });
+      try {
+        std::move(callback)(result);
+      } catch (...) {
+        internal::PrintBackgroundError(internal::CaughtException(), "Async::OnReady");
+      }
     };
     if (!state_) return call(*ready_);
     state_->WhenReady(

@@ -8,10 +8,10 @@
 #include <string_view>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "gangway/buffer.h"
 #include "gangway/dtype.h"
-#include "gangway/internal/status.h"
 #include "gangway/layout.h"
 
 namespace gangway {
@@ -82,18 +82,18 @@ class DenseHostTensor : public DenseTensor {
   // The elements in row-major order. Fails if T is not the dtype.
   template <typename T>
   absl::StatusOr<std::vector<T>> ToVector() const {
-    if (dtype() != kDTypeOf<T>) {
-      return internal::InvalidArgument("cannot read a ", dtype(), " tensor as ", kDTypeOf<T>);
-    }
-    return internal::Guarded<absl::StatusOr<std::vector<T>>>([&] {
+    std::vector<T> elements;
+    absl::Status status = ReadAs(kDTypeOf<T>, [&] {
       std::vector<std::conditional_t<std::is_same_v<T, bool>, uint8_t, T>> values(num_elements());
       CopyTo(values.data());
       if constexpr (std::is_same_v<T, bool>) {
-        return std::vector<bool>(values.begin(), values.end());
+        elements.assign(values.begin(), values.end());
       } else {
-        return values;
+        elements = std::move(values);
       }
     });
+    if (!status.ok()) return status;
+    return elements;
   }
   // Writes size_bytes() bytes: the elements in row-major order.
   void CopyTo(void* destination) const;
@@ -104,6 +104,10 @@ class DenseHostTensor : public DenseTensor {
   template <typename Tensor>
   DenseHostTensor(internal::Trusted /*key*/, Tensor&& tensor)
       : DenseTensor(std::forward<Tensor>(tensor)) {}
+
+ private:
+  // Calls `read` if that is the dtype. Fails with what it throws.
+  absl::Status ReadAs(DType wanted, absl::FunctionRef<void()> read) const;
 };
 
 }  // namespace gangway

@@ -11,7 +11,7 @@
 
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
-#include "gangway/internal/trusted.h"
+#include "gangway/ref.h"
 
 namespace gangway {
 

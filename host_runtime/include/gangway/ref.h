@@ -9,12 +9,23 @@
 #include <new>
 #include <utility>
 
+// An installed Gangway has it.
+#if __has_include("gangway/abseil_check.h")
+#include "gangway/abseil_check.h"
+#endif
+
 namespace gangway {
 
 template <typename T>
 class Ref;
 
 namespace internal {
+
+// No member is public whose signature names something in gangway::internal. This argument marks the
+// library's own members that would otherwise name nothing there, such as unchecked constructors.
+struct Trusted {
+  explicit Trusted() = default;
+};
 
 template <typename T>
 Ref<T> ShareIfAlive(T* object);

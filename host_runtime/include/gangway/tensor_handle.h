@@ -11,8 +11,17 @@
 namespace gangway {
 
 namespace internal {
+
 class HandleState;
+
+template <TensorLike T>
+absl::StatusOr<T> Unboxed(const absl::StatusOr<AnyTensor>& tensor) {
+  if (!tensor.ok()) return tensor.status();
+  if (const T* typed = tensor->As<T>()) return *typed;
+  return tensor->IsNot(Trusted(), kTypeOf<T>);
 }
+
+}  // namespace internal
 
 // Copies are the same tensor: a write through one, or a change of shape, shows in all. Handles are
 // thread-safe, but two threads have no issue order, so they must not race a write with another use.
@@ -45,10 +54,7 @@ class TensorHandle {
   // A checked view: fails if the tensor is not a T. Runtime::Get converts instead.
   template <TensorLike T>
   absl::StatusOr<T> Await() const {
-    GW_ASSIGN_OR_RETURN(const AnyTensor tensor, Await());
-    if (const T* typed = tensor.As<T>()) return *typed;
-    return internal::FailedPrecondition(tensor.Describe(), " is a ", tensor.type().name(),
-                                        " tensor, not ", T::kTypeName, ". Convert it first.");
+    return internal::Unboxed<T>(Await());
   }
 
   // For the library's own use.

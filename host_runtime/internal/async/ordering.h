@@ -22,10 +22,10 @@
 #include "absl/status/status.h"
 #include "absl/types/span.h"
 #include "failure.h"
-#include "gangway/internal/fork_stamp.h"
-#include "gangway/internal/order_slot.h"
+#include "gangway/any_tensor.h"
 #include "gangway/ref.h"
 #include "gangway/stream.h"
+#include "host_runtime/internal/base/fork.h"
 
 namespace gangway::internal {
 

@@ -5,11 +5,26 @@
 #include <pthread.h>
 
 #include <atomic>
+#include <cstdint>
 #include <mutex>
 #include <tuple>
 #include <utility>
 
 namespace gangway::internal {
+
+// Says whether the process has forked since this was made or renewed, and is the child. A child has
+// one thread: whatever the others were to finish or unlock stays as it is for ever.
+class ForkStamp {
+ public:
+  // Between the program's start and this process.
+  static uint32_t Forks();
+
+  bool inherited() const { return forks_.load(std::memory_order_acquire) != Forks(); }
+  void Renew() { forks_.store(Forks(), std::memory_order_release); }
+
+ private:
+  std::atomic<uint32_t> forks_{Forks()};
+};
 
 // A flag that turns false in the child of a fork. Reading it is one relaxed load.
 class ClearedByFork {

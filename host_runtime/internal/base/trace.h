@@ -11,7 +11,7 @@
 #include <string_view>
 
 #include "absl/status/statusor.h"
-#include "gangway/internal/fork_stamp.h"
+#include "fork.h"
 #include "gangway/stream.h"
 
 namespace gangway::internal {

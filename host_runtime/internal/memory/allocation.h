@@ -12,6 +12,7 @@
 
 #include "gangway/allocator.h"
 #include "gangway/stream.h"
+#include "host_runtime/internal/base/status.h"
 #include "mirror.h"
 
 namespace gangway::internal {

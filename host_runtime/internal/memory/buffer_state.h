@@ -9,8 +9,8 @@
 
 #include "absl/functional/any_invocable.h"
 #include "allocation.h"
+#include "gangway/any_tensor.h"
 #include "gangway/buffer.h"
-#include "gangway/internal/order_slot.h"
 #include "host_runtime/internal/base/spin_lock.h"
 #include "write_counters.h"
 

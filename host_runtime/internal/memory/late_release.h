@@ -8,6 +8,7 @@
 
 #include "absl/functional/any_invocable.h"
 #include "absl/status/status.h"
+#include "gangway/stream.h"
 
 namespace gangway::internal {
 
@@ -17,6 +18,11 @@ inline void ReleaseHere(LateRelease release) { std::move(release)(absl::OkStatus
 
 // Runs a release where it may call the driver. Until a driver has been opened, that is anywhere.
 inline constinit std::atomic<void (*)(LateRelease)> release_elsewhere{&ReleaseHere};
+
+// A stream may be an embedder's, and may throw. Memory waits on these calls, so an exception is
+// reported and the job is still done.
+absl::Status GuardedSynchronize(Stream& stream);
+void GuardedWhenDone(Stream& stream, Events events, LateRelease callback);
 
 }  // namespace gangway::internal
 

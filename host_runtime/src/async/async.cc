@@ -2,11 +2,13 @@
 
 #include <algorithm>
 #include <chrono>
+#include <cstdio>
 #include <future>
 #include <list>
 
 #include "host_runtime/internal/async/running_task.h"
 #include "host_runtime/internal/base/blocking.h"
+#include "host_runtime/internal/base/status.h"
 #include "host_runtime/internal/base/trace.h"
 
 namespace gangway::internal {
@@ -39,11 +41,39 @@ void RunFlat(Continuation continuation) {
 
 bool IsLibraryThread() { return postponed != nullptr || RunningTask::Any() || IsPoolWorker(); }
 
+[[gnu::cold, gnu::noinline]] absl::Status CaughtException() {
+  try {
+    throw;
+  } catch (const std::bad_alloc&) {
+    return absl::ResourceExhaustedError("out of host memory");
+  } catch (const std::exception& exception) {
+    return absl::UnknownError(Cat("a callback threw: ", exception.what()));
+  } catch (...) {
+    return absl::UnknownError("a callback threw something other than a std::exception");
+  }
+}
+
+[[gnu::cold, gnu::noinline]] void PrintBackgroundError(const absl::Status& error,
+                                                       std::string_view what) {
+  const absl::Status shown = what.empty() ? error : Annotate(error, what);
+  std::fprintf(stderr, "gangway: %s\n", shown.ToString().c_str());
+}
+
+absl::Status LostInFork() {
+  return absl::FailedPreconditionError(
+      "this needs work that was pending when the process forked, and only the parent runs that. "
+      "Wait for results before forking, or start the child as a new program.");
+}
+
 absl::Status WaitsForItself() {
   return absl::FailedPreconditionError(
       "this wait would never end: it needs an op that cannot finish until the waiting thread goes "
       "on. Wait outside the op's kernel, or continue in OnReady.");
 }
+
+AsyncStateBase::AsyncStateBase(Task* setter) : forks_(ForkStamp::Forks()), setter_(setter) {}
+
+bool AsyncStateBase::inherited() const { return forks_ != ForkStamp::Forks(); }
 
 void AsyncStateBase::WhenReady(Continuation continuation) {
   if (!ready() && !inherited()) {

@@ -10,8 +10,8 @@
 #include <thread>
 #include <vector>
 
-#include "gangway/internal/fork_stamp.h"
 #include "host_runtime/internal/base/blocking.h"
+#include "host_runtime/internal/base/fork.h"
 
 namespace gangway {
 namespace {

@@ -5,8 +5,6 @@
 #include <mutex>
 #include <set>
 
-#include "gangway/internal/fork_stamp.h"
-
 namespace gangway::internal {
 namespace {
 
@@ -23,27 +21,19 @@ struct ForkWatch {
   }
 
   void EnterChild() {
-    ++generation;
+    ++forks;
     for (ClearedByFork* flag : flags) flag->set(false);
     mutex.unlock();
   }
 
-  std::atomic<uint32_t> generation{0};
+  std::atomic<uint32_t> forks{0};
   std::mutex mutex;
   std::set<ClearedByFork*> flags;
 };
 
 }  // namespace
 
-uint32_t ForkStamp::Generation() {
-  return ForkWatch::Get().generation.load(std::memory_order_relaxed);
-}
-
-absl::Status LostInFork() {
-  return absl::FailedPreconditionError(
-      "this needs work that was pending when the process forked, and only the parent runs that. "
-      "Wait for results before forking, or start the child as a new program.");
-}
+uint32_t ForkStamp::Forks() { return ForkWatch::Get().forks.load(std::memory_order_relaxed); }
 
 ClearedByFork::ClearedByFork(bool value) : value_(value) {
   ForkWatch& watch = ForkWatch::Get();

@@ -8,7 +8,7 @@
 #include <filesystem>
 #include <fstream>
 
-#include "gangway/internal/text.h"
+#include "host_runtime/internal/base/text.h"
 
 namespace gangway::internal {
 namespace {

@@ -13,7 +13,7 @@
 #include <tuple>
 
 #include "absl/strings/str_format.h"
-#include "gangway/internal/status.h"
+#include "host_runtime/internal/base/status.h"
 #include "host_runtime/internal/base/utf8.h"
 #include "llvm/Support/raw_ostream.h"
 

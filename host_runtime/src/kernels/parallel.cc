@@ -7,8 +7,8 @@
 #include <thread>
 #include <vector>
 
-#include "gangway/internal/status.h"
 #include "host_runtime/internal/base/blocking.h"
+#include "host_runtime/internal/base/status.h"
 
 namespace gangway::internal {
 namespace {

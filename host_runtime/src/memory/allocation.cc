@@ -4,9 +4,8 @@
 #include <iterator>
 #include <vector>
 
-#include "gangway/internal/status.h"
 #include "host_runtime/internal/base/fork.h"
-#include "host_runtime/internal/memory/guarded_stream.h"
+#include "host_runtime/internal/base/status.h"
 #include "host_runtime/internal/memory/late_release.h"
 
 namespace gangway::internal {

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <cstdlib>
 #include <limits>
+#include "host_runtime/internal/base/text.h"
 
 namespace gangway {
 namespace {

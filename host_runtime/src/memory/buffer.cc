@@ -1,6 +1,6 @@
 #include "gangway/buffer.h"
 
-#include "gangway/internal/status.h"
+#include "host_runtime/internal/base/status.h"
 #include "host_runtime/internal/memory/buffer_state.h"
 
 namespace gangway {

@@ -6,11 +6,11 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "gangway/buffer.h"
-#include "gangway/internal/status.h"
 #include "host_runtime/internal/base/blocking.h"
+#include "host_runtime/internal/base/status.h"
 #include "host_runtime/internal/base/trace.h"
 #include "host_runtime/internal/memory/buffer_state.h"
-#include "host_runtime/internal/memory/guarded_stream.h"
+#include "host_runtime/internal/memory/late_release.h"
 
 namespace gangway {
 namespace {

@@ -34,6 +34,12 @@ size_t internal::DenseSizeBytes(DType dtype, Dims shape) {
   return llvm::divideCeil(bits, uint64_t{8});
 }
 
+[[gnu::cold]] absl::Status AnyTensor::IsNot(internal::Trusted /*key*/, TensorType wanted) const {
+  if (type() == wanted) return internal::InvalidArgument("two classes are named ", wanted.name());
+  return internal::FailedPrecondition(Describe(), " is a ", type().name(), " tensor, not ",
+                                      wanted.name(), ". Convert it first.");
+}
+
 [[gnu::cold, gnu::noinline]] std::string AnyTensor::Describe() const {
   return internal::Cat(dtype(), ToString(shape()), " on ", device());
 }

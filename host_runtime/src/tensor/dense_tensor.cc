@@ -125,4 +125,10 @@ absl::StatusOr<DenseHostTensor> DenseHostTensor::FromBytes(DType dtype, Dims sha
   return tensor;
 }
 
+absl::Status DenseHostTensor::ReadAs(DType wanted, absl::FunctionRef<void()> read) const {
+  if (dtype() != wanted)
+    return internal::InvalidArgument("cannot read a ", dtype(), " tensor as ", wanted);
+  return internal::Guarded<absl::Status>([&] { return read(), absl::OkStatus(); });
+}
+
 }  // namespace gangway

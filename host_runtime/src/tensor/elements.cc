@@ -8,6 +8,7 @@
 #include "absl/strings/escaping.h"
 #include "dtype_table.h"
 #include "gangway/string_tensor.h"
+#include "host_runtime/internal/base/status.h"
 #include "llvm/Support/MathExtras.h"
 
 namespace gangway {

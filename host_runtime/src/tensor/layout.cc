@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "gangway/internal/status.h"
+#include "host_runtime/internal/base/status.h"
 #include "llvm/Support/MathExtras.h"
 
 namespace gangway {

@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "gangway/internal/status.h"
+#include "host_runtime/internal/base/status.h"
 
 namespace gangway {
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <ranges>
 
+#include "host_runtime/internal/base/status.h"
 #include "llvm/Support/MathExtras.h"
 
 namespace gangway::internal {

@@ -47,18 +47,10 @@ struct CallOptions {
 // What a native kernel returns, before it has written anything, to let the call fall back. A kShare
 // conversion returns it to let another route be taken. The report counts each reason, so leave
 // sizes and values out of it.
-inline absl::Status Decline(std::string_view reason = {}) {
-  return absl::UnimplementedError(reason.empty() ? "" : internal::Cat("declined: ", reason));
-}
+absl::Status Decline(std::string_view reason = {});
 
 // The reason that was given to Decline, or nothing for any other status.
-inline std::optional<std::string_view> ReasonForDeclining(const absl::Status& status) {
-  constexpr std::string_view kPrefix = "declined: ";
-  const std::string_view text = internal::MessageOf(status);
-  if (!absl::IsUnimplemented(status) || !(text.empty() || text.starts_with(kPrefix)))
-    return std::nullopt;
-  return text.empty() ? text : text.substr(kPrefix.size());
-}
+std::optional<std::string_view> ReasonForDeclining(const absl::Status& status);
 
 // Given to conversion functions and native kernels. An async one may copy it, and use the copy
 // until it has set its result.

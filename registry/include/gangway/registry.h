@@ -146,9 +146,7 @@ class Registry {
         [function = std::move(function)](const AnyTensor& tensor, const ConversionContext& context,
                                          internal::Produced& result) {
           const Source* source = tensor.As<Source>();
-          if (source == nullptr) {
-            return internal::InvalidArgument("two classes are named ", Source::kTypeName);
-          }
+          if (source == nullptr) return tensor.IsNot(internal::Trusted(), tensor.type());
           return result.Set(Result(function(*source, context)));
         });
   }

@@ -3,6 +3,7 @@
 #include <random>
 #include <thread>
 
+#include "absl/strings/str_cat.h"
 #include "gangway/views.h"
 #include "tests/support/runtimes.h"
 

@@ -8,6 +8,7 @@
 
 #include "absl/strings/match.h"
 #include "examples/two_buffers.h"
+#include "host_runtime/internal/base/status.h"
 #include "tests/support/gpu.h"
 
 namespace gangway::test {

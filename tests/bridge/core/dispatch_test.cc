@@ -4,6 +4,7 @@
 #include <thread>
 
 #include "gangway/views.h"
+#include "host_runtime/internal/base/status.h"
 #include "tests/support/runtimes.h"
 
 namespace gangway::test {

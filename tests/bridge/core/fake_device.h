@@ -7,6 +7,7 @@
 #include <map>
 #include <mutex>
 
+#include "host_runtime/internal/base/status.h"
 #include "tests/support/runtimes.h"
 
 namespace gangway::test {

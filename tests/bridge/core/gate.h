@@ -6,6 +6,7 @@
 #include <functional>
 #include <memory>
 
+#include "host_runtime/internal/base/status.h"
 #include "tests/support/runtimes.h"
 
 namespace gangway::test {

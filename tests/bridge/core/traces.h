@@ -10,6 +10,7 @@
 #include <string>
 #include <vector>
 
+#include "absl/strings/str_cat.h"
 #include "llvm/Support/JSON.h"
 #include "tests/support/checks.h"
 

@@ -9,6 +9,7 @@
 #include <optional>
 
 #include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
 #include "gangway/views.h"
 #include "tensorflow/c/eager/c_api_experimental.h"
 #include "tests/bridge/tensorflow/embedder.h"

@@ -2,6 +2,7 @@
 #include <cstring>
 #include <latch>
 
+#include "host_runtime/internal/base/status.h"
 #include "tests/bridge/torch/fixture.h"
 
 namespace gangway::test {

@@ -1,4 +1,5 @@
 // A user's kernels for ATen's ops: their names, arguments and results, and checking them.
+#include "host_runtime/internal/base/status.h"
 #include "tests/bridge/torch/fixture.h"
 
 namespace gangway::test {

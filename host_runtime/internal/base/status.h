@@ -1,17 +1,14 @@
 // Shorthand for passing on and building up statuses.
-#ifndef GANGWAY_INTERNAL_STATUS_H_
-#define GANGWAY_INTERNAL_STATUS_H_
+#ifndef GANGWAY_HOST_RUNTIME_INTERNAL_BASE_STATUS_H_
+#define GANGWAY_HOST_RUNTIME_INTERNAL_BASE_STATUS_H_
 
-#include <cstdio>
-#include <exception>
-#include <new>
 #include <string_view>
-#include <type_traits>
 #include <utility>
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
-#include "gangway/internal/text.h"
+#include "gangway/async.h"
+#include "text.h"
 
 #define GW_RETURN_IF_ERROR(expression)                                         \
   do {                                                                         \
@@ -51,19 +48,6 @@ template <typename... Parts>
   return {status.code(), Cat(context..., ": ", status.message())};
 }
 
-// The error for the exception that is being handled.
-[[gnu::cold, gnu::noinline]] inline absl::Status CaughtException() {
-  try {
-    throw;
-  } catch (const std::bad_alloc&) {
-    return absl::ResourceExhaustedError("out of host memory");
-  } catch (const std::exception& exception) {
-    return absl::UnknownError(Cat("a callback threw: ", exception.what()));
-  } catch (...) {
-    return absl::UnknownError("a callback threw something other than a std::exception");
-  }
-}
-
 // Calls code that may throw, such as a user's callback. `Result` can hold a status.
 template <typename Result, typename Function>
 Result Guarded(Function&& function) {
@@ -74,25 +58,19 @@ Result Guarded(Function&& function) {
   }
 }
 
-// For an error that has no caller to go to.
-[[gnu::cold, gnu::noinline]] inline void PrintBackgroundError(const absl::Status& error) {
-  std::fprintf(stderr, "gangway: %s\n", error.ToString().c_str());
-}
-
 // Guarded, where there is no caller to fail: prints what `function` throws, after `what`. Returns
 // whether it threw nothing.
 template <typename Function>
 bool GuardedInBackground(const char* what, Function&& function) {
-  const auto status = Guarded<absl::Status>([&] {
+  try {
     std::forward<Function>(function)();
-    return absl::OkStatus();
-  });
-  if (!status.ok()) [[unlikely]] {
-    PrintBackgroundError(Annotate(status, what));
+    return true;
+  } catch (...) {
+    PrintBackgroundError(CaughtException(), what);
+    return false;
   }
-  return status.ok();
 }
 
 }  // namespace gangway::internal
 
-#endif  // GANGWAY_INTERNAL_STATUS_H_
+#endif  // GANGWAY_HOST_RUNTIME_INTERNAL_BASE_STATUS_H_

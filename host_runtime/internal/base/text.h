@@ -1,12 +1,7 @@
 // Abseil's string functions, alike in every version. That of 2022, which Debian 12 and the wheel
 // have, would print a DType as a number, and in Debian its string_view is not the standard one.
-#ifndef GANGWAY_INTERNAL_TEXT_H_
-#define GANGWAY_INTERNAL_TEXT_H_
-
-// An installed Gangway has it.
-#if __has_include("gangway/internal/abseil_check.h")
-#include "gangway/internal/abseil_check.h"
-#endif
+#ifndef GANGWAY_HOST_RUNTIME_INTERNAL_BASE_TEXT_H_
+#define GANGWAY_HOST_RUNTIME_INTERNAL_BASE_TEXT_H_
 
 #include <string>
 #include <string_view>
@@ -60,4 +55,4 @@ inline bool Contains(std::string_view text, std::string_view part) {
 
 }  // namespace gangway::internal
 
-#endif  // GANGWAY_INTERNAL_TEXT_H_
+#endif  // GANGWAY_HOST_RUNTIME_INTERNAL_BASE_TEXT_H_

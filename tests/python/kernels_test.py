@@ -89,6 +89,46 @@ def test_a_kernel_writes_in_place_and_may_use_pytorch(runtime):
     assert row(runtime, "aten::neg_")["fallback_calls"] == 0
 
 
+def subtract_one_by_one(x, y, alpha):
+    into, other = np.asarray(x), np.asarray(y)
+    for index in np.ndindex(into.shape):
+        into[index] -= alpha * other[index]
+    return x
+
+
+@pytest.mark.parametrize("intercepted", [True, False])
+@pytest.mark.parametrize(
+    ("views", "refusal"),
+    [
+        (lambda a: (a[1:], a[:-1]), "refer to a single memory location"),
+        (lambda a: (a, a.t()), "refer to a single memory location"),
+        (lambda a: (a[0].expand(3, 3), torch.ones(3, 3)), "more than one element"),
+        (lambda a: (a, a), None),
+        (lambda a: (a[0], a[1]), None),
+        (lambda a: (a[:, 0], a[:, 1]), None),
+    ],
+    ids=["shifted", "transposed", "broadcast", "same", "adjacent", "interleaved"],
+)
+def test_a_kernel_never_writes_what_pytorch_refuses_to(runtime, views, refusal, intercepted):
+    runtime.add_kernel("aten::sub_.Tensor", subtract_one_by_one)
+    a, expected = torch.arange(9.0).reshape(3, 3), torch.arange(9.0).reshape(3, 3)
+
+    def subtract(x, y):
+        if not intercepted:
+            return runtime.execute("aten::sub_.Tensor", x, y)
+        with dispatch(runtime):
+            return x.sub_(y)
+
+    if refusal:
+        with pytest.raises((RuntimeError, ValueError), match=refusal):
+            subtract(*views(a))
+    else:
+        subtract(*views(a))
+        torch.Tensor.sub_(*views(expected))
+    assert a.equal(expected)
+    assert row(runtime, "aten::sub_.Tensor")["fallback_calls"] == (1 if refusal else 0)
+
+
 def test_a_kernel_that_forgets_to_write_is_an_error(runtime):
     runtime.add_kernel("aten::neg_", lambda x: -x.numpy())
     runtime.add_kernel("aten::neg.out", lambda x, out: -x.numpy())

@@ -259,7 +259,8 @@ template <typename T>
 HWY_NOINLINE void ReverseOrFill(const Tile& tile) {
   if (tile.columns.from_stride != 0) {
     return WriteRows(tile, [](const char* row) {
-      return [=](int64_t at) HWY_ATTR { return ReadReversed<T>(row + sizeof(T) - kVectorBytes - at); };
+      return [=](int64_t at)
+                 HWY_ATTR { return ReadReversed<T>(row + sizeof(T) - kVectorBytes - at); };
     });
   }
   WriteRows(tile, [](const char* row) {

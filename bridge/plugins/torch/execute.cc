@@ -59,6 +59,28 @@ Bytes BytesOf(const at::Tensor& tensor) {
   return {begin, begin + Extent(tensor)};
 }
 
+// Whether the two take turns in memory, as a matrix's columns do, and so have no byte in common.
+bool AreInterleaved(const at::Tensor& a, const at::Tensor& b) {
+  // How far into each period its elements reach, counting from where its first one lies.
+  const auto width = [](const at::Tensor& tensor, size_t period) {
+    size_t bytes = tensor.itemsize();
+    for (int64_t dim = 0; dim < tensor.dim(); ++dim) {
+      const size_t step = tensor.stride(dim) * tensor.itemsize();
+      if (step % period != 0) bytes += (tensor.size(dim) - 1) * step;
+    }
+    return bytes;
+  };
+  const auto has_period = [&](const at::Tensor& tensor) {
+    return std::ranges::any_of(tensor.strides(), [&](int64_t stride) {
+      const size_t period = stride * tensor.itemsize();
+      if (period == 0) return false;
+      const size_t gap = (BytesOf(b).begin + period - BytesOf(a).begin % period) % period;
+      return width(a, period) <= gap && width(b, period) <= period - gap;
+    });
+  };
+  return has_period(a) || has_period(b);
+}
+
 // The dense tensors that a call writes.
 class Writes {
  public:
@@ -99,7 +121,7 @@ class Writes {
             static_cast<int64_t>(offset / input.itemsize()));
         return true;
       }
-      if (read.Overlap(BytesOf(write.tensor))) {
+      if (read.Overlap(BytesOf(write.tensor)) && !AreInterleaved(input, write.tensor)) {
         Fail(GW_INVALID_ARGUMENT, "the input ", Describe(input), " partly overlaps the written ",
              Describe(write.tensor), ". Clone the input first.");
       }

@@ -103,11 +103,12 @@ def subtract_one_by_one(x, y, alpha):
         (lambda a: (a[1:], a[:-1]), "refer to a single memory location"),
         (lambda a: (a, a.t()), "refer to a single memory location"),
         (lambda a: (a[0].expand(3, 3), torch.ones(3, 3)), "more than one element"),
+        (lambda a: (a[None], a), "refer to a single memory location"),
         (lambda a: (a, a), None),
         (lambda a: (a[0], a[1]), None),
         (lambda a: (a[:, 0], a[:, 1]), None),
     ],
-    ids=["shifted", "transposed", "broadcast", "same", "adjacent", "interleaved"],
+    ids=["shifted", "transposed", "broadcast", "reshaped", "same", "adjacent", "interleaved"],
 )
 def test_a_kernel_never_writes_what_pytorch_refuses_to(runtime, views, refusal, intercepted):
     runtime.add_kernel("aten::sub_.Tensor", subtract_one_by_one)
@@ -127,6 +128,58 @@ def test_a_kernel_never_writes_what_pytorch_refuses_to(runtime, views, refusal, 
         torch.Tensor.sub_(*views(expected))
     assert a.equal(expected)
     assert row(runtime, "aten::sub_.Tensor")["fallback_calls"] == (1 if refusal else 0)
+
+
+def test_a_kernel_never_reads_a_broadcast_of_what_it_writes(runtime):
+    runtime.add_kernel("aten::sub_.Tensor", subtract_one_by_one)
+    a, expected = torch.arange(1.0, 33), torch.arange(1.0, 33)
+    with dispatch(runtime):
+        a.sub_(a[0].expand(32))
+    assert a.equal(expected.sub_(expected[0].expand(32)))
+    assert row(runtime, "aten::sub_.Tensor")["fallback_calls"] == 1
+
+
+def test_an_empty_view_overlaps_nothing(runtime):
+    def subtract_all(xs, ys, alpha):
+        for x, y in zip(xs, ys, strict=True):
+            subtract_one_by_one(x, y, alpha)
+
+    runtime.add_kernel("aten::_foreach_sub_.List", subtract_all)
+    b = torch.full((8,), 3.0)
+    runtime.execute("aten::_foreach_sub_.List", [b[3:3], b], [torch.ones(0), torch.ones(8)])
+    assert b.tolist() == [2] * 8
+    assert row(runtime, "aten::_foreach_sub_.List")["fallback_calls"] == 0
+
+
+def test_arrays_with_gaps_are_refused_only_if_they_could_share_an_element(runtime):
+    random = np.random.default_rng(0)
+
+    def views():
+        rows, columns = random.integers(1, 4, 2)
+        return [
+            tuple(
+                slice(start, start + count * step, step)
+                for count in (rows, columns)
+                for start, step in [random.integers((0, 1), (4, 4))]
+            )
+            for _ in range(2)
+        ]
+
+    interleaved = [(np.s_[:, 0], np.s_[:, 1]), (np.s_[:, :6], np.s_[:, 6:]), np.s_[::2, 1::2]]
+    for first, second in [*interleaved, *(views() for _ in range(300))]:
+        a = random.random((12, 12), np.float32)
+        before, expected = a.copy(), a.copy()
+        expected[first] -= expected[second]
+        try:
+            runtime.execute("aten::sub_.Tensor", a[first], a[second])
+        except ValueError:
+            assert (first, second) not in interleaved
+            assert np.array_equal(a, before)
+        else:
+            assert np.shares_memory(a[first], a[second]) or np.array_equal(a, expected)
+            # One that lies inside the other is PyTorch's to judge.
+            x, y = (np.lib.array_utils.byte_bounds(a[each]) for each in (first, second))
+            assert x[0] <= y[0] <= y[1] <= x[1] or not np.shares_memory(a[first], a[second])
 
 
 def test_a_kernel_that_forgets_to_write_is_an_error(runtime):

@@ -65,30 +65,32 @@ absl::Status ConformResult(Invocation& invocation, const Parameter& parameter,
 
 }  // namespace
 
-// As in PyTorch, only tensors with no gaps are compared. Two with gaps may well be interleaved.
 [[gnu::noinline]] bool WritesOverItself(const Invocation& invocation) {
-  AddressIndex<std::pair<const DenseTensor*, bool>> seen;
-  bool found = false;
-  for (const Operand& operand : invocation.operands) {
-    const LegacyValue* legacy = AsLegacy(operand.tensor);
-    if (legacy != nullptr && legacy->NeedsWait()) continue;  // It is immutable.
-    const DenseTensor* memory = MemoryBehind(operand.tensor);
-    if (memory == nullptr) continue;
-    if (operand.written && RepeatsElements(*memory)) return true;
-    const AddressRange range = RangeOf(*memory);
-    if (range.end - range.begin != memory->size_bytes()) continue;
-    bool is_new = true;
-    seen.ForEachOverlap(range, [&](AddressRange other, const auto& entry) {
-      const auto [tensor, written] = entry;
-      const bool same = other.Contains(range) && range.Contains(other) &&
-                        (tensor->strides() == memory->strides() ||
-                         (tensor->layout().is_compact() && memory->layout().is_compact()));
-      found = !same && (written || operand.written);
-      is_new &= !same || (operand.written && !written);
-      return !found;
+  AddressIndex<const DenseTensor*> written;  // no two of which overlap
+  const auto clashes = [&](const DenseTensor& memory, bool is_written) {
+    if (is_written && RepeatsElements(memory)) return true;
+    const AddressRange range = RangeOf(memory);
+    // As in PyTorch, one with gaps is not compared. It may well be interleaved with the other.
+    if (memory.size_bytes() == 0 || range.end - range.begin > memory.size_bytes()) return false;
+    const DenseTensor* other = nullptr;
+    written.ForEachOverlap(range, [&](AddressRange /*its*/, const DenseTensor* each) {
+      other = each;
+      return false;
     });
-    if (found) return true;
-    if (is_new) seen.Add(range, {memory, operand.written});
+    if (other == nullptr && is_written) written.Add(range, &memory);
+    return other != nullptr && !SameElements(*other, memory);
+  };
+  for (const bool is_written : {true, false}) {
+    for (const Operand& operand : invocation.operands) {
+      if (operand.written != is_written) continue;
+      const LegacyValue* legacy = AsLegacy(operand.tensor);
+      if (legacy != nullptr && legacy->NeedsWait()) continue;  // It is immutable.
+      const DenseTensor* memory = MemoryBehind(operand.tensor);
+      for (const DenseTensor& part :
+           memory != nullptr ? absl::MakeSpan(memory, 1) : operand.tensor.box().buffers()) {
+        if (clashes(part, is_written)) return true;
+      }
+    }
   }
   return false;
 }

@@ -1,4 +1,5 @@
 // A user's kernels for ATen's ops: their names, arguments and results, and checking them.
+#include "gangway/views.h"
 #include "host_runtime/internal/base/status.h"
 #include "tests/bridge/torch/fixture.h"
 
@@ -68,6 +69,30 @@ TEST_CASE_METHOD(Torch, "a wrong number or kind of results is an error") {
   Values wrong = GENERATE(Values{}, Values{Iota({1}), Iota({1})}, Values{1.5});
   Ok(runtime->AddKernel("aten::neg", [&](KernelCall&) { return wrong; }));
   Fails(Try("aten::neg", {Iota({1})}), {"aten::neg", "result"});
+}
+
+struct Slab {
+  static constexpr std::string_view kTypeName = "slab";
+  DType dtype() const { return memory.dtype(); }
+  Dims shape() const { return memory.shape(); }
+  Device device() const { return Device::Cpu(); }
+  std::vector<DenseTensor> buffers() const { return {memory}; }
+
+  DenseHostTensor memory;
+};
+
+TEST_CASE_METHOD(Torch, "a kernel is not given a user's tensors that partly overlap its output") {
+  Ok(runtime->registry().Add(
+      "slab_to_host", Cost::kShare,
+      [](const Slab& slab, const ConversionContext&) { return slab.memory; }));
+  Ok(runtime->AddKernel("aten::sub_.Tensor",
+                        [](KernelCall& call) { return Values{call["self"]}; }));
+  const DenseHostTensor a = Iota({5});
+  const DenseHostTensor tail = *Slice(a, 0, 1, 4);
+  const Value written = GENERATE(false, true) ? Value(Slab{tail}) : Value(tail);
+  Fails(Try("aten::sub_.Tensor", {written, Slab{*Slice(a, 0, 0, 4)}}), {"single memory location"});
+  Do("aten::sub_.Tensor", {written, Slab{tail}});
+  CHECK(ValuesOf(a) == Floats{0, 1, 2, 3, 4});  // The kernel, which writes nothing, took that one.
 }
 
 TEST_CASE_METHOD(Torch, "a composite op reaches the kernels of its parts") {
